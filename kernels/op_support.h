@@ -1,0 +1,52 @@
+// What the expressions in ops.def are written with, and the casts. Compiles as C and as CUDA C++.
+#pragma once
+
+#ifdef __CUDACC__
+#define OP_FUNCTION static __device__ __forceinline__
+#else
+#define OP_FUNCTION static inline
+#endif
+
+#define NONE 0
+#define SQRT_HALF 0.70710678118654752440
+#define SQRT_2_OVER_PI 0.79788456080286535588
+
+// Signed overflow is undefined, so integers wrap by way of unsigned arithmetic.
+#define WRAPPING(x, operator, y) ((unsigned long long)(x) operator(unsigned long long)(y))
+
+// Division rounds down and a remainder takes the divisor's sign, as in Lua and Python.
+#define OPPOSES(remainder, divisor) ((remainder) != 0 && ((remainder) < 0) != ((divisor) < 0))
+#define FLOAT_MOD(x, y) (OPPOSES(fmod(x, y), y) ? fmod(x, y) + (y) : fmod(x, y))
+#define FLOAT_FLOOR_DIV(x, y)                                                                      \
+  ((y) == 0 ? (x) / (y)                                                                            \
+            : copysign(rint(((x)-fmod(x, y)) / (y)) - OPPOSES(fmod(x, y), y), (x) / (y)))
+
+// A zero divisor is reported by OP_DIVISOR; these only have to avoid the trap, as for MIN / -1.
+OP_FUNCTION long long integer_mod(long long x, long long y) {
+  if (y == 0 || y == -1) return 0;
+  return OPPOSES(x % y, y) ? x % y + y : x % y;
+}
+
+OP_FUNCTION long long integer_floor_div(long long x, long long y) {
+  if (y == 0 || y == -1) return (long long)WRAPPING(x, *, y);
+  return x / y - OPPOSES(x % y, y);
+}
+
+OP_FUNCTION long long integer_pow(long long base, long long exponent) {
+  if (exponent < 0 && base != 1 && base != -1) return 0;
+  unsigned long long result = 1, square = (unsigned long long)base;
+  for (unsigned long long bits = (unsigned long long)exponent; bits; bits >>= 1) {
+    if (bits & 1) result *= square;
+    square *= square;
+  }
+  return (long long)result;
+}
+
+// A float becomes an integer by truncation, saturating, and NaN becomes 0. u8 wraps from i32.
+#define FLOAT_TO_I32(x)                                                                            \
+  ((x) != (x) ? 0 : (x) >= 0x1p31f ? 0x7fffffff : (x) <= -0x1p31f ? -0x7fffffff - 1 : (int)(x))
+#define FLOAT_TO_I64(x)                                                                            \
+  ((x) != (x)        ? 0                                                                           \
+   : (x) >= 0x1p63f  ? 0x7fffffffffffffff                                                          \
+   : (x) <= -0x1p63f ? -0x7fffffffffffffff - 1                                                     \
+                     : (long long)(x))

@@ -1,0 +1,51 @@
+// What a generated program and the kernel that runs it agree on.
+//
+// runtime/cuda/program_source.c writes a step's instructions as
+//
+//   struct Program {
+//     static constexpr int OPERANDS = 2, SCALARS = 1, PHASES = 0;
+//     template <class Io> static DEVICE void run(Io &io) {
+//       auto v0 = io.template load<0, bf16>();
+//       auto v1 = io.template scalar<0, f32>();
+//       auto v2 = apply<OP_MUL, f32>(v0, v1);
+//       io.template store<1, bf16, false>(v2);
+//     }
+//   };
+//
+// Each kernel family brings an Io, which decides what elements a thread's packs stand for. It needs
+// only the members that its kind of step uses; each but store returns a Pack of values:
+//
+//   load<OPERAND, T>()                    position<OPERAND, T>()      scalar<SLOT, T>()
+//   gather<OPERAND, T>(index, size, stride)                           divisor(values)
+//   product<T>()                          reduce<Kind, SLOT, PHASE>(values[, positions])
+//   store<OPERAND, T, PER_ROW>(values)
+//
+// Kind is one of the tags OP_SUM, OP_MAX, OP_MIN, OP_ARGMAX and OP_ARGMIN.
+#pragma once
+#include "values.cuh"
+
+// A step's sizes, addresses and scalars, as pack_arguments in runtime/cuda/arguments.c lays them out.
+template <int RANK, int OPERANDS, int SCALARS> struct StepArguments {
+  i64 shape[RANK];
+  struct {
+    char *data; // for a position, the count that it starts from
+    i64 stride[RANK];
+  } operands[OPERANDS];
+  u64 scalars[SCALARS ? SCALARS : 1];
+
+  template <int SLOT, class T> DEVICE Pack<T, 1> scalar() const {
+    if constexpr (is_same<T, f32>) return {__uint_as_float((u32)scalars[SLOT])};
+    else if constexpr (is_same<T, f64>) return {__longlong_as_double(scalars[SLOT])};
+    else return {(T)scalars[SLOT]};
+  }
+};
+
+// From sm_90 on, a kernel is launched while the one before it still runs. Every thread must call
+// this before it touches global memory, and must not read tensors through ld.global.nc, which the
+// compiler may hoist above it.
+DEVICE void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}

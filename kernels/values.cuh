@@ -1,0 +1,101 @@
+// The values that a generated program computes with: element types, packs, operations and casts.
+#pragma once
+#include "op_support.h"
+
+using f32 = float;
+using f64 = double;
+using i64 = long long;
+using i32 = int;
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+// The toolkit's headers for these two are not available to NVRTC, and are slow to compile.
+struct f16 {
+  u16 bits;
+};
+struct bf16 {
+  u16 bits;
+};
+
+#define DEVICE __device__ __forceinline__
+
+template <class A, class B> constexpr bool is_same = false;
+template <class A> constexpr bool is_same<A, A> = true;
+template <class T> constexpr bool is_half = is_same<T, f16> || is_same<T, bf16>;
+template <class T> constexpr bool is_float = is_same<T, f32> || is_same<T, f64> || is_half<T>;
+
+template <bool FIRST, class A, class B> struct Choose { using Type = A; };
+template <class A, class B> struct Choose<false, A, B> { using Type = B; };
+
+// The type in which an element of type T is held between its load and its store.
+template <class T> using Value = typename Choose<is_half<T>, f32, T>::Type;
+
+template <class T> DEVICE Value<T> widen(T element) {
+  if constexpr (is_same<T, f16>) {
+    f32 value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(element.bits));
+    return value;
+  } else if constexpr (is_same<T, bf16>) {
+    return __uint_as_float((u32)element.bits << 16);
+  } else {
+    return element;
+  }
+}
+
+template <class T> DEVICE T narrow(Value<T> value) {
+  T element;
+  if constexpr (is_same<T, f16>) {
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(element.bits) : "f"(value));
+  } else if constexpr (is_same<T, bf16>) {
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(element.bits) : "f"(value));
+#else
+    u32 bits = __float_as_uint(value);
+    element.bits = value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
+  } else {
+    element = value;
+  }
+  return element;
+}
+
+// N values that one thread works on together. A pack of one broadcasts against any other.
+template <class T, int N> struct Pack {
+  T values[N];
+  DEVICE T &operator[](int i) { return values[i]; }
+  DEVICE T operator[](int i) const { return values[N == 1 ? 0 : i]; }
+};
+
+#define OP(identifier, name, arity, rule, float_expression, integer_expression)                    \
+  struct identifier {                                                                              \
+    template <class T> static DEVICE auto of(T a, T b = T(), T c = T()) {                          \
+      if constexpr (is_float<T>) return float_expression;                                          \
+      else return integer_expression;                                                              \
+    }                                                                                              \
+  };
+#include "ops.def"
+#undef OP
+
+// The operation Op of ops.def on each element, giving values of type Result.
+template <class Op, class Result, class T, int... N> DEVICE auto apply(const Pack<T, N> &...in) {
+  constexpr int WIDTH = ((N == 1 ? 0 : N) | ...) ? ((N == 1 ? 0 : N) | ...) : 1;
+  Pack<Result, WIDTH> out;
+#pragma unroll
+  for (int i = 0; i < WIDTH; i++) out[i] = (Result)Op::of(in[i]...);
+  return out;
+}
+
+template <class To, class From> DEVICE Value<To> cast_value(From value) {
+  if constexpr (is_half<To>) return widen(narrow<To>((f32)value));
+  else if constexpr (is_float<To> || is_same<To, bool> || !is_float<From>) return (To)value;
+  else if constexpr (is_same<To, i64>) return FLOAT_TO_I64(value);
+  else return (To)FLOAT_TO_I32(value);
+}
+
+template <class To, class From, int N> DEVICE auto cast(const Pack<From, N> &in) {
+  Pack<Value<To>, N> out;
+#pragma unroll
+  for (int i = 0; i < N; i++) out[i] = cast_value<To>(in[i]);
+  return out;
+}

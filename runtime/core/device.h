@@ -1,0 +1,69 @@
+// The interface that each back end implements.
+#pragma once
+#include "core/step.h"
+#include "core/text.h"
+#include "fault.h"
+
+typedef enum { DRAW_BITS, DRAW_UNIFORM, DRAW_NORMAL } DrawKind;
+
+// Random numbers, as cuRAND's Philox4x32-10 host API gives them: raw words (as i64), uniform
+// values with 1 mapped to 0, or standard normal values (both f32 or f64).
+typedef struct {
+  DrawKind kind;
+  DType dtype;
+  void *data;    // the start of a storage
+  int64_t count; // a positive multiple of 4
+  uint64_t seed;
+  uint64_t offset; // in 32-bit words, a multiple of 4; a value uses one for each 4 of its bytes
+} Draw;
+
+// How a back end would run a step, for people.
+typedef struct {
+  Text kernel; // one line
+  Text source;
+} StepDescription;
+
+// Steps made ready to run again and again. Each back end has its own.
+typedef struct Replay Replay;
+
+// Work runs in the order in which it was queued. A call may return before its work is done, unless
+// it is said to wait. A Fault is reported once, by `run` or by the next call that waits.
+typedef struct {
+  void (*close)(Device *device);
+
+  Status (*allocate)(Device *device, size_t bytes, void **data);
+  void (*free)(Device *device, void *data, size_t bytes);
+  // The host memory may be reused on return. Downloading waits.
+  Status (*upload)(Device *device, void *to, const void *from, size_t bytes);
+  Status (*download)(Device *device, void *to, const void *from, size_t bytes);
+  Status (*wait)(Device *device);
+
+  // On STATUS_NO_MEMORY nothing has been stored.
+  Status (*run)(Device *device, const Step *step);
+  Status (*describe)(Device *device, const Step *step, StepDescription *description);
+  Status (*draw)(Device *device, const Draw *draw);
+
+  // Optional: without them, recorded steps are run one by one.
+  Status (*record)(Device *device, const Step *steps, size_t count, Replay **replay);
+  Status (*replay)(Device *device, Replay *replay);
+  void (*discard)(Device *device, Replay *replay);
+
+  // Times the work queued between the two calls; `cold` empties the caches first. Stopping waits.
+  Status (*start_timer)(Device *device, bool cold);
+  Status (*stop_timer)(Device *device, double *seconds);
+} Backend;
+
+// The first member of each back end's own state.
+struct Device {
+  const Backend *backend;
+  char name[16];   // "cpu" or "cuda:N"
+  char model[128]; // the processor, for reports
+  bool is_host;    // its memory can be addressed directly
+  MemoryUse *memory;
+  Pool pool;
+};
+
+// Trims the pool and closes the back end. No storage of the device may be left.
+void device_close(Device *device);
+// The error for a fault whose kind is not FAULT_NONE.
+Status fault_status(const Fault *fault);

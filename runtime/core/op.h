@@ -1,0 +1,51 @@
+// The operations that a step's instructions can perform.
+#pragma once
+#include <stdbool.h>
+
+typedef enum {
+#define OP(identifier, ...) identifier,
+#include "ops.def"
+#undef OP
+  ELEMENTWISE_OP_COUNT,
+
+  // `slot` names an operand, a scalar or a reduction of the step; in[] are earlier instructions.
+  OP_LOAD = ELEMENTWISE_OP_COUNT, // the element of operand `slot`
+  OP_POSITION,                    // operand `slot`'s start plus its strides times the coordinates
+  OP_SCALAR,                      // scalar `slot`
+  OP_CAST,                        // in[0] as `dtype`, rounded to it even if that is f16 or bf16
+  OP_STORE,                       // writes in[0], of type dtype_compute(dtype), to operand `slot`
+
+  // Map steps only. Both report a Fault and go on, with some value.
+  OP_GATHER,  // as OP_LOAD, (in[0] - 1) * in[2] elements further on; all three inputs are i64.
+              // in[0] counts from the end if negative, and must lie within the size in[1].
+  OP_DIVISOR, // in[0], an integer that must not be zero
+
+  OP_PRODUCT, // matmul steps only: the element of the matrix product
+
+  // Reduction steps only. NaN wins in all but the sum, whose input has the result's type.
+  OP_SUM,
+  OP_MAX,
+  OP_MIN,
+  OP_ARGMAX, // the least in[1] (an i32 or i64 position, and the result's type) with the best in[0]
+  OP_ARGMIN,
+} Op;
+
+// How an elementwise operation's types follow from those of its inputs.
+typedef enum {
+  RULE_PROMOTE, // computes in the promoted type; bool only for minimum, maximum and identities
+  RULE_FLOAT,   // the same, but integers become f32
+  RULE_TEST,    // computes in the promoted type and gives bool
+  RULE_BITS,    // bool and integers only
+  RULE_SELECT,  // the first input, a bool, takes no part in promotion, and arrives as 0 or 1 of T
+} OpRule;
+
+typedef struct {
+  const char *name;       // in Lua and in messages
+  const char *identifier; // in device code
+  int arity;              // how many of an instruction's in[] it reads
+  OpRule rule;            // for elementwise operations
+} OpInfo;
+
+extern const OpInfo OP_INFO[];
+
+static inline bool op_is_reduction(Op op) { return op >= OP_SUM; }

@@ -1,0 +1,89 @@
+// A step is what a back end runs: a short program, evaluated at every point of a shape.
+#pragma once
+#include "core/op.h"
+#include "core/view.h"
+
+enum {
+  STEP_MAX_RANK = MAX_RANK + 1, // a reduction over every dimension gains one for its single row
+  STEP_MAX_INSTRUCTIONS = 96,
+  STEP_MAX_OPERANDS = 16,
+  STEP_MAX_SCALARS = 32,
+  STEP_MAX_REDUCTIONS = 8,
+};
+
+typedef enum { STEP_MAP, STEP_MATMUL, STEP_REDUCE } StepKind;
+
+// Yields a value of type dtype_compute(dtype). The inputs of an elementwise operation all have one
+// type, which is the result's too, except under RULE_TEST.
+typedef struct {
+  uint8_t op;    // Op
+  uint8_t dtype; // DType
+  uint8_t slot;
+  uint8_t in[3];
+  // In a reduction step, else 0:
+  uint8_t phase;   // how many passes over the row must end before the value is known
+  uint8_t per_row; // the value is the same along the row; for a store, it happens once a row
+} Instruction;
+
+// Free of pointers, sizes and constants, so that its first program_size bytes are a cache key.
+// Every instruction is used, and the stores come last.
+typedef struct {
+  uint8_t kind; // StepKind
+  uint8_t length, operand_count, scalar_count, reduction_count;
+  uint8_t phases; // the greatest phase
+  Instruction code[STEP_MAX_INSTRUCTIONS];
+} Program;
+
+static inline size_t program_size(const Program *program) {
+  return offsetof(Program, code) + program->length * sizeof(Instruction);
+}
+
+// Memory that exactly one instruction reads or writes. Strides count elements and are 0 along
+// broadcast dimensions. Data is aligned to its element size, and no more need be.
+typedef struct {
+  union {
+    char *data;
+    int64_t start; // for OP_POSITION
+  };
+  DType dtype;
+  int64_t stride[STEP_MAX_RANK];
+} Operand;
+
+typedef enum { PRECISION_DEFAULT, PRECISION_IEEE, PRECISION_TF32 } Precision;
+typedef enum { ENGINE_AUTO, ENGINE_CUBLAS } Engine;
+
+// OP_PRODUCT is the sum over k of a * b. Both have one float dtype and strides over the step's
+// shape, so a's last stride and b's last but one are 0. A stride along a size of 1 is 0 too.
+typedef struct {
+  Operand a, b;
+  int64_t k, a_k_stride, b_k_stride;
+  Precision precision;
+  Engine engine;
+} Product;
+
+// The shape is never empty, nor is k, and dimensions are merged wherever all operands allow.
+//   map:    any rank from 1, in the order of the first store's strides, largest first
+//   matmul: batch dimensions (perhaps none), then m, then n
+//   reduce: at least one dimension of rows, then the `reduced` (at least one) along a row
+// Memory that is stored to overlaps nothing else in the step, with one exception: a load may have
+// the very address, dtype and strides of a store that is not per row.
+typedef struct {
+  Program program;
+  int rank, reduced;
+  int64_t shape[STEP_MAX_RANK];
+  Operand operands[STEP_MAX_OPERANDS];
+  Scalar scalars[STEP_MAX_SCALARS];
+  Product product;
+} Step;
+
+// Brings a step whose program, shape and operands are filled in to the form described above.
+// Bit d of `reduced_dims` marks dimension d as reduced.
+void step_normalize(Step *step, unsigned reduced_dims);
+// A map step that copies `from` to `to`, which have strides over `shape`, casting if need be.
+void step_init_copy(Step *step, int rank, const int64_t *shape, const Operand *from,
+                    const Operand *to);
+// The map step that finishes a matmul step whose bare product has been written to `product`.
+// The matmul step always leaves one operand free for this.
+void step_init_epilogue(Step *step, const Step *matmul, const Operand *product);
+// The operand that a matmul step stores its product to, if that is all its program does.
+const Operand *step_bare_product_target(const Step *step);

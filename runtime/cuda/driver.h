@@ -1,0 +1,61 @@
+// The CUDA driver API, loaded on first use: driver.cuMemAlloc(...).
+#pragma once
+#include <cuda.h>
+
+#include "core/library.h"
+
+#define DRIVER_FUNCTIONS(X)                                                                        \
+  X(cuInit)                                                                                        \
+  X(cuDriverGetVersion)                                                                            \
+  X(cuGetErrorName)                                                                                \
+  X(cuGetErrorString)                                                                              \
+  X(cuDeviceGet)                                                                                   \
+  X(cuDeviceGetCount)                                                                              \
+  X(cuDeviceGetName)                                                                               \
+  X(cuDeviceGetAttribute)                                                                          \
+  X(cuDevicePrimaryCtxRetain)                                                                      \
+  X(cuDevicePrimaryCtxRelease)                                                                     \
+  X(cuCtxPushCurrent)                                                                              \
+  X(cuCtxPopCurrent)                                                                               \
+  X(cuStreamCreate)                                                                                \
+  X(cuStreamDestroy)                                                                               \
+  X(cuStreamSynchronize)                                                                           \
+  X(cuStreamBeginCapture)                                                                          \
+  X(cuStreamEndCapture)                                                                            \
+  X(cuGraphInstantiateWithFlags)                                                                   \
+  X(cuGraphLaunch)                                                                                 \
+  X(cuGraphDestroy)                                                                                \
+  X(cuGraphExecDestroy)                                                                            \
+  X(cuEventCreate)                                                                                 \
+  X(cuEventDestroy)                                                                                \
+  X(cuEventRecord)                                                                                 \
+  X(cuEventSynchronize)                                                                            \
+  X(cuEventElapsedTime)                                                                            \
+  X(cuMemAlloc)                                                                                    \
+  X(cuMemFree)                                                                                     \
+  X(cuMemAllocHost)                                                                                \
+  X(cuMemFreeHost)                                                                                 \
+  X(cuMemcpyHtoDAsync)                                                                             \
+  X(cuMemcpyDtoHAsync)                                                                             \
+  X(cuMemsetD8Async)                                                                               \
+  X(cuModuleLoadData)                                                                              \
+  X(cuModuleUnload)                                                                                \
+  X(cuModuleGetFunction)                                                                           \
+  X(cuFuncSetAttribute)                                                                            \
+  X(cuLaunchKernelEx)                                                                              \
+  X(cuTensorMapEncodeTiled)
+
+typedef struct {
+  DRIVER_FUNCTIONS(LIBRARY_POINTER)
+} Driver;
+extern Driver driver;
+
+// Loads and initialises the driver, or says why it cannot be used.
+Status driver_start(void);
+Status driver_failure(CUresult result, const char *function);
+
+static inline Status driver_status(CUresult result, const char *function) {
+  return result == CUDA_SUCCESS ? STATUS_OK : driver_failure(result, function);
+}
+// Calls a driver function and evaluates to a Status: TRY(DRIVER(cuMemAlloc, &pointer, bytes));
+#define DRIVER(function, ...) driver_status(driver.function(__VA_ARGS__), #function)

@@ -1,0 +1,51 @@
+// One opened GPU, as the files of this back end see it. Below the entry points in cuda_device.c
+// the GPU's context is current.
+#pragma once
+#include "core/device.h"
+#include "cuda/driver.h"
+
+// All that the choice of a kernel may depend on, besides the step.
+typedef struct {
+  int arch; // 90 for compute capability 9.0
+  int processors;
+  int shared_per_block; // the most bytes that a block can opt in to
+  int l2_bytes;
+} GpuTraits;
+
+typedef struct KernelTable KernelTable;
+typedef struct Cublas Cublas;
+typedef struct Curand Curand;
+typedef struct Timer Timer;
+
+typedef struct {
+  Device device;
+  GpuTraits traits;
+  CUdevice handle;
+  CUcontext context;
+  CUstream stream;
+  Fault *fault; // host memory that kernels can write to
+
+  // In a rehearsal a step goes through all its choices, but nothing may be queued. Its kernels are
+  // compiled, or, if there is a description, described.
+  bool rehearsing;
+  StepDescription *description;
+  Storage *scratch; // taken by the current step
+
+  // Each is made on first use.
+  KernelTable *kernels;
+  Cublas *cublas;
+  Curand *curand;
+  Timer *timer;
+} Gpu;
+
+// Memory for the current step alone. Take all of it before queueing anything that stores.
+Status gpu_scratch(Gpu *gpu, size_t bytes, void **data);
+// Adds to the line that describes the current step, when one is wanted.
+#define GPU_DESCRIBE(gpu, ...)                                                                     \
+  ((gpu)->description ? text_append(&(gpu)->description->kernel, __VA_ARGS__) : (void)0)
+
+// Each chooses its kernels and queues them.
+Status gpu_run_map(Gpu *gpu, const Step *step);
+Status gpu_run_reduce(Gpu *gpu, const Step *step);
+Status gpu_run_matmul(Gpu *gpu, const Step *step);
+void cublas_close(Gpu *gpu);
