@@ -43,6 +43,6 @@ static inline DType dtype_compute(DType dtype) { return dtype_is_half(dtype) ? D
 
 // Access to one element in host memory, converting as a cast does.
 double element_to_float(DType dtype, const void *element);
-int64_t element_to_integer(DType dtype, const void *element);
+int64_t element_to_integer(DType dtype, const void *element); // not for float types
 void element_from_float(DType dtype, void *element, double value);
 void element_from_integer(DType dtype, void *element, int64_t value);

@@ -8,7 +8,7 @@ typedef struct Device Device;
 
 typedef struct Storage {
   void *data; // aligned to STORAGE_ALIGNMENT and padded to a multiple of it
-  size_t bytes;
+  size_t bytes, capacity;
   Device *device;
   size_t references;
   struct Storage *next; // in the pool, or in a list of scratch blocks

@@ -1,0 +1,24 @@
+project(
+  'lunafuse',
+  'c',
+  version: '0.1.0',
+  meson_version: '>=0.61',
+  default_options: ['c_std=gnu11', 'buildtype=debugoptimized', 'warning_level=2'],
+)
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DLUNAFUSE_VERSION="@0@"'.format(meson.project_version()),
+  '-ffp-contract=off',
+  '-Wshadow',
+  '-Wstrict-prototypes',
+  '-Wmissing-prototypes',
+  language: 'c',
+)
+
+internal_includes = include_directories('runtime', 'runtime/include', 'kernels')
+embed_files = find_program('scripts/embed.py')
+
+subdir('kernels')
+subdir('runtime')

@@ -1,0 +1,11 @@
+core_sources = files(
+  'device.c',
+  'dtype.c',
+  'library.c',
+  'op.c',
+  'status.c',
+  'step.c',
+  'storage.c',
+  'text.c',
+  'view.c',
+)

@@ -1,0 +1,173 @@
+#include "core/step.h"
+
+#include <string.h>
+
+// Every array of strides that a step has, so that its dimensions can be rearranged as one.
+typedef struct {
+  Step *step;
+  int count;
+  int64_t *strides[STEP_MAX_OPERANDS + 2];
+} Dimensions;
+
+static void collect_dimensions(Dimensions *dims, Step *step) {
+  dims->step = step;
+  dims->count = 0;
+  for (int i = 0; i < step->program.operand_count; i++)
+    dims->strides[dims->count++] = step->operands[i].stride;
+  if (step->program.kind != STEP_MATMUL) return;
+  dims->strides[dims->count++] = step->product.a.stride;
+  dims->strides[dims->count++] = step->product.b.stride;
+}
+
+static void swap(int64_t *values, int d) {
+  int64_t first = values[d];
+  values[d] = values[d + 1];
+  values[d + 1] = first;
+}
+
+static void swap_with_next(const Dimensions *dims, int d) {
+  swap(dims->step->shape, d);
+  for (int i = 0; i < dims->count; i++) swap(dims->strides[i], d);
+}
+
+static void remove_dimension(const Dimensions *dims, int d) {
+  for (dims->step->rank--; d < dims->step->rank; d++) swap_with_next(dims, d);
+}
+
+static void prepend_unit_dimension(const Dimensions *dims) {
+  int last = dims->step->rank++;
+  dims->step->shape[last] = 1;
+  for (int i = 0; i < dims->count; i++) dims->strides[i][last] = 0;
+  for (int d = last - 1; d >= 0; d--) swap_with_next(dims, d);
+}
+
+static bool merges_with_next(const Dimensions *dims, int d) {
+  for (int i = 0; i < dims->count; i++)
+    if (dims->strides[i][d] != dims->strides[i][d + 1] * dims->step->shape[d + 1]) return false;
+  return true;
+}
+
+// Merges the dimensions in [first, end), dropping sizes of 1, and returns how many are left.
+static int merge_dimensions(const Dimensions *dims, int first, int end) {
+  int64_t *shape = dims->step->shape;
+  for (int d = end - 1; d >= first; d--) {
+    bool merges = shape[d] != 1 && d + 1 < end && merges_with_next(dims, d);
+    if (merges) shape[d + 1] *= shape[d];
+    if (merges || shape[d] == 1) {
+      remove_dimension(dims, d);
+      end--;
+    }
+  }
+  return end - first;
+}
+
+// A stable sort of the dimensions, largest key first.
+static void sort_dimensions(const Dimensions *dims, const int64_t *key_of_dimension) {
+  int64_t keys[STEP_MAX_RANK];
+  for (int end = 0; end < dims->step->rank; end++) keys[end] = key_of_dimension[end];
+  for (int end = 1; end < dims->step->rank; end++) {
+    for (int d = end - 1; d >= 0 && keys[d] < keys[d + 1]; d--) {
+      swap(keys, d);
+      swap_with_next(dims, d);
+    }
+  }
+}
+
+static void normalize_map(const Dimensions *dims) {
+  Step *step = dims->step;
+  const Instruction *store = step->program.code;
+  while (store->op != OP_STORE) store++;
+  sort_dimensions(dims, step->operands[store->slot].stride);
+  if (!merge_dimensions(dims, 0, step->rank)) prepend_unit_dimension(dims);
+}
+
+static void normalize_matmul(const Dimensions *dims) {
+  Step *step = dims->step;
+  int m = merge_dimensions(dims, 0, step->rank - 2);
+  for (int d = m; d < m + 2; d++)
+    for (int i = 0; i < dims->count && step->shape[d] == 1; i++) dims->strides[i][d] = 0;
+  // A batch that shares one b is just more rows of a.
+  if (m == 0 || step->product.b.stride[m - 1] != 0) return;
+  merge_dimensions(dims, m - 1, m + 1);
+}
+
+static bool is_constant_along_row(const Step *step, const Operand *operand) {
+  for (int d = step->rank - step->reduced; d < step->rank; d++)
+    if (operand->stride[d]) return false;
+  return true;
+}
+
+static void assign_phases(Step *step) {
+  Program *program = &step->program;
+  for (Instruction *at = program->code; at < program->code + program->length; at++) {
+    at->per_row = true;
+    for (int i = 0; i < OP_INFO[at->op].arity; i++) {
+      const Instruction *input = &program->code[at->in[i]];
+      if (input->phase > at->phase) at->phase = input->phase;
+      at->per_row &= input->per_row;
+    }
+    if (at->op == OP_LOAD || at->op == OP_POSITION || at->op == OP_STORE)
+      at->per_row = is_constant_along_row(step, &step->operands[at->slot]);
+    if (op_is_reduction(at->op)) {
+      at->phase++;
+      at->per_row = true;
+    }
+    if (at->phase > program->phases) program->phases = at->phase;
+  }
+}
+
+static void normalize_reduce(const Dimensions *dims, unsigned reduced_dims) {
+  Step *step = dims->step;
+  int64_t is_row[STEP_MAX_RANK];
+  for (int d = 0; d < step->rank; d++) is_row[d] = !(reduced_dims >> d & 1);
+  sort_dimensions(dims, is_row);
+  int rows = step->rank - __builtin_popcount(reduced_dims);
+  step->reduced = merge_dimensions(dims, rows, step->rank);
+  if (!merge_dimensions(dims, 0, rows)) prepend_unit_dimension(dims);
+  assign_phases(step);
+}
+
+void step_normalize(Step *step, unsigned reduced_dims) {
+  Dimensions dims;
+  collect_dimensions(&dims, step);
+  step->reduced = 0;
+  step->program.phases = 0;
+  switch ((StepKind)step->program.kind) {
+  case STEP_MAP: normalize_map(&dims); break;
+  case STEP_MATMUL: normalize_matmul(&dims); break;
+  case STEP_REDUCE: normalize_reduce(&dims, reduced_dims); break;
+  }
+}
+
+void step_init_copy(Step *step, int rank, const int64_t *shape, const Operand *from,
+                    const Operand *to) {
+  Program *program = &step->program;
+  *program = (Program){.kind = STEP_MAP, .length = 1, .operand_count = 2};
+  program->code[0] = (Instruction){.op = OP_LOAD, .dtype = from->dtype};
+  if (dtype_compute(from->dtype) != dtype_compute(to->dtype))
+    program->code[program->length++] =
+        (Instruction){.op = OP_CAST, .dtype = dtype_compute(to->dtype)};
+  program->code[program->length] =
+      (Instruction){.op = OP_STORE, .dtype = to->dtype, .slot = 1, .in = {program->length - 1}};
+  program->length++;
+  step->operands[0] = *from;
+  step->operands[1] = *to;
+  step->rank = rank;
+  memcpy(step->shape, shape, (size_t)rank * sizeof *shape);
+  step_normalize(step, 0);
+}
+
+void step_init_epilogue(Step *step, const Step *matmul, const Operand *product) {
+  *step = *matmul;
+  Program *program = &step->program;
+  program->kind = STEP_MAP;
+  Instruction *at = program->code;
+  while (at->op != OP_PRODUCT) at++;
+  *at = (Instruction){.op = OP_LOAD, .dtype = product->dtype, .slot = program->operand_count};
+  step->operands[program->operand_count++] = *product;
+  step_normalize(step, 0);
+}
+
+const Operand *step_bare_product_target(const Step *step) {
+  return step->program.length == 2 ? &step->operands[step->program.code[1].slot] : NULL;
+}
