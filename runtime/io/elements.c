@@ -1,0 +1,128 @@
+#include "io/elements.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the host must be little-endian");
+
+enum { CHUNK_BYTES = 4 << 20 };
+
+size_t stored_size(StoredType type) {
+  switch (type) {
+  case STORED_I8: return 1;
+  case STORED_I16:
+  case STORED_U16: return 2;
+  case STORED_U32: return 4;
+  case STORED_U64: return 8;
+  default: return dtype_size((DType)type);
+  }
+}
+
+static DType loaded_dtype(StoredType type) {
+  if (type < STORED_I8) return (DType)type;
+  return type < STORED_U32 ? DTYPE_I32 : DTYPE_I64;
+}
+
+// Rewrites `count` values in place, last first, so that wider ones overwrite nothing unread.
+#define CONVERT(From, To, expression)                                                              \
+  for (size_t i = count; i-- > 0;) {                                                               \
+    From value;                                                                                    \
+    memcpy(&value, data + i * sizeof(From), sizeof(From));                                         \
+    To converted = (To)(expression);                                                               \
+    memcpy(data + i * sizeof(To), &converted, sizeof(To));                                         \
+  }
+
+static void swap_bytes(char *data, size_t count, size_t size) {
+  switch (size) {
+  case 2: CONVERT(uint16_t, uint16_t, __builtin_bswap16(value)) break;
+  case 4: CONVERT(uint32_t, uint32_t, __builtin_bswap32(value)) break;
+  case 8: CONVERT(uint64_t, uint64_t, __builtin_bswap64(value)) break;
+  default: break;
+  }
+}
+
+static Status check_fits_i64(const char *data, size_t count) {
+  for (size_t i = 0; i < count; i++) {
+    uint64_t value;
+    memcpy(&value, data + i * sizeof value, sizeof value);
+    if (value > INT64_MAX)
+      return FAIL(STATUS_INVALID, "the u64 value %" PRIu64 " does not fit in i64", value);
+  }
+  return STATUS_OK;
+}
+
+// `data` has room for `count` values of the loaded dtype.
+static Status read_chunk(Reader *reader, Encoding encoding, char *data, size_t count) {
+  TRY(reader_read(reader, data, count * stored_size(encoding.type)));
+  if (encoding.big_endian) swap_bytes(data, count, stored_size(encoding.type));
+  switch ((int)encoding.type) {
+  case DTYPE_BOOL: CONVERT(uint8_t, uint8_t, value != 0) break;
+  case STORED_I8: CONVERT(int8_t, int32_t, value) break;
+  case STORED_I16: CONVERT(int16_t, int32_t, value) break;
+  case STORED_U16: CONVERT(uint16_t, int32_t, value) break;
+  case STORED_U32: CONVERT(uint32_t, int64_t, value) break;
+  case STORED_U64: return check_fits_i64(data, count);
+  default: break;
+  }
+  return STATUS_OK;
+}
+
+static size_t view_bytes(const View *view) {
+  return (size_t)layout_count(&view->layout) * dtype_size(view->dtype);
+}
+
+static size_t next_chunk(size_t left) { return left < CHUNK_BYTES ? left : CHUNK_BYTES; }
+
+// A buffer for one chunk, or NULL for memory that the host can use directly once work on it is
+// done.
+static Status make_staging(Device *device, char **staging) {
+  *staging = NULL;
+  if (device->is_host) return device->backend->wait(device);
+  *staging = malloc(CHUNK_BYTES);
+  return *staging ? STATUS_OK : FAIL_NO_HOST_MEMORY();
+}
+
+static Status read_chunks(Reader *reader, Encoding encoding, const View *view, char *staging) {
+  Device *device = view->storage->device;
+  for (size_t done = 0, total = view_bytes(view); done < total; done += CHUNK_BYTES) {
+    char *to = view_data(view) + done;
+    size_t bytes = next_chunk(total - done);
+    TRY(read_chunk(reader, encoding, staging ? staging : to, bytes / dtype_size(view->dtype)));
+    if (staging) TRY(device->backend->upload(device, to, staging, bytes));
+  }
+  return STATUS_OK;
+}
+
+static Status write_chunks(Writer *writer, const View *view, char *staging) {
+  Device *device = view->storage->device;
+  for (size_t done = 0, total = view_bytes(view); done < total; done += CHUNK_BYTES) {
+    const char *from = view_data(view) + done;
+    size_t bytes = next_chunk(total - done);
+    if (staging) TRY(device->backend->download(device, staging, from, bytes));
+    TRY(writer->write(writer, staging ? staging : from, bytes));
+  }
+  return STATUS_OK;
+}
+
+Status elements_read(Reader *reader, Encoding encoding, int rank, const int64_t *shape,
+                     Device *device, View *view) {
+  TRY(view_allocate(device, loaded_dtype(encoding.type), rank, shape, view));
+  char *staging;
+  Status status = make_staging(device, &staging);
+  if (status == STATUS_OK) status = read_chunks(reader, encoding, view, staging);
+  free(staging);
+  if (status != STATUS_OK) {
+    storage_release(view->storage);
+    view->storage = NULL;
+  }
+  return status;
+}
+
+Status elements_write(Writer *writer, const View *view) {
+  char *staging;
+  TRY(make_staging(view->storage->device, &staging));
+  Status status = write_chunks(writer, view, staging);
+  free(staging);
+  return status;
+}

@@ -1,0 +1,201 @@
+#include "io/npy_header.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#define MAGIC "\x93NUMPY"
+
+enum {
+  MAGIC_BYTES = sizeof MAGIC - 1,
+  MAX_LITERAL_BYTES = 10000, // NumPy's own limit
+  DATA_ALIGNMENT = 64,
+};
+
+// NumPy's names, less the byte order, by StoredType. It has none for bf16.
+static const char *const TYPE_CODES[] = {
+    [DTYPE_BOOL] = "b1", [DTYPE_U8] = "u1",   [DTYPE_I32] = "i4",  [DTYPE_I64] = "i8",
+    [DTYPE_F16] = "f2",  [DTYPE_F32] = "f4",  [DTYPE_F64] = "f8",  [STORED_I8] = "i1",
+    [STORED_I16] = "i2", [STORED_U16] = "u2", [STORED_U32] = "u4", [STORED_U64] = "u8",
+};
+
+typedef struct {
+  const char *start, *next; // the text ends with a NUL
+} Parser;
+
+static Status expected(const Parser *parser, const char *what) {
+  return FAIL(STATUS_INVALID, "the header is malformed: expected %s at character %td", what,
+              parser->next - parser->start + 1);
+}
+
+static void skip_space(Parser *parser) { parser->next += strspn(parser->next, " \t\r\n"); }
+
+static bool accept(Parser *parser, const char *token) {
+  skip_space(parser);
+  if (strncmp(parser->next, token, strlen(token)) != 0) return false;
+  parser->next += strlen(token);
+  return true;
+}
+
+// After an item of a tuple or dictionary, steps over the comma that all but the last must have.
+static Status end_item(Parser *parser, char closer) {
+  return accept(parser, ",") || *parser->next == closer ? STATUS_OK : expected(parser, "a comma");
+}
+
+// Long enough for every key and type that is understood.
+typedef struct {
+  char text[32];
+} Word;
+
+static Status parse_string(Parser *parser, Word *word) {
+  if (!accept(parser, "'") && !accept(parser, "\"")) return expected(parser, "a string");
+  char quote = parser->next[-1];
+  *word = (Word){0};
+  for (size_t length = 0; *parser->next != quote; length++) {
+    bool printable = *parser->next >= ' ' && *parser->next <= '~';
+    if (!printable || length + 1 == sizeof word->text) return expected(parser, "a closing quote");
+    word->text[length] = *parser->next++;
+  }
+  parser->next++;
+  return STATUS_OK;
+}
+
+static Status parse_descr(Parser *parser, NpyHeader *header) {
+  if (accept(parser, "["))
+    return FAIL(STATUS_INVALID, "holds a structured array; save each field as its own array");
+  Word descr;
+  TRY(parse_string(parser, &descr));
+  const char *code = descr.text + (strspn(descr.text, "<>|=") > 0);
+  if (code[0] == 'O')
+    return FAIL(STATUS_INVALID, "holds pickled Python objects; save an array of numbers instead");
+  for (int type = 0; type < COUNT_OF(TYPE_CODES); type++) {
+    if (!TYPE_CODES[type] || strcmp(code, TYPE_CODES[type]) != 0) continue;
+    header->encoding = (Encoding){(StoredType)type, .big_endian = descr.text[0] == '>'};
+    return STATUS_OK;
+  }
+  return FAIL(STATUS_INVALID,
+              "elements of type '%s' are not supported; "
+              "save bools, integers, or floats of 16, 32 or 64 bits",
+              descr.text);
+}
+
+static Status parse_order(Parser *parser, NpyHeader *header) {
+  header->fortran_order = accept(parser, "True");
+  if (header->fortran_order || accept(parser, "False")) return STATUS_OK;
+  return expected(parser, "True or False");
+}
+
+static Status parse_size(Parser *parser, int64_t *size) {
+  const char *end = parser->next + strspn(parser->next, "0123456789");
+  if (end == parser->next) return expected(parser, "a size");
+  for (*size = 0; parser->next < end; parser->next++)
+    if (__builtin_mul_overflow(*size, 10, size) ||
+        __builtin_add_overflow(*size, *parser->next - '0', size))
+      return FAIL(STATUS_INVALID, "a size in the header is too large");
+  accept(parser, "L"); // from Python 2
+  return STATUS_OK;
+}
+
+static Status parse_shape(Parser *parser, NpyHeader *header) {
+  if (!accept(parser, "(")) return expected(parser, "a tuple of sizes");
+  for (header->rank = 0; !accept(parser, ")"); header->rank++) {
+    if (header->rank == MAX_RANK)
+      return FAIL(STATUS_INVALID, "the array has more than %d dimensions", MAX_RANK);
+    TRY(parse_size(parser, &header->shape[header->rank]));
+    TRY(end_item(parser, ')'));
+  }
+  return shape_check(header->rank, header->shape);
+}
+
+static const struct {
+  const char *key;
+  Status (*parse)(Parser *parser, NpyHeader *header);
+} FIELDS[] = {{"descr", parse_descr}, {"fortran_order", parse_order}, {"shape", parse_shape}};
+
+static Status parse_field(Parser *parser, NpyHeader *header, bool *seen) {
+  Word key;
+  TRY(parse_string(parser, &key));
+  if (!accept(parser, ":")) return expected(parser, "a colon");
+  for (int field = 0; field < COUNT_OF(FIELDS); field++) {
+    if (strcmp(key.text, FIELDS[field].key) != 0) continue;
+    if (seen[field]) return FAIL(STATUS_INVALID, "the header has '%s' twice", key.text);
+    seen[field] = true;
+    return FIELDS[field].parse(parser, header);
+  }
+  return FAIL(STATUS_INVALID, "the header has an unknown key, '%s'", key.text);
+}
+
+static Status parse_literal(const char *text, size_t length, NpyHeader *header) {
+  Parser parser = {text, text};
+  bool seen[COUNT_OF(FIELDS)] = {false};
+  if (!accept(&parser, "{")) return expected(&parser, "a dictionary");
+  while (!accept(&parser, "}")) {
+    TRY(parse_field(&parser, header, seen));
+    TRY(end_item(&parser, '}'));
+  }
+  skip_space(&parser);
+  if (parser.next != text + length) return expected(&parser, "padding");
+  for (int field = 0; field < COUNT_OF(FIELDS); field++)
+    if (!seen[field]) return FAIL(STATUS_INVALID, "the header lacks '%s'", FIELDS[field].key);
+  return STATUS_OK;
+}
+
+static Status read_magic(Reader *reader) {
+  if (reader->remaining == 0) return FAIL(STATUS_INVALID, "the file is empty");
+  // Compare what there is, so that a short file of another kind is not called truncated.
+  char magic[MAGIC_BYTES] = MAGIC;
+  TRY(reader_read(reader, magic, (size_t)min_i64(MAGIC_BYTES, (int64_t)reader->remaining)));
+  if (memcmp(magic, MAGIC, MAGIC_BYTES) == 0) return STATUS_OK;
+  if (magic[0] == '\x80')
+    return FAIL(STATUS_INVALID, "a Python pickle, not a .npy file; write it with numpy.save");
+  return FAIL(STATUS_INVALID, "not a .npy file");
+}
+
+Status npy_header_read(Reader *reader, NpyHeader *header) {
+  TRY(read_magic(reader));
+  uint8_t version[2];
+  TRY(reader_read(reader, version, sizeof version));
+  if (version[0] < 1 || version[0] > 3 || version[1] != 0)
+    return FAIL(STATUS_INVALID, "version %d.%d of the .npy format is not supported (1 to 3 are)",
+                version[0], version[1]);
+
+  uint32_t length = 0;
+  TRY(reader_read(reader, &length, version[0] == 1 ? sizeof(uint16_t) : sizeof(uint32_t)));
+  if (length > MAX_LITERAL_BYTES)
+    return FAIL(STATUS_INVALID, "the header claims %" PRIu32 " bytes, over the limit of %d", length,
+                MAX_LITERAL_BYTES);
+  char text[MAX_LITERAL_BYTES + 1];
+  TRY(reader_read(reader, text, length));
+  text[length] = '\0';
+  return parse_literal(text, length, header);
+}
+
+static void format_literal(Text *text, const View *view, size_t start) {
+  const Layout *layout = &view->layout;
+  text_append(text, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
+              dtype_size(view->dtype) == 1 ? '|' : '<', TYPE_CODES[view->dtype]);
+  for (int d = 0; d < layout->rank; d++)
+    text_append(text, "%s%" PRId64, d > 0 ? ", " : "", layout->shape[d]);
+  text_append(text, "%s), }", layout->rank == 1 ? "," : "");
+  int64_t end = (int64_t)(start + text->length + 1);
+  text_append(text, "%*s\n", (int)(round_up(end, DATA_ALIGNMENT) - end), "");
+}
+
+Status npy_header_write(Writer *writer, const View *view) {
+  if (!TYPE_CODES[view->dtype])
+    return FAIL(STATUS_INVALID, ".npy has no %s type; convert with t:to(\"f32\"), which is exact",
+                dtype_name(view->dtype));
+  struct {
+    char magic[MAGIC_BYTES];
+    uint8_t version[2];
+    uint16_t length;
+  } prefix = {MAGIC, {1, 0}, 0};
+  Text literal = {0};
+  format_literal(&literal, view, sizeof prefix);
+  prefix.length = (uint16_t)literal.length;
+
+  Status status = text_status(&literal);
+  if (status == STATUS_OK) status = writer->write(writer, &prefix, sizeof prefix);
+  if (status == STATUS_OK) status = writer->write(writer, literal.data, literal.length);
+  text_free(&literal);
+  return status;
+}

@@ -1,0 +1,24 @@
+// Streams of bytes, which keep a format's code apart from where its bytes lie.
+// Their messages give the cause alone: whoever opened the file puts its name in front.
+#pragma once
+#include <stddef.h>
+#include <stdint.h>
+
+#include "core/status.h"
+
+// Each is the first member of its implementation's own state.
+typedef struct Reader {
+  Status (*read)(struct Reader *reader, void *data, size_t bytes);
+  uint64_t remaining; // known in advance, so that sizes can be checked before memory is allocated
+} Reader;
+
+typedef struct Writer {
+  Status (*write)(struct Writer *writer, const void *data, size_t bytes);
+} Writer;
+
+// Reads exactly `bytes`.
+static inline Status reader_read(Reader *reader, void *data, size_t bytes) {
+  if (bytes > reader->remaining) return FAIL(STATUS_INVALID, "the file is truncated");
+  reader->remaining -= bytes;
+  return reader->read(reader, data, bytes);
+}
