@@ -1,0 +1,66 @@
+# What run, test and lint share. Everything here prints to stderr and leaves stdin unread.
+# shellcheck shell=bash
+
+root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
+build=$(realpath -m "${LUNAFUSE_BUILD:-$root/build}")
+
+build_packages=(gcc libc6-dev pkg-config meson ninja-build
+  liblua5.4-dev libopenblas-dev libpthreadpool-dev libxxhash-dev)
+test_packages=(lua5.4 lua-unit libcmocka-dev python3-numpy)
+
+say() { echo "${0##*/}: $*" >&2; }
+
+die() {
+  say "$@"
+  exit 1
+}
+
+# Installs those of the named Debian packages that are missing. On other systems, meson will name
+# whatever it cannot find.
+install_packages() {
+  command -v apt-get >/dev/null || return 0
+  local installed package missing=() as_root=()
+  installed=$(dpkg-query --show --showformat '${db:Status-Status}:${Package} ' "$@" 2>/dev/null) || true
+  for package; do
+    [[ " $installed" == *" installed:$package "* ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || die "as root, first run: apt-get install ${missing[*]}"
+    as_root=(sudo)
+  fi
+  say "installing ${missing[*]}"
+  # One unreachable repository fails the update, yet the others may have all that is needed.
+  "${as_root[@]}" apt-get update -qq || true
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq --no-install-recommends -o DPkg::Lock::Timeout=120 "${missing[@]}" ||
+    die "could not install ${missing[*]}"
+} </dev/null >&2
+
+# Runs a command while no other script is changing the build folder.
+with_build_lock() {
+  mkdir -p "$build"
+  flock --close "$build" "$@"
+} </dev/null >&2
+
+# Sets up the build folder if need be, and applies any given meson options.
+configure() {
+  if [[ ! -f $build/build.ninja ]]; then
+    with_build_lock meson setup "$build" "$root" "$@"
+  elif (($#)); then
+    with_build_lock meson configure "$build" "$@"
+  fi
+}
+
+# Brings the given targets, or all, up to date, in silence if they are already.
+compile() {
+  [[ $(ninja -C "$build" -n "$@" 2>&1) == *"no work to do"* ]] || with_build_lock ninja -C "$build" "$@"
+}
+
+# The same for the whole project with its tests.
+prepare_tests() {
+  install_packages "${build_packages[@]}" "${test_packages[@]}"
+  configure -Dtests=enabled
+  compile "$@"
+}
