@@ -1,0 +1,38 @@
+// Moves a tile's values between strided memory and packed registers. Strides count elements, and
+// are indexed by the step's dimensions.
+#pragma once
+#include "cpu/loops.h"
+#include "cpu/tile.h"
+
+static inline int64_t box_offset(const Tile *tile, int rank, const int64_t *stride) {
+  int64_t offset = 0;
+  for (int d = 0; d < rank; d++) offset += tile->origin[d] * stride[d];
+  return offset;
+}
+
+// The offset of the `index`th element of a box, in row-major order.
+static inline int64_t offset_of_index(int64_t index, int rank, const int64_t *extent,
+                                      const int64_t *stride) {
+  int64_t offset = 0;
+  for (int d = rank - 1; d >= 0 && index; index /= extent[d--])
+    offset += index % extent[d] * stride[d];
+  return offset;
+}
+
+static inline bool box_is_packed(const Tile *tile, const int64_t *stride) {
+  for (int i = 0; i < tile->rank; i++)
+    if (stride[tile->dimension[i]] != tile->packed[tile->dimension[i]]) return false;
+  return true;
+}
+
+static inline bool box_is_one_element(const Tile *tile, const int64_t *stride) {
+  for (int i = 0; i < tile->rank; i++)
+    if (stride[tile->dimension[i]]) return false;
+  return true;
+}
+
+void box_copy(const Loops *loops, const Tile *tile, size_t element_size, char *to,
+              const int64_t *to_stride, const char *from, const int64_t *from_stride);
+// Packs start plus the strides times the coordinates within the tile, as i32 or i64.
+void box_positions(const Loops *loops, const Tile *tile, DType dtype, char *out, int64_t start,
+                   const int64_t *stride);

@@ -1,0 +1,211 @@
+#include "cpu/evaluate.h"
+
+#include <string.h>
+
+#include "cpu/box.h"
+#include "cpu/small_product.h"
+
+static const int64_t NO_STRIDES[STEP_MAX_RANK];
+
+static Values *values_of(const Evaluator *evaluator, int action) {
+  return (Values *)evaluator->workspace + action;
+}
+
+static char *register_of(const Evaluator *evaluator, const Action *action) {
+  return evaluator->workspace + action->home;
+}
+
+static int64_t offset_in(const Evaluator *evaluator, const Tile *tile, const Operand *operand) {
+  return box_offset(tile, evaluator->plan->tiling.step->rank, operand->stride);
+}
+
+static char *address_in(const Evaluator *evaluator, const Tile *tile, const Operand *operand) {
+  return operand->data + offset_in(evaluator, tile, operand) * (int64_t)dtype_size(operand->dtype);
+}
+
+static void report(const Evaluator *evaluator, Fault fault) {
+  FaultSlot *slot = evaluator->faults;
+  if (!slot->taken && !atomic_exchange(&slot->taken, true)) slot->fault = fault;
+}
+
+static void repeat(const Evaluator *evaluator, char *to, int64_t count, const void *element,
+                   DType dtype) {
+  const Plane plane = {.rows = 1, .columns = count, .to = to, .to_column = 1, .from = element};
+  evaluator->plan->loops->copy_plane(&plane, dtype_size(dtype));
+}
+
+static Values uniform(const Evaluator *evaluator, const Action *action, const void *element) {
+  repeat(evaluator, register_of(evaluator, action), LANES, element, action->dtype);
+  return (Values){register_of(evaluator, action), 0};
+}
+
+// All of an action's values. Uniform ones are always in its register, so they can grow in place.
+static const void *in_full(const Evaluator *evaluator, const Tile *tile, int index) {
+  const Action *action = &evaluator->plan->actions[index];
+  const Values *values = values_of(evaluator, index);
+  if (!values->step)
+    repeat(evaluator, register_of(evaluator, action), tile->count, values->data, action->dtype);
+  return values->data;
+}
+
+// Memory that is packed already is read where it lies, unless a loop would run off its end.
+static Values fetch(const Evaluator *evaluator, const Tile *tile, const Action *action,
+                    const char *from, const int64_t *stride) {
+  if (box_is_one_element(tile, stride)) return uniform(evaluator, action, from);
+  const bool padded = tile->count % LANES == 0 || action->kind == ACTION_SPREAD;
+  if ((padded || !action->feeds_loop) && !evaluator->plan->buffered && box_is_packed(tile, stride))
+    return (Values){from, LANES};
+  char *to = register_of(evaluator, action);
+  box_copy(evaluator->plan->loops, tile, dtype_size(action->dtype), to, tile->packed, from, stride);
+  return (Values){to, LANES};
+}
+
+static Values spread(const Evaluator *evaluator, const Tile *tile, const Action *action) {
+  const Values *rows = values_of(evaluator, action->in[0]);
+  if (!rows->step) return uniform(evaluator, action, rows->data);
+  const Plan *plan = evaluator->plan;
+  int64_t stride[STEP_MAX_RANK] = {0};
+  memcpy(stride, evaluator->rows.packed, (size_t)plan->row_rank * sizeof *stride);
+  return fetch(evaluator, tile, action, rows->data, stride);
+}
+
+static Values position(const Evaluator *evaluator, const Tile *tile, const Action *action) {
+  const Loops *loops = evaluator->plan->loops;
+  const Operand *operand = action->operand;
+  const int64_t start = operand->start + offset_in(evaluator, tile, operand);
+  char *out = register_of(evaluator, action);
+  if (box_is_one_element(tile, operand->stride)) {
+    loops->count_up(action->dtype, LANES, out, start, 0);
+    return (Values){out, 0};
+  }
+  box_positions(loops, tile, action->dtype, out, start, operand->stride);
+  return (Values){out, LANES};
+}
+
+static Values run_loop(const Evaluator *evaluator, const Tile *tile, const Action *action) {
+  const Values *a = values_of(evaluator, action->in[0]), *b = values_of(evaluator, action->in[1]);
+  const Values *c = values_of(evaluator, action->in[2]);
+  const int64_t step = a->step | b->step | c->step;
+  const Operand *target = action->operand;
+  const bool direct =
+      target && step && tile->count % LANES == 0 && box_is_packed(tile, target->stride);
+  char *out = direct ? address_in(evaluator, tile, target) : register_of(evaluator, action);
+  action->loop(step ? tile->count : 1, out, a, b, c);
+  return (Values){out, step};
+}
+
+// How far an index moves a load. A bad one is reported, and gives false.
+static inline bool locate(const Evaluator *evaluator, const Values in[3], int64_t i,
+                          int64_t *offset) {
+  const int64_t index = ((const int64_t *)in[0].data)[in[0].step ? i : 0];
+  const int64_t size = ((const int64_t *)in[1].data)[in[1].step ? i : 0];
+  const int64_t place = index < 0 ? index + size : index - 1;
+  if (place < 0 || place >= size) {
+    report(evaluator, (Fault){FAULT_INDEX, index, size});
+    return false;
+  }
+  *offset = place * ((const int64_t *)in[2].data)[in[2].step ? i : 0];
+  return true;
+}
+
+static inline void gather_each(const Evaluator *evaluator, const Values in[3], int64_t count,
+                               char *out, const char *from, size_t size) {
+  // The register arrives holding each element's own offset; elements are no wider than those.
+  for (int64_t i = 0; i < count; i++) {
+    int64_t own, moved;
+    memcpy(&own, out + i * (int64_t)sizeof own, sizeof own);
+    if (locate(evaluator, in, i, &moved))
+      memcpy(out + i * (int64_t)size, from + (own + moved) * (int64_t)size, size);
+    else
+      memset(out + i * (int64_t)size, 0, size);
+  }
+}
+
+static Values gather(const Evaluator *evaluator, const Tile *tile, const Action *action) {
+  const Values in[3] = {*values_of(evaluator, action->in[0]), *values_of(evaluator, action->in[1]),
+                        *values_of(evaluator, action->in[2])};
+  const Operand *operand = action->operand;
+  const char *from = address_in(evaluator, tile, operand);
+  const size_t size = dtype_size(action->dtype);
+  if (!(in[0].step | in[1].step | in[2].step)) {
+    int64_t moved;
+    if (!locate(evaluator, in, 0, &moved)) return uniform(evaluator, action, NO_STRIDES);
+    return fetch(evaluator, tile, action, from + moved * (int64_t)size, operand->stride);
+  }
+  char *out = register_of(evaluator, action);
+  box_positions(evaluator->plan->loops, tile, DTYPE_I64, out, 0, operand->stride);
+  switch (size) {
+  case 1: gather_each(evaluator, in, tile->count, out, from, 1); break;
+  case 2: gather_each(evaluator, in, tile->count, out, from, 2); break;
+  case 4: gather_each(evaluator, in, tile->count, out, from, 4); break;
+  default: gather_each(evaluator, in, tile->count, out, from, 8); break;
+  }
+  return (Values){out, LANES};
+}
+
+static void check_divisor(const Evaluator *evaluator, const Tile *tile, const Action *action) {
+  const Values *divisors = values_of(evaluator, action->in[0]);
+  const int64_t size = (int64_t)dtype_size(action->dtype);
+  for (int64_t i = 0; i < (divisors->step ? tile->count : 1); i++)
+    if (element_to_integer(action->dtype, divisors->data + i * size) == 0)
+      report(evaluator, (Fault){.kind = FAULT_ZERO_DIVISOR});
+}
+
+static void store(const Evaluator *evaluator, const Tile *tile, const Action *action) {
+  const Values *values = values_of(evaluator, action->in[0]);
+  char *to = address_in(evaluator, tile, action->operand);
+  if (to == values->data) return;
+  box_copy(evaluator->plan->loops, tile, dtype_size(action->dtype), to, action->operand->stride,
+           values->data, values->step ? tile->packed : NO_STRIDES);
+}
+
+static void fold(const Evaluator *evaluator, const Tile *tile, const Action *action) {
+  const Plan *plan = evaluator->plan;
+  const int64_t rows = evaluator->rows.count;
+  const Fold fold = {
+      .op = plan->reductions[action->slot].op,
+      .rows = rows,
+      .length = tile->count / rows,
+      .across = plan->across,
+      .values = in_full(evaluator, tile, action->in[0]),
+      .positions = in_full(evaluator, tile, action->in[1]),
+      .position_dtype = plan->actions[action->in[1]].dtype,
+      .totals = evaluator->totals[action->slot],
+  };
+  plan->loops->of[action->dtype]->fold(&fold);
+}
+
+static Values total(const Evaluator *evaluator, const Tile *tile, const Action *action) {
+  const Op op = evaluator->plan->reductions[action->slot].op;
+  const Totals *totals = &evaluator->totals[action->slot];
+  const char *data = op == OP_ARGMAX || op == OP_ARGMIN ? totals->extra : totals->value;
+  return tile->count == 1 ? uniform(evaluator, action, data) : (Values){data, LANES};
+}
+
+void evaluate(const Evaluator *evaluator, const Tile *tile, Stage stage) {
+  for (int i = stage.first; i < stage.end; i++) {
+    const Action *action = &evaluator->plan->actions[i];
+    Values *values = values_of(evaluator, i);
+    if (!action->last_use) continue;
+    switch ((ActionKind)action->kind) {
+    case ACTION_LOAD:
+      *values = fetch(evaluator, tile, action, address_in(evaluator, tile, action->operand),
+                      action->operand->stride);
+      break;
+    case ACTION_POSITION: *values = position(evaluator, tile, action); break;
+    case ACTION_SCALAR: *values = uniform(evaluator, action, action->scalar); break;
+    case ACTION_LOOP: *values = run_loop(evaluator, tile, action); break;
+    case ACTION_GATHER: *values = gather(evaluator, tile, action); break;
+    case ACTION_CHECK_DIVISOR: check_divisor(evaluator, tile, action); break;
+    case ACTION_PRODUCT:
+      small_product(evaluator->plan, tile, register_of(evaluator, action),
+                    evaluator->workspace + evaluator->plan->panels);
+      *values = (Values){register_of(evaluator, action), LANES};
+      break;
+    case ACTION_STORE: store(evaluator, tile, action); break;
+    case ACTION_FOLD: fold(evaluator, tile, action); break;
+    case ACTION_TOTAL: *values = total(evaluator, tile, action); break;
+    case ACTION_SPREAD: *values = spread(evaluator, tile, action); break;
+    }
+  }
+}

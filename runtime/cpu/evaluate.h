@@ -1,0 +1,30 @@
+// The interpreter: performs a plan's actions on one tile at a time.
+#pragma once
+#include <stdatomic.h>
+
+#include "cpu/plan.h"
+
+// Keeps the first fault that any thread meets.
+typedef struct {
+  atomic_bool taken;
+  Fault fault;
+} FaultSlot;
+
+// One thread's state.
+typedef struct {
+  const Plan *plan;
+  char *workspace;
+  FaultSlot *faults;
+  // For reductions:
+  Tile rows; // the tile's rows alone
+  Totals totals[STEP_MAX_REDUCTIONS];
+} Evaluator;
+
+static inline void evaluator_init(Evaluator *evaluator, const Plan *plan, char *workspace,
+                                  FaultSlot *faults) {
+  evaluator->plan = plan;
+  evaluator->workspace = workspace;
+  evaluator->faults = faults;
+}
+
+void evaluate(const Evaluator *evaluator, const Tile *tile, Stage stage);

@@ -1,0 +1,77 @@
+// The vector loops. loops/ is compiled once for each instruction set, giving one Loops table each.
+#pragma once
+#include "core/device.h"
+
+// Elementwise loops work on whole groups of this many values, so they have no scalar tail, and an
+// element's bits cannot depend on where it falls.
+enum { LANES = 16 };
+
+// Packed values. If they are all equal, `step` may be 0 and only the first LANES need exist.
+typedef struct {
+  const char *data;
+  int64_t step; // in values, from one group of LANES to the next
+} Values;
+
+// Reads and writes `count` values, rounded up to a multiple of LANES. `out` may be an input.
+typedef void ElementLoop(int64_t count, void *out, const Values *a, const Values *b,
+                         const Values *c);
+
+// A two-dimensional copy. Strides count elements.
+typedef struct {
+  int64_t rows, columns;
+  char *to;
+  int64_t to_row, to_column;
+  const char *from;
+  int64_t from_row, from_column;
+} Plane;
+
+// The running state of one reduction, for each of some rows. Float sums are kept in f64.
+typedef struct {
+  void *value;
+  void *extra; // a float sum's rounding error, as f64; for argmax and argmin the position, as i64
+} Totals;
+
+// Adds `length` values to each of `rows` totals.
+typedef struct {
+  Op op;
+  int64_t rows, length;
+  bool across; // the values are laid out as [length][rows], not [rows][length]
+  const void *values;
+  const void *positions; // for argmax and argmin, laid out as the values are
+  DType position_dtype;
+  Totals totals;
+} Fold;
+
+// out[m][n] = a b. `out` is packed, and has room for LANES more. Each row of b is dense and can be
+// read up to a multiple of LANES.
+typedef struct {
+  int64_t m, n, k;
+  const void *a, *b;
+  int64_t a_row, a_column, b_row;
+  void *out;
+} SmallProduct;
+
+// The loops that read one type.
+typedef struct {
+  ElementLoop *op[ELEMENTWISE_OP_COUNT];
+  ElementLoop *cast[DTYPE_COUNT]; // f16 and bf16 convert only to and from f32
+  void (*start_totals)(Op op, int64_t rows, Totals totals);
+  void (*fold)(const Fold *fold);
+  void (*multiply)(const SmallProduct *product); // f32 and f64 only
+} TypedLoops;
+
+enum { DRAW_BATCH = 256 }; // groups of four values
+
+typedef struct {
+  const char *name;
+  const TypedLoops *of[DTYPE_COUNT];
+  void (*copy_plane)(const Plane *plane, size_t element_size);
+  // out[i] = from[i] + shift, as i32 or i64, for exactly `count` values.
+  void (*shift)(DType dtype, int64_t count, void *out, const void *from, int64_t shift);
+  // out[i] = start + i * step, likewise.
+  void (*count_up)(DType dtype, int64_t count, void *out, int64_t start, int64_t step);
+  // Fills the part of a draw that starts at group batch * DRAW_BATCH.
+  void (*draw)(const Draw *draw, int64_t batch);
+} Loops;
+
+extern const Loops LOOPS_BASELINE, LOOPS_AVX2, LOOPS_AVX512;

@@ -1,0 +1,36 @@
+// Conversions between f32 and the 16-bit floats, which are only ever stored.
+#pragma once
+#include "core/half.h"
+#include "cpu/loops/vector.h"
+
+#ifdef __F16C__
+#include <immintrin.h>
+
+static void widen_f16(int64_t count, void *out, const Values *a, const Values *b, const Values *c) {
+  (void)b, (void)c;
+  const uint16_t *from = (const uint16_t *)a->data;
+  const int64_t step = a->step;
+  for (float *to = out, *end = to + count; to < end; to += LANES, from += step)
+    for (int i = 0; i < LANES; i += 8)
+      _mm256_storeu_ps(to + i, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(from + i))));
+}
+
+static void narrow_f16(int64_t count, void *out, const Values *a, const Values *b,
+                       const Values *c) {
+  (void)b, (void)c;
+  const float *from = (const float *)a->data;
+  const int64_t step = a->step;
+  for (uint16_t *to = out, *end = to + count; to < end; to += LANES, from += step)
+    for (int i = 0; i < LANES; i += 8)
+      _mm_storeu_si128((void *)(to + i),
+                       _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT));
+}
+#else
+ELEMENT_LOOP(widen_f16, uint16_t, float, f32_of_f16(a))
+ELEMENT_LOOP(narrow_f16, float, uint16_t, f16_of_f32(a))
+#endif
+ELEMENT_LOOP(widen_bf16, uint16_t, float, f32_of_bf16(a))
+ELEMENT_LOOP(narrow_bf16, float, uint16_t, bf16_of_f32(a))
+
+static const TypedLoops F16_LOOPS = {.cast[DTYPE_F32] = widen_f16};
+static const TypedLoops BF16_LOOPS = {.cast[DTYPE_F32] = widen_bf16};

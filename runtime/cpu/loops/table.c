@@ -1,0 +1,60 @@
+// One instruction set's loops. The build names the table LOOPS_TABLE and the set LOOPS_NAME.
+#include "cpu/loops/copy.h"
+#include "cpu/loops/positions.h"
+#include "cpu/loops/random.h"
+
+#define T uint8_t
+#define SUM uint8_t
+#define IS_FLOAT 0
+#define LOWEST 0
+#define HIGHEST UINT8_MAX
+#define TYPED(name) name##_u8
+#include "cpu/loops/typed.h"
+
+#define T int32_t
+#define SUM uint32_t
+#define IS_FLOAT 0
+#define LOWEST INT32_MIN
+#define HIGHEST INT32_MAX
+#define TYPED(name) name##_i32
+#include "cpu/loops/typed.h"
+
+#define T int64_t
+#define SUM uint64_t
+#define IS_FLOAT 0
+#define LOWEST INT64_MIN
+#define HIGHEST INT64_MAX
+#define TYPED(name) name##_i64
+#include "cpu/loops/typed.h"
+
+#define T float
+#define SUM double
+#define IS_FLOAT 1
+#define LOWEST (-INFINITY)
+#define HIGHEST INFINITY
+#define TYPED(name) name##_f32
+#include "cpu/loops/typed.h"
+
+#define T double
+#define SUM double
+#define IS_FLOAT 1
+#define LOWEST (-INFINITY)
+#define HIGHEST INFINITY
+#define TYPED(name) name##_f64
+#include "cpu/loops/typed.h"
+
+const Loops LOOPS_TABLE = {
+    .name = LOOPS_NAME,
+    .of[DTYPE_BOOL] = &LOOPS_u8,
+    .of[DTYPE_U8] = &LOOPS_u8,
+    .of[DTYPE_I32] = &LOOPS_i32,
+    .of[DTYPE_I64] = &LOOPS_i64,
+    .of[DTYPE_F16] = &F16_LOOPS,
+    .of[DTYPE_BF16] = &BF16_LOOPS,
+    .of[DTYPE_F32] = &LOOPS_f32,
+    .of[DTYPE_F64] = &LOOPS_f64,
+    .copy_plane = copy_plane,
+    .shift = shift,
+    .count_up = count_up,
+    .draw = draw_batch,
+};

@@ -1,0 +1,65 @@
+// A template: the loops that read values of type T. Define these first; they are undefined here.
+//   T, IS_FLOAT, LOWEST, HIGHEST   the type and its range
+//   SUM                            the type it is summed in; unsigned for integers, so as to wrap
+//   TYPED(name)                    the name of this type's instance of something
+#include "cpu/loops/halves.h"
+#include "op_support.h"
+
+#include "cpu/loops/fold.h"
+#if IS_FLOAT
+#include "cpu/loops/multiply.h"
+#define EXPRESSION(of_floats, of_integers) of_floats
+#define TO_I32(x) FLOAT_TO_I32(x)
+#define TO_I64(x) FLOAT_TO_I64(x)
+#else
+#define EXPRESSION(of_floats, of_integers) of_integers
+#define TO_I32(x) x
+#define TO_I64(x) x
+#endif
+
+#define RESULT_OF(rule) __typeof__(__builtin_choose_expr((rule) == RULE_TEST, (uint8_t)0, (T)0))
+#define OP(identifier, name, arity, rule, of_floats, of_integers)                                  \
+  ELEMENT_LOOP(TYPED(identifier), T, RESULT_OF(rule), EXPRESSION(of_floats, of_integers))
+#include "ops.def"
+#undef OP
+
+ELEMENT_LOOP(TYPED(to_bool), T, uint8_t, a != 0)
+ELEMENT_LOOP(TYPED(to_u8), T, uint8_t, TO_I32(a))
+ELEMENT_LOOP(TYPED(to_i32), T, int32_t, TO_I32(a))
+ELEMENT_LOOP(TYPED(to_i64), T, int64_t, TO_I64(a))
+ELEMENT_LOOP(TYPED(to_f32), T, float, a)
+ELEMENT_LOOP(TYPED(to_f64), T, double, a)
+
+static const TypedLoops TYPED(LOOPS) = {
+#define OP(identifier, ...) .op[identifier] = TYPED(identifier),
+#include "ops.def"
+#undef OP
+    .cast[DTYPE_BOOL] = TYPED(to_bool),
+    .cast[DTYPE_U8] = TYPED(to_u8),
+    .cast[DTYPE_I32] = TYPED(to_i32),
+    .cast[DTYPE_I64] = TYPED(to_i64),
+    .cast[DTYPE_F16] = _Generic((T)0, float
+                                : narrow_f16, default
+                                : NULL),
+    .cast[DTYPE_BF16] = _Generic((T)0, float
+                                 : narrow_bf16, default
+                                 : NULL),
+    .cast[DTYPE_F32] = TYPED(to_f32),
+    .cast[DTYPE_F64] = TYPED(to_f64),
+    .start_totals = TYPED(start_totals),
+    .fold = TYPED(fold),
+#if IS_FLOAT
+    .multiply = TYPED(multiply),
+#endif
+};
+
+#undef EXPRESSION
+#undef TO_I32
+#undef TO_I64
+#undef RESULT_OF
+#undef T
+#undef SUM
+#undef IS_FLOAT
+#undef LOWEST
+#undef HIGHEST
+#undef TYPED

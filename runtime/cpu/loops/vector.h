@@ -1,0 +1,57 @@
+// What the loops are written with.
+#pragma once
+#include <string.h>
+#include <tgmath.h>
+
+#include "cpu/loops.h"
+
+// For a function whose callers pass constants that its loops must be specialised for.
+#define SPECIALISED static inline __attribute__((always_inline))
+
+#define SIMD _Pragma("omp simd")
+#define UNROLLED _Pragma("GCC unroll 16")
+
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#elif defined(__AVX2__)
+#define VECTOR_BYTES 32
+#else
+#define VECTOR_BYTES 16
+#endif
+
+// <math.h> admits to libmvec's functions only under -ffast-math, which would also delete NaN tests.
+#if defined(HAVE_LIBMVEC) && !defined(__clang__)
+#define VECTORISED(function, ...)                                                                  \
+  _Pragma("omp declare simd notinbranch") double(function)(__VA_ARGS__);
+#define VECTORISED_F32(function, ...)                                                              \
+  _Pragma("omp declare simd notinbranch") float(function)(__VA_ARGS__);
+// clang-format off
+VECTORISED(exp, double)           VECTORISED_F32(expf, float)
+VECTORISED(log, double)           VECTORISED_F32(logf, float)
+VECTORISED(sin, double)           VECTORISED_F32(sinf, float)
+VECTORISED(cos, double)           VECTORISED_F32(cosf, float)
+VECTORISED(pow, double, double)   VECTORISED_F32(powf, float, float)
+#if __GLIBC_PREREQ(2, 35)
+VECTORISED(expm1, double)         VECTORISED_F32(expm1f, float)
+VECTORISED(log1p, double)         VECTORISED_F32(log1pf, float)
+VECTORISED(tanh, double)          VECTORISED_F32(tanhf, float)
+VECTORISED(erf, double)           VECTORISED_F32(erff, float)
+#endif
+// clang-format on
+#endif
+
+// Defines an ElementLoop that stores `expression`, in which a, b and c are of type In.
+#define ELEMENT_LOOP(name, In, Out, expression)                                                    \
+  static void name(int64_t count, void *result, const Values *first, const Values *second,         \
+                   const Values *third) {                                                          \
+    const In *as = (const In *)first->data, *bs = (const In *)second->data;                        \
+    const In *cs = (const In *)third->data;                                                        \
+    const int64_t a_step = first->step, b_step = second->step, c_step = third->step;               \
+    for (Out *out = result, *end = out + count; out < end; out += LANES) {                         \
+      SIMD for (int i = 0; i < LANES; i++) {                                                       \
+        __attribute__((unused)) const In a = as[i], b = bs[i], c = cs[i];                          \
+        out[i] = (Out)(expression);                                                                \
+      }                                                                                            \
+      as += a_step, bs += b_step, cs += c_step;                                                    \
+    }                                                                                              \
+  }

@@ -1,0 +1,58 @@
+cpu_needs = [
+  dependency('threads'),
+  cc.find_library('m'),
+  cc.find_library('dl', required: false),
+]
+
+# Nothing here changes a result: no reordering, no contraction, NaN and signed zeros kept.
+loop_arguments = ['-fopenmp-simd', '-fno-math-errno', '-fno-trapping-math']
+instruction_sets = {'baseline': []}
+if host_machine.cpu_family() == 'x86_64'
+  avx2 = ['-mavx2', '-mfma', '-mf16c']
+  avx512 = ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mprefer-vector-width=512']
+  instruction_sets += {'avx2': avx2, 'avx512': avx2 + avx512}
+  libmvec = cc.find_library('mvec', required: false)
+  if libmvec.found()
+    cpu_needs += libmvec
+    loop_arguments += '-DHAVE_LIBMVEC'
+  endif
+endif
+
+loop_libs = []
+foreach name, flags : instruction_sets
+  loop_libs += static_library(
+    'loops_' + name,
+    'loops/table.c',
+    c_args: loop_arguments + flags + [
+      '-DLOOPS_TABLE=LOOPS_' + name.to_upper(),
+      '-DLOOPS_NAME="@0@"'.format(name),
+    ],
+    override_options: get_option('optimization') == '2' ? ['optimization=3'] : [],
+    include_directories: internal_includes,
+    pic: true,
+    gnu_symbol_visibility: 'hidden',
+  )
+endforeach
+
+cpu_lib = static_library(
+  'cpu',
+  'blas.c',
+  'box.c',
+  'cpu.c',
+  'describe.c',
+  'evaluate.c',
+  'map.c',
+  'matmul.c',
+  'plan.c',
+  'processor.c',
+  'reduce.c',
+  'small_product.c',
+  'team.c',
+  'tile.c',
+  link_whole: loop_libs,
+  dependencies: cpu_needs,
+  include_directories: internal_includes,
+  pic: true,
+  gnu_symbol_visibility: 'hidden',
+)
+cpu_dep = declare_dependency(link_whole: cpu_lib, dependencies: cpu_needs)

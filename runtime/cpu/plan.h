@@ -1,0 +1,83 @@
+// A step's program, lowered to the actions that are performed on each tile.
+#pragma once
+#include "cpu/loops.h"
+#include "cpu/tile.h"
+
+typedef enum {
+  ACTION_LOAD,
+  ACTION_POSITION,
+  ACTION_SCALAR,
+  ACTION_LOOP,
+  ACTION_GATHER,
+  ACTION_CHECK_DIVISOR,
+  ACTION_PRODUCT,
+  ACTION_STORE,
+  ACTION_FOLD,   // adds a tile to a reduction's totals
+  ACTION_TOTAL,  // those totals, once they are complete
+  ACTION_SPREAD, // repeats each row's value along the row
+} ActionKind;
+
+// Unlike an instruction, an action holds f16 and bf16 as they are stored, and converts explicitly.
+typedef struct {
+  uint8_t kind;  // ActionKind
+  uint8_t dtype; // of the values that it yields or stores
+  uint8_t slot;  // of a reduction
+  bool per_row;
+  bool feeds_loop; // its values are read up to a multiple of LANES
+  int16_t in[3];   // earlier actions; the unused ones repeat in[0], or are -1 if there is none
+  int16_t last_use;
+  uint32_t home; // the offset of its register in the workspace
+  union {
+    ElementLoop *loop;
+    const Scalar *scalar;
+  };
+  const Operand *operand; // a loop that has one may write straight to it
+} Action;
+
+typedef struct {
+  int first, end;
+} Stage;
+
+typedef struct {
+  Op op;
+  DType dtype;       // of the values folded in
+  DType total_dtype; // of Totals.value
+  int pass;
+  uint32_t home; // the offset of its totals in the workspace
+} Reduction;
+
+enum {
+  MAX_PASSES = STEP_MAX_REDUCTIONS + 1,
+  // An instruction makes at most three actions and a spread, perhaps again in each pass.
+  MAX_ACTIONS = 4 * STEP_MAX_INSTRUCTIONS * MAX_PASSES,
+  // The small matmul's operands, in elements, when they have to be packed.
+  PRODUCT_PANEL = 16384,
+};
+
+// Maps and matmuls have one pass. A reduction has one more than it has phases, and before each
+// works out the values of its rows that have become known.
+typedef struct {
+  const Loops *loops;
+  Tiling tiling;
+  int row_rank; // the dimensions that are not reduced
+  bool across;  // in a tile the rows are innermost
+  int64_t rows; // in a whole tile
+  // Some store would overwrite what another still has to read, if they did not use registers.
+  bool buffered;
+  Stage row_stage[MAX_PASSES], tile_stage[MAX_PASSES], row_stores;
+  int reduction_count;
+  Reduction reductions[STEP_MAX_REDUCTIONS];
+  uint32_t panels; // the offset in the workspace of two product panels
+  double cost;     // of the whole step, roughly, in nanoseconds
+  int count;
+  Action actions[MAX_ACTIONS];
+} Plan;
+
+// Completes a plan whose loops, tiling, row_rank and across are set. Returns false if tiles of that
+// size need more than a workspace.
+bool plan_lower(Plan *plan);
+
+// The bytes of each half of one reduction's Totals.
+static inline size_t plan_totals_bytes(const Plan *plan) {
+  return (size_t)round_up(plan->rows, LANES) * sizeof(double);
+}

@@ -1,0 +1,216 @@
+// Reduction steps. Rows are taken in groups, a tile's worth at a time, and each group is swept once
+// a pass. When the groups are too few to share out, each is cut into segments along the row.
+// Tiles and segments follow from the step alone, so the threads cannot affect a result.
+#include <math.h>
+#include <stdlib.h>
+
+#include "cpu/state.h"
+
+enum {
+  REDUCE_TILE = 2048,
+  BLOCKED_TILE = 4096,
+  RESIDENT_TILE = 32768, // fits in the second-level cache, and saves computing values again
+  SHORT_ROW = 2 * LANES,
+  ENOUGH_TASKS = 64,
+  SEGMENT_ELEMENTS = 32768, // at least, over a group's rows
+  SEGMENT_LENGTH = 128,     // at least, along each row, so that merging costs little
+};
+
+typedef struct {
+  Cpu *cpu;
+  int64_t groups, tiles, segments; // the last two for each group
+  int pass;                        // in hand, when there are segments
+  char *partial;                   // [reduction][group][segment] Totals
+} Job;
+
+// The operand, of those that vary along the row, that has the most elements.
+static const Operand *largest_operand(const Step *step) {
+  const Program *program = &step->program;
+  const Operand *largest = NULL;
+  int64_t most = 0;
+  for (const Instruction *at = program->code; at < program->code + program->length; at++) {
+    if ((at->op != OP_LOAD && at->op != OP_STORE) || at->per_row) continue;
+    const Operand *operand = &step->operands[at->slot];
+    int64_t count = 1;
+    for (int d = 0; d < step->rank; d++) count *= operand->stride[d] ? step->shape[d] : 1;
+    if (count > most) largest = operand, most = count;
+  }
+  return largest;
+}
+
+// Vectors run across the rows if memory does, or if the rows are too short to fill them.
+static bool runs_across(const Step *step, int row_rank, int64_t length) {
+  if (length < SHORT_ROW) return product_of(step->shape, row_rank) > length;
+  const Operand *operand = largest_operand(step);
+  const int fastest = operand ? fastest_dimension(step, operand, 0) : -1;
+  return fastest >= 0 && fastest < row_rank && step->shape[fastest] >= LANES;
+}
+
+static void choose_tiles(Plan *plan, const Step *step, int64_t length, int64_t most) {
+  Tiling *tiling = &plan->tiling;
+  const int row_rank = plan->row_rank;
+  const int64_t rows = product_of(step->shape, row_rank);
+  tiling_init(tiling, step, plan->across ? row_rank : 0);
+  // Whole rows go in a tile if they are swept more than once and still leave it long enough runs.
+  const bool swept_again =
+      step->program.phases > 1 || !step->program.code[step->program.length - 1].per_row;
+  const int64_t least_rows = plan->across ? min_i64(rows, 4 * LANES) : 1;
+  if (swept_again && length <= most / least_rows) {
+    tiling_fill(tiling, row_rank, step->rank, length);
+    tiling_fill(tiling, 0, row_rank, length * least_rows);
+  }
+  tiling_cover_runs(tiling, min_i64(most, max_i64(tiling->volume, BLOCKED_TILE)));
+  tiling_fill(tiling, 0, step->rank, min_i64(most, REDUCE_TILE));
+}
+
+void reduce_plan(Cpu *cpu, const Step *step) {
+  Plan *plan = &cpu->plan;
+  plan->loops = cpu->loops;
+  plan->row_rank = step->rank - step->reduced;
+  const int64_t length = product_of(step->shape + plan->row_rank, step->reduced);
+  plan->across = runs_across(step, plan->row_rank, length);
+  for (int64_t most = RESIDENT_TILE;; most /= 2) {
+    choose_tiles(plan, step, length, most);
+    if (plan_lower(plan)) return;
+  }
+}
+
+static Totals totals_at(const Plan *plan, char *memory) {
+  return (Totals){memory, memory + plan_totals_bytes(plan)};
+}
+
+static Totals partial_totals(const Job *job, int slot, int64_t group, int64_t segment) {
+  const Plan *plan = &job->cpu->plan;
+  const int64_t index = (slot * job->groups + group) * job->segments + segment;
+  return totals_at(plan, job->partial + (size_t)index * 2 * plan_totals_bytes(plan));
+}
+
+// Puts back what an f64 sum has lost to rounding. Once the sum is infinite, that is NaN.
+static void settle(Op op, DType dtype, int64_t rows, Totals totals) {
+  if (op != OP_SUM || dtype != DTYPE_F64) return;
+  double *sums = totals.value, *errors = totals.extra;
+  for (int64_t r = 0; r < rows; r++) {
+    sums[r] += isfinite(errors[r]) ? errors[r] : 0;
+    errors[r] = 0;
+  }
+}
+
+static void seek_group(Tile *rows, const Plan *plan, int64_t group) {
+  tile_seek(rows, &plan->tiling, 0, plan->row_rank, group);
+  tile_flatten(rows, &plan->tiling, plan->row_rank);
+  tile_pack(rows, &plan->tiling);
+}
+
+// One pass over some of a group's tiles.
+static void sweep(const Evaluator *evaluator, int pass, int64_t first, int64_t end) {
+  const Plan *plan = evaluator->plan;
+  const Stage stage = plan->tile_stage[pass];
+  const Reduction *reductions = plan->reductions;
+  if (stage.first == stage.end) return;
+  for (int i = 0; i < plan->reduction_count; i++)
+    if (reductions[i].pass == pass)
+      plan->loops->of[reductions[i].dtype]->start_totals(reductions[i].op, evaluator->rows.count,
+                                                         evaluator->totals[i]);
+  Tile tile = evaluator->rows;
+  for (int64_t i = first; i < end; i++) {
+    tile_seek(&tile, &plan->tiling, plan->row_rank, plan->tiling.step->rank, i);
+    tile_pack(&tile, &plan->tiling);
+    evaluate(evaluator, &tile, stage);
+  }
+  for (int i = 0; i < plan->reduction_count; i++)
+    if (reductions[i].pass == pass)
+      settle(reductions[i].op, reductions[i].dtype, evaluator->rows.count, evaluator->totals[i]);
+}
+
+static void run_groups(void *context, char *workspace, int64_t first, int64_t end) {
+  const Job *job = context;
+  const Plan *plan = &job->cpu->plan;
+  Evaluator evaluator;
+  evaluator_init(&evaluator, plan, workspace, &job->cpu->faults);
+  for (int i = 0; i < plan->reduction_count; i++)
+    evaluator.totals[i] = totals_at(plan, workspace + plan->reductions[i].home);
+  for (int64_t group = first; group < end; group++) {
+    seek_group(&evaluator.rows, plan, group);
+    for (int pass = 0; pass <= plan->tiling.step->program.phases; pass++) {
+      evaluate(&evaluator, &evaluator.rows, plan->row_stage[pass]);
+      sweep(&evaluator, pass, 0, job->tiles);
+    }
+    evaluate(&evaluator, &evaluator.rows, plan->row_stores);
+  }
+}
+
+// The earlier passes' totals have been merged into each group's first segment.
+static void run_segments(void *context, char *workspace, int64_t first, int64_t end) {
+  const Job *job = context;
+  const Plan *plan = &job->cpu->plan;
+  Evaluator evaluator;
+  evaluator_init(&evaluator, plan, workspace, &job->cpu->faults);
+  for (int64_t task = first; task < end; task++) {
+    const int64_t group = task % job->groups, segment = task / job->groups;
+    seek_group(&evaluator.rows, plan, group);
+    for (int i = 0; i < plan->reduction_count; i++)
+      evaluator.totals[i] =
+          partial_totals(job, i, group, plan->reductions[i].pass == job->pass ? segment : 0);
+    for (int pass = 0; pass <= job->pass; pass++)
+      evaluate(&evaluator, &evaluator.rows, plan->row_stage[pass]);
+    sweep(&evaluator, job->pass, job->tiles * segment / job->segments,
+          job->tiles * (segment + 1) / job->segments);
+    if (segment == 0 && job->pass == plan->tiling.step->program.phases)
+      evaluate(&evaluator, &evaluator.rows, plan->row_stores);
+  }
+}
+
+static void merge_segments(const Job *job, int slot, int64_t group) {
+  const Plan *plan = &job->cpu->plan;
+  const Reduction *reduction = &plan->reductions[slot];
+  Tile rows;
+  seek_group(&rows, plan, group);
+  Fold fold = {.op = reduction->op,
+               .rows = rows.count,
+               .length = 1,
+               .across = true,
+               .position_dtype = DTYPE_I64,
+               .totals = partial_totals(job, slot, group, 0)};
+  for (int64_t segment = 1; segment < job->segments; segment++) {
+    const Totals part = partial_totals(job, slot, group, segment);
+    fold.values = part.value;
+    fold.positions = part.extra;
+    plan->loops->of[reduction->total_dtype]->fold(&fold);
+  }
+  settle(reduction->op, reduction->total_dtype, rows.count, fold.totals);
+}
+
+static Status run_in_segments(Job *job) {
+  const Plan *plan = &job->cpu->plan;
+  const int phases = plan->tiling.step->program.phases;
+  const int64_t tasks = job->groups * job->segments;
+  job->partial = aligned_alloc(CACHE_LINE, (size_t)(plan->reduction_count * tasks) * 2 *
+                                               plan_totals_bytes(plan));
+  if (!job->partial) return FAIL_NO_HOST_MEMORY();
+  for (job->pass = 0; job->pass <= phases; job->pass++) {
+    const Stage stage = plan->tile_stage[job->pass];
+    if (stage.first == stage.end)
+      team_run(&job->cpu->team, run_segments, job, job->groups, 0);
+    else
+      team_run(&job->cpu->team, run_segments, job, tasks, plan->cost / phases);
+    for (int i = 0; i < plan->reduction_count; i++)
+      for (int64_t group = 0; group < job->groups && plan->reductions[i].pass == job->pass; group++)
+        merge_segments(job, i, group);
+  }
+  free(job->partial);
+  return STATUS_OK;
+}
+
+Status reduce_run(Cpu *cpu, const Step *step) {
+  reduce_plan(cpu, step);
+  const Plan *plan = &cpu->plan;
+  const int64_t length = product_of(step->shape + plan->row_rank, step->reduced);
+  Job job = {.cpu = cpu,
+             .groups = tiling_count(&plan->tiling, 0, plan->row_rank),
+             .tiles = tiling_count(&plan->tiling, plan->row_rank, step->rank)};
+  job.segments = min_i64(min_i64(ENOUGH_TASKS / job.groups, job.tiles),
+                         min_i64(length / SEGMENT_LENGTH, length * plan->rows / SEGMENT_ELEMENTS));
+  if (job.segments > 1) return run_in_segments(&job);
+  team_run(&cpu->team, run_groups, &job, job.groups, plan->cost);
+  return STATUS_OK;
+}

@@ -1,0 +1,77 @@
+#include "cpu/small_product.h"
+
+#include <string.h>
+
+#include "cpu/box.h"
+
+enum {
+  SMALL_WORK = 1 << 18, // multiplications for one matrix
+  SMALL_FACTOR = 1024,  // elements of b, for which any number of rows is left to this path
+};
+
+bool product_is_small(const Step *step) {
+  const int64_t m = step->shape[step->rank - 2], k = step->product.k;
+  const int64_t n = round_up(step->shape[step->rank - 1], LANES);
+  if (k > PRODUCT_PANEL / n) return false;
+  return k * n <= SMALL_FACTOR || m <= SMALL_WORK / (k * n);
+}
+
+// Makes a dense matrix, in the type of computation, at the start of a panel.
+static void pack(const Loops *loops, DType dtype, char *panel, Plane plane) {
+  const int64_t count = plane.rows * plane.to_row;
+  plane.to = dtype_is_half(dtype) ? panel + PRODUCT_PANEL * sizeof(float) : panel;
+  plane.to_column = 1;
+  // What the padding gives is never used, but subnormal leftovers there would be slow.
+  if (plane.to_row != plane.columns) memset(plane.to, 0, (size_t)count * dtype_size(dtype));
+  loops->copy_plane(&plane, dtype_size(dtype));
+  const Values halves = {plane.to, LANES};
+  if (dtype_is_half(dtype))
+    loops->of[dtype]->cast[DTYPE_F32](count, panel, &halves, &halves, &halves);
+}
+
+static void multiply(const Plan *plan, const Tile *tile, const char *a, const char *b, char *out,
+                     char *panels) {
+  const Product *factors = &plan->tiling.step->product;
+  const int row = plan->tiling.step->rank - 2, column = row + 1;
+  const DType dtype = factors->a.dtype, computed = dtype_compute(dtype);
+  const int64_t m = tile->extent[row], n = tile->extent[column], k = factors->k;
+  const int64_t a_row = factors->a.stride[row], b_column = factors->b.stride[column];
+  SmallProduct product = {m, n, k, a, b, a_row, factors->a_k_stride, factors->b_k_stride, out};
+  if (dtype != computed || b_column != 1 || n % LANES) {
+    product.b = panels;
+    product.b_row = round_up(n, LANES);
+    pack(plan->loops, dtype, panels,
+         (Plane){k, n, NULL, product.b_row, 1, b, factors->b_k_stride, b_column});
+  }
+  if (dtype == computed) {
+    plan->loops->of[dtype]->multiply(&product);
+    return;
+  }
+  char *a_panel = panels + PRODUCT_PANEL * sizeof(double);
+  product.a = a_panel, product.a_row = k, product.a_column = 1;
+  for (int64_t first = 0; first < m; first += product.m) {
+    product.m = min_i64(m - first, PRODUCT_PANEL / k);
+    product.out = out + first * n * (int64_t)dtype_size(computed);
+    const char *rows = a + first * a_row * (int64_t)dtype_size(dtype);
+    pack(plan->loops, dtype, a_panel,
+         (Plane){product.m, k, NULL, k, 1, rows, a_row, factors->a_k_stride});
+    plan->loops->of[computed]->multiply(&product);
+  }
+}
+
+void small_product(const Plan *plan, const Tile *tile, char *out, char *panels) {
+  const Step *step = plan->tiling.step;
+  const Operand *a = &step->product.a, *b = &step->product.b;
+  const int batch_rank = step->rank - 2;
+  const int64_t size = (int64_t)dtype_size(a->dtype);
+  const int64_t matrix_bytes =
+      product_of(tile->extent + batch_rank, 2) * (int64_t)dtype_size(dtype_compute(a->dtype));
+  const int64_t a_start = box_offset(tile, step->rank, a->stride);
+  const int64_t b_start = box_offset(tile, step->rank, b->stride);
+  for (int64_t i = 0, count = product_of(tile->extent, batch_rank); i < count; i++) {
+    const int64_t a_at = a_start + offset_of_index(i, batch_rank, tile->extent, a->stride);
+    const int64_t b_at = b_start + offset_of_index(i, batch_rank, tile->extent, b->stride);
+    multiply(plan, tile, a->data + a_at * size, b->data + b_at * size, out + i * matrix_bytes,
+             panels);
+  }
+}

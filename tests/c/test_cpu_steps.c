@@ -1,0 +1,232 @@
+// Random steps of each kind against a naive reference, with every instruction set.
+#include "cpu_steps.h"
+
+#include "cpu/processor.h"
+#include "cpu/state.h"
+
+static MemoryUse memory;
+
+static DType any_dtype(void) { return (DType)below(DTYPE_COUNT); }
+static DType wide_dtype(void) {
+  return (DType[]){DTYPE_I32, DTYPE_I64, DTYPE_F32, DTYPE_F64}[below(4)];
+}
+static unsigned some_dims(void) { return below(3) ? 0 : (unsigned)below(256); }
+
+// Sizes on both sides of every threshold, multiplying to at most `most`.
+static void random_shape(int64_t *shape, int rank, int64_t most) {
+  for (int d = 0; d < rank; d++) {
+    const int64_t limit = d == rank - 1 ? most : min_i64(most, (int64_t)2 << below(32 / rank / 2));
+    int64_t size = 1 + below(limit);
+    if (size > LANES && below(3) == 0) size -= size % LANES;
+    most /= size;
+    const int64_t other = below(d + 1);
+    shape[d] = shape[other];
+    shape[other] = size;
+  }
+}
+
+static void start_case(Case *c, StepKind kind, int seed) {
+  *c = (Case){.step.program.kind = kind};
+  c->step.rank = 1 + (int)below(below(4) ? 3 : MAX_RANK);
+  random_shape(c->step.shape, c->step.rank, seed % 20 ? (int64_t)8 << below(12) : 200000);
+}
+
+static int emit_position(Case *c, DType dtype) {
+  Operand operand = {.start = below(3), .dtype = dtype};
+  for (int d = 0; d < c->step.rank; d++) operand.stride[d] = below(3) - 1;
+  return emit_access(c, OP_POSITION, operand, 0);
+}
+
+static int emit_input(Case *c, DType dtype) {
+  switch (below(6)) {
+  case 0: return emit_scalar(c, dtype, below(5));
+  case 1: {
+    const int position = emit_position(c, below(2) ? DTYPE_I32 : DTYPE_I64);
+    const int input = emit_cast(c, position, dtype);
+    const int low = emit(c, OP_MINIMUM, dtype, input, emit_scalar(c, dtype, 6), 0);
+    return emit(c, OP_MAXIMUM, dtype, low, emit_scalar(c, dtype, -6), 0);
+  }
+  default: {
+    const Operand operand = new_operand(c, any_dtype(), some_dims());
+    const int load = emit_access(c, OP_LOAD, operand, 0);
+    return dtype_compute(operand.dtype) == dtype ? load : emit_cast(c, load, dtype);
+  }
+  }
+}
+
+static int emit_chain(Case *c, int value, DType dtype, int64_t length) {
+  static const Op OPS[] = {OP_ADD, OP_SUB, OP_MUL, OP_MAXIMUM, OP_LT};
+  for (; length > 0; length--) {
+    const Op op = OPS[below(COUNT_OF(OPS))];
+    const int other = emit_input(c, dtype);
+    value = emit(c, op, op == OP_LT ? DTYPE_BOOL : dtype, value, other, 0);
+    if (op == OP_LT) value = emit_cast(c, value, dtype);
+  }
+  return value;
+}
+
+// A new operand, or sometimes one that is loaded, to be overwritten in place.
+static Operand choose_target(Case *c, unsigned flat, bool *overwrites) {
+  const Instruction *load = &c->step.program.code[below(c->step.program.length)];
+  bool suits = load->op == OP_LOAD && !flat && !*overwrites;
+  for (int d = 0; d < c->step.rank && suits; d++) suits = c->step.operands[load->slot].stride[d];
+  *overwrites |= suits;
+  return suits ? c->step.operands[load->slot] : new_operand(c, any_dtype(), flat);
+}
+
+static void emit_stores(Case *c, int count, const int *values, const unsigned *flat) {
+  Operand targets[3];
+  int inputs[3];
+  bool overwrites = false;
+  for (int i = 0; i < count; i++) {
+    targets[i] = choose_target(c, flat ? flat[i] : 0, &overwrites);
+    const DType dtype = targets[i].dtype;
+    const bool ready = dtype_compute(c->step.program.code[values[i]].dtype) == dtype_compute(dtype);
+    inputs[i] = ready ? values[i] : emit_cast(c, values[i], dtype);
+  }
+  for (int i = 0; i < count; i++) emit_access(c, OP_STORE, targets[i], inputs[i]);
+}
+
+static void finish_with_chains(Case *c, int first, DType dtype) {
+  int values[3];
+  values[0] = emit_chain(c, first, dtype, below(3));
+  values[1] = first;
+  const int count = 1 + (int)below(3);
+  if (count == 3) values[2] = emit_chain(c, first, dtype, 1);
+  emit_stores(c, count, values, NULL);
+}
+
+static void build_map(Case *c, int seed) {
+  start_case(c, STEP_MAP, seed);
+  const DType dtype = wide_dtype();
+  finish_with_chains(c, emit_input(c, dtype), dtype);
+}
+
+static void build_copy(Case *c, int seed) {
+  start_case(c, STEP_MAP, seed);
+  const DType dtype = any_dtype();
+  const int load = emit_access(c, OP_LOAD, new_operand(c, dtype, some_dims()), 0);
+  emit_access(c, OP_STORE, new_operand(c, dtype, 0), load);
+}
+
+// An operand with one dimension more than the step, whose stride is returned.
+static int64_t extended_operand(Case *c, Operand *operand, DType dtype, int64_t size,
+                                unsigned flat) {
+  int64_t shape[STEP_MAX_RANK];
+  const int rank = c->step.rank;
+  memcpy(shape, c->step.shape, sizeof shape);
+  shape[rank] = size;
+  *operand = random_operand(c, dtype, rank + 1, shape, flat);
+  return operand->stride[rank];
+}
+
+static void build_gather(Case *c, int seed) {
+  start_case(c, STEP_MAP, seed);
+  const Operand indices = new_operand(c, DTYPE_I64, (unsigned)below(256));
+  for (int64_t i = 0; i < c->buffers[0].count; i++) {
+    int64_t *index = (int64_t *)c->buffers[0].actual + i;
+    ((int64_t *)c->buffers[0].expected)[i] = *index += !*index;
+  }
+  Operand source;
+  const unsigned flat = some_dims() & ((1U << c->step.rank) - 1);
+  const int64_t stride = extended_operand(c, &source, any_dtype(), 3, flat);
+  const int index = emit_access(c, OP_LOAD, indices, 0);
+  const int size = emit_scalar(c, DTYPE_I64, 3), distance = emit_scalar(c, DTYPE_I64, stride);
+  const int gather = emit_access(c, OP_GATHER, source, index);
+  c->step.program.code[gather].in[1] = size;
+  c->step.program.code[gather].in[2] = distance;
+  emit_stores(c, 1, &gather, NULL);
+}
+
+static int emit_reduction(Case *c, int input, DType dtype) {
+  const Op op = OP_SUM + below(5);
+  if (op < OP_ARGMAX) return emit(c, op, dtype, input, 0, 0);
+  const DType position_dtype = below(2) ? DTYPE_I32 : DTYPE_I64;
+  const int position = emit_position(c, position_dtype);
+  return emit_cast(c, emit(c, op, position_dtype, input, position, 0), dtype);
+}
+
+static void build_reduction(Case *c, int seed) {
+  start_case(c, STEP_REDUCE, seed);
+  c->reduced_dims = 1 + (unsigned)below((1 << c->step.rank) - 1);
+  const DType dtype = wide_dtype();
+  const int first = emit_input(c, dtype);
+  int along = emit_chain(c, first, dtype, below(2));
+  int total = emit_reduction(c, along, dtype);
+  for (int64_t more = below(3); more > 0; more--) {
+    along = emit_cast(c, emit(c, OP_LT, DTYPE_BOOL, along, total, 0), dtype);
+    total = emit_reduction(c, along, dtype);
+  }
+  const bool spreads = below(2);
+  const int values[] = {spreads ? emit(c, OP_SUB, dtype, along, total, 0) : total, total};
+  const unsigned flat[] = {spreads ? 0 : c->reduced_dims, c->reduced_dims};
+  emit_stores(c, 1 + (int)below(2), values, flat);
+}
+
+static void build_product(Case *c, DType dtype, int64_t k) {
+  Product *product = &c->step.product;
+  const int rank = c->step.rank;
+  const unsigned every = (2U << rank) - 1;
+  product->k = k;
+  product->a_k_stride =
+      extended_operand(c, &product->a, dtype, k, 1U << (rank - 1) | (some_dims() & every));
+  product->b_k_stride =
+      extended_operand(c, &product->b, dtype, k, 1U << (rank - 2) | (some_dims() & every));
+  const int value = emit(c, OP_PRODUCT, dtype, 0, 0, 0);
+  if (below(3))
+    finish_with_chains(c, value, dtype_compute(dtype));
+  else
+    emit_access(c, OP_STORE, new_operand(c, dtype, 0), value);
+}
+
+static void build_matmul(Case *c, int seed) {
+  *c = (Case){.step = {.program.kind = STEP_MATMUL, .rank = 2 + (int)below(3)}};
+  int64_t sizes[5] = {0};
+  random_shape(sizes, 3, seed % 4 ? 4096 : 200000);
+  for (int d = 0; d < c->step.rank; d++)
+    c->step.shape[d] = d < c->step.rank - 2 ? 1 + below(3) : sizes[c->step.rank - 1 - d];
+  build_product(c, DTYPE_F16 + below(4), sizes[2]);
+}
+
+// Each pair of sizes in turn is too large for one block of scratch memory.
+static void build_blocked_matmul(Case *c, int seed) {
+  *c = (Case){.step = {.program.kind = STEP_MATMUL, .rank = 2}};
+  const int64_t sizes[] = {2, 2050, 2100, 2, 2050};
+  memcpy(c->step.shape, &sizes[seed], 2 * sizeof *sizes);
+  build_product(c, DTYPE_BF16, sizes[seed + 2]);
+}
+
+static void check_cases(void (*build)(Case *, int), int count) {
+  const Loops *loops[MAX_INSTRUCTION_SETS];
+  const int sets = processor_loops(loops);
+  Device *device;
+  setenv("LUNAFUSE_THREADS", "3", true);
+  assert_int_equal(cpu_open(&memory, &device), STATUS_OK);
+  for (int seed = 0; seed < count; seed++) {
+    Case c;
+    random_state = (uint64_t)seed * 0x9E3779B97F4A7C15U;
+    ((Cpu *)device)->loops = loops[seed % sets];
+    build(&c, seed);
+    check_case(device, &c, seed);
+  }
+  assert_int_equal(memory.live, 0);
+  device_close(device);
+}
+
+static void test_maps(void **state) { (void)state, check_cases(build_map, 1000); }
+static void test_copies(void **state) { (void)state, check_cases(build_copy, 1500); }
+static void test_gathers(void **state) { (void)state, check_cases(build_gather, 300); }
+static void test_reductions(void **state) { (void)state, check_cases(build_reduction, 1500); }
+static void test_matmuls(void **state) { (void)state, check_cases(build_matmul, 800); }
+static void test_blocked_matmuls(void **state) {
+  (void)state, check_cases(build_blocked_matmul, 3);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(test_maps),    cmocka_unit_test(test_copies),
+      cmocka_unit_test(test_gathers), cmocka_unit_test(test_reductions),
+      cmocka_unit_test(test_matmuls), cmocka_unit_test(test_blocked_matmuls),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
