@@ -24,7 +24,14 @@
 #pragma once
 #include "values.cuh"
 
-// A step's sizes, addresses and scalars, as pack_arguments in runtime/cuda/arguments.c lays them out.
+struct OP_SUM;
+struct OP_MAX;
+struct OP_MIN;
+struct OP_ARGMAX;
+struct OP_ARGMIN;
+
+// A step's sizes, addresses and scalars, as pack_arguments in runtime/cuda/arguments.c lays them
+// out.
 template <int RANK, int OPERANDS, int SCALARS> struct StepArguments {
   i64 shape[RANK];
   struct {
@@ -34,9 +41,12 @@ template <int RANK, int OPERANDS, int SCALARS> struct StepArguments {
   u64 scalars[SCALARS ? SCALARS : 1];
 
   template <int SLOT, class T> DEVICE Pack<T, 1> scalar() const {
-    if constexpr (is_same<T, f32>) return {__uint_as_float((u32)scalars[SLOT])};
-    else if constexpr (is_same<T, f64>) return {__longlong_as_double(scalars[SLOT])};
-    else return {(T)scalars[SLOT]};
+    if constexpr (is_same<T, f32>)
+      return {__uint_as_float((u32)scalars[SLOT])};
+    else if constexpr (is_same<T, f64>)
+      return {__longlong_as_double(scalars[SLOT])};
+    else
+      return {(T)scalars[SLOT]};
   }
 };
 

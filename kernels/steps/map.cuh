@@ -1,0 +1,29 @@
+// An elementwise step: the inner axis counts through the whole shape.
+#pragma once
+#include "steps/tile_io.cuh"
+
+struct OneElement : Inner {
+  static constexpr int VECTOR = 1, STEPS = 1;
+};
+
+template <class Axis>
+DEVICE void map_tile(const Arguments &arguments, const Extents &extents, Index origin,
+                     Fault *fault) {
+  TileIo<Tile<Axis, Outer>> io({arguments, extents, origin});
+  if (io.tile.fast.start >= io.tile.fast.size) return;
+  io.compute(io);
+  io.flush();
+  io.report(fault);
+}
+
+// What does not fill a tile goes to extra blocks, an element a thread, so nothing needs a mask.
+extern "C" __global__ void __launch_bounds__(THREADS)
+    map(const Arguments arguments, const Extents extents, Fault *fault) {
+  await_previous_kernel();
+  Index block = blockIdx.x, tiles = (Index)extents.size[AXIS_INNER] / SPAN<Inner>;
+  if (block < tiles)
+    map_tile<Inner>(arguments, extents, block * SPAN<Inner>, fault);
+  else
+    map_tile<OneElement>(arguments, extents, tiles * SPAN<Inner> + (block - tiles) * THREADS,
+                         fault);
+}

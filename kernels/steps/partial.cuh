@@ -1,0 +1,90 @@
+// Partial results of each kind of reduction. Merging two gives the same in either order.
+#pragma once
+#include "program.cuh"
+
+// Shuffles and messages move whole words.
+template <class T> using WholeWords = typename Choose<sizeof(T) < 4, i32, T>::Type;
+
+template <class T, bool GREATEST> DEVICE T worst() {
+  if constexpr (is_float<T>)
+    return __uint_as_float(GREATEST ? 0xff800000 : 0x7f800000);
+  else
+    return (T)((1ull << (8 * sizeof(T) - 1)) - !GREATEST);
+}
+
+template <class T> struct Sum {
+  WholeWords<T> value;
+
+  static DEVICE Sum identity() { return {0}; }
+  DEVICE T result() const { return value; }
+  DEVICE void merge(Sum other) { value = OP_ADD::of(value, other.value); }
+};
+
+template <class T, bool GREATEST> struct Extreme {
+  WholeWords<T> value;
+
+  static DEVICE Extreme identity() { return {worst<WholeWords<T>, GREATEST>()}; }
+  DEVICE T result() const { return value; }
+  DEVICE void merge(Extreme other) {
+#if __CUDA_ARCH__ >= 800
+    if constexpr (is_same<T, f32>) {
+      if constexpr (GREATEST)
+        asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(other.value));
+      else
+        asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(other.value));
+      return;
+    }
+#endif
+    value = GREATEST ? OP_MAXIMUM::of(value, other.value) : OP_MINIMUM::of(value, other.value);
+  }
+};
+
+template <class T, class Position, bool GREATEST> struct PlaceOfExtreme {
+  WholeWords<T> value;
+  Position position;
+
+  static DEVICE PlaceOfExtreme identity() {
+    return {worst<WholeWords<T>, GREATEST>(), worst<Position, false>()};
+  }
+  DEVICE Position result() const { return position; }
+  DEVICE void merge(PlaceOfExtreme other) {
+    bool wins =
+        beats(other.value, value) | (!beats(value, other.value) & (other.position < position));
+    value = wins ? other.value : value;
+    position = wins ? other.position : position;
+  }
+
+private:
+  static DEVICE bool beats(WholeWords<T> a, WholeWords<T> b) {
+    return !(GREATEST ? a <= b : a >= b) & (b == b);
+  }
+};
+
+template <int SLOT> struct Reduction;
+template <class Kind, int PHASE_, class Input, class Result> struct ReductionBy {
+  static constexpr int PHASE = PHASE_;
+  using Partial = typename Choose<
+      is_same<Kind, OP_SUM>, Sum<Input>,
+      typename Choose<is_same<Kind, OP_MAX> || is_same<Kind, OP_MIN>,
+                      Extreme<Input, is_same<Kind, OP_MAX>>,
+                      PlaceOfExtreme<Input, Result, is_same<Kind, OP_ARGMAX>>>::Type>::Type;
+};
+
+// Merges any number of partial results, one after another.
+template <class Partial, class = void> struct Running {
+  Partial total = Partial::identity();
+  DEVICE void add(Partial next) { total.merge(next); }
+};
+
+// Kahan's compensation keeps a float sum's error from growing with their number.
+template <class T> struct Running<Sum<T>, typename Choose<is_float<T>, void, int>::Type> {
+  Sum<T> total = {0};
+  T excess = 0;
+
+  DEVICE void add(Sum<T> next) {
+    T term = next.value - excess, sum = total.value + term;
+    excess = (sum - total.value) - term;
+    if (!OP_ISFINITE::of(excess)) excess = 0; // an infinite sum must not turn into NaN
+    total.value = sum;
+  }
+};

@@ -1,0 +1,79 @@
+// One pass of a reduction step over one tile. Every pass runs the whole program, and the compiler
+// drops whatever that pass's reductions or stores do not depend on.
+#pragma once
+#include "steps/team.cuh"
+
+struct ReduceIo : TileIo<RowTile> {
+  Partials partials; // the totals of earlier phases, and this thread's share of the current one
+
+  // `along` is where the block's tile begins within the rows.
+  DEVICE ReduceIo(const Arguments &arguments, const Extents &extents, Index first_row, Index along)
+      : TileIo({arguments, extents, COLUMNS ? first_row : along, COLUMNS ? along : first_row}) {}
+
+  template <bool DOWN = COLUMNS> DEVICE auto &along() {
+    if constexpr (DOWN)
+      return tile.slow;
+    else
+      return tile.fast;
+  }
+  static DEVICE int along_step(int at) {
+    return COLUMNS ? RowTile::slow_step(at) : RowTile::fast_step(at);
+  }
+  static DEVICE int thread_row(int at, int lane) {
+    return COLUMNS ? RowTile::fast_step(at) * Inner::VECTOR + lane : RowTile::slow_step(at);
+  }
+
+  template <int PHASE> DEVICE void reduce_tile();
+  DEVICE void store_tile();
+};
+
+// The program's view of `io` during one pass.
+template <int PASS> struct Pass : ReduceIo {
+  template <class Kind, int SLOT, int PHASE, class... Inputs> DEVICE auto reduce(Inputs... inputs) {
+    auto &rows = partials.get<SLOT>().rows;
+    if constexpr (PHASE == PASS) {
+      // Only a sum minds the elements that are repeated past the end of the row.
+      bool counts = !is_same<Kind, OP_SUM> || along().inside(along_step(step));
+#pragma unroll
+      for (int lane = 0; lane < Across::VECTOR; lane++) {
+        Partial<SLOT> next = merge_lanes_of<Partial<SLOT>, Along::VECTOR>(lane, inputs...);
+        rows[thread_row(step, lane)].merge(counts ? next : next.identity());
+      }
+    }
+    Pack<decltype(rows[0].result()), Across::VECTOR> totals;
+#pragma unroll
+    for (int lane = 0; lane < Across::VECTOR; lane++)
+      totals[lane] = rows[thread_row(step, lane)].result();
+    return totals;
+  }
+
+private:
+  template <class T, int COUNT, class... Inputs>
+  static DEVICE T merge_lanes_of(int first, const Inputs &...inputs) {
+    if constexpr (COUNT == 1) {
+      return {inputs[first]...};
+    } else {
+      T total = merge_lanes_of<T, COUNT / 2>(first, inputs...);
+      total.merge(merge_lanes_of<T, COUNT / 2>(first + COUNT / 2, inputs...));
+      return total;
+    }
+  }
+};
+
+template <int PHASE> DEVICE void ReduceIo::reduce_tile() {
+  Pass<PHASE> pass{*this};
+  for_each_partial<PHASE>([&](auto slot, int row) {
+    pass.partials.template get<slot.VALUE>().rows[row] = Partial<slot.VALUE>::identity();
+  });
+  compute(pass);
+  partials = pass.partials;
+}
+
+DEVICE void ReduceIo::store_tile() {
+  Pass<Program::PHASES + 1> pass{*this};
+  compute(pass);
+  pass.flush();
+#pragma unroll
+  for (int at = 0; at < RowTile::STEPS; at++)
+    if (along_step(at) == 0 && along().start == 0) pass.flush<ROLE_ROW_STORE>(at);
+}

@@ -1,0 +1,152 @@
+// A team is the threads that share a row: some lanes of a warp, several warps, or a cluster of
+// blocks. It merges their partial results in a fixed order, and gives each thread the total.
+//
+// The host has defined COLUMNS (rows run along the outer axis), REDUCTIONS and Reduction<SLOT>.
+#pragma once
+#include "steps/cluster.cuh"
+#include "steps/tile_io.cuh"
+
+using Along = Choose<COLUMNS, Outer, Inner>::Type;
+using Across = Choose<COLUMNS, Inner, Outer>::Type;
+using RowTile = Tile<Inner, Outer>;
+
+constexpr int THREAD_ROWS = Across::STEPS * Across::VECTOR;
+constexpr int BLOCK_ROWS = SPAN<Across>;
+constexpr int LANE_DISTANCE = COLUMNS ? Inner::THREADS : 1; // between members of a team
+constexpr int TEAM_LANES = least(greatest(32 / LANE_DISTANCE, 1), Along::THREADS);
+constexpr int TEAM_WARPS = Along::THREADS / TEAM_LANES;
+constexpr int TEAM_BLOCKS = Along::BLOCKS;
+
+DEVICE int member() { return COLUMNS ? RowTile::slow_thread() : RowTile::fast_thread(); }
+DEVICE int team_in_block() { return COLUMNS ? RowTile::fast_thread() : RowTile::slow_thread(); }
+// Numbers the rows of a block, in no particular order.
+DEVICE int row_in_block(int thread_row) { return thread_row * Across::THREADS + team_in_block(); }
+
+template <int SLOT> using Partial = typename Reduction<SLOT>::Partial;
+template <int SLOT> struct ThreadPartials { Partial<SLOT> rows[THREAD_ROWS]; };
+using Partials = Tuple<ThreadPartials, REDUCTIONS>;
+
+// Calls body(slot, row) for each of this thread's partial results in a phase.
+template <int PHASE, class Body> DEVICE void for_each_partial(Body body) {
+  for_each<REDUCTIONS>([&](auto slot) {
+    if constexpr (Reduction<slot.VALUE>::PHASE == PHASE) {
+#pragma unroll
+      for (int row = 0; row < THREAD_ROWS; row++) body(slot, row);
+    }
+  });
+}
+
+template <class T> union Words {
+  static constexpr int COUNT = sizeof(T) / 4;
+  T whole;
+  u32 words[COUNT];
+};
+
+template <class T> DEVICE void merge_lanes(T &partial) {
+#pragma unroll
+  for (int distance = LANE_DISTANCE; distance < LANE_DISTANCE * TEAM_LANES; distance *= 2) {
+    Words<T> other{partial};
+#pragma unroll
+    for (u32 &word : other.words) word = __shfl_xor_sync(~0u, word, distance);
+    partial.merge(other.whole);
+  }
+}
+
+// Pairwise, down one column of a table.
+template <int COUNT, class T> DEVICE T merge_column(const T (*table)[BLOCK_ROWS], int row) {
+  if constexpr (COUNT == 1) {
+    return table[0][row];
+  } else {
+    T total = merge_column<COUNT / 2>(table, row);
+    total.merge(merge_column<COUNT / 2>(table + COUNT / 2, row));
+    return total;
+  }
+}
+
+// Each reduction has its own, so no barrier is needed between one use and the next.
+template <int SLOT> struct Exchange {
+  Partial<SLOT> of_warp[TEAM_WARPS][BLOCK_ROWS]; // the first line ends up with the totals
+
+  static DEVICE Exchange &get() {
+    __shared__ Exchange exchange;
+    return exchange;
+  }
+};
+
+template <int SLOT> struct ClusterExchange {
+  Partial<SLOT> of_block[TEAM_BLOCKS][BLOCK_ROWS];
+  Mailbox mailbox;
+
+  static DEVICE ClusterExchange &get() {
+    __shared__ ClusterExchange exchange;
+    return exchange;
+  }
+
+  DEVICE void broadcast(int row, Partial<SLOT> partial) {
+    Words<Partial<SLOT>> message{partial};
+    u32 *to = (u32 *)&of_block[blockIdx.x % TEAM_BLOCKS][row];
+#pragma unroll
+    for (int block = 0; block < TEAM_BLOCKS; block++)
+#pragma unroll
+      for (int i = 0; i < message.COUNT; i++) mailbox.send(block, to + i, message.words[i]);
+  }
+};
+
+// Once, before the first merge_team.
+template <int BLOCKS = TEAM_BLOCKS> DEVICE void open_team() {
+  if constexpr (BLOCKS > 1) {
+    if (threadIdx.x == 0)
+      for_each<REDUCTIONS>([](auto slot) {
+        auto &exchange = ClusterExchange<slot.VALUE>::get();
+        exchange.mailbox.expect(sizeof exchange.of_block);
+      });
+    announce_mailboxes();
+  }
+}
+
+// Calls body(slot, row) once in the block for each row and each reduction of a phase.
+template <int PHASE, class Body> DEVICE void share_out_rows(Body body) {
+#pragma unroll
+  for (u32 first = 0; first < BLOCK_ROWS; first += THREADS) {
+    u32 row = first + threadIdx.x;
+    if (row >= BLOCK_ROWS) break;
+    for_each<REDUCTIONS>([&](auto slot) {
+      if constexpr (Reduction<slot.VALUE>::PHASE == PHASE) body(slot, row);
+    });
+  }
+}
+
+template <int PHASE, int BLOCKS = TEAM_BLOCKS> DEVICE void merge_team(Partials &partials) {
+  for_each_partial<PHASE>(
+      [&](auto slot, int row) { merge_lanes(partials.get<slot.VALUE>().rows[row]); });
+  if constexpr (TEAM_WARPS * BLOCKS > 1) {
+    for_each_partial<PHASE>([&](auto slot, int row) {
+      if (member() % TEAM_LANES == 0)
+        Exchange<slot.VALUE>::get().of_warp[member() / TEAM_LANES][row_in_block(row)] =
+            partials.get<slot.VALUE>().rows[row];
+    });
+    if constexpr (BLOCKS > 1 && PHASE == 1) await_mailboxes();
+    __syncthreads();
+
+    share_out_rows<PHASE>([](auto slot, int row) {
+      auto &of_warp = Exchange<slot.VALUE>::get().of_warp;
+      auto total = merge_column<TEAM_WARPS>(of_warp, row);
+      if constexpr (BLOCKS > 1)
+        ClusterExchange<slot.VALUE>::get().broadcast(row, total);
+      else
+        of_warp[0][row] = total;
+    });
+    if constexpr (BLOCKS > 1)
+      share_out_rows<PHASE>([](auto slot, int row) {
+        auto &cluster = ClusterExchange<slot.VALUE>::get();
+        cluster.mailbox.wait();
+        Exchange<slot.VALUE>::get().of_warp[0][row] = merge_column<BLOCKS>(cluster.of_block, row);
+      });
+    __syncthreads();
+
+    for_each_partial<PHASE>([&](auto slot, int row) {
+      partials.get<slot.VALUE>().rows[row] =
+          Exchange<slot.VALUE>::get().of_warp[0][row_in_block(row)];
+    });
+  }
+}

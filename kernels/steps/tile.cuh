@@ -1,0 +1,134 @@
+// The elements that one thread works on, and where they lie in each operand.
+//
+// runtime/cuda/steps/tiling_source.c has defined Index, RANK, BATCH_RANK, Access<OPERAND> and the
+// axes Inner and Outer; runtime/cuda/steps/tiling.h explains their members.
+#pragma once
+#include "program.cuh"
+#include "steps/vector.cuh"
+
+using Arguments = StepArguments<RANK, Program::OPERANDS, Program::SCALARS>;
+template <int OPERAND> using Element = typename Access<OPERAND>::Element;
+constexpr int THREADS = Inner::THREADS * Outer::THREADS;
+
+// The distance between a thread's steps along an axis, and the length that they cover together.
+template <class Axis> constexpr int STRIDE = Axis::BLOCKS *Axis::THREADS *Axis::VECTOR;
+template <class Axis> constexpr int SPAN = STRIDE<Axis> *Axis::STEPS;
+
+// Exact for 32-bit numbers, and at most one too large for others.
+DEVICE Index divide(Index n, Index divisor, u64 reciprocal) {
+  if constexpr (sizeof(Index) == 4) {
+    return ((u64)(u32)n * (u32)(reciprocal >> 32) + __umulhi(n, (u32)reciprocal)) >> 32;
+  } else {
+    Index quotient = __umul64hi(n, reciprocal);
+    return quotient - (quotient * divisor > n);
+  }
+}
+
+// A thread's place along one axis. Steps past the end repeat the last vector, so that loads need no
+// branch and every lane holds real data.
+template <class Axis> struct Cursor {
+  Index start, size;
+
+  DEVICE Index unclamped(int step) const { return start + step * STRIDE<Axis>; }
+  DEVICE bool inside(int step) const { return step < Axis::SURE_STEPS || unclamped(step) < size; }
+  DEVICE Index at(int step) const {
+    return step < Axis::SURE_STEPS ? unclamped(step) : min(unclamped(step), size - Axis::VECTOR);
+  }
+};
+
+// Vectors and neighbouring threads lie along Fast.
+template <class Fast, class Slow> struct Tile {
+  static constexpr int VECTOR = Fast::VECTOR, STEPS = Fast::STEPS * Slow::STEPS;
+  template <int OPERAND>
+  using VectorOf = Vector<Element<OPERAND>, Access<OPERAND>::LANES == LANES_REPEATED ? 1 : VECTOR>;
+
+  const Arguments &arguments;
+  const Extents &extents;
+  Cursor<Fast> fast;
+  Cursor<Slow> slow;
+  Index batch;
+
+  // This thread's share of the block's tile, which begins at the given indices.
+  DEVICE Tile(const Arguments &arguments, const Extents &extents, Index fast_origin,
+              Index slow_origin = 0, Index batch = 0)
+      : arguments(arguments),
+        extents(extents), fast{fast_origin + fast_thread() * VECTOR, (Index)extents.size[Fast::ID]},
+        slow{slow_origin + slow_thread(), (Index)extents.size[Slow::ID]}, batch(batch) {}
+
+  static DEVICE int fast_thread() { return threadIdx.x % Fast::THREADS; }
+  static DEVICE int slow_thread() { return threadIdx.x / Fast::THREADS % Slow::THREADS; }
+  static DEVICE int fast_step(int step) { return step % Fast::STEPS; }
+  static DEVICE int slow_step(int step) { return step / Fast::STEPS; }
+  DEVICE bool inside(int step) const {
+    return fast.inside(fast_step(step)) && slow.inside(slow_step(step));
+  }
+
+  // `data`, moved on to one lane of a step. Constant distances are added last and on their own, so
+  // that they end up as the immediate offsets of loads and stores.
+  template <int OPERAND, class Pointer>
+  DEVICE Pointer locate(Pointer data, int step, int lane) const {
+    constexpr Walk WALK = Access<OPERAND>::template WALK<Fast>;
+    Index offset = strided_offset<OPERAND, 0, BATCH_RANK>(batch) +
+                   offset_along<OPERAND, Slow>(slow.at(slow_step(step)));
+    Index index = fast.at(fast_step(step));
+    if constexpr (WALK == WALK_DENSE) {
+      if (fast_step(step) >= Fast::SURE_STEPS) return data + (offset + index) + lane;
+      return data + (offset + fast.start) + (fast_step(step) * STRIDE<Fast> + lane);
+    } else if constexpr (WALK == WALK_STRIDED && !Fast::STRADDLES) {
+      offset += offset_along<OPERAND, Fast>(index);
+      return data + (offset + lane * stride<OPERAND>(Fast::END - 1));
+    } else {
+      return data + (offset + offset_along<OPERAND, Fast>(index + lane));
+    }
+  }
+
+  template <int OPERAND> DEVICE Element<OPERAND> *address(int step, int lane = 0) const {
+    return locate<OPERAND>((Element<OPERAND> *)arguments.operands[OPERAND].data, step, lane);
+  }
+
+  // `shift` counts elements, and must keep packed lanes aligned.
+  template <int OPERAND> DEVICE VectorOf<OPERAND> read(int step, i64 shift = 0) const {
+    VectorOf<OPERAND> vector;
+    if constexpr (Access<OPERAND>::LANES == LANES_SEPARATE) {
+#pragma unroll
+      for (int lane = 0; lane < VECTOR; lane++)
+        vector.set(lane, address<OPERAND>(step, lane)[shift]);
+    } else {
+      vector = *(const VectorOf<OPERAND> *)(address<OPERAND>(step) + shift);
+    }
+    return vector;
+  }
+
+  // The host narrows the vectors until no store has separate lanes.
+  template <int OPERAND> DEVICE void write(int step, const VectorOf<OPERAND> &vector) const {
+    *(VectorOf<OPERAND> *)address<OPERAND>(step) = vector;
+  }
+
+private:
+  template <int OPERAND> DEVICE Index stride(int dim) const {
+    return arguments.operands[OPERAND].stride[dim];
+  }
+
+  // The compiler shares the divisions among the operands.
+  template <int OPERAND, int FIRST, int END> DEVICE Index strided_offset(Index index) const {
+    if (FIRST == END) return 0;
+    Index offset = 0;
+#pragma unroll
+    for (int dim = END - 1; dim > FIRST; dim--) {
+      Index size = arguments.shape[dim], rest = divide(index, size, extents.reciprocal[dim]);
+      offset += (index - rest * size) * stride<OPERAND>(dim);
+      index = rest;
+    }
+    return offset + index * stride<OPERAND>(FIRST);
+  }
+
+  template <int OPERAND, class Axis> DEVICE Index offset_along(Index index) const {
+    constexpr Walk WALK = Access<OPERAND>::template WALK<Axis>;
+    if constexpr (WALK == WALK_NONE)
+      return 0;
+    else if constexpr (WALK == WALK_DENSE)
+      return index;
+    else
+      return strided_offset<OPERAND, Axis::FIRST, Axis::END>(index);
+  }
+};

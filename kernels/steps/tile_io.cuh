@@ -1,0 +1,141 @@
+// Running the program on a tile: fetch, compute, then flush. With every store held back to the end,
+// no load has to wait for a store that might alias it.
+#pragma once
+#include "fault.h"
+#include "steps/tile.cuh"
+
+template <int N> struct Constant { static constexpr int VALUE = N; };
+
+// Calls body(Constant<0>()) and so on, up to COUNT - 1.
+template <int COUNT, class Body> DEVICE void for_each(Body body) {
+  if constexpr (COUNT > 0) {
+    for_each<COUNT - 1>(body);
+    body(Constant<COUNT - 1>());
+  }
+}
+
+// A Member<I> for each I below COUNT.
+template <template <int> class Member, int COUNT>
+struct Tuple : Tuple<Member, COUNT - 1>, Member<COUNT - 1> {
+  template <int I> DEVICE Member<I> &get() { return *this; }
+};
+template <template <int> class Member> struct Tuple<Member, 0> {};
+
+template <class Tile> struct TileIo {
+  template <int OPERAND> struct Registers {
+    typename Tile::template VectorOf<OPERAND> vectors[Tile::STEPS];
+  };
+
+  Tile tile;
+  Tuple<Registers, Program::OPERANDS> registers; // those that nothing reads take no room
+  int step;                                      // the one that the program is running on
+  Fault fault;
+
+  DEVICE TileIo(const Tile &tile) : tile(tile) { fault.kind = FAULT_NONE; }
+
+  template <int OPERAND> DEVICE auto &held(int at) {
+    return registers.template get<OPERAND>().vectors[at];
+  }
+
+  DEVICE void fetch() {
+    for_each<Program::OPERANDS>([&](auto operand) {
+      constexpr int OPERAND = operand.VALUE;
+      if constexpr (Access<OPERAND>::ROLE == ROLE_HELD) {
+#pragma unroll
+        for (int at = 0; at < Tile::STEPS; at++)
+          held<OPERAND>(at) = tile.template read<OPERAND>(at);
+      }
+    });
+  }
+
+  // `io` is this object, or one derived from it.
+  template <class Io> static DEVICE void compute(Io &io) {
+#pragma unroll
+    for (int at = 0; at < Tile::STEPS; at++) {
+      io.step = at;
+      Program::run(io);
+    }
+  }
+
+  template <Role ROLE> DEVICE void flush(int at) {
+    for_each<Program::OPERANDS>([&](auto operand) {
+      constexpr int OPERAND = operand.VALUE;
+      if constexpr (Access<OPERAND>::ROLE == ROLE)
+        if (tile.inside(at)) tile.template write<OPERAND>(at, held<OPERAND>(at));
+    });
+  }
+
+  DEVICE void flush() {
+#pragma unroll
+    for (int at = 0; at < Tile::STEPS; at++) flush<ROLE_STORE>(at);
+  }
+
+  DEVICE void report(Fault *to) const {
+    if (fault.kind != FAULT_NONE) *to = fault;
+  }
+
+  // What the program calls:
+
+  template <int OPERAND, class T> DEVICE auto load() {
+    if constexpr (Access<OPERAND>::ROLE == ROLE_LOAD)
+      return tile.template read<OPERAND>(step).values();
+    else
+      return held<OPERAND>(step).values();
+  }
+
+  template <int OPERAND, class T, bool PER_ROW, class Values> DEVICE void store(Values values) {
+    held<OPERAND>(step).assign(values);
+  }
+
+  template <int SLOT, class T> DEVICE auto scalar() const {
+    return tile.arguments.template scalar<SLOT, T>();
+  }
+
+  template <int OPERAND, class T> DEVICE auto position() const {
+    constexpr int WIDTH = Tile::template VectorOf<OPERAND>::WIDTH;
+    i64 start = (i64)tile.arguments.operands[OPERAND].data;
+    Pack<Value<T>, WIDTH> positions;
+#pragma unroll
+    for (int lane = 0; lane < WIDTH; lane++)
+      positions[lane] = tile.template locate<OPERAND>(start, step, lane);
+    return positions;
+  }
+
+  template <int OPERAND, class T, int N>
+  DEVICE auto gather(Pack<i64, N> indices, Pack<i64, 1> size, Pack<i64, 1> stride) {
+    constexpr int WIDTH = greatest(N, Tile::template VectorOf<OPERAND>::WIDTH);
+    Pack<Value<T>, WIDTH> values = {};
+    i64 place;
+    if constexpr (N == 1) { // whole rows are picked, so a vector stays together
+      if (stride[0] % WIDTH == 0) {
+        if (!resolve(indices[0], size[0], place)) return values;
+        return tile.template read<OPERAND>(step, place * stride[0]).values();
+      }
+    }
+#pragma unroll
+    for (int lane = 0; lane < WIDTH; lane++)
+      if (resolve(indices.values[lane % N], size[0], place))
+        values[lane] = widen(tile.template address<OPERAND>(step, lane)[place * stride[0]]);
+    return values;
+  }
+
+  template <class T, int N> DEVICE auto divisor(Pack<T, N> values) {
+#pragma unroll
+    for (int lane = 0; lane < N; lane++)
+      if (values[lane] == 0) note({FAULT_ZERO_DIVISOR});
+    return values;
+  }
+
+private:
+  // A step past the end may see what another thread has already stored in place.
+  DEVICE void note(Fault found) {
+    if (tile.inside(step)) fault = found;
+  }
+
+  DEVICE bool resolve(i64 index, i64 size, i64 &place) {
+    place = index < 0 ? index + size : index - 1;
+    bool valid = (u64)place < (u64)size;
+    if (!valid) note({FAULT_INDEX, index, size});
+    return valid;
+  }
+};

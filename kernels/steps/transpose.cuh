@@ -1,0 +1,75 @@
+// A map whose stores run along the inner axis, and some of whose loads along the outer one. Those
+// are read by the same block with its threads laid out the other way, as TurnedOuter and
+// TurnedInner say, and change hands in shared memory.
+#pragma once
+#include "steps/tile_io.cuh"
+
+using StoreTile = Tile<Inner, Outer>;
+using LoadTile = Tile<TurnedOuter, TurnedInner>;
+
+// Where an element lies in shared memory, in bytes: rows run along the inner axis. The lanes that
+// write go down a column, which would put them all in one bank, so each lane's rows are followed by
+// a gap. All sizes are powers of two, so a thread's place and a step's can simply be added.
+template <class T> DEVICE constexpr u32 staged_at(u32 outer, u32 inner) {
+  constexpr u32 ROW = SPAN<Inner> * sizeof(T), GAP = greatest(Inner::VECTOR * sizeof(T), 4);
+  return outer * ROW + inner * sizeof(T) +
+         outer * ROW / greatest(ROW * LoadTile::VECTOR, 128) * GAP;
+}
+
+template <int OPERAND> DEVICE void fetch_turned(const LoadTile &source, TileIo<StoreTile> &io) {
+  using T = Element<OPERAND>;
+  extern __shared__ __align__(16) char stage[];
+
+  LoadTile::VectorOf<OPERAND> vectors[LoadTile::STEPS];
+#pragma unroll
+  for (int step = 0; step < LoadTile::STEPS; step++) vectors[step] = source.read<OPERAND>(step);
+
+  if (OPERAND != FIRST_STAGED) __syncthreads(); // the operands take turns in one buffer
+  char *to = stage + staged_at<T>(source.fast_thread() * source.VECTOR, source.slow_thread());
+#pragma unroll
+  for (int step = 0; step < LoadTile::STEPS; step++) {
+    u32 outer = source.fast_step(step) * STRIDE<TurnedOuter>;
+    u32 inner = source.slow_step(step) * STRIDE<TurnedInner>;
+#pragma unroll
+    for (int lane = 0; lane < LoadTile::VECTOR; lane++)
+      *(T *)(to + staged_at<T>(outer + lane, inner)) = vectors[step].get(lane);
+  }
+  __syncthreads();
+
+  const StoreTile &target = io.tile;
+  char *from = stage + staged_at<T>(target.slow_thread(), target.fast_thread() * target.VECTOR);
+#pragma unroll
+  for (int step = 0; step < StoreTile::STEPS; step++) {
+    u32 outer = target.slow_step(step) * STRIDE<Outer>;
+    u32 inner = target.fast_step(step) * STRIDE<Inner>;
+    io.held<OPERAND>(step) = *(Vector<T, Inner::VECTOR> *)(from + staged_at<T>(outer, inner));
+  }
+}
+
+// Where every step is sure, the last tile moves back to overlap the one before it.
+template <class Axis> DEVICE Index tile_origin(const Extents &extents, u32 tile) {
+  Index origin = (Index)tile * SPAN<Axis>;
+  return Axis::SURE_STEPS ? min(origin, (Index)extents.size[Axis::ID] - SPAN<Axis>) : origin;
+}
+
+// Neighbouring blocks store next to each other, so the sectors that they share meet in the cache.
+extern "C" __global__ void __launch_bounds__(THREADS)
+    transpose(const Arguments arguments, const Extents extents, Fault *fault) {
+  u32 inner_tiles = ((Index)extents.size[AXIS_INNER] - 1) / SPAN<Inner> + 1;
+  u32 outer_tiles = ((Index)extents.size[AXIS_OUTER] - 1) / SPAN<Outer> + 1;
+  u32 strip = blockIdx.x / inner_tiles, batch = BATCH_RANK ? strip / outer_tiles : 0;
+  Index inner = tile_origin<Inner>(extents, blockIdx.x - strip * inner_tiles);
+  Index outer = tile_origin<Outer>(extents, strip - batch * outer_tiles);
+  TileIo<StoreTile> io({arguments, extents, inner, outer, (Index)batch});
+  LoadTile source(arguments, extents, outer, inner, batch);
+
+  await_previous_kernel();
+  io.fetch();
+  for_each<Program::OPERANDS>([&](auto operand) {
+    if constexpr (Access<operand.VALUE>::ROLE == ROLE_STAGED)
+      fetch_turned<operand.VALUE>(source, io);
+  });
+  io.compute(io);
+  io.flush();
+  io.report(fault);
+}

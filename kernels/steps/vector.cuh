@@ -1,0 +1,65 @@
+// Elements as they lie in memory, several to an access.
+#pragma once
+#include "values.cuh"
+
+DEVICE constexpr int least(int a, int b) { return a < b ? a : b; }
+DEVICE constexpr int greatest(int a, int b) { return a > b ? a : b; }
+
+// Narrow elements stay packed in whole words: an array of them would take a register each.
+template <class T, int N> struct alignas(least(sizeof(T) * N, 16)) Vector {
+  static constexpr int WIDTH = N, BITS = 8 * sizeof(T);
+  static constexpr int PER_WORD = BITS >= 32 ? 1 : least(N, 32 / BITS);
+  using Word = typename Choose<PER_WORD == 1, T,
+                               typename Choose<PER_WORD * BITS == 16, u16, u32>::Type>::Type;
+  Word words[N / PER_WORD];
+
+  DEVICE T get(int lane) const {
+    if constexpr (PER_WORD == 1) {
+      return words[lane];
+    } else {
+      u32 bits = words[lane / PER_WORD] >> (lane % PER_WORD * BITS);
+      if constexpr (is_half<T>)
+        return {(u16)bits};
+      else
+        return (T)(u8)bits;
+    }
+  }
+
+  // The lanes must be set in rising order.
+  DEVICE void set(int lane, T element) {
+    if constexpr (PER_WORD == 1) {
+      words[lane] = element;
+    } else {
+      u32 bits;
+      if constexpr (is_half<T>)
+        bits = element.bits;
+      else
+        bits = element;
+      Word &word = words[lane / PER_WORD];
+      word = lane % PER_WORD == 0 ? bits : word | bits << (lane % PER_WORD * BITS);
+    }
+  }
+
+  DEVICE Pack<Value<T>, N> values() const {
+    Pack<Value<T>, N> pack;
+#pragma unroll
+    for (int lane = 0; lane < N; lane++) pack[lane] = widen(get(lane));
+    return pack;
+  }
+
+  template <int M> DEVICE void assign(const Pack<Value<T>, M> &pack) {
+    if constexpr (is_half<T> && N > 1 && __CUDA_ARCH__ >= 800) {
+#pragma unroll
+      for (int i = 0; i < N / 2; i++) {
+        f32 low = pack[2 * i], high = pack[2 * i + 1];
+        if constexpr (is_same<T, f16>)
+          asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(words[i]) : "f"(high), "f"(low));
+        else
+          asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(words[i]) : "f"(high), "f"(low));
+      }
+    } else {
+#pragma unroll
+      for (int lane = 0; lane < N; lane++) set(lane, narrow<T>(pack[lane]));
+    }
+  }
+};

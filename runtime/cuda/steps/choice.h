@@ -1,0 +1,37 @@
+// Choosing the kernel for a map or reduction step. These are pure functions.
+#pragma once
+#include "cuda/gpu.h"
+#include "cuda/steps/tiling.h"
+
+typedef struct {
+  const Step *step; // the one given, or `reordered`
+  Tiling tiling;
+  int64_t blocks;        // along x
+  int parts;             // see Split
+  int shared_bytes;      // besides what the kernel declares
+  int64_t partial_bytes; // for each reduction, if there are several parts
+  Step reordered;
+} Choice;
+
+void choose_map(const Step *step, Choice *choice);
+// Returns false if every load runs well enough along the stores.
+bool choose_transpose(const Step *step, Choice *choice);
+void choose_reduce(const GpuTraits *traits, const Step *step, Choice *choice);
+
+// Starts a choice for `step`, with its dimension order[d] in place d, or as it is for NULL.
+void choice_init(Choice *choice, StepKernel kernel, const Step *step, const int *order);
+// The load whose elements take the most bytes, among those in a bit set, or -1 if there is none.
+int largest_load(const Step *step, unsigned operands);
+// Whether no element of the operand is visited twice.
+bool is_full_size(const Step *step, const Operand *operand);
+// Sorts dimensions by falling stride, broadcast ones first.
+void sort_by_stride(int *dims, int count, const Operand *operand);
+
+// For comparing how far apart neighbours lie: a broadcast dimension gains nothing by being inner.
+static inline uint64_t distance_along(const Operand *operand, int dim) {
+  return (uint64_t)operand->stride[dim] - 1;
+}
+// The most elements to a vector that divide `size` and fit one access.
+static inline int vector_limit(int64_t size, int element_bytes) {
+  return (int)min_i64(size & -size, VECTOR_BYTES / element_bytes);
+}

@@ -1,0 +1,26 @@
+#include "cuda/steps/choice.h"
+
+enum {
+  THREADS = 128,
+  BYTES_IN_FLIGHT = 32, // from each operand to each thread
+  MOST_STEPS = 8,
+};
+
+void choose_map(const Step *step, Choice *choice) {
+  if (step->rank > 1 && choose_transpose(step, choice)) return;
+  choice_init(choice, KERNEL_MAP, step, NULL);
+  Tiling *tiling = &choice->tiling;
+  Axis *axis = &tiling->inner;
+  tiling_set_axis(tiling, step, AXIS_INNER, 0, step->rank);
+
+  // Scattered loads meet again in the L1 cache, but scattered stores each go to the L2.
+  int element = widest_element(tiling, step, step->rank - 1);
+  tiling_vectorize(tiling, step, axis, 1U << ROLE_STORE, VECTOR_BYTES / element);
+  axis->threads = THREADS;
+  axis->steps = (int16_t)min_i64(BYTES_IN_FLIGHT / (axis->vector * element), MOST_STEPS);
+  axis->sure_steps = axis->steps;
+  tiling->outer.sure_steps = 1;
+
+  int64_t count = axis_size(step, axis);
+  choice->blocks = count / axis_span(axis) + divide_up(count % axis_span(axis), THREADS);
+}

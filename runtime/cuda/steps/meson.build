@@ -1,0 +1,9 @@
+cuda_sources += files(
+  'choice.c',
+  'choose_map.c',
+  'choose_reduce.c',
+  'choose_transpose.c',
+  'run.c',
+  'tiling.c',
+  'tiling_source.c',
+)

@@ -1,0 +1,80 @@
+// How a map or reduction step is laid over blocks, threads and registers. A Tiling holds only size
+// classes: with the program, it is all that a kernel is compiled for.
+#pragma once
+#include "core/step.h"
+#include "core/text.h"
+#include "steps/contract.h"
+
+enum { VECTOR_BYTES = 16, WARP_SIZE = 32 };
+
+typedef enum {
+  KERNEL_MAP,
+  KERNEL_TRANSPOSE,
+  KERNEL_REDUCE_RESIDENT,
+  KERNEL_REDUCE_STREAMED,
+} StepKernel;
+
+// A tile spans steps * blocks * threads * vector indices of an axis, the last changing fastest.
+typedef struct {
+  int16_t first, end; // its dimensions
+  int16_t steps, blocks, threads, vector;
+  int16_t sure_steps; // those that never pass the end of the axis
+  int16_t straddles;  // a vector may run on from one dimension into the next
+} Axis;
+
+typedef struct {
+  uint8_t dtype;            // DType
+  uint8_t role;             // Role
+  uint8_t lanes;            // Lanes
+  uint8_t walk[AXIS_COUNT]; // Walk
+} Access;
+
+typedef struct {
+  uint8_t op; // Op
+  uint8_t phase;
+  uint8_t input, result; // DType
+} Reduction;
+
+typedef struct {
+  uint8_t kernel; // StepKernel
+  uint8_t rank, operand_count, reduction_count;
+  uint8_t wide;    // indices need 64 bits
+  uint8_t columns; // a reduction's rows run along the outer axis
+  uint8_t stores_whole_rows;
+  uint8_t blocks_per_processor;    // that a reduction's registers must leave room for
+  Axis inner, outer;               // any dimensions before both are a batch
+  Axis turned_outer, turned_inner; // as a transpose reads them
+  Access access[STEP_MAX_OPERANDS];
+  Reduction reductions[STEP_MAX_REDUCTIONS];
+} Tiling;
+
+// Starts with every load on demand, and each axis as one thread's single element.
+void tiling_init(Tiling *tiling, StepKernel kernel, const Step *step);
+// Sets the dimensions of an axis, AXIS_INNER or AXIS_OUTER.
+void tiling_set_axis(Tiling *tiling, const Step *step, int which, int first, int end);
+// Gives the axis the widest vectors, up to `limit` elements, with which every operand whose role is
+// in the bit set `packed_roles` takes one access.
+void tiling_vectorize(Tiling *tiling, const Step *step, Axis *axis, unsigned packed_roles,
+                      int limit);
+// The size of the widest element that is read or written anew at each index of a dimension.
+int widest_element(const Tiling *tiling, const Step *step, int dim);
+
+// The definitions that the kernels in kernels/steps/ start from. `variant` is a Tiling.
+void tiling_write_source(Text *source, const void *variant);
+
+static inline int64_t axis_size(const Step *step, const Axis *axis) {
+  return product_of(step->shape + axis->first, axis->end - axis->first);
+}
+static inline int axis_span(const Axis *axis) {
+  return axis->steps * axis->blocks * axis->threads * axis->vector;
+}
+static inline int64_t axis_tiles(const Step *step, const Axis *axis) {
+  return divide_up(axis_size(step, axis), axis_span(axis));
+}
+
+// The least power of two that is at least `n`, but no more than the power of two `limit`.
+static inline int power_of_two_for(int64_t n, int limit) {
+  int power = 1;
+  while (power < n && power < limit) power *= 2;
+  return power;
+}
