@@ -80,6 +80,13 @@ static inline int emit_access(Case *c, Op op, Operand operand, int input) {
   return index;
 }
 
+static inline int emit_gather(Case *c, Operand source, int index, int size, int stride) {
+  const int gather = emit_access(c, OP_GATHER, source, index);
+  c->step.program.code[gather].in[1] = size;
+  c->step.program.code[gather].in[2] = stride;
+  return gather;
+}
+
 static inline Operand new_operand(Case *c, DType dtype, unsigned flat) {
   return random_operand(c, dtype, c->step.rank, c->step.shape, flat);
 }

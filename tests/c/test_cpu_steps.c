@@ -132,9 +132,7 @@ static void build_gather(Case *c, int seed) {
   const int64_t stride = extended_operand(c, &source, any_dtype(), 3, flat);
   const int index = emit_access(c, OP_LOAD, indices, 0);
   const int size = emit_scalar(c, DTYPE_I64, 3), distance = emit_scalar(c, DTYPE_I64, stride);
-  const int gather = emit_access(c, OP_GATHER, source, index);
-  c->step.program.code[gather].in[1] = size;
-  c->step.program.code[gather].in[2] = distance;
+  const int gather = emit_gather(c, source, index, size, distance);
   emit_stores(c, 1, &gather, NULL);
 }
 

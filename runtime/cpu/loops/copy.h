@@ -70,13 +70,13 @@ SPECIALISED void transpose_square(char *to, int64_t to_pitch, const char *from, 
                                   int64_t size) {
   const int side = (int)(sizeof(Bytes) / (size_t)size);
   Bytes rows[sizeof(Bytes)], next[sizeof(Bytes)];
-  UNROLLED for (int i = 0; i < side; i++) memcpy(&rows[i], from + i * from_pitch, sizeof(Bytes));
-  UNROLLED for (int round = 0; round < __builtin_ctz((unsigned)side); round++) {
-    UNROLLED for (int i = 0; i < side; i += 2)
-        interleave(&next[i], rows[i / 2], rows[(i + side) / 2], size);
-    UNROLLED for (int i = 0; i < side; i++) rows[i] = next[i];
+  UNROLLED_FOR (int i = 0; i < side; i++) memcpy(&rows[i], from + i * from_pitch, sizeof(Bytes));
+  UNROLLED_FOR (int round = 0; round < __builtin_ctz((unsigned)side); round++) {
+    UNROLLED_FOR (int i = 0; i < side; i += 2)
+      interleave(&next[i], rows[i / 2], rows[(i + side) / 2], size);
+    UNROLLED_FOR (int i = 0; i < side; i++) rows[i] = next[i];
   }
-  UNROLLED for (int i = 0; i < side; i++) memcpy(to + i * to_pitch, &rows[i], sizeof(Bytes));
+  UNROLLED_FOR (int i = 0; i < side; i++) memcpy(to + i * to_pitch, &rows[i], sizeof(Bytes));
 }
 
 // Follows the source's rows, each once, because it is the side that may be far from the cache. The
@@ -101,8 +101,8 @@ SPECIALISED void copy_elements(Plane plane, int64_t size) {
   for (int64_t r = 0; r < plane.rows; r++) {
     char *to = plane.to + r * plane.to_row * size;
     const char *from = plane.from + r * plane.from_row * size;
-    _Pragma("GCC unroll 4") for (int64_t c = 0; c < plane.columns; c++)
-        memcpy(to + c * plane.to_column * size, from + c * plane.from_column * size, (size_t)size);
+    UNROLLED_FOR (int64_t c = 0; c < plane.columns; c++)
+      memcpy(to + c * plane.to_column * size, from + c * plane.from_column * size, (size_t)size);
   }
 }
 

@@ -45,17 +45,17 @@ SPECIALISED SUM TYPED(sum_of_row)(const T *row, int64_t length) {
     return ways[0];
   }
   for (const T *at = row; at + WAYS <= row + length; at += WAYS)
-    SIMD for (int i = 0; i < WAYS; i++) ways[i] += (SUM)at[i];
+    SIMD_FOR (int i = 0; i < WAYS; i++) ways[i] += (SUM)at[i];
   if (length % WAYS) {
     const T *last = row + length - WAYS;
     const int counted = WAYS - (int)(length % WAYS);
-    SIMD for (int i = 0; i < WAYS; i++) {
+    SIMD_FOR (int i = 0; i < WAYS; i++) {
       const T term = last[i];
       ways[i] += (SUM)(i < counted ? 0 : term);
     }
   }
-  UNROLLED for (int half = WAYS / 2; half; half /= 2) SIMD for (int i = 0; i < half; i++) ways[i] +=
-      ways[i + half];
+  UNROLLED_FOR (int half = WAYS / 2; half; half /= 2)
+    SIMD_FOR (int i = 0; i < half; i++) ways[i] += ways[i + half];
   return ways[0];
 }
 
@@ -70,7 +70,7 @@ static void TYPED(sum)(const Fold *fold) {
     return;
   }
   for (int64_t i = 0; i < length; i++, values += rows)
-    SIMD for (int64_t r = 0; r < rows; r++) TYPED(add)(&totals[r], &errors[r], (SUM)values[r]);
+    SIMD_FOR (int64_t r = 0; r < rows; r++) TYPED(add)(&totals[r], &errors[r], (SUM)values[r]);
 }
 
 SPECIALISED T TYPED(better_of)(T best, T x, bool greatest) {
@@ -91,11 +91,12 @@ SPECIALISED T TYPED(best_of_row)(const T *row, int64_t length, bool greatest) {
   }
   T ways[WAYS];
   // Starting from the end covers the tail; meeting a value twice does no harm.
-  SIMD for (int i = 0; i < WAYS; i++) ways[i] = row[length - WAYS + i];
+  SIMD_FOR (int i = 0; i < WAYS; i++) ways[i] = row[length - WAYS + i];
   for (const T *at = row; at + WAYS < row + length; at += WAYS)
-    SIMD for (int i = 0; i < WAYS; i++) ways[i] = TYPED(better_of)(ways[i], at[i], greatest);
-  UNROLLED for (int half = WAYS / 2; half; half /= 2) SIMD for (int i = 0; i < half; i++) ways[i] =
-      TYPED(better_of)(ways[i], ways[i + half], greatest);
+    SIMD_FOR (int i = 0; i < WAYS; i++) ways[i] = TYPED(better_of)(ways[i], at[i], greatest);
+  UNROLLED_FOR (int half = WAYS / 2; half; half /= 2)
+    SIMD_FOR (int i = 0; i < half; i++)
+      ways[i] = TYPED(better_of)(ways[i], ways[i + half], greatest);
   return ways[0];
 }
 
@@ -109,8 +110,8 @@ SPECIALISED void TYPED(find_best)(const Fold *fold, bool greatest) {
     return;
   }
   for (int64_t i = 0; i < length; i++, values += rows)
-    SIMD for (int64_t r = 0; r < rows; r++) best[r] =
-        TYPED(better_of)(best[r], values[r], greatest);
+    SIMD_FOR (int64_t r = 0; r < rows; r++)
+      best[r] = TYPED(better_of)(best[r], values[r], greatest);
 }
 
 SPECIALISED void TYPED(offer)(T *best, int64_t *position, T x, int64_t at, bool greatest) {
@@ -155,7 +156,7 @@ SPECIALISED void TYPED(locate_best)(const Fold *fold, bool greatest, bool wide) 
     return;
   }
   for (int64_t first = 0; first < length * rows; first += rows) {
-    SIMD for (int64_t r = 0; r < rows; r++) {
+    SIMD_FOR (int64_t r = 0; r < rows; r++) {
       const int64_t i = first + r;
       const int64_t at = wide ? ((const int64_t *)positions)[i] : ((const int32_t *)positions)[i];
       TYPED(offer)(&best[r], &position[r], values[i], at, greatest);

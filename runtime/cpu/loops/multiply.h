@@ -17,17 +17,18 @@ SPECIALISED void TYPED(multiply_block)(const SmallProduct *product, int64_t row,
   const int64_t n = product->n, a_row = product->a_row;
   const T *a = (const T *)product->a + row * a_row, *b = (const T *)product->b + column;
   T sums[HEIGHT][WIDTH];
-  UNROLLED for (int i = 0; i < height; i++) SIMD for (int j = 0; j < width; j++) sums[i][j] = 0;
+  UNROLLED_FOR (int i = 0; i < height; i++)
+    SIMD_FOR (int j = 0; j < width; j++) sums[i][j] = 0;
   for (int64_t k = product->k; k > 0; k--, a += product->a_column, b += product->b_row) {
-    UNROLLED for (int i = 0; i < height; i++) {
+    UNROLLED_FOR (int i = 0; i < height; i++) {
       const T factor = a[i * a_row];
-      SIMD for (int j = 0; j < width; j++) sums[i][j] =
-          TYPED(multiply_add)(factor, b[j], sums[i][j]);
+      SIMD_FOR (int j = 0; j < width; j++)
+        sums[i][j] = TYPED(multiply_add)(factor, b[j], sums[i][j]);
     }
   }
   T *out = (T *)product->out + row * n + column;
-  UNROLLED for (int i = 0; i < height; i++) SIMD for (int j = 0; j < width; j++) out[i * n + j] =
-      sums[i][j];
+  UNROLLED_FOR (int i = 0; i < height; i++)
+    SIMD_FOR (int j = 0; j < width; j++) out[i * n + j] = sums[i][j];
 }
 
 SPECIALISED void TYPED(multiply_panel)(const SmallProduct *product, int64_t column, int width) {

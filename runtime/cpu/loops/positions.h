@@ -4,11 +4,11 @@
 
 static void shift(DType dtype, int64_t count, void *out, const void *from, int64_t by) {
   if (dtype == DTYPE_I32) {
-    SIMD for (int64_t i = 0; i < count; i++)((uint32_t *)out)[i] =
-        ((const uint32_t *)from)[i] + (uint32_t)by;
+    SIMD_FOR (int64_t i = 0; i < count; i++)
+      ((uint32_t *)out)[i] = ((const uint32_t *)from)[i] + (uint32_t)by;
   } else {
-    SIMD for (int64_t i = 0; i < count; i++)((uint64_t *)out)[i] =
-        ((const uint64_t *)from)[i] + (uint64_t)by;
+    SIMD_FOR (int64_t i = 0; i < count; i++)
+      ((uint64_t *)out)[i] = ((const uint64_t *)from)[i] + (uint64_t)by;
   }
 }
 

@@ -10,13 +10,13 @@ typedef struct {
 } Words;
 
 static void philox(Words *words, uint64_t seed, uint64_t first_group, int count) {
-  SIMD for (int i = 0; i < count; i++) {
+  SIMD_FOR (int i = 0; i < count; i++) {
     const uint64_t group = first_group + (uint64_t)i, turn = group / SUBSEQUENCES;
     // Held in 64 bits, since vector units multiply the low halves of such lanes. The high halves
     // are never read.
     uint64_t x = turn, y = turn >> 32, z = group % SUBSEQUENCES, w = 0;
     uint64_t low_key = seed, high_key = seed >> 32;
-    UNROLLED for (int round = 0; round < 10; round++) {
+    UNROLLED_FOR (int round = 0; round < 10; round++) {
       const uint64_t p = (x & UINT32_MAX) * 0xD2511F53, q = (z & UINT32_MAX) * 0xCD9E8D57;
       x = (q >> 32) ^ y ^ low_key, y = q;
       z = (p >> 32) ^ w ^ high_key, w = p;
@@ -66,7 +66,7 @@ static void draw_bits(const Draw *draw, int64_t first, int count) {
     philox(&words, draw->seed, draw->offset / 4 + (uint64_t)group, groups);
     uint32_t *out = (uint32_t *)draw->data + 4 * group;
     for (int64_t i = 0; i < groups; i++)
-      UNROLLED for (int j = 0; j < 4; j++) out[4 * i + j] = words.word[j][i];
+      UNROLLED_FOR (int j = 0; j < 4; j++) out[4 * i + j] = words.word[j][i];
   }
 }
 
@@ -80,7 +80,7 @@ static void draw_f32(const Draw *draw, int64_t first, int count) {
   for (int j = 0; j < 4; j += 2) distribute_pair(draw, count, values[j], values[j + 1]);
   float *out = (float *)draw->data + 4 * first;
   for (int64_t i = 0; i < count; i++)
-    UNROLLED for (int j = 0; j < 4; j++) out[4 * i + j] = values[j][i];
+    UNROLLED_FOR (int j = 0; j < 4; j++) out[4 * i + j] = values[j][i];
 }
 
 // Four doubles take two turns of one subsequence, so their groups lie SUBSEQUENCES apart.
@@ -99,7 +99,7 @@ static void draw_f64(const Draw *draw, int64_t first, int count) {
   }
   double *out = (double *)draw->data + 4 * first;
   for (int64_t i = 0; i < count; i++)
-    UNROLLED for (int j = 0; j < 4; j++) out[4 * i + j] = values[j][i];
+    UNROLLED_FOR (int j = 0; j < 4; j++) out[4 * i + j] = values[j][i];
 }
 
 static void draw_batch(const Draw *draw, int64_t batch) {

@@ -8,8 +8,8 @@
 // For a function whose callers pass constants that its loops must be specialised for.
 #define SPECIALISED static inline __attribute__((always_inline))
 
-#define SIMD _Pragma("omp simd")
-#define UNROLLED _Pragma("GCC unroll 16")
+#define SIMD_FOR(...) _Pragma("omp simd") for (__VA_ARGS__)
+#define UNROLLED_FOR(...) _Pragma("GCC unroll 16") for (__VA_ARGS__)
 
 #if defined(__AVX512F__)
 #define VECTOR_BYTES 64
@@ -48,7 +48,7 @@ VECTORISED(erf, double)           VECTORISED_F32(erff, float)
     const In *cs = (const In *)third->data;                                                        \
     const int64_t a_step = first->step, b_step = second->step, c_step = third->step;               \
     for (Out *out = result, *end = out + count; out < end; out += LANES) {                         \
-      SIMD for (int i = 0; i < LANES; i++) {                                                       \
+      SIMD_FOR (int i = 0; i < LANES; i++) {                                                       \
         __attribute__((unused)) const In a = as[i], b = bs[i], c = cs[i];                          \
         out[i] = (Out)(expression);                                                                \
       }                                                                                            \

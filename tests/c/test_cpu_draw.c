@@ -1,0 +1,136 @@
+// The CPU's random numbers against cuRAND's host generator, which needs no GPU.
+#include "cpu_steps.h"
+
+#include "core/library.h"
+#include "cpu/processor.h"
+#include "cpu/state.h"
+
+static MemoryUse memory;
+
+static void *drawn(const Loops *loops, Draw draw) {
+  Device *device;
+  assert_int_equal(cpu_open(&memory, &device), STATUS_OK);
+  ((Cpu *)device)->loops = loops;
+  draw.data = malloc((size_t)draw.count * dtype_size(draw.dtype));
+  assert_int_equal(device->backend->draw(device, &draw), STATUS_OK);
+  device_close(device);
+  return draw.data;
+}
+
+// The first of Random123's known answers: Philox4x32-10 with a counter and key of zero.
+static void test_known_answer(void **state) {
+  (void)state;
+  void *words = drawn(&LOOPS_BASELINE, (Draw){.kind = DRAW_BITS, .dtype = DTYPE_I64, .count = 4});
+  assert_memory_equal(words, ((uint32_t[]){0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8}), 16);
+  free(words);
+}
+
+// From curand.h, which a machine without the toolkit lacks.
+enum { PHILOX = 161 };
+static struct {
+  int (*curandCreateGeneratorHost)(void **, int);
+  int (*curandDestroyGenerator)(void *);
+  int (*curandSetPseudoRandomGeneratorSeed)(void *, unsigned long long);
+  int (*curandSetGeneratorOffset)(void *, unsigned long long);
+  int (*curandGenerate)(void *, void *, size_t);
+  int (*curandGenerateUniform)(void *, void *, size_t);
+  int (*curandGenerateUniformDouble)(void *, void *, size_t);
+  int (*curandGenerateNormal)(void *, void *, size_t, float, float);
+  int (*curandGenerateNormalDouble)(void *, void *, size_t, double, double);
+} curand;
+
+static bool load_curand(void) {
+  // clang-format off
+  static const LibrarySymbol SYMBOLS[] = {
+    LIBRARY_SYMBOL(curand, curandCreateGeneratorHost)
+    LIBRARY_SYMBOL(curand, curandDestroyGenerator)
+    LIBRARY_SYMBOL(curand, curandSetPseudoRandomGeneratorSeed)
+    LIBRARY_SYMBOL(curand, curandSetGeneratorOffset)
+    LIBRARY_SYMBOL(curand, curandGenerate)
+    LIBRARY_SYMBOL(curand, curandGenerateUniform)
+    LIBRARY_SYMBOL(curand, curandGenerateUniformDouble)
+    LIBRARY_SYMBOL(curand, curandGenerateNormal)
+    LIBRARY_SYMBOL(curand, curandGenerateNormalDouble)
+  };
+  // clang-format on
+  static Library library = {.file = "libcurand.so.10",
+                            .folder = "/usr/local/cuda/lib64",
+                            .remedy = "",
+                            .symbols = SYMBOLS,
+                            .symbol_count = COUNT_OF(SYMBOLS)};
+  return library_load(&library) == STATUS_OK;
+}
+
+static int generate(void *generator, const Draw *draw, void *out) {
+  const size_t count = (size_t)draw->count;
+  const bool single = draw->dtype == DTYPE_F32;
+  if (draw->kind == DRAW_BITS) return curand.curandGenerate(generator, out, 2 * count);
+  if (draw->kind == DRAW_UNIFORM)
+    return single ? curand.curandGenerateUniform(generator, out, count)
+                  : curand.curandGenerateUniformDouble(generator, out, count);
+  return single ? curand.curandGenerateNormal(generator, out, count, 0, 1)
+                : curand.curandGenerateNormalDouble(generator, out, count, 0, 1);
+}
+
+// Returns how many of cuRAND's uniform values were 1.
+static int compare_draw(Draw draw) {
+  const size_t size = dtype_size(draw.dtype), bytes = (size_t)draw.count * size;
+  char *expected = malloc(bytes);
+  void *generator;
+  assert_false(curand.curandCreateGeneratorHost(&generator, PHILOX));
+  assert_false(curand.curandSetPseudoRandomGeneratorSeed(generator, draw.seed));
+  assert_false(curand.curandSetGeneratorOffset(generator, draw.offset));
+  assert_false(generate(generator, &draw, expected));
+  assert_false(curand.curandDestroyGenerator(generator));
+  int ones = 0;
+  for (size_t at = 0; at < bytes && draw.kind == DRAW_UNIFORM; at += size)
+    if (element_to_float(draw.dtype, expected + at) == 1) memset(expected + at, 0, size), ones++;
+
+  const Loops *loops[MAX_INSTRUCTION_SETS];
+  for (int set = processor_loops(loops) - 1; set >= 0; set--) {
+    char *actual = drawn(loops[set], draw);
+    if (draw.kind != DRAW_NORMAL) assert_true(memcmp(actual, expected, bytes) == 0);
+    for (size_t at = 0; at < bytes && draw.kind == DRAW_NORMAL; at += size)
+      assert_true(fabs(element_to_float(draw.dtype, actual + at) -
+                       element_to_float(draw.dtype, expected + at)) < (size == 4 ? 4e-6 : 1e-14));
+    free(actual);
+  }
+  free(expected);
+  return ones;
+}
+
+static void test_matches_curand(void **state) {
+  (void)state;
+  if (!load_curand()) skip();
+  const Draw draws[] = {{.kind = DRAW_BITS, .dtype = DTYPE_I64},
+                        {.kind = DRAW_UNIFORM, .dtype = DTYPE_F32},
+                        {.kind = DRAW_UNIFORM, .dtype = DTYPE_F64},
+                        {.kind = DRAW_NORMAL, .dtype = DTYPE_F32},
+                        {.kind = DRAW_NORMAL, .dtype = DTYPE_F64}};
+  const uint64_t offsets[] = {0, 4, 262140, ((uint64_t)1 << 52) + 12};
+  for (int i = 0; i < COUNT_OF(draws); i++) {
+    for (int j = 0; j < COUNT_OF(offsets); j++) {
+      Draw draw = draws[i];
+      draw.seed = 0x0123456789abcdef + (uint64_t)j;
+      draw.offset = offsets[j];
+      draw.count = j == 1 ? 4 : 300004; // past one turn of every subsequence
+      compare_draw(draw);
+    }
+  }
+}
+
+static void test_one_becomes_zero(void **state) {
+  (void)state;
+  if (!load_curand()) skip();
+  const Draw draw = {.kind = DRAW_UNIFORM, .dtype = DTYPE_F32, .count = 4, .offset = 11607252};
+  assert_int_equal(compare_draw(draw), 1);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(test_known_answer),
+      cmocka_unit_test(test_matches_curand),
+      cmocka_unit_test(test_one_becomes_zero),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
