@@ -14,8 +14,15 @@ typedef struct {
   void *data;    // the start of a storage
   int64_t count; // a positive multiple of 4
   uint64_t seed;
-  uint64_t offset; // in 32-bit words, a multiple of 4; a value uses one for each 4 of its bytes
+  uint64_t offset; // in 32-bit words, a multiple of 4
 } Draw;
+
+// How far along the stream a draw reaches. cuRAND takes f64 values from two places 2^18 words
+// apart.
+static inline uint64_t draw_words(const Draw *draw) {
+  int64_t words = draw->count * (int64_t)dtype_size(draw->dtype) / 4;
+  return (uint64_t)(draw->dtype == DTYPE_F64 ? round_up(words, 1 << 19) : words);
+}
 
 // How a back end would run a step, for people.
 typedef struct {

@@ -1,0 +1,71 @@
+#include "graph/access.h"
+
+void access_init(Access *access, const Layout *domain) {
+  access->offset = 0;
+  int64_t stride = 1;
+  for (int d = domain->rank - 1; d >= 0; d--) {
+    access->stride[d] = domain->shape[d] == 1 ? 0 : stride;
+    stride *= domain->shape[d];
+  }
+}
+
+bool access_equal(const Access *a, const Access *b, const Layout *domain) {
+  for (int d = 0; d < domain->rank; d++)
+    if (a->stride[d] != b->stride[d]) return false;
+  return a->offset == b->offset;
+}
+
+// Neighbouring dimensions of the contiguous buffer along which the input is evenly spaced.
+typedef struct {
+  int64_t size;
+  int64_t unit;   // a step along it, in the contiguous buffer
+  int64_t stride; // the same step, in the input
+} Run;
+
+// Innermost first.
+static int find_runs(const Layout *shape, const Layout *input, Run *runs) {
+  int count = 0;
+  int64_t unit = 1;
+  for (int d = shape->rank - 1, own = input->rank - 1; d >= 0; d--, own--) {
+    int64_t size = shape->shape[d];
+    if (size == 1) continue;
+    int64_t stride = own >= 0 && input->shape[own] != 1 ? input->stride[own] : 0;
+    if (count && stride == runs[count - 1].stride * runs[count - 1].size)
+      runs[count - 1].size *= size;
+    else
+      runs[count++] = (Run){size, unit, stride};
+    unit *= size;
+  }
+  return count;
+}
+
+bool access_follow(const Access *access, const Layout *domain, const Layout *shape,
+                   const Layout *input, Access *result) {
+  Run runs[MAX_RANK];
+  int count = find_runs(shape, input, runs);
+  result->offset = input->offset;
+  if (count <= 1) {
+    int64_t stride = count ? runs[0].stride : 0;
+    result->offset += access->offset * stride;
+    for (int d = 0; d < domain->rank; d++) result->stride[d] = access->stride[d] * stride;
+    return true;
+  }
+
+  // Each dimension of the domain must move along one run, and together they must not overflow it.
+  int64_t room[MAX_RANK];
+  for (int r = 0; r < count; r++) {
+    int64_t start = access->offset ? access->offset / runs[r].unit % runs[r].size : 0;
+    result->offset += start * runs[r].stride;
+    room[r] = runs[r].size - 1 - start;
+  }
+  for (int d = 0; d < domain->rank; d++) {
+    int64_t stride = access->stride[d];
+    int r = count - 1;
+    while (r > 0 && runs[r].unit > stride) r--;
+    int64_t steps = stride == runs[r].unit ? 1 : stride / runs[r].unit;
+    room[r] -= steps * (domain->shape[d] - 1);
+    if (steps * runs[r].unit != stride || room[r] < 0) return false;
+    result->stride[d] = steps * runs[r].stride;
+  }
+  return true;
+}

@@ -1,0 +1,80 @@
+// Builds one step out of pending nodes.
+//
+// A step starts from a seed, which fixes its shape, and later nodes may join it. These are its
+// members: each is computed once per point of the shape, or once per row of a reduction, and may be
+// stored. The pending elementwise work that members read is computed on the way and is not stored.
+#pragma once
+#include "graph/access.h"
+#include "graph/node.h"
+
+// Why a node cannot be part of the step.
+typedef enum {
+  OBSTACLE_NONE,
+  OBSTACLE_FULL,
+  OBSTACLE_SHAPE,
+  OBSTACLE_VIEW,
+  OBSTACLE_UNFINISHED,
+  OBSTACLE_MATMUL,
+  OBSTACLE_REDUCTION,
+  OBSTACLE_OTHER_AXIS,
+  OBSTACLE_CHECKED,
+  OBSTACLE_OVERLAP,
+  OBSTACLE_ORDER,
+} Obstacle;
+
+// The instruction that yields a node's elements under an access.
+typedef struct {
+  Node *node;
+  int value;
+  Access access;
+} Binding;
+
+typedef struct {
+  Node *node;
+  int value;
+  bool per_row;
+  bool stored;   // chosen by the planner
+  Access target; // of a write, in its target's storage
+} Member;
+
+// What a failed attempt rolls back, besides the program's own counts.
+typedef struct {
+  int bindings, members;
+  unsigned reduced_dims;
+  bool has_check, has_write;
+} BuilderState;
+
+typedef struct {
+  Graph *graph;
+  Layout domain;
+  int64_t points, rows;
+  Access each_point, each_row;
+  BuilderState state;
+  Node *cut; // after a seed has failed: the node to store so that it will not
+
+  int largest_span;
+  Node *largest;
+  Binding bindings[2 * STEP_MAX_INSTRUCTIONS];
+  Member members[STEP_MAX_INSTRUCTIONS];
+  Step step;
+} Builder;
+
+typedef struct {
+  uint8_t program[offsetof(Program, code)];
+  BuilderState state;
+} Checkpoint;
+
+// No heavy work that the seed reads may be pending, nor anything that it needs in memory.
+Obstacle builder_start(Builder *builder, Graph *graph, Node *seed);
+// On an obstacle, the builder must be rolled back.
+Obstacle builder_add(Builder *builder, Node *node);
+Checkpoint builder_checkpoint(const Builder *builder);
+void builder_roll_back(Builder *builder, const Checkpoint *checkpoint);
+// Takes the members' marks off their nodes.
+void builder_clear(Builder *builder);
+
+bool builder_has_room(const Builder *builder, int stores);
+// Stores a member to the contiguous `view`, or for a write, to its target.
+void builder_store(Builder *builder, const Member *member, const View *view);
+// Completes the step, after the last store.
+const Step *builder_finish(Builder *builder);

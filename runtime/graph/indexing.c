@@ -1,0 +1,62 @@
+// Indexing by tensors.
+#include "graph/ops.h"
+
+static Status check_ids(const Node *input, const Node *ids) {
+  TRY(check_same_device(input, ids));
+  if (ids->view.dtype == DTYPE_I64 || ids->view.dtype == DTYPE_I32 || ids->view.dtype == DTYPE_U8)
+    return STATUS_OK;
+  return FAIL(STATUS_INVALID, "indices must be integers, not %s; %s", dtype_name(ids->view.dtype),
+              ids->view.dtype == DTYPE_BOOL ? "for a mask use lf.where"
+                                            : "make them with {dtype = \"i64\"}");
+}
+
+// `first` has the result's shape, and addresses the element that index 1 would pick.
+static Status gather(Graph *graph, Node *input, int dim, Node *ids, const Layout *first,
+                     Node **result) {
+  const Layout *layout = &input->view.layout;
+  TRY(shape_check(first->rank, first->shape));
+  if (layout->shape[dim] == 0 && layout_count(first))
+    return FAIL(STATUS_INVALID, "every index is out of range for dimension %d of %s", dim + 1,
+                shape_text(layout).text);
+  // The whole input is listed too, since any part of it may be read.
+  Node *inputs[3] = {ids, NULL, input};
+  TRY(op_view(graph, input, first, &inputs[1]));
+  TRY(node_create_work(graph, NODE_CHECKED, OP_GATHER, input->device, input->view.dtype, first,
+                       inputs, 3, result));
+  (*result)->gather.size = layout->shape[dim];
+  (*result)->gather.stride = layout->stride[dim];
+  return STATUS_OK;
+}
+
+Status op_index(Graph *graph, Node *input, int dim, Node *ids, Node **result) {
+  TRY(check_ids(input, ids));
+  Layout first = input->view.layout, spread = ids->view.layout;
+  layout_remove_dim(&first, dim);
+  int after = first.rank - dim;
+  for (int d = 0; d < spread.rank; d++) {
+    TRY(layout_insert_dim(&first, dim + d));
+    first.shape[dim + d] = spread.shape[d];
+    first.stride[dim + d] = 0;
+  }
+  for (int d = 0; d < after; d++) TRY(layout_insert_dim(&spread, spread.rank));
+  TRY(op_view(graph, ids, &spread, &ids));
+  return gather(graph, input, dim, ids, &first, result);
+}
+
+Status op_gather(Graph *graph, Node *input, int dim, Node *ids, Node **result) {
+  TRY(check_ids(input, ids));
+  const Layout *shape = &ids->view.layout;
+  Layout first = input->view.layout;
+  bool fits = shape->rank == first.rank;
+  for (int d = 0; fits && d < first.rank; d++) {
+    fits = d == dim || shape->shape[d] <= first.shape[d];
+    first.shape[d] = shape->shape[d];
+  }
+  if (!fits)
+    return FAIL(STATUS_INVALID,
+                "indices %s do not fit %s: they need as many dimensions, and only "
+                "dimension %d may be larger",
+                shape_text(shape).text, shape_text(&input->view.layout).text, dim + 1);
+  first.stride[dim] = 0;
+  return gather(graph, input, dim, ids, &first, result);
+}

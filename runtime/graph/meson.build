@@ -1,0 +1,17 @@
+graph_sources = files(
+  'access.c',
+  'builder.c',
+  'create.c',
+  'elementwise.c',
+  'explain.c',
+  'indexing.c',
+  'matmul.c',
+  'needs.c',
+  'node.c',
+  'planner.c',
+  'random.c',
+  'recording.c',
+  'reduce.c',
+  'transfer.c',
+  'views.c',
+)

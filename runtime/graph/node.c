@@ -1,0 +1,162 @@
+#include "graph/node.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { SLAB_NODES = 128 };
+
+struct Slab {
+  Slab *next;
+  Node nodes[SLAB_NODES];
+};
+
+void graph_init(Graph *graph) {
+  *graph = (Graph){0};
+  graph->pending.previous = graph->pending.next = &graph->pending;
+}
+
+void graph_close(Graph *graph) {
+  while (graph->slabs) {
+    Slab *slab = graph->slabs;
+    graph->slabs = slab->next;
+    for (Node *node = slab->nodes; node < slab->nodes + SLAB_NODES; node++)
+      if (node->references && node->view.storage) storage_release(node->view.storage);
+    free(slab);
+  }
+  graph_init(graph);
+}
+
+static void unlink_node(Node *node) {
+  node->previous->next = node->next;
+  node->next->previous = node->previous;
+  node->previous = node->next = node;
+}
+
+// Without recursion, as a chain of nodes can be as long as a script likes.
+void node_release(Graph *graph, Node *node) {
+  if (--node->references) return;
+  node->next_fresh = NULL;
+  for (Node *dying = node; dying;) {
+    node = dying;
+    dying = node->next_fresh;
+    for (int i = 0; i < node->input_count; i++) {
+      Node *input = node->inputs[i];
+      if (--input->references) continue;
+      input->next_fresh = dying;
+      dying = input;
+    }
+    if (node_is_pending(node)) unlink_node(node);
+    if (node->view.storage) storage_release(node->view.storage);
+    node->next = graph->unused;
+    graph->unused = node;
+  }
+}
+
+void graph_drop_fresh(Graph *graph) {
+  while (graph->fresh) {
+    Node *node = graph->fresh;
+    graph->fresh = node->next_fresh;
+    node_release(graph, node);
+  }
+}
+
+void graph_abandon(Graph *graph) {
+  while (graph->pending.next != &graph->pending) {
+    Node *node = graph->pending.next;
+    unlink_node(node);
+    if (node->kind == NODE_WRITE) node_release(graph, node);
+  }
+}
+
+static Status add_slab(Graph *graph) {
+  Slab *slab = malloc(sizeof *slab);
+  if (!slab) return FAIL_NO_HOST_MEMORY();
+  slab->next = graph->slabs;
+  graph->slabs = slab;
+  for (Node *node = slab->nodes; node < slab->nodes + SLAB_NODES; node++) {
+    node->references = 0;
+    node->next = graph->unused;
+    graph->unused = node;
+  }
+  return STATUS_OK;
+}
+
+Status node_create(Graph *graph, NodeKind kind, Device *device, DType dtype, int rank,
+                   const int64_t *shape, Node **created) {
+  if (!graph->unused) TRY(add_slab(graph));
+  Node *node = *created = graph->unused;
+  graph->unused = node->next;
+  node->kind = kind;
+  node->input_count = node->depth = 0;
+  node->references = 1;
+  node->device = device;
+  node->next_fresh = graph->fresh;
+  graph->fresh = node;
+  node->serial = ++graph->serial;
+  node->rounds = false;
+  node->requested = NEED_NONE;
+  node->plan = (Plan){0};
+  node->view.storage = NULL;
+  node->view.dtype = dtype;
+  layout_init(&node->view.layout, rank, shape);
+  return STATUS_OK;
+}
+
+Status node_create_work(Graph *graph, NodeKind kind, Op op, Device *device, DType dtype,
+                        const Layout *shape, Node *const *inputs, int input_count, Node **created) {
+  TRY(node_create(graph, NODE_VALUE, device, dtype, shape->rank, shape->shape, created));
+  Node *node = *created;
+  if (layout_count(shape) == 0) return storage_allocate(device, 0, &node->view.storage);
+  node->kind = kind;
+  node->op = op;
+  node->operand_type = dtype_compute(dtype);
+  node->input_count = input_count;
+  node->depth = 1;
+  for (int i = 0; i < input_count; i++) {
+    node->inputs[i] = node_retain(inputs[i]);
+    if (inputs[i]->depth >= node->depth) node->depth = inputs[i]->depth + 1;
+  }
+  node->next = &graph->pending;
+  node->previous = graph->pending.previous;
+  node->previous->next = node->next->previous = node;
+  if (kind == NODE_WRITE) node_retain(node); // nothing else refers to it, and it must happen
+  return STATUS_OK;
+}
+
+Status node_create_value(Graph *graph, const View *view, Node **node) {
+  Status status = node_create(graph, NODE_VALUE, view->storage->device, view->dtype, 0, NULL, node);
+  if (status == STATUS_OK)
+    (*node)->view = *view;
+  else
+    storage_release(view->storage);
+  return status;
+}
+
+static void release_inputs(Graph *graph, Node *node) {
+  for (int i = 0; i < node->input_count; i++) node_release(graph, node->inputs[i]);
+  node->input_count = node->depth = 0;
+}
+
+void node_complete(Graph *graph, Node *node, Storage *result) {
+  bool is_write = node->kind == NODE_WRITE;
+  unlink_node(node);
+  release_inputs(graph, node);
+  node->kind = NODE_VALUE;
+  node->view.storage = result;
+  if (is_write) node_release(graph, node);
+}
+
+void node_redirect(Graph *graph, Node *node, Node *value) {
+  release_inputs(graph, node);
+  node->kind = NODE_MAP;
+  node->op = OP_CAST;
+  node->operand_type = value->view.dtype;
+  node->inputs[0] = node_retain(value);
+  node->input_count = node->depth = 1;
+}
+
+void node_resolve_view(Graph *graph, Node *view) {
+  view->kind = NODE_VALUE;
+  view->view.storage = storage_retain(view->inputs[0]->view.storage);
+  release_inputs(graph, view);
+}

@@ -1,0 +1,122 @@
+// The expression graph. Every tensor is a node: either a value in memory or work still to be done.
+#pragma once
+#include "core/device.h"
+
+typedef enum {
+  NODE_VALUE,    // in memory
+  NODE_VIEW,     // a layout over the contiguous result of inputs[0], which is never a view
+  NODE_CONSTANT, // a number of the caller's: f64, i64 or bool, converted by whatever reads it
+  NODE_POSITION, // each element is its own offset in the layout
+
+  // Pending work, which has a contiguous layout and a place in the graph's list.
+  NODE_MAP,     // an elementwise operation, or OP_CAST
+  NODE_CHECKED, // OP_GATHER or OP_DIVISOR, which can fail on bad data
+  NODE_MATMUL,
+  NODE_REDUCE,
+  NODE_WRITE, // stores inputs[0] into inputs[1]
+} NodeKind;
+
+// Whether an evaluation has to put a node in memory.
+typedef enum {
+  NEED_NONE,
+  NEED_WIDE,  // only later steps read it, so f16 and bf16 stay f32
+  NEED_EXACT, // in its own dtype
+} Need;
+
+typedef struct Node Node;
+
+// What the planner knows of a pending node. Each evaluation starts it afresh.
+typedef struct {
+  Need need;
+  int uses;         // by pending nodes that this evaluation will compute
+  uint64_t horizon; // the serial of the last node that may compute it again
+  Node *next_write;
+  uint64_t ready_in; // the search that found it free of unfinished heavy work
+  int member;        // its place in the step being built, from 1
+} Plan;
+
+struct Node {
+  NodeKind kind;
+  int input_count;
+  Node *inputs[3];
+  size_t references; // 0 while the node is unused
+  Device *device;    // NULL for a constant
+  Node *previous, *next;
+  Node *next_fresh;
+  uint64_t serial; // program order
+  int depth;       // of pending work below it
+
+  Op op;
+  DType operand_type; // what the inputs are converted to
+  bool rounds;        // an f16 or bf16 result is rounded, not kept as f32
+  Need requested;     // by the caller, for the next evaluation
+  union {
+    Scalar constant;
+    unsigned reduced_dims; // a bit for each dimension of inputs[0]
+    struct {
+      Precision precision;
+      Engine engine;
+    } matmul;
+    struct {
+      int64_t size, stride; // of the indexed dimension
+    } gather;
+  };
+  Plan plan;
+  View view; // with storage only in a value
+};
+
+typedef struct Slab Slab;
+typedef struct Recording Recording;
+typedef struct Explanation Explanation;
+
+typedef struct {
+  Node pending; // the head of a ring, in program order
+  Node *fresh;  // see graph_drop_fresh
+  Node *unused;
+  Slab *slabs;
+  uint64_t serial;
+  uint64_t seed, random_offset;
+  Recording *recording;     // if set, steps go here and do not run
+  Explanation *explanation; // if set, steps are described here
+} Graph;
+
+void graph_init(Graph *graph);
+// Frees every node, whoever still refers to it.
+void graph_close(Graph *graph);
+
+// Each new node starts with one reference, which the graph holds until this call. So code that
+// builds nodes has nothing to release, and whoever wants a node for longer retains it.
+void graph_drop_fresh(Graph *graph);
+// Gives up the pending work that is left: it will never be evaluated.
+void graph_abandon(Graph *graph);
+
+static inline Node *node_retain(Node *node) {
+  node->references++;
+  return node;
+}
+void node_release(Graph *graph, Node *node);
+
+// A node with a contiguous layout, no inputs and no storage.
+Status node_create(Graph *graph, NodeKind kind, Device *device, DType dtype, int rank,
+                   const int64_t *shape, Node **node);
+// Pending work on `inputs`, or at once a value if the shape is empty.
+Status node_create_work(Graph *graph, NodeKind kind, Op op, Device *device, DType dtype,
+                        const Layout *shape, Node *const *inputs, int input_count, Node **node);
+// A value that takes over the view's reference to its storage, even on failure.
+Status node_create_value(Graph *graph, const View *view, Node **node);
+// Ends pending work that has been run. `result` is taken over, and is NULL for a write.
+void node_complete(Graph *graph, Node *node, Storage *result);
+// Turns pending work into a copy of `value`.
+void node_redirect(Graph *graph, Node *node, Node *value);
+
+static inline bool node_is_pending(const Node *node) { return node->kind >= NODE_MAP; }
+static inline int64_t node_count(const Node *node) { return layout_count(&node->view.layout); }
+
+// Makes a view of finished work a value.
+void node_resolve_view(Graph *graph, Node *view);
+// The node that holds or computes this one's elements.
+static inline Node *node_source(Graph *graph, Node *node) {
+  if (node->kind == NODE_VIEW && node->inputs[0]->kind == NODE_VALUE)
+    node_resolve_view(graph, node);
+  return node->kind == NODE_VIEW ? node->inputs[0] : node;
+}

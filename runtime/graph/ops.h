@@ -1,0 +1,80 @@
+// Operations: each checks its inputs and adds nodes to the graph. Results are fresh nodes (see
+// graph_drop_fresh), or an input itself. Dimensions count from 0 and are in range.
+#pragma once
+#include "graph/node.h"
+
+// create.c
+// A caller's number has the type f64, i64 or bool; the last is kept in i64.
+Status op_constant(Graph *graph, DType type, Scalar number, Node **result);
+static inline Status op_float_constant(Graph *graph, double value, Node **result) {
+  return op_constant(graph, DTYPE_F64, (Scalar){.f64 = value}, result);
+}
+static inline Status op_integer_constant(Graph *graph, int64_t value, Node **result) {
+  return op_constant(graph, DTYPE_I64, (Scalar){.i64 = value}, result);
+}
+// Refuses a number that an integer dtype cannot hold.
+Status number_check_fits(DType type, Scalar number, DType dtype);
+void number_convert(DType type, Scalar number, DType dtype, void *element);
+Status op_empty(Graph *graph, Device *device, DType dtype, const Layout *shape, Node **result);
+Status op_full(Graph *graph, Device *device, DType dtype, const Layout *shape, Node *constant,
+               Node **result);
+// An integer tensor whose elements are their own offsets in `layout`. Only an input to other work.
+Status op_position(Graph *graph, Device *device, const Layout *layout, Node **result);
+Status op_arange(Graph *graph, Device *device, DType dtype, Node *first, Node *last, Node *step,
+                 Node **result);
+// Zeros what is below (`upper`) or above the diagonal that is `diagonal` right of the main one.
+Status op_triangle(Graph *graph, Node *input, bool upper, int64_t diagonal, Node **result);
+
+// random.c
+void graph_seed(Graph *graph, uint64_t seed);
+// Runs the draw at the next free place in the stream.
+Status graph_draw(Graph *graph, Device *device, Draw draw);
+// Draws at once. DRAW_BITS gives i64.
+Status op_random(Graph *graph, Device *device, DrawKind kind, DType dtype, const Layout *shape,
+                 Node **result);
+// 1 to n, shuffled, as i64 on a host device.
+Status op_permutation(Graph *graph, Device *host, int64_t n, Node **result);
+
+// elementwise.c
+Status check_same_device(const Node *a, const Node *b);
+// Broadcasts `shape` with the first `rank` sizes of `other`. On a mismatch, returns false.
+bool broadcast_shapes(Layout *shape, const Layout *other, int rank);
+// At least one input is not a constant.
+Status op_elementwise(Graph *graph, Op op, Node *const *inputs, Node **result);
+static inline Status op_binary(Graph *graph, Op op, Node *a, Node *b, Node **result) {
+  return op_elementwise(graph, op, (Node *const[]){a, b}, result);
+}
+// A contiguous copy.
+Status op_copy(Graph *graph, Node *input, DType dtype, Node **result);
+// The input itself if it has that dtype.
+Status op_cast(Graph *graph, Node *input, DType dtype, Node **result);
+
+// views.c
+// `layout` is derived from the input's own.
+Status op_view(Graph *graph, Node *input, const Layout *layout, Node **result);
+Status op_contiguous(Graph *graph, Node *input, Node **result);
+// One size may be -1. Copies only if strides cannot express the shape.
+Status op_reshape(Graph *graph, Node *input, const Layout *shape, Node **result);
+Status op_write(Graph *graph, Node *target, Node *source);
+
+// indexing.c
+// The dimensions of `ids` take the place of `dim`.
+Status op_index(Graph *graph, Node *input, int dim, Node *ids, Node **result);
+Status op_gather(Graph *graph, Node *input, int dim, Node *ids, Node **result);
+
+// reduce.c
+Status op_reduce(Graph *graph, Op op, Node *input, unsigned dims, bool keep_dims, Node **result);
+
+// matmul.c
+typedef struct {
+  Precision precision;
+  Engine engine;
+} MatmulOptions;
+Status op_matmul(Graph *graph, Node *a, Node *b, MatmulOptions options, Node **result);
+// `bias` may be NULL.
+Status op_linear(Graph *graph, Node *x, Node *weight, Node *bias, MatmulOptions options,
+                 Node **result);
+
+// transfer.c
+// A copy on another device of a contiguous value.
+Status op_transfer(Graph *graph, const Node *value, Device *device, Node **result);

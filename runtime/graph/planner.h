@@ -1,0 +1,20 @@
+// Cuts the pending graph into as few steps as it can, and runs them.
+#pragma once
+#include "graph/node.h"
+
+typedef enum {
+  EVALUATE_LAST,    // what is not requested will never be wanted
+  EVALUATE_READ,    // a value is needed now, and the rest may be wanted later
+  EVALUATE_LONG,    // the same, because the graph has grown long
+  EVALUATE_BARRIER, // the same, and then any memory may change behind the graph's back
+} Occasion;
+
+// Asks the next evaluation to put the node in memory. With NEED_EXACT it becomes a value.
+static inline void graph_request(Graph *graph, Node *node, Need need) {
+  Node *source = node_source(graph, node);
+  if (need > source->requested) source->requested = need;
+}
+
+// Runs every pending write and whatever is requested. After a failure, what has not run is still
+// pending, so the call can be repeated.
+Status graph_evaluate(Graph *graph, Occasion occasion);

@@ -1,0 +1,79 @@
+#include "graph/recording.h"
+
+#include <stdlib.h>
+
+#include "graph/ops.h"
+
+// Makes room for one more element in an array whose capacity is the next power of two.
+static void *with_room(void *array, size_t count, size_t element_size) {
+  if (count & (count - 1)) return array;
+  return reallocarray(array, count ? 2 * count : 1, element_size);
+}
+
+static Status use_device(Recording *recording, Device *device) {
+  if (recording->device && recording->device != device)
+    return FAIL(STATUS_INVALID, "a capture runs on one device, but this one uses %s and %s",
+                recording->device->name, device->name);
+  recording->device = device;
+  return STATUS_OK;
+}
+
+Status recording_hold(Recording *recording, Storage *storage, bool written) {
+  if (!storage) return STATUS_OK;
+  HeldStorage *held = with_room(recording->held, recording->held_count, sizeof *held);
+  if (!held) return FAIL_NO_HOST_MEMORY();
+  recording->held = held;
+  held[recording->held_count++] = (HeldStorage){storage_retain(storage), written};
+  return STATUS_OK;
+}
+
+Status recording_add_step(Recording *recording, Device *device, const Step *step) {
+  TRY(use_device(recording, device));
+  Step *steps = with_room(recording->steps, recording->step_count, sizeof *steps);
+  if (!steps) return FAIL_NO_HOST_MEMORY();
+  recording->steps = steps;
+  steps[recording->step_count++] = *step;
+  return STATUS_OK;
+}
+
+Status recording_add_draw(Recording *recording, const Draw *draw, Storage *storage) {
+  TRY(use_device(recording, storage->device));
+  TRY(recording_hold(recording, storage, false));
+  Draw *draws = with_room(recording->draws, recording->draw_count, sizeof *draws);
+  if (!draws) return FAIL_NO_HOST_MEMORY();
+  recording->draws = draws;
+  draws[recording->draw_count++] = *draw;
+  return STATUS_OK;
+}
+
+Status recording_finish(Recording *recording) {
+  Device *device = recording->device;
+  if (!recording->step_count || !device->backend->record) return STATUS_OK;
+  return device->backend->record(device, recording->steps, recording->step_count,
+                                 &recording->replay);
+}
+
+Status recording_replay(Recording *recording, Graph *graph) {
+  Device *device = recording->device;
+  for (size_t i = 0; i < recording->draw_count; i++)
+    TRY(graph_draw(graph, device, recording->draws[i]));
+  if (recording->replay) return device->backend->replay(device, recording->replay);
+  for (size_t i = 0; i < recording->step_count; i++)
+    TRY(device->backend->run(device, &recording->steps[i]));
+  return STATUS_OK;
+}
+
+bool recording_writes_to(const Recording *recording, const Storage *storage) {
+  for (size_t i = 0; i < recording->held_count; i++)
+    if (recording->held[i].written && recording->held[i].storage == storage) return true;
+  return false;
+}
+
+void recording_free(Recording *recording) {
+  if (recording->replay) recording->device->backend->discard(recording->device, recording->replay);
+  for (size_t i = 0; i < recording->held_count; i++) storage_release(recording->held[i].storage);
+  free(recording->steps);
+  free(recording->draws);
+  free(recording->held);
+  *recording = (Recording){0};
+}

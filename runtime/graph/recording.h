@@ -1,0 +1,30 @@
+// Steps kept to be run again. A recording holds all the memory that they use.
+#pragma once
+#include "graph/node.h"
+
+typedef struct {
+  Storage *storage;
+  bool written; // by a write, as opposed to being a step's new result
+} HeldStorage;
+
+// Start from {0}.
+struct Recording {
+  Device *device;
+  Step *steps;
+  Draw *draws;
+  HeldStorage *held;
+  size_t step_count, draw_count, held_count;
+  Replay *replay;
+};
+
+// `storage` may be NULL.
+Status recording_hold(Recording *recording, Storage *storage, bool written);
+Status recording_add_step(Recording *recording, Device *device, const Step *step);
+Status recording_add_draw(Recording *recording, const Draw *draw, Storage *storage);
+// Call after the last step, and before the first replay.
+Status recording_finish(Recording *recording);
+
+// Draws fresh random numbers, then runs the steps.
+Status recording_replay(Recording *recording, Graph *graph);
+bool recording_writes_to(const Recording *recording, const Storage *storage);
+void recording_free(Recording *recording);

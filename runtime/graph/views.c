@@ -1,0 +1,75 @@
+// Views, and writes through them.
+#include "graph/ops.h"
+
+Status op_view(Graph *graph, Node *input, const Layout *layout, Node **result) {
+  Node *source = node_source(graph, input);
+  NodeKind kind = source->kind == NODE_VALUE ? NODE_VALUE : NODE_VIEW;
+  TRY(node_create(graph, kind, source->device, source->view.dtype, 0, NULL, result));
+  Node *view = *result;
+  view->view.layout = *layout;
+  if (kind == NODE_VALUE) {
+    view->view.storage = storage_retain(source->view.storage);
+  } else {
+    view->inputs[view->input_count++] = node_retain(source);
+    view->depth = source->depth;
+  }
+  return STATUS_OK;
+}
+
+Status op_contiguous(Graph *graph, Node *input, Node **result) {
+  if (!layout_is_contiguous(&input->view.layout))
+    return op_copy(graph, input, input->view.dtype, result);
+  *result = input;
+  return STATUS_OK;
+}
+
+static Status infer_size(const Layout *from, const Layout *wanted, Layout *shape) {
+  *shape = *wanted;
+  int unknown = 0;
+  while (unknown < shape->rank && shape->shape[unknown] != -1) unknown++;
+  if (unknown < shape->rank) shape->shape[unknown] = 1;
+  if (shape_check(shape->rank, shape->shape) == STATUS_OK) {
+    int64_t count = layout_count(from), known = layout_count(shape);
+    if (unknown == shape->rank && known == count) return STATUS_OK;
+    if (unknown < shape->rank && known && count % known == 0) {
+      shape->shape[unknown] = count / known;
+      return STATUS_OK;
+    }
+  }
+  return FAIL(STATUS_INVALID, "cannot give %s the shape %s", shape_text(from).text,
+              shape_text(wanted).text);
+}
+
+Status op_reshape(Graph *graph, Node *input, const Layout *wanted, Node **result) {
+  Layout shape, layout = input->view.layout;
+  TRY(infer_size(&layout, wanted, &shape));
+  if (!layout_reshape(&layout, shape.rank, shape.shape)) {
+    TRY(op_copy(graph, input, input->view.dtype, &input));
+    layout_init(&layout, shape.rank, shape.shape);
+  }
+  return op_view(graph, input, &layout, result);
+}
+
+Status op_write(Graph *graph, Node *target, Node *source) {
+  const Layout *layout = &target->view.layout;
+  DType dtype = target->view.dtype;
+  TRY(check_same_device(target, source));
+  if (layout_repeats_elements(layout))
+    return FAIL(STATUS_INVALID,
+                "cannot write to the expanded view %s, whose elements share "
+                "memory; clone it first",
+                shape_text(layout).text);
+  Layout spread = source->view.layout;
+  if (!layout_expand(&spread, layout->rank, layout->shape))
+    return FAIL(STATUS_INVALID, "cannot broadcast %s to %s", shape_text(&source->view.layout).text,
+                shape_text(layout).text);
+  if (source->kind == NODE_CONSTANT)
+    TRY(number_check_fits(source->view.dtype, source->constant, dtype));
+
+  // The copy gives the planner something to store first, should the source overlap the target.
+  Node *inputs[2] = {NULL, target}, *write;
+  TRY(node_create_work(graph, NODE_MAP, OP_CAST, target->device, dtype, &source->view.layout,
+                       &source, 1, &inputs[0]));
+  return node_create_work(graph, NODE_WRITE, OP_STORE, target->device, dtype, layout, inputs, 2,
+                          &write);
+}
