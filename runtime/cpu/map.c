@@ -10,7 +10,7 @@ enum {
 static void choose_tiles(Tiling *tiling, const Step *step, int64_t most) {
   const int64_t row = step->shape[step->rank - 1];
   int64_t volume = most;
-  tiling_init(tiling, step, 0);
+  tiles_init(tiling, step, 0);
   if (step->program.kind == STEP_MAP) {
     volume = min_i64(most, row < LONG_ROW ? MAP_TILE : min_i64(row, MAP_TILE));
     if (step->rank > 1 && product_of(step->shape, step->rank) > volume)

@@ -50,7 +50,7 @@ static void choose_tiles(Plan *plan, const Step *step, int64_t length, int64_t m
   Tiling *tiling = &plan->tiling;
   const int row_rank = plan->row_rank;
   const int64_t rows = product_of(step->shape, row_rank);
-  tiling_init(tiling, step, plan->across ? row_rank : 0);
+  tiles_init(tiling, step, plan->across ? row_rank : 0);
   // Whole rows go in a tile if they are swept more than once and still leave it long enough runs.
   const bool swept_again =
       step->program.phases > 1 || !step->program.code[step->program.length - 1].per_row;

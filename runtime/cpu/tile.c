@@ -20,7 +20,7 @@ static void set_extent(Tiling *tiling, int d, int64_t wanted) {
   tiling->volume = product_of(tiling->extent, tiling->step->rank);
 }
 
-void tiling_init(Tiling *tiling, const Step *step, int first) {
+void tiles_init(Tiling *tiling, const Step *step, int first) {
   tiling->step = step;
   tiling->volume = 1;
   for (int d = 0; d < step->rank; d++) {

@@ -20,7 +20,7 @@ typedef struct {
 } Tile;
 
 // Starts from tiles of one element. The dimensions from `first` on are the outer ones in a tile.
-void tiling_init(Tiling *tiling, const Step *step, int first);
+void tiles_init(Tiling *tiling, const Step *step, int first);
 // Grows the tiles until each operand is met in runs of several cache lines, which is what makes a
 // transposition blocked. It settles for shorter runs rather than exceed `most` elements.
 void tiling_cover_runs(Tiling *tiling, int64_t most);

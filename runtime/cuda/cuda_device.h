@@ -2,8 +2,7 @@
 #pragma once
 #include "core/device.h"
 
-// These fail with STATUS_UNAVAILABLE, and the reason, when there is no usable GPU.
-Status cuda_device_count(int *count);
+// Fails with STATUS_UNAVAILABLE, and the reason, if there is no such GPU or it cannot be used.
 Status cuda_open(MemoryUse *memory, int ordinal, Device **device);
-// Appends a line each on the driver and the compiler: its version, or why it is missing.
-void cuda_describe_software(Text *text);
+// Appends a line each on the compiler, the driver and every GPU: what it is, or why it is unusable.
+void cuda_describe(Text *text);

@@ -50,8 +50,15 @@ typedef struct {
 } Driver;
 extern Driver driver;
 
+#define TOOLKIT_REMEDY                                                                             \
+  "install the CUDA " CUDA_MAJOR " toolkit, or add its libraries to LD_LIBRARY_PATH"
+
 // Loads and initialises the driver, or says why it cannot be used.
 Status driver_start(void);
+// Whether this process was forked from one that had started the driver, and so cannot use it.
+extern bool driver_was_forked;
+// Whether the thread's last failure has destroyed the context, for as long as the process lives.
+bool driver_failure_was_fatal(void);
 Status driver_failure(CUresult result, const char *function);
 
 static inline Status driver_status(CUresult result, const char *function) {

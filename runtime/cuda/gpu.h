@@ -1,4 +1,4 @@
-// One opened GPU, as the files of this back end see it. Below the entry points in cuda_device.c
+// One opened GPU, as the files of this back end see it. Below the entry points in backend.c
 // the GPU's context is current.
 #pragma once
 #include "core/device.h"
@@ -14,22 +14,25 @@ typedef struct {
 
 typedef struct KernelTable KernelTable;
 typedef struct Cublas Cublas;
-typedef struct Curand Curand;
+typedef struct curandGenerator_st Curand;
 typedef struct Timer Timer;
 
 typedef struct {
   Device device;
   GpuTraits traits;
+  int native_arch; // above traits.arch if LUNAFUSE_ARCH has lowered that
   CUdevice handle;
   CUcontext context;
   CUstream stream;
-  Fault *fault; // host memory that kernels can write to
+  Fault *fault;   // host memory that kernels can write to
+  char lost[256]; // why the device can no longer be used, or empty
 
   // In a rehearsal a step goes through all its choices, but nothing may be queued. Its kernels are
   // compiled, or, if there is a description, described.
   bool rehearsing;
   StepDescription *description;
-  Storage *scratch; // taken by the current step
+  Storage *scratch;  // taken by the current step
+  Replay *recording; // keeps the scratch memory of the steps that are being recorded
 
   // Each is made on first use.
   KernelTable *kernels;
@@ -49,3 +52,29 @@ Status gpu_run_map(Gpu *gpu, const Step *step);
 Status gpu_run_reduce(Gpu *gpu, const Step *step);
 Status gpu_run_matmul(Gpu *gpu, const Step *step);
 void cublas_close(Gpu *gpu);
+
+// backend.c
+// Sets the back end, and takes the context and a stream. On failure the device must still be
+// closed.
+Status gpu_start(Gpu *gpu);
+
+// run.c
+// Runs a step of any kind, and gives back its scratch memory.
+Status gpu_run_step(Gpu *gpu, const Step *step);
+
+// replay.c
+struct Replay {
+  CUgraphExec graph;
+  Storage *scratch;
+};
+Status gpu_record(Gpu *gpu, const Step *steps, size_t count, Replay **replay);
+void gpu_discard(Replay *replay);
+
+// random.c
+Status gpu_draw(Gpu *gpu, const Draw *draw);
+void curand_close(Gpu *gpu);
+
+// timer.c
+Status gpu_start_timer(Gpu *gpu, bool cold);
+Status gpu_stop_timer(Gpu *gpu, double *seconds);
+void timer_close(Gpu *gpu);

@@ -1,0 +1,12 @@
+// The CUDA back end of a build that has none.
+#include "cuda/cuda_device.h"
+
+#define REASON "this build is CPU-only; install the CUDA toolkit and build again"
+
+Status cuda_open(MemoryUse *memory, int ordinal, Device **device) {
+  (void)memory;
+  (void)device;
+  return FAIL(STATUS_UNAVAILABLE, "cuda:%d is not usable: " REASON, ordinal);
+}
+
+void cuda_describe(Text *text) { text_append(text, "CUDA: not usable: " REASON "\n"); }

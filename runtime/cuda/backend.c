@@ -1,0 +1,179 @@
+// The back end's entry points. Each makes the GPU's context current, and puts the thread's own
+// back.
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cuda/launch.h"
+
+static Status enter(Gpu *gpu) {
+  if (driver_was_forked) return driver_start();
+  if (*gpu->lost)
+    return FAIL(STATUS_DEVICE, "%s is lost until the process restarts: %s", gpu->device.name,
+                gpu->lost);
+  return DRIVER(cuCtxPushCurrent, gpu->context);
+}
+
+static Status leave(Gpu *gpu, Status status) {
+  CUcontext popped;
+  driver.cuCtxPopCurrent(&popped);
+  if (status == STATUS_DEVICE && !*gpu->lost && driver_failure_was_fatal())
+    snprintf(gpu->lost, sizeof gpu->lost, "%.250s", failure_message());
+  return status;
+}
+
+#define RETURN_IN_CONTEXT(gpu, call)                                                               \
+  TRY(enter(gpu));                                                                                 \
+  return leave(gpu, call)
+
+static Status take_fault(Gpu *gpu) {
+  Fault fault = *gpu->fault;
+  if (fault.kind == FAULT_NONE) return STATUS_OK;
+  gpu->fault->kind = FAULT_NONE;
+  return fault_status(&fault);
+}
+
+static Status finish_work(Gpu *gpu) {
+  TRY(DRIVER(cuStreamSynchronize, gpu->stream));
+  return take_fault(gpu);
+}
+
+static Status allocate(Device *device, size_t bytes, void **data) {
+  Gpu *gpu = (Gpu *)device;
+  RETURN_IN_CONTEXT(gpu, DRIVER(cuMemAlloc, (CUdeviceptr *)data, bytes));
+}
+
+static void free_memory(Device *device, void *data, size_t bytes) {
+  (void)bytes;
+  Gpu *gpu = (Gpu *)device;
+  if (enter(gpu) != STATUS_OK) return;
+  Status status = DRIVER(cuStreamSynchronize, gpu->stream);
+  driver.cuMemFree((CUdeviceptr)data);
+  leave(gpu, status);
+}
+
+static Status upload(Device *device, void *to, const void *from, size_t bytes) {
+  Gpu *gpu = (Gpu *)device;
+  RETURN_IN_CONTEXT(gpu, DRIVER(cuMemcpyHtoDAsync, (CUdeviceptr)to, from, bytes, gpu->stream));
+}
+
+static Status copy_to_host(Gpu *gpu, void *to, const void *from, size_t bytes) {
+  TRY(DRIVER(cuMemcpyDtoHAsync, to, (CUdeviceptr)from, bytes, gpu->stream));
+  return finish_work(gpu);
+}
+
+static Status download(Device *device, void *to, const void *from, size_t bytes) {
+  Gpu *gpu = (Gpu *)device;
+  RETURN_IN_CONTEXT(gpu, copy_to_host(gpu, to, from, bytes));
+}
+
+static Status wait_for_work(Device *device) {
+  Gpu *gpu = (Gpu *)device;
+  RETURN_IN_CONTEXT(gpu, finish_work(gpu));
+}
+
+// A step that checks its data is waited for, so that the call at fault is the one that fails.
+static Status run_checked(Gpu *gpu, const Step *step) {
+  TRY(gpu_run_step(gpu, step));
+  const Program *program = &step->program;
+  for (int i = 0; program->kind == STEP_MAP && i < program->length; i++)
+    if (program->code[i].op == OP_GATHER || program->code[i].op == OP_DIVISOR)
+      return finish_work(gpu);
+  return STATUS_OK;
+}
+
+static Status run(Device *device, const Step *step) {
+  Gpu *gpu = (Gpu *)device;
+  RETURN_IN_CONTEXT(gpu, run_checked(gpu, step));
+}
+
+static Status describe(Device *device, const Step *step, StepDescription *description) {
+  Gpu *gpu = (Gpu *)device;
+  TRY(enter(gpu));
+  gpu->rehearsing = true;
+  gpu->description = description;
+  Status status = gpu_run_step(gpu, step);
+  gpu->rehearsing = false;
+  gpu->description = NULL;
+  return leave(gpu, status);
+}
+
+static Status draw(Device *device, const Draw *request) {
+  Gpu *gpu = (Gpu *)device;
+  RETURN_IN_CONTEXT(gpu, gpu_draw(gpu, request));
+}
+
+static Status record(Device *device, const Step *steps, size_t count, Replay **recorded) {
+  Gpu *gpu = (Gpu *)device;
+  RETURN_IN_CONTEXT(gpu, gpu_record(gpu, steps, count, recorded));
+}
+
+static Status replay(Device *device, Replay *recorded) {
+  Gpu *gpu = (Gpu *)device;
+  RETURN_IN_CONTEXT(gpu, DRIVER(cuGraphLaunch, recorded->graph, gpu->stream));
+}
+
+static void discard(Device *device, Replay *recorded) {
+  Gpu *gpu = (Gpu *)device;
+  bool entered = enter(gpu) == STATUS_OK;
+  gpu_discard(recorded);
+  if (entered) leave(gpu, STATUS_OK);
+}
+
+static Status start_timer(Device *device, bool cold) {
+  Gpu *gpu = (Gpu *)device;
+  RETURN_IN_CONTEXT(gpu, gpu_start_timer(gpu, cold));
+}
+
+static Status stop_timer(Device *device, double *seconds) {
+  Gpu *gpu = (Gpu *)device;
+  TRY(enter(gpu));
+  Status status = gpu_stop_timer(gpu, seconds);
+  return leave(gpu, status == STATUS_OK ? take_fault(gpu) : status);
+}
+
+// Also takes a GPU that is only partly open. Failures are ignored: nothing more could be done.
+static void close_gpu(Device *device) {
+  Gpu *gpu = (Gpu *)device;
+  if (gpu->context && !driver_was_forked) {
+    driver.cuCtxPushCurrent(gpu->context);
+    if (gpu->stream) driver.cuStreamSynchronize(gpu->stream);
+    timer_close(gpu);
+    curand_close(gpu);
+    cublas_close(gpu);
+    kernel_table_close(gpu);
+    if (gpu->fault) driver.cuMemFreeHost(gpu->fault);
+    if (gpu->stream) driver.cuStreamDestroy(gpu->stream);
+    leave(gpu, STATUS_OK);
+    driver.cuDevicePrimaryCtxRelease(gpu->handle);
+  }
+  free(gpu);
+}
+
+static Status create_stream(Gpu *gpu) {
+  TRY(DRIVER(cuStreamCreate, &gpu->stream, CU_STREAM_NON_BLOCKING));
+  TRY(DRIVER(cuMemAllocHost, (void **)&gpu->fault, sizeof *gpu->fault));
+  *gpu->fault = (Fault){0};
+  return STATUS_OK;
+}
+
+Status gpu_start(Gpu *gpu) {
+  static const Backend BACKEND = {
+      .close = close_gpu,
+      .allocate = allocate,
+      .free = free_memory,
+      .upload = upload,
+      .download = download,
+      .wait = wait_for_work,
+      .run = run,
+      .describe = describe,
+      .draw = draw,
+      .record = record,
+      .replay = replay,
+      .discard = discard,
+      .start_timer = start_timer,
+      .stop_timer = stop_timer,
+  };
+  gpu->device.backend = &BACKEND;
+  TRY(DRIVER(cuDevicePrimaryCtxRetain, &gpu->context, gpu->handle));
+  RETURN_IN_CONTEXT(gpu, create_stream(gpu));
+}

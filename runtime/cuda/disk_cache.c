@@ -1,0 +1,94 @@
+#include "cuda/disk_cache.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+// An entry is the binary, then a checksum of its key and the binary. The driver is given no length
+// with a binary, so it must never see a damaged one.
+enum { MAX_ENTRY_BYTES = 256 << 20 };
+
+void cache_key_add(CacheKey *key, const void *data, size_t size) {
+  XXH128_hash_t part = XXH3_128bits(data, size);
+  uint64_t chain[] = {key->low, key->high, part.low64, part.high64};
+  XXH128_hash_t whole = XXH3_128bits(chain, sizeof chain);
+  *key = (CacheKey){whole.low64, whole.high64};
+}
+
+static CacheKey checksum(CacheKey key, const Binary *binary) {
+  cache_key_add(&key, binary->data, binary->size);
+  return key;
+}
+
+bool disk_cache_folder(char *path, size_t size) {
+  static const char *const PLACES[][2] = {
+      {"LUNAFUSE_CACHE", ""}, {"XDG_CACHE_HOME", "/lunafuse"}, {"HOME", "/.cache/lunafuse"}};
+  for (int i = 0; i < 3; i++) {
+    const char *base = secure_getenv(PLACES[i][0]);
+    if (base && *base) return (size_t)snprintf(path, size, "%s%s", base, PLACES[i][1]) < size;
+  }
+  return false;
+}
+
+static bool entry_path(CacheKey key, char path[PATH_MAX]) {
+  enum { NAME_ROOM = 64 };
+  if (!disk_cache_folder(path, PATH_MAX - NAME_ROOM)) return false;
+  snprintf(path + strlen(path), NAME_ROOM, "/%016" PRIx64 "%016" PRIx64 ".kernel", key.high,
+           key.low);
+  return true;
+}
+
+static bool read_entry(int file, CacheKey key, Binary *binary) {
+  struct stat facts;
+  if (fstat(file, &facts) || facts.st_size <= (off_t)sizeof key || facts.st_size > MAX_ENTRY_BYTES)
+    return false;
+  binary->size = (size_t)facts.st_size - sizeof key;
+  binary->data = malloc(binary->size);
+  CacheKey stored;
+  struct iovec parts[] = {{binary->data, binary->size}, {&stored, sizeof stored}};
+  if (binary->data && readv(file, parts, 2) == facts.st_size) {
+    CacheKey actual = checksum(key, binary);
+    if (actual.low == stored.low && actual.high == stored.high) return true;
+  }
+  free(binary->data);
+  return false;
+}
+
+bool disk_cache_load(CacheKey key, Binary *binary) {
+  char path[PATH_MAX];
+  int file = entry_path(key, path) ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
+  if (file < 0) return false;
+  bool found = read_entry(file, key, binary);
+  close(file);
+  return found;
+}
+
+static void make_parent_folders(char *path) {
+  for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+    *slash = '\0';
+    mkdir(path, 0700);
+    *slash = '/';
+  }
+}
+
+// The entry appears by a rename, so that no other process sees half of it.
+void disk_cache_store(CacheKey key, const Binary *binary) {
+  char path[PATH_MAX], temporary[PATH_MAX + 8];
+  if (!entry_path(key, path)) return;
+  make_parent_folders(path);
+  snprintf(temporary, sizeof temporary, "%s.XXXXXX", path);
+  int file = mkostemp(temporary, O_CLOEXEC);
+  if (file < 0) return;
+  CacheKey sum = checksum(key, binary);
+  struct iovec parts[] = {{binary->data, binary->size}, {&sum, sizeof sum}};
+  bool written = writev(file, parts, 2) == (ssize_t)(binary->size + sizeof sum);
+  if (close(file) || !written || rename(temporary, path)) unlink(temporary);
+}

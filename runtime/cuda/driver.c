@@ -1,0 +1,52 @@
+#include "cuda/driver.h"
+
+#include "core/numbers.h"
+
+Driver driver;
+bool driver_was_forked;
+static _Thread_local CUresult last_failure;
+
+#define SYMBOL(function) LIBRARY_SYMBOL(driver, function)
+static const LibrarySymbol SYMBOLS[] = {DRIVER_FUNCTIONS(SYMBOL)};
+static Library library = {
+    .file = "libcuda.so.1",
+    .remedy = "a GPU needs an NVIDIA driver for CUDA " CUDA_MAJOR,
+    .symbols = SYMBOLS,
+    .symbol_count = COUNT_OF(SYMBOLS),
+};
+
+static void note_fork(void) { driver_was_forked = true; }
+static void watch_for_forks(void) { pthread_atfork(NULL, NULL, note_fork); }
+
+Status driver_start(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  if (driver_was_forked)
+    return FAIL(STATUS_UNAVAILABLE, "a process that was forked after CUDA started cannot use it");
+  TRY(library_load(&library));
+  int version;
+  if (DRIVER(cuInit, 0) || DRIVER(cuDriverGetVersion, &version)) return STATUS_UNAVAILABLE;
+  pthread_once(&once, watch_for_forks);
+  if (version / 1000 < CUDA_VERSION / 1000)
+    return FAIL(STATUS_UNAVAILABLE,
+                "the NVIDIA driver is for CUDA %d.%d, but this build needs "
+                "CUDA " CUDA_MAJOR "; update the driver, or build with an older toolkit",
+                version / 1000, version % 1000 / 10);
+  return STATUS_OK;
+}
+
+bool driver_failure_was_fatal(void) {
+  static const int FATAL[] = {214, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911};
+  for (int i = 0; i < COUNT_OF(FATAL); i++)
+    if ((int)last_failure == FATAL[i]) return true;
+  return false;
+}
+
+Status driver_failure(CUresult result, const char *function) {
+  const char *name = NULL, *text = NULL;
+  driver.cuGetErrorName(result, &name);
+  driver.cuGetErrorString(result, &text);
+  last_failure = result;
+  return FAIL(result == CUDA_ERROR_OUT_OF_MEMORY ? STATUS_NO_MEMORY : STATUS_DEVICE,
+              "%s failed: %s (%s, %d)", function, text ? text : "unknown error", name ? name : "?",
+              result);
+}

@@ -1,0 +1,58 @@
+// Recorded steps as a CUDA graph.
+#include <stdlib.h>
+
+#include "cuda/gpu.h"
+
+static Status run_steps(Gpu *gpu, const Step *steps, size_t count) {
+  for (size_t i = 0; i < count; i++) TRY(gpu_run_step(gpu, &steps[i]));
+  return STATUS_OK;
+}
+
+// Relaxed, so that other threads of the host are free to use CUDA meanwhile.
+static Status capture(Gpu *gpu, const Step *steps, size_t count, CUgraphExec *result) {
+  TRY(DRIVER(cuStreamBeginCapture, gpu->stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+  Status status = run_steps(gpu, steps, count);
+  CUgraph graph = NULL;
+  CUresult ended = driver.cuStreamEndCapture(gpu->stream, &graph);
+  if (status == STATUS_OK) status = driver_status(ended, "cuStreamEndCapture");
+  if (status == STATUS_OK) status = DRIVER(cuGraphInstantiateWithFlags, result, graph, 0);
+  if (graph) driver.cuGraphDestroy(graph);
+  return status;
+}
+
+// A stream of its own leaves the device's usable, whatever becomes of the capture.
+static Status capture_aside(Gpu *gpu, const Step *steps, size_t count, CUgraphExec *result) {
+  CUstream stream = gpu->stream, aside;
+  TRY(DRIVER(cuStreamCreate, &aside, CU_STREAM_NON_BLOCKING));
+  gpu->stream = aside;
+  Status status = capture(gpu, steps, count, result);
+  gpu->stream = stream;
+  driver.cuStreamDestroy(aside);
+  return status;
+}
+
+Status gpu_record(Gpu *gpu, const Step *steps, size_t count, Replay **result) {
+  Replay *replay = calloc(1, sizeof *replay);
+  if (!replay) return FAIL_NO_HOST_MEMORY();
+  // The rehearsal compiles and allocates, neither of which a capture should see.
+  gpu->recording = replay;
+  gpu->rehearsing = true;
+  Status status = run_steps(gpu, steps, count);
+  gpu->rehearsing = false;
+  if (status == STATUS_OK) status = capture_aside(gpu, steps, count, &replay->graph);
+  gpu->recording = NULL;
+  if (status == STATUS_OK)
+    *result = replay;
+  else
+    gpu_discard(replay);
+  return status;
+}
+
+void gpu_discard(Replay *replay) {
+  if (replay->graph && !driver_was_forked) driver.cuGraphExecDestroy(replay->graph);
+  for (Storage *block = replay->scratch, *next; block; block = next) {
+    next = block->next;
+    storage_release(block);
+  }
+  free(replay);
+}

@@ -1,0 +1,162 @@
+// A stand-in for libcuda: memory and copies work, and launches do nothing. It lets the host side of
+// the CUDA back end, and NVRTC, be tested with no GPU. STANDIN_ARCH sets the GPU that it plays.
+#include <cuda.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+// NOLINTBEGIN(misc-unused-parameters,readability-non-const-parameter,performance-no-int-to-ptr)
+
+static char something; // what every handle points to
+static _Thread_local int context_depth;
+
+#define SUCCEED return context_depth ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT
+#define GIVE(handle)                                                                               \
+  *(void **)(handle) = &something;                                                                 \
+  SUCCEED
+
+static int setting(const char *name, int otherwise) {
+  const char *text = getenv(name);
+  return text ? (int)strtol(text, NULL, 10) : otherwise;
+}
+
+CUresult cuInit(unsigned flags) { return (CUresult)setting("STANDIN_INIT_ERROR", 0); }
+CUresult cuDriverGetVersion(int *version) {
+  *version = setting("STANDIN_VERSION", CUDA_VERSION);
+  return CUDA_SUCCESS;
+}
+CUresult cuGetErrorName(CUresult error, const char **name) {
+  *name = "STANDIN_ERROR";
+  return CUDA_SUCCESS;
+}
+CUresult cuGetErrorString(CUresult error, const char **text) {
+  *text = "the stand-in was told to fail";
+  return CUDA_SUCCESS;
+}
+CUresult cuDeviceGet(CUdevice *device, int ordinal) {
+  *device = ordinal;
+  return CUDA_SUCCESS;
+}
+CUresult cuDeviceGetCount(int *count) {
+  *count = 2;
+  return CUDA_SUCCESS;
+}
+CUresult cuDeviceGetName(char *name, int size, CUdevice device) {
+  strncpy(name, "Stand-in", (size_t)size);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
+  int arch = setting("STANDIN_ARCH", 90);
+  switch (attribute) {
+  case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = arch / 10; break;
+  case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = arch % 10; break;
+  case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = 132; break;
+  case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: *value = 50 << 20; break;
+  case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
+    *value = (arch == 90 ? 227 : arch == 80 ? 163 : arch < 80 ? 64 : 99) << 10;
+    break;
+  default: return CUDA_ERROR_INVALID_VALUE;
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+  *context = (CUcontext)&something;
+  return CUDA_SUCCESS;
+}
+CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
+  if (context_depth) abort();
+  return CUDA_SUCCESS;
+}
+CUresult cuCtxPushCurrent(CUcontext context) {
+  context_depth++;
+  return CUDA_SUCCESS;
+}
+CUresult cuCtxPopCurrent(CUcontext *context) {
+  if (--context_depth < 0) abort();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamCreate(CUstream *stream, unsigned flags) { GIVE(stream); }
+CUresult cuStreamDestroy(CUstream stream) { SUCCEED; }
+CUresult cuStreamSynchronize(CUstream stream) { return (CUresult)setting("STANDIN_WAIT_ERROR", 0); }
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) { SUCCEED; }
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) { GIVE(graph); }
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *result, CUgraph graph, unsigned long long flags) {
+  GIVE(result);
+}
+CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) { SUCCEED; }
+CUresult cuGraphDestroy(CUgraph graph) { SUCCEED; }
+CUresult cuGraphExecDestroy(CUgraphExec graph) { SUCCEED; }
+CUresult cuEventCreate(CUevent *event, unsigned flags) { GIVE(event); }
+CUresult cuEventDestroy(CUevent event) { SUCCEED; }
+CUresult cuEventRecord(CUevent event, CUstream stream) { SUCCEED; }
+CUresult cuEventSynchronize(CUevent event) { SUCCEED; }
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
+  *milliseconds = 1;
+  SUCCEED;
+}
+
+CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
+  void *data;
+  if (bytes > (size_t)16 << 30 || posix_memalign(&data, 256, bytes))
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  *address = (CUdeviceptr)data;
+  SUCCEED;
+}
+CUresult cuMemFree(CUdeviceptr address) {
+  free((void *)address);
+  SUCCEED;
+}
+CUresult cuMemAllocHost(void **data, size_t bytes) {
+  return cuMemAlloc((CUdeviceptr *)data, bytes);
+}
+CUresult cuMemFreeHost(void *data) { return cuMemFree((CUdeviceptr)data); }
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) {
+  memcpy((void *)to, from, bytes);
+  SUCCEED;
+}
+CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  memcpy(to, (void *)from, bytes);
+  SUCCEED;
+}
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream) {
+  SUCCEED;
+}
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+  if (memcmp(image, "\177ELF", 4) != 0 && memcmp(image, "//", 2) != 0)
+    return CUDA_ERROR_INVALID_IMAGE;
+  GIVE(module);
+}
+CUresult cuModuleUnload(CUmodule module) { SUCCEED; }
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
+  GIVE(function);
+}
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+  SUCCEED;
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments,
+                          void **extra) {
+  if (!config->gridDimX || config->gridDimX > 0x7fffffff || config->gridDimY > 65535 ||
+      config->gridDimZ > 65535 || !config->blockDimX || config->blockDimX > 1024)
+    return CUDA_ERROR_INVALID_VALUE;
+  SUCCEED;
+}
+
+CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank,
+                                void *data, const cuuint64_t *sizes, const cuuint64_t *strides,
+                                const cuuint32_t *box, const cuuint32_t *steps,
+                                CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
+  bool valid = (size_t)map % 64 == 0 && (size_t)data % 16 == 0 && rank >= 1 && rank <= 5;
+  for (unsigned d = 0; valid && d < rank; d++)
+    valid = sizes[d] >= 1 && sizes[d] <= 1ULL << 32 && box[d] >= 1 && box[d] <= 256 &&
+            (d == 0 || (strides[d - 1] % 16 == 0 && strides[d - 1] < 1ULL << 40));
+  return valid ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+// NOLINTEND(misc-unused-parameters,readability-non-const-parameter,performance-no-int-to-ptr)

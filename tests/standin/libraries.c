@@ -1,0 +1,17 @@
+// A stand-in for cuRAND and cuBLASLt, whose real ones need a real driver. Nothing is computed.
+// The functions take no declared parameters, as they read none.
+
+#define DOES_NOTHING(function)                                                                     \
+  int function(void);                                                                              \
+  int function(void) { return 0; }
+
+DOES_NOTHING(curandCreateGenerator)
+DOES_NOTHING(curandDestroyGenerator)
+DOES_NOTHING(curandSetStream)
+DOES_NOTHING(curandSetPseudoRandomGeneratorSeed)
+DOES_NOTHING(curandSetGeneratorOffset)
+DOES_NOTHING(curandGenerate)
+DOES_NOTHING(curandGenerateUniform)
+DOES_NOTHING(curandGenerateUniformDouble)
+DOES_NOTHING(curandGenerateNormal)
+DOES_NOTHING(curandGenerateNormalDouble)
