@@ -21,4 +21,24 @@ internal_includes = include_directories('runtime', 'runtime/include', 'kernels')
 embed_files = find_program('scripts/embed.py')
 
 subdir('kernels')
+subdir('lua')
 subdir('runtime')
+
+lua_module = shared_module(
+  'lunafuse',
+  name_prefix: '',
+  dependencies: runtime_dep,
+  link_args: stay_loaded,
+  install: true,
+  install_dir: get_option('libdir') / 'lua' / '5.4',
+)
+command = executable(
+  'lunafuse',
+  cli_sources,
+  include_directories: 'runtime/include',
+  link_with: library,
+  install: true,
+  install_rpath: get_option('prefix') / get_option('libdir'),
+)
+
+subdir('tests')

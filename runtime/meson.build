@@ -1,3 +1,41 @@
-subdir('core')
+lua_dep = dependency('lua5.4', 'lua-5.4', 'lua54', 'lua', version: ['>=5.4', '<5.5'])
+lua_headers = lua_dep.partial_dependency(compile_args: true, includes: true)
+system_deps = [dependency('threads'), cc.find_library('dl', required: false), cc.find_library('m')]
 
-core_lib = static_library('core', core_sources, include_directories: internal_includes, pic: true)
+subdir('core')
+subdir('graph')
+subdir('io')
+subdir('cpu')
+subdir('cuda')
+subdir('bind')
+
+# Everything but Lua itself. It is linked twice: a module must use its host's Lua, not bring one.
+runtime_lib = static_library(
+  'runtime',
+  [core_sources, graph_sources, io_sources, bind_sources, embedded_lua],
+  files('embed/devices.c', 'embed/module.c'),
+  include_directories: internal_includes,
+  dependencies: [lua_headers, cuda_dep],
+  gnu_symbol_visibility: 'hidden',
+  pic: true,
+)
+runtime_dep = declare_dependency(
+  link_whole: runtime_lib,
+  include_directories: internal_includes,
+  dependencies: [lua_headers, cpu_dep, system_deps],
+)
+api_sources = files('embed/runtime.c')
+cli_sources = files('cli/main.c')
+install_headers('include/lunafuse.h')
+
+# Worker threads and exit handlers outlive a dlclose, so the code must too.
+stay_loaded = ['-Wl,-z,nodelete']
+library = shared_library(
+  'lunafuse',
+  api_sources,
+  dependencies: [runtime_dep, lua_dep],
+  gnu_symbol_visibility: 'hidden',
+  link_args: stay_loaded,
+  soversion: 0,
+  install: true,
+)

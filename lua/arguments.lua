@@ -1,0 +1,73 @@
+-- Checks the arguments of functions that are written in Lua, with the bindings' messages.
+local core = require "core"
+
+local arguments = {}
+
+---Raises in the name of the public function that is running, at the user's line.
+---@param format string
+---@param ... any
+function arguments.fail(format, ...)
+  core.raise(format:format(...))
+end
+
+---@param t Tensor
+---@return string
+function arguments.shape_text(t)
+  return "[" .. table.concat(t:shape(), ", ") .. "]"
+end
+
+---@param a Tensor
+---@param b Tensor
+---@return boolean
+function arguments.same_shape(a, b)
+  return arguments.shape_text(a) == arguments.shape_text(b)
+end
+
+---@param t Tensor
+---@return boolean
+function arguments.is_float(t)
+  return t:dtype():find("f") ~= nil
+end
+
+---@param value any
+---@param what string
+function arguments.tensor(value, what)
+  if not core.is_tensor(value) then
+    arguments.fail("%s must be a tensor, not %s", what, core.describe(value))
+  end
+end
+
+---@param value any
+function arguments.float_tensor(value)
+  arguments.tensor(value, "argument 1")
+  if not arguments.is_float(value) then
+    arguments.fail('needs a float dtype, not %s; convert with :to("f32")', value:dtype())
+  end
+end
+
+---Checks a table of options, which may be absent.
+---@param given any
+---@param types table<string, string> the Lua type of each option, or several joined by " or "
+---@return table
+function arguments.options(given, types)
+  if given == nil then
+    return {}
+  elseif type(given) ~= "table" then
+    arguments.fail("the options must be a table, not %s", core.describe(given))
+  end
+  for key, value in pairs(given) do
+    if not types[key] then
+      local names = {}
+      for name in pairs(types) do
+        names[#names + 1] = name
+      end
+      table.sort(names)
+      arguments.fail("unknown option %s; expected %s", core.describe(key), table.concat(names, ", "))
+    elseif not types[key]:find(type(value), 1, true) then
+      arguments.fail("%s must be a %s, not %s", key, types[key], core.describe(value))
+    end
+  end
+  return given
+end
+
+return arguments

@@ -1,0 +1,46 @@
+-- Assembles the module from the bindings and the functions that are written in Lua.
+local core = require "core"
+
+local lf = core.functions
+lf.version = core.version
+
+for _, module in ipairs { "reductions", "layers" } do
+  for name, definition in pairs(require(module)) do
+    core.methods[name] = core.fuse_as(name, definition)
+  end
+end
+for name, method in pairs(core.methods) do
+  lf[name] = method
+end
+
+---A function that loads its module on first use, so that short scripts start sooner.
+---@param module string
+---@param name string
+---@param public_name? string
+---@return function
+local function deferred(module, name, public_name)
+  return core.named(public_name or name, function(...)
+    -- Not a tail call: this frame tells an error that it comes from inside the library.
+    local results = table.pack(require(module)[name](...))
+    return table.unpack(results, 1, results.n)
+  end)
+end
+
+for module, names in pairs {
+  joining = { "cat", "stack" },
+  explain = { "explain" },
+  capture = { "capture" },
+  ["experiment.compare"] = { "compare", "check" },
+  ["experiment.bench"] = { "bench" },
+  ["experiment.run"] = { "experiment" },
+} do
+  for _, name in ipairs(names) do
+    lf[name] = deferred(module, name)
+  end
+end
+
+local format = deferred("printing", "format", "tostring")
+core.owning_metatable.__tostring = format
+core.borrowing_metatable.__tostring = format
+
+return lf

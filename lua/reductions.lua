@@ -1,0 +1,116 @@
+-- The reductions that are built from sum, max and min. Each runs fused, as one step.
+local arguments = require "arguments"
+local core = require "core"
+
+local lf = core.methods
+local KEEP = { keepdim = true }
+
+---@alias Dims integer|integer[]|nil
+
+local reductions = {}
+
+---Sorts out t:f(d, options) and t:f(options).
+---@param d Dims|table
+---@param options? table
+---@param types table<string, string>
+---@return Dims, table
+local function dims_and_options(d, options, types)
+  if type(d) == "table" and d[1] == nil and options == nil then
+    return nil, arguments.options(d, types)
+  end
+  return d, arguments.options(options, types)
+end
+
+---How many elements each result is reduced from.
+---@param t Tensor
+---@param d Dims
+---@return integer
+local function row_length(t, d)
+  if d == nil or t:dim() == 0 then
+    return t:numel()
+  elseif type(d) ~= "table" then
+    return t:size(d)
+  end
+  local length = 1
+  for _, dim in ipairs(d) do
+    length = length * t:size(dim)
+  end
+  return length
+end
+
+---@param t Tensor
+---@param d? Dims|{keepdim: boolean}
+---@param options? {keepdim: boolean}
+---@return Tensor
+function reductions.mean(t, d, options)
+  arguments.float_tensor(t)
+  d, options = dims_and_options(d, options, { keepdim = "boolean" })
+  return t:sum(d, options) / row_length(t, d)
+end
+
+---The second sum takes out the rounding error of the mean, which matters far from zero.
+---@param t Tensor
+---@param d? Dims|{keepdim: boolean?, correction: number?}
+---@param options? {keepdim: boolean?, correction: number?}
+---@return Tensor
+function reductions.var(t, d, options)
+  arguments.float_tensor(t)
+  d, options = dims_and_options(d, options, { keepdim = "boolean", correction = "number" })
+  local n, keep = row_length(t, d), { keepdim = options.keepdim }
+  local deviation = t - t:sum(d, KEEP) / n
+  local squares, drift = (deviation * deviation):sum(d, keep), deviation:sum(d, keep)
+  return (squares - drift * (drift / n)):relu() / math.max(n - (options.correction or 1), 0)
+end
+
+---@param t Tensor
+---@param d? Dims|{keepdim: boolean}
+---@param options? {keepdim: boolean}
+---@return Tensor
+function reductions.norm(t, d, options)
+  arguments.float_tensor(t)
+  return (t * t):sum(d, options):sqrt()
+end
+
+---@param t Tensor
+---@param d? Dims|{keepdim: boolean}
+---@param options? {keepdim: boolean}
+---@return Tensor
+function reductions.logsumexp(t, d, options)
+  arguments.tensor(t, "argument 1")
+  d, options = dims_and_options(d, options, { keepdim = "boolean" })
+  if not arguments.is_float(t) then
+    t = t:to("f32")
+  end
+  if row_length(t, d) == 0 then
+    return t:sum(d, options):log()
+  end
+  local largest = t:max(d, KEEP)
+  local shift = lf.where(largest:isfinite(), largest, 0) -- as inf - inf would be NaN
+  local sum = (t - shift):exp():sum(d, options)
+  return sum:log() + shift:reshape(sum:shape())
+end
+
+---@param pick "max"|"min"
+---@param when_empty boolean
+---@return fun(t: Tensor, d?: Dims|table, options?: table): Tensor|boolean
+local function logical(pick, when_empty)
+  return function(t, d, options)
+    arguments.tensor(t, "argument 1")
+    d, options = dims_and_options(d, options, { keepdim = "boolean" })
+    local result
+    if row_length(t, d) == 0 then
+      result = t:sum(d, options):eq(when_empty and 0 or 1)
+    else
+      result = lf[pick](t:to("bool"), d, options)
+    end
+    if d == nil and not options.keepdim then
+      return result:item()
+    end
+    return result
+  end
+end
+
+reductions.any = logical("max", false)
+reductions.all = logical("min", true)
+
+return reductions

@@ -1,0 +1,19 @@
+// The Lua module, as the layers above see it.
+#pragma once
+#include <lua.h>
+
+#include "core/device.h"
+
+enum { DEVICE_AUTO = -2, DEVICE_CPU = -1, MAX_GPUS = 64 };
+
+// "auto", "cpu", "cuda" or "cuda:N", as one of the constants above or a GPU's number.
+Status parse_device_name(const char *name, int *ordinal);
+
+typedef Status (*DeviceOpener)(MemoryUse *memory, int ordinal, Device **device);
+
+// Pushes the module, creating the state's runtime if it has none. Opens no device.
+void bind_open(lua_State *L, DeviceOpener open_device, int default_device);
+
+// These need the module to be open.
+Status bind_start_default_device(lua_State *L);
+int bind_failed_experiments(lua_State *L);

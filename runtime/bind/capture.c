@@ -1,0 +1,59 @@
+// Recording a function's steps and replaying them. lua/capture.lua handles the arguments.
+#include "bind/exports.h"
+#include "graph/recording.h"
+
+typedef struct {
+  Resource resource;
+  Recording recording;
+} RecordingBox;
+
+static void release_recording(Resource *resource) {
+  recording_free(&((RecordingBox *)resource)->recording);
+}
+
+static Recording *recording_argument(const Call *call) {
+  RecordingBox *box = lua_touserdata(call->L, 1);
+  if (!box->resource.link) raise_error(call, "the capture has been collected");
+  return &box->recording;
+}
+
+// Calls a function with the other arguments, and returns the recording and then its results.
+static int record(lua_State *L) {
+  Call call = enter(L);
+  function_argument(&call, 1);
+  if (call.runtime->scope.id || call.graph->recording)
+    raise_error(&call, "cannot start inside a fused function or another capture");
+  RecordingBox *box = resource_push(&call, sizeof *box, release_recording);
+  lua_insert(L, 1);
+  call.graph->recording = &box->recording;
+  int outcome = lua_pcall(L, lua_gettop(L) - 2, LUA_MULTRET, 0);
+  call.graph->recording = NULL;
+  Status status = outcome == LUA_OK ? recording_finish(&box->recording) : STATUS_OK;
+  if (outcome != LUA_OK || status != STATUS_OK) resource_release(&box->resource);
+  if (outcome != LUA_OK) return lua_error(L);
+  check(&call, status);
+  return lua_gettop(L);
+}
+
+static int replay(lua_State *L) {
+  Call call = enter(L);
+  Recording *recording = recording_argument(&call);
+  if (call.graph->recording) raise_error(&call, "cannot replay inside another capture");
+  if (call.runtime->scope.id) check(&call, run_pending(&call, EVALUATE_BARRIER));
+  check(&call, recording_replay(recording, call.graph));
+  return 0;
+}
+
+static int writes_to(lua_State *L) {
+  Call call = enter(L);
+  const Storage *storage = tensor_argument(&call, 2)->view.storage;
+  lua_pushboolean(L, recording_writes_to(recording_argument(&call), storage));
+  return 1;
+}
+
+const Export CAPTURE_INTERNALS[] = {
+    {.name = "record", .function = record},
+    {.name = "replay", .function = replay},
+    {.name = "writes_to", .function = writes_to},
+    {0},
+};

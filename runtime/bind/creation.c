@@ -1,0 +1,119 @@
+// New tensors, and random numbers.
+#include <inttypes.h>
+
+#include "bind/exports.h"
+
+static Layout shape_argument(const Call *call) { return sizes_argument(call, 1, "the shape"); }
+
+static Status tensor(const Call *call, Node **result) {
+  if (handle_test(call, 1))
+    raise_error(call, "argument 1 is a tensor already; use t:clone() or t:to(dtype)");
+  return tensor_from_lua(call, 1, placement_argument(call, 2, DTYPE_F32), result);
+}
+
+static Status empty(const Call *call, Node **result) {
+  Layout shape = shape_argument(call);
+  Placement placement = placement_argument(call, 2, DTYPE_F32);
+  return op_empty(call->graph, placement.device, placement.dtype, &shape, result);
+}
+
+static Status full_of_variant(const Call *call, Node **result) {
+  Layout shape = shape_argument(call);
+  Placement placement = placement_argument(call, 2, DTYPE_F32);
+  Node *value;
+  TRY(op_integer_constant(call->graph, call->variant, &value));
+  return op_full(call->graph, placement.device, placement.dtype, &shape, value, result);
+}
+
+static Status full(const Call *call, Node **result) {
+  Layout shape = shape_argument(call);
+  Placement placement =
+      placement_argument(call, 3, lua_isboolean(call->L, 2) ? DTYPE_BOOL : DTYPE_F32);
+  return op_full(call->graph, placement.device, placement.dtype, &shape, constant_argument(call, 2),
+                 result);
+}
+
+static Status eye(const Call *call, Node **result) {
+  bool is_square = lua_type(call->L, 2) != LUA_TNUMBER;
+  Layout shape = {.rank = 2, .shape = {integer_argument(call, 1, "the size")}};
+  shape.shape[1] = is_square ? shape.shape[0] : integer_argument(call, 2, "the size");
+  Placement placement = placement_argument(call, is_square ? 2 : 3, DTYPE_F32);
+  Node *ones;
+  TRY(op_integer_constant(call->graph, 1, &ones));
+  TRY(op_full(call->graph, placement.device, placement.dtype, &shape, ones, &ones));
+  TRY(op_triangle(call->graph, ones, true, 0, &ones));
+  return op_triangle(call->graph, ones, false, 0, result);
+}
+
+static Status arange(const Call *call, Node **result) {
+  bool has_step = lua_type(call->L, 3) == LUA_TNUMBER;
+  Node *first = constant_argument(call, 1), *last = constant_argument(call, 2), *step;
+  if (has_step)
+    step = constant_argument(call, 3);
+  else
+    TRY(op_integer_constant(call->graph, 1, &step));
+  bool has_float = first->view.dtype == DTYPE_F64 || last->view.dtype == DTYPE_F64 ||
+                   step->view.dtype == DTYPE_F64;
+  int options = has_step || lua_isnil(call->L, 3) ? 4 : 3;
+  Placement placement = placement_argument(call, options, has_float ? DTYPE_F32 : DTYPE_I64);
+  return op_arange(call->graph, placement.device, placement.dtype, first, last, step, result);
+}
+
+static Status draw(const Call *call, Node **result) {
+  Layout shape = shape_argument(call);
+  Placement placement = placement_argument(call, 2, DTYPE_F32);
+  return op_random(call->graph, placement.device, call->variant, placement.dtype, &shape, result);
+}
+
+static Status randint(const Call *call, Node **result) {
+  Graph *graph = call->graph;
+  Layout shape = shape_argument(call);
+  int64_t low = integer_argument(call, 2, "low"), high = integer_argument(call, 3, "high"), span;
+  Placement placement = placement_argument(call, 4, DTYPE_I64);
+  if (high < low || __builtin_sub_overflow(high, low, &span) || span == INT64_MAX)
+    raise_error(call, "the range %" PRId64 " to %" PRId64 " is %s", low, high,
+                high < low ? "empty" : "too wide");
+  TRY(number_check_fits(DTYPE_I64, (Scalar){.i64 = low}, placement.dtype));
+  TRY(number_check_fits(DTYPE_I64, (Scalar){.i64 = high}, placement.dtype));
+  Node *values, *count, *start;
+  TRY(op_integer_constant(graph, span + 1, &count));
+  TRY(op_integer_constant(graph, low, &start));
+  TRY(op_random(graph, placement.device, DRAW_BITS, DTYPE_I64, &shape, &values));
+  TRY(op_binary(graph, OP_MOD, values, count, &values));
+  TRY(op_binary(graph, OP_ADD, values, start, &values));
+  return op_cast(graph, values, placement.dtype, result);
+}
+
+static Status randperm(const Call *call, Node **result) {
+  int64_t n = integer_argument(call, 1, "the length");
+  Placement placement = placement_argument(call, 2, DTYPE_I64);
+  TRY(number_check_fits(DTYPE_I64, (Scalar){.i64 = n}, placement.dtype));
+  Node *order;
+  TRY(op_permutation(call->graph, host_device(call), n, &order));
+  if (!placement.device->is_host) TRY(op_transfer(call->graph, order, placement.device, &order));
+  return op_cast(call->graph, order, placement.dtype, result);
+}
+
+static int seed(lua_State *L) {
+  Call call = enter(L);
+  if (call.graph->recording)
+    raise_error(&call, "cannot be captured; call it before a replay, which draws fresh numbers");
+  graph_seed(call.graph, (uint64_t)integer_argument(&call, 1, "the seed"));
+  return 0;
+}
+
+const Export CREATION_FUNCTIONS[] = {
+    {.name = "tensor", .operation = tensor},
+    {.name = "empty", .operation = empty},
+    {.name = "zeros", .operation = full_of_variant, .variant = 0},
+    {.name = "ones", .operation = full_of_variant, .variant = 1},
+    {.name = "full", .operation = full},
+    {.name = "eye", .operation = eye},
+    {.name = "arange", .operation = arange},
+    {.name = "rand", .operation = draw, .variant = DRAW_UNIFORM},
+    {.name = "randn", .operation = draw, .variant = DRAW_NORMAL},
+    {.name = "randint", .operation = randint},
+    {.name = "randperm", .operation = randperm},
+    {.name = "seed", .function = seed},
+    {0},
+};

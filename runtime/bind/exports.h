@@ -1,0 +1,27 @@
+// What each topic's file adds to the module. Each list ends with a NULL name.
+#pragma once
+#include "bind/operation.h"
+
+// lf.name(...)
+extern const Export CREATION_FUNCTIONS[], MEMORY_FUNCTIONS[], FUSION_FUNCTIONS[], FILE_FUNCTIONS[];
+// lf.name(t, ...) and t:name(...)
+extern const Export ELEMENTWISE_METHODS[], INSPECTION_METHODS[], VIEW_METHODS[], COPY_METHODS[],
+    INDEX_METHODS[], REDUCTION_METHODS[], MATMUL_METHODS[], MEMORY_METHODS[];
+// Metamethods
+extern const Export ELEMENTWISE_OPERATORS[], INSPECTION_OPERATORS[], INDEX_OPERATORS[],
+    MEMORY_OPERATORS[];
+// For the Lua half alone
+extern const Export FUSION_INTERNALS[], CAPTURE_INTERNALS[], SUPPORT_INTERNALS[];
+
+// Shared between topics.
+
+// tables.c: a tensor of the nested table or the number at `index`.
+Status tensor_from_lua(const Call *call, int index, Placement placement, Node **result);
+// tables.c: data that was put in memory directly, as the result of an operation.
+Status result_from_data(const Call *call, Node *data, DType dtype, Node **result);
+// tables.c: pushes argument 1 as a nested table, or as a Lua value if it has no dimensions.
+int tensor_to_table(lua_State *L);
+// tables.c: pushes the first element of a tensor in memory.
+void push_element(const Call *call, const View *view);
+// copies.c: writes the tensor, number or table at `index` to `target`.
+Status write_argument(const Call *call, Node *target, int index);

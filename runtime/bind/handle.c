@@ -1,0 +1,88 @@
+#include "bind/handle.h"
+
+Handle *handle_push(const Call *call) {
+  lua_State *L = call->L;
+  Runtime *runtime = call->runtime;
+  Handle *handle = lua_newuserdatauv(L, sizeof *handle, 0);
+  uint64_t scope = runtime->scope.id;
+  *handle = (Handle){.runtime = runtime, .scope = scope, .owns = !scope};
+  lua_rawgeti(L, LUA_REGISTRYINDEX,
+              scope ? runtime->borrowing_metatable : runtime->owning_metatable);
+  lua_setmetatable(L, -2);
+  return handle;
+}
+
+static void make_owner(const Call *call, Handle *handle, int index) {
+  if (handle->owns || !handle->node) return;
+  index = lua_absindex(call->L, index);
+  node_retain(handle->node);
+  handle->owns = true;
+  lua_rawgeti(call->L, LUA_REGISTRYINDEX, call->runtime->owning_metatable);
+  lua_setmetatable(call->L, index);
+}
+
+void handle_attach(const Call *call, Handle *handle, Node *node) {
+  lua_State *L = call->L;
+  Scope *scope = &call->runtime->scope;
+  handle->node = node;
+  if (handle->owns) {
+    node_retain(node);
+  } else if (node != call->graph->fresh) { // an older node, with no fresh reference to borrow
+    make_owner(call, handle, -1);
+  } else {
+    lua_rawgeti(L, LUA_REGISTRYINDEX, call->runtime->borrowed_handles);
+    lua_pushvalue(L, -2);
+    lua_rawseti(L, -2, scope->borrowed + 1);
+    scope->borrowed++;
+    lua_pop(L, 1);
+  }
+}
+
+void handle_free(Runtime *runtime, Handle *handle) {
+  if (handle->node && handle->owns && !runtime->closed) node_release(&runtime->graph, handle->node);
+  handle->node = NULL;
+}
+
+Node *handle_node(const Call *call, const Handle *handle, int index) {
+  if (!handle->node) raise_error(call, "argument %d is a tensor that has been freed", index);
+  if (handle->scope && handle->scope != call->runtime->scope.id)
+    raise_error(call,
+                "argument %d was made inside a fused function that has ended; to keep a "
+                "tensor, return it or copy it into an existing one with y:copy(t)",
+                index);
+  if (node_source(call->graph, handle->node)->kind != NODE_VALUE && !handle->scope)
+    raise_error(call, "argument %d is the result of a call that failed", index);
+  return handle->node;
+}
+
+void handle_keep(const Call *call, Handle *handle, int index) {
+  if (handle->scope != call->runtime->scope.id || !handle->node) return;
+  make_owner(call, handle, index);
+  handle->scope = 0;
+  graph_request(call->graph, handle->node, NEED_EXACT);
+}
+
+static void forget_borrowed(const Call *call, bool make_owners) {
+  lua_State *L = call->L;
+  Scope *scope = &call->runtime->scope;
+  lua_rawgeti(L, LUA_REGISTRYINDEX, call->runtime->borrowed_handles);
+  for (; scope->borrowed; scope->borrowed--) {
+    if (make_owners) {
+      lua_rawgeti(L, -1, scope->borrowed);
+      make_owner(call, lua_touserdata(L, -1), -1);
+      lua_pop(L, 1);
+    }
+    lua_pushboolean(L, false);
+    lua_rawseti(L, -2, scope->borrowed);
+  }
+  lua_pop(L, 1);
+  scope->operations = 0;
+  graph_drop_fresh(call->graph);
+}
+
+void scope_settle(const Call *call) { forget_borrowed(call, true); }
+
+void scope_close(const Call *call) {
+  forget_borrowed(call, false);
+  call->runtime->scope.id = 0;
+}

@@ -1,0 +1,36 @@
+// The userdata that stands for a tensor in Lua.
+//
+// Finalizers are the greater part of a small operation's cost, so handles made inside a fused
+// function have none: they borrow the graph's fresh reference. One comes to own its node when it is
+// returned, or when the scope is settled so that Lua's collector can tell which are still in use.
+#pragma once
+#include "bind/runtime.h"
+
+typedef struct {
+  const Runtime *runtime; // also tells a handle from other userdata
+  Node *node;             // NULL once freed
+  uint64_t scope;         // that it dies with, or 0
+  bool owns;
+} Handle;
+
+// Pushes a handle with no node yet.
+Handle *handle_push(const Call *call);
+// Gives the handle on top of the stack its node.
+void handle_attach(const Call *call, Handle *handle, Node *node);
+void handle_free(Runtime *runtime, Handle *handle);
+
+static inline Handle *handle_test(const Call *call, int index) {
+  Handle *handle = lua_touserdata(call->L, index);
+  bool is_handle =
+      handle && lua_rawlen(call->L, index) == sizeof *handle && handle->runtime == call->runtime;
+  return is_handle ? handle : NULL;
+}
+
+// Raises if the tensor is freed or has died with its scope.
+Node *handle_node(const Call *call, const Handle *handle, int index);
+// Makes a handle of the current scope outlive it.
+void handle_keep(const Call *call, Handle *handle, int index);
+
+// Makes every handle of the current scope own its node, and drops the fresh references.
+void scope_settle(const Call *call);
+void scope_close(const Call *call);

@@ -1,0 +1,121 @@
+// t[key] as a value and as a target, index and gather.
+#include <inttypes.h>
+
+#include "bind/exports.h"
+
+// {} is everything, {i} keeps one element and its dimension, and {first, last} is inclusive.
+static void narrow_to_range(const Call *call, Layout *layout, int dim) {
+  lua_State *L = call->L;
+  Layout range = sizes_argument(call, lua_gettop(L), "a range");
+  if (range.rank == 0) return;
+  if (range.rank > 2)
+    raise_error(call, "a range is {first, last}, not %s; for a list of indices use lf.index",
+                shape_text(&range).text);
+  int64_t size = layout->shape[dim], ends[2] = {range.shape[0], range.shape[range.rank - 1]};
+  for (int i = 0; i < 2; i++)
+    if (ends[i] < 0) ends[i] += size + 1;
+  if (ends[0] < 1 || ends[1] > size || ends[1] < ends[0] - 1)
+    raise_error(call, "the range %s is out of range for dimension %d of %s",
+                shape_text(&range).text, dim + 1, shape_text(layout).text);
+  layout_narrow(layout, dim, ends[0] - 1, ends[1] - ends[0] + 1);
+}
+
+// The part of argument 1 that the key in argument 2 picks.
+static Layout picked_layout(const Call *call) {
+  lua_State *L = call->L;
+  Layout layout = tensor_argument(call, 1)->view.layout;
+  const Layout whole = layout;
+  bool is_list = lua_istable(L, 2);
+  lua_Unsigned count = is_list ? lua_rawlen(L, 2) : 1;
+  if (count > (lua_Unsigned)layout.rank)
+    raise_error(call, "too many indices for %s: %" PRIu64, shape_text(&layout).text,
+                (uint64_t)count);
+  unsigned dropped = 0;
+  for (int dim = 0; dim < (int)count; dim++) {
+    if (is_list)
+      lua_rawgeti(L, 2, dim + 1);
+    else
+      lua_pushvalue(L, 2);
+    if (lua_istable(L, -1)) {
+      narrow_to_range(call, &layout, dim);
+    } else {
+      layout_narrow(&layout, dim, index_argument(call, -1, &whole, dim), 1);
+      dropped |= 1U << dim;
+    }
+    lua_pop(L, 1);
+  }
+  for (int dim = layout.rank - 1; dim >= 0; dim--)
+    if (dropped >> dim & 1) layout_remove_dim(&layout, dim);
+  return layout;
+}
+
+static Status picked(const Call *call, Node **result) {
+  Node *input = tensor_argument(call, 1);
+  if (!handle_test(call, 2)) {
+    Layout layout = picked_layout(call);
+    return op_view(call->graph, input, &layout, result);
+  }
+  if (input->view.layout.rank == 0)
+    raise_error(call, "a tensor with no dimensions cannot be indexed");
+  return op_index(call->graph, input, 0, tensor_argument(call, 2), result);
+}
+
+static int get(lua_State *L) {
+  if (lua_type(L, 2) == LUA_TSTRING) {
+    const Runtime *runtime = lua_touserdata(L, lua_upvalueindex(1));
+    lua_rawgeti(L, LUA_REGISTRYINDEX, runtime->methods);
+    lua_pushvalue(L, 2);
+    lua_rawget(L, -2);
+    return 1;
+  }
+  Call call = enter(L);
+  if (handle_test(&call, 2) || picked_layout(&call).rank > 0) {
+    push_result(&call, picked);
+    return 1;
+  }
+  View element = read_tensor(&call, 1)->view;
+  element.layout = picked_layout(&call);
+  push_element(&call, &element);
+  return 1;
+}
+
+static Status write_picked(const Call *call, Node **result) {
+  TRY(picked(call, result));
+  return write_argument(call, *result, 3);
+}
+
+static int set(lua_State *L) {
+  Call call = enter(L);
+  if (lua_type(L, 2) == LUA_TSTRING)
+    raise_error(&call, "a tensor has no fields to set, such as %s", value_text(&call, 2).text);
+  if (handle_test(&call, 2))
+    raise_error(
+        &call,
+        "cannot assign through a tensor of indices; for a mask use t:copy(lf.where(mask, v, t))");
+  apply_write(&call, write_picked);
+  return 0;
+}
+
+static Status by_tensor(const Call *call, Node **result) {
+  Node *input = tensor_argument(call, 1);
+  int dim = dim_argument(call, 2, &input->view.layout, 0);
+  Node *ids;
+  Placement placement = {.dtype = DTYPE_I64, .has_dtype = true, .device = input->device};
+  if (lua_istable(call->L, 3))
+    TRY(tensor_from_lua(call, 3, placement, &ids));
+  else
+    ids = tensor_argument(call, 3);
+  return (call->variant ? op_gather : op_index)(call->graph, input, dim, ids, result);
+}
+
+const Export INDEX_METHODS[] = {
+    {.name = "index", .operation = by_tensor, .variant = false},
+    {.name = "gather", .operation = by_tensor, .variant = true},
+    {0},
+};
+
+const Export INDEX_OPERATORS[] = {
+    {.name = "index", .function = get},
+    {.name = "newindex", .function = set},
+    {0},
+};

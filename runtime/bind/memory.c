@@ -1,0 +1,82 @@
+// Devices, their memory, and the end of a tensor's life.
+#include "bind/exports.h"
+
+static int set_device(lua_State *L) {
+  Call call = enter(L);
+  const Device *device = device_argument(&call, 1);
+  for (int i = 0; i < COUNT_OF(call.runtime->devices); i++)
+    if (call.runtime->devices[i] == device) call.runtime->default_ordinal = i - 1;
+  return 0;
+}
+
+static void set_bytes(lua_State *L, const char *key, size_t bytes) {
+  lua_pushinteger(L, (lua_Integer)bytes);
+  lua_setfield(L, -2, key);
+}
+
+static int memory(lua_State *L) {
+  MemoryUse use = enter(L).runtime->memory;
+  lua_createtable(L, 0, 3);
+  set_bytes(L, "live", use.live);
+  set_bytes(L, "peak", use.peak);
+  set_bytes(L, "cached", use.cached);
+  return 1;
+}
+
+static int set_memory_limit(lua_State *L) {
+  Call call = enter(L);
+  bool lifts =
+      lua_isnoneornil(L, 1) || (lua_type(L, 1) == LUA_TNUMBER && lua_tonumber(L, 1) >= 0x1p63);
+  int64_t bytes = lifts ? 0 : integer_argument(&call, 1, "the limit");
+  if (bytes < 0)
+    raise_error(&call, "the limit must not be negative: %s", value_text(&call, 1).text);
+  call.runtime->memory.limit = (size_t)bytes;
+  return 0;
+}
+
+static int trim(lua_State *L) {
+  Call call = enter(L);
+  collect_tensors(&call);
+  for (int i = 0; i < COUNT_OF(call.runtime->devices); i++)
+    if (call.runtime->devices[i]) pool_trim(call.runtime->devices[i]);
+  return 0;
+}
+
+static int sync_devices(lua_State *L) {
+  Call call = enter(L);
+  prepare_read(&call);
+  for (int i = 0; i < COUNT_OF(call.runtime->devices); i++) {
+    Device *device = call.runtime->devices[i];
+    if (device) check(&call, device->backend->wait(device));
+  }
+  return 0;
+}
+
+// Also the finalizer, so it is harmless on a freed tensor and in a closed runtime.
+static int free_tensor(lua_State *L) {
+  Runtime *runtime = lua_touserdata(L, lua_upvalueindex(1));
+  Call call = {L, runtime, &runtime->graph, 0};
+  Handle *handle = handle_test(&call, 1);
+  if (handle)
+    handle_free(runtime, handle);
+  else
+    tensor_argument(&call, 1);
+  return 0;
+}
+
+const Export MEMORY_FUNCTIONS[] = {
+    {.name = "set_device", .function = set_device},
+    {.name = "memory", .function = memory},
+    {.name = "set_memory_limit", .function = set_memory_limit},
+    {.name = "trim", .function = trim},
+    {.name = "sync", .function = sync_devices},
+    {0},
+};
+
+const Export MEMORY_METHODS[] = {{.name = "free", .function = free_tensor}, {0}};
+
+const Export MEMORY_OPERATORS[] = {
+    {.name = "close", .function = free_tensor},
+    {.name = "gc", .function = free_tensor},
+    {0},
+};

@@ -1,0 +1,140 @@
+#include "bind/operation.h"
+
+#define MIB ((size_t)1 << 20)
+
+// A fused function is evaluated early beyond these, which bound the planner's recursion and the
+// memory that is kept for handles.
+enum { MAX_PENDING_DEPTH = 256, MAX_PENDING_OPERATIONS = 2048 };
+
+// Lua sees only small handles, and its generational collector frees no old one until a major
+// collection. So one is forced each time that live bytes have doubled, with a floor that repays its
+// cost. The host hands out more memory than it has, so there the garbage is capped too.
+static size_t garbage_allowance(const Call *call) {
+  Runtime *runtime = call->runtime;
+  bool on_gpu = runtime->default_ordinal >= 0;
+  size_t heap = (size_t)max_i64(lua_gc(call->L, LUA_GCCOUNT), 0) << 10;
+  size_t least = (on_gpu ? 256 : 8) * MIB + 16 * heap, live = runtime->memory.live;
+  if (!on_gpu && live > 256 * MIB) live = 256 * MIB;
+  return live > least ? live : least;
+}
+
+void collect_tensors(const Call *call) {
+  Runtime *runtime = call->runtime;
+  scope_settle(call);
+  lua_gc(call->L, LUA_GCCOLLECT);
+  runtime->least_live = runtime->memory.live;
+  runtime->allowance = garbage_allowance(call);
+}
+
+static void collect_if_due(const Call *call) {
+  Runtime *runtime = call->runtime;
+  size_t live = runtime->memory.live;
+  if (live < runtime->least_live) runtime->least_live = live;
+  if (live - runtime->least_live <= runtime->allowance) return;
+  runtime->allowance = garbage_allowance(call);
+  if (live - runtime->least_live > runtime->allowance) collect_tensors(call);
+}
+
+Status run_pending(const Call *call, Occasion occasion) {
+  Graph *graph = call->graph;
+  if (graph->pending.next == &graph->pending) return STATUS_OK;
+  Status status = graph_evaluate(graph, occasion);
+  if (status == STATUS_NO_MEMORY) {
+    collect_tensors(call);
+    status = graph_evaluate(graph, occasion);
+  }
+  if (occasion == EVALUATE_LAST) graph_abandon(graph);
+  return status;
+}
+
+static Node *build(const Call *call, Operation operation) {
+  int top = lua_gettop(call->L);
+  Node *result = NULL;
+  Status status = operation(call, &result);
+  if (status == STATUS_NO_MEMORY) {
+    lua_settop(call->L, top);
+    collect_tensors(call);
+    status = operation(call, &result);
+  }
+  check(call, status);
+  lua_settop(call->L, top);
+  return result;
+}
+
+static void shorten_if_long(const Call *call, Node *newest) {
+  bool is_deep = newest && newest->depth > MAX_PENDING_DEPTH;
+  if (!is_deep && ++call->runtime->scope.operations < MAX_PENDING_OPERATIONS) return;
+  if (is_deep) graph_request(call->graph, newest, NEED_WIDE);
+  scope_settle(call);
+  check(call, run_pending(call, EVALUATE_LONG));
+}
+
+void push_result(const Call *call, Operation operation) {
+  collect_if_due(call);
+  Handle *handle = handle_push(call);
+  Node *result = build(call, operation);
+  handle_attach(call, handle, result);
+  if (handle->scope) {
+    shorten_if_long(call, result);
+    return;
+  }
+  graph_request(call->graph, result, NEED_EXACT);
+  graph_drop_fresh(call->graph);
+  Status status = run_pending(call, EVALUATE_LAST);
+  if (status != STATUS_OK) handle_free(call->runtime, handle);
+  check(call, status);
+}
+
+void apply_write(const Call *call, Operation operation) {
+  build(call, operation);
+  if (call->runtime->scope.id) {
+    shorten_if_long(call, NULL);
+    return;
+  }
+  graph_drop_fresh(call->graph);
+  check(call, run_pending(call, EVALUATE_LAST));
+}
+
+void prepare_read(const Call *call) {
+  if (call->graph->recording)
+    raise_error(call, "cannot read a value while capturing, as no work has run yet; return the "
+                      "tensor and read it after a replay");
+  if (call->runtime->scope.id) check(call, run_pending(call, EVALUATE_READ));
+}
+
+Node *read_tensor(const Call *call, int index) {
+  Node *node = tensor_argument(call, index);
+  if (!call->graph->recording) graph_request(call->graph, node, NEED_EXACT);
+  prepare_read(call);
+  return tensor_argument(call, index);
+}
+
+Status contiguous_argument(const Call *call, Node **result) {
+  return op_contiguous(call->graph, tensor_argument(call, 1), result);
+}
+
+Node *push_contiguous(const Call *call) {
+  push_result(call, contiguous_argument);
+  return read_tensor(call, lua_gettop(call->L));
+}
+
+void pop_temporary(const Call *call) {
+  handle_free(call->runtime, lua_touserdata(call->L, -1));
+  lua_pop(call->L, 1);
+}
+
+static int call_operation(lua_State *L) {
+  Call call = enter(L);
+  const Export *export = lua_touserdata(L, lua_upvalueindex(3));
+  call.variant = export->variant;
+  lua_settop(L, MAX_ARGUMENTS);
+  push_result(&call, export->operation);
+  return 1;
+}
+
+void push_export(lua_State *L, Runtime *runtime, const Export *export) {
+  lua_pushlightuserdata(L, runtime);
+  lua_pushstring(L, export->name);
+  lua_pushlightuserdata(L, (void *)export);
+  lua_pushcclosure(L, export->operation ? call_operation : export->function, 3);
+}

@@ -1,0 +1,41 @@
+// The one path that every tensor operation takes from Lua: build nodes, then evaluate or wait.
+#pragma once
+#include "bind/arguments.h"
+
+enum { MAX_ARGUMENTS = 4 };
+
+// Builds a result from the arguments, and may raise. It is called again if memory ran out. It must
+// not run Lua code or the collector, whose finalizers could free its inputs.
+typedef Status (*Operation)(const Call *call, Node **result);
+
+// Pushes the operation's result, which is computed at once unless a fused function is running.
+void push_result(const Call *call, Operation operation);
+// The same for a write, which has no result.
+void apply_write(const Call *call, Operation operation);
+
+// Runs requested work and pending writes, collecting garbage if memory runs out. After the last
+// evaluation nothing is pending.
+Status run_pending(const Call *call, Occasion occasion);
+// Evaluates what a read of memory must come after. Raises while capturing.
+void prepare_read(const Call *call);
+// The tensor at `index`, in memory.
+Node *read_tensor(const Call *call, int index);
+// The operation that makes argument 1 contiguous.
+Status contiguous_argument(const Call *call, Node **result);
+// Pushes its result, and returns that in memory.
+Node *push_contiguous(const Call *call);
+// Frees the tensor on top of the stack now, not at some collection, and pops it.
+void pop_temporary(const Call *call);
+
+// A full collection, which frees every tensor that the script has dropped.
+void collect_tensors(const Call *call);
+
+// A function of the module: either an operation, or a plain Lua C function.
+typedef struct {
+  const char *name;
+  Operation operation;
+  lua_CFunction function;
+  int variant; // reaches an operation as call->variant
+} Export;
+
+void push_export(lua_State *L, Runtime *runtime, const Export *export);

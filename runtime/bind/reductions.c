@@ -1,0 +1,46 @@
+// sum, max, min, argmax and argmin.
+#include "bind/exports.h"
+
+static bool is_options(lua_State *L, int index) {
+  return lua_istable(L, index) && lua_rawlen(L, index) == 0 && lua_isnil(L, index + 1);
+}
+
+// One dimension, a list of them, or by default all.
+static unsigned dims_argument(const Call *call, const Layout *layout) {
+  lua_State *L = call->L;
+  if (lua_isnil(L, 2) || is_options(L, 2)) return (1U << layout->rank) - 1;
+  if (handle_test(call, 2) && (call->variant == OP_MAX || call->variant == OP_MIN))
+    raise_error(call, "the dimension is a tensor; to compare two tensors use lf.%simum",
+                OP_INFO[call->variant].name);
+  // As in PyTorch, a tensor with no dimensions can be reduced along 1 or -1.
+  if (!lua_istable(L, 2)) return 1U << dim_argument(call, 2, layout, layout->rank == 0);
+  Layout given = sizes_argument(call, 2, "the dimensions");
+  unsigned dims = 0;
+  for (int i = 0; i < given.rank; i++) {
+    lua_pushinteger(L, given.shape[i]);
+    dims |= 1U << dim_argument(call, -1, layout, 0);
+    lua_pop(L, 1);
+  }
+  if (__builtin_popcount(dims) != given.rank)
+    raise_error(call, "the dimensions %s name one twice", shape_text(&given).text);
+  return dims;
+}
+
+static Status reduce(const Call *call, Node **result) {
+  Node *input = tensor_argument(call, 1);
+  unsigned dims = dims_argument(call, &input->view.layout);
+  int keep =
+      push_options(call, is_options(call->L, 2) ? 2 : 3, (const char *const[]){"keepdim", NULL});
+  if (!lua_isnil(call->L, keep) && !lua_isboolean(call->L, keep))
+    raise_error(call, "keepdim must be true or false, not %s", value_text(call, keep).text);
+  return op_reduce(call->graph, call->variant, input, dims, lua_toboolean(call->L, keep), result);
+}
+
+const Export REDUCTION_METHODS[] = {
+    {.name = "sum", .operation = reduce, .variant = OP_SUM},
+    {.name = "max", .operation = reduce, .variant = OP_MAX},
+    {.name = "min", .operation = reduce, .variant = OP_MIN},
+    {.name = "argmax", .operation = reduce, .variant = OP_ARGMAX},
+    {.name = "argmin", .operation = reduce, .variant = OP_ARGMIN},
+    {0},
+};

@@ -1,0 +1,78 @@
+// What the bindings of one Lua state share. It lives in a userdata that the registry holds.
+#pragma once
+#include <lauxlib.h>
+
+#include "bind/bind.h"
+#include "graph/ops.h"
+#include "graph/planner.h"
+
+// C memory that a userdata owns. Lua skips the finalizers of objects made while it closes, so the
+// runtime keeps a list of them.
+typedef struct Resource {
+  struct Resource *next, **link;
+  void (*release)(struct Resource *resource);
+} Resource;
+
+// The outermost running call of a fused function.
+typedef struct {
+  uint64_t id;  // 0 outside one
+  int borrowed; // handles that it has made since it was last settled
+  int operations;
+} Scope;
+
+typedef struct {
+  Graph graph;
+  MemoryUse memory;
+  Scope scope;
+  uint64_t scopes_opened;
+  bool closed;
+
+  DeviceOpener open_device;
+  int default_ordinal;
+  Device *devices[1 + MAX_GPUS]; // the CPU first
+
+  size_t least_live, allowance; // a full collection is due when live bytes exceed their sum
+  Resource *resources;
+  int failed_experiments;
+
+  // References into the registry.
+  int owning_metatable, borrowing_metatable, borrowed_handles, methods;
+} Runtime;
+
+// One call of a binding. Each binding is a closure whose first upvalues are the runtime and its
+// name.
+typedef struct {
+  lua_State *L;
+  Runtime *runtime;
+  Graph *graph;
+  int variant;
+} Call;
+
+Runtime *runtime_find(lua_State *L);
+Runtime *runtime_create(lua_State *L, DeviceOpener open_device, int default_device);
+
+// Raises an error that starts with the user's file and line, and the name of the call.
+_Noreturn void raise_error(const Call *call, const char *format, ...)
+    __attribute__((format(printf, 2, 3), cold));
+
+static inline void check(const Call *call, Status status) {
+  if (status != STATUS_OK) raise_error(call, "%s", failure_message());
+}
+
+static inline Call enter(lua_State *L) {
+  Runtime *runtime = lua_touserdata(L, lua_upvalueindex(1));
+  Call call = {L, runtime, &runtime->graph, 0};
+  if (runtime->closed) raise_error(&call, "the runtime is closed");
+  return call;
+}
+
+Status runtime_device(Runtime *runtime, int ordinal, Device **device);
+Device *default_device(const Call *call);
+Device *host_device(const Call *call);
+
+// Pushes a zeroed userdata of `size` bytes that starts with a Resource.
+void *resource_push(const Call *call, size_t size, void (*release)(Resource *));
+void resource_release(Resource *resource);
+
+// Chunks of the library's Lua half have names that start with this.
+#define INTERNAL_CHUNK "=lunafuse/"

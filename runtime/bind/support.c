@@ -1,0 +1,87 @@
+// Small services that the Lua half needs.
+#include "bind/exports.h"
+
+static int is_tensor(lua_State *L) {
+  Call call = enter(L);
+  lua_pushboolean(L, handle_test(&call, 1) != NULL);
+  return 1;
+}
+
+static int describe_value(lua_State *L) {
+  Call call = enter(L);
+  lua_pushstring(L, value_text(&call, 1).text);
+  return 1;
+}
+
+// Raises as the bindings do, in the name of the nearest `named` or `fuse_as` function.
+static int raise_message(lua_State *L) {
+  Call call = enter(L);
+  raise_error(&call, "%s", luaL_checkstring(L, 1));
+}
+
+static int call_named(lua_State *L) {
+  lua_pushvalue(L, lua_upvalueindex(3));
+  lua_insert(L, 1);
+  lua_call(L, lua_gettop(L) - 1, LUA_MULTRET);
+  return lua_gettop(L);
+}
+
+// Wraps a function so that errors inside it carry the name.
+static int named(lua_State *L) {
+  lua_settop(L, 2);
+  lua_pushvalue(L, lua_upvalueindex(1));
+  lua_insert(L, 1);
+  lua_pushcclosure(L, call_named, 3);
+  return 1;
+}
+
+static int promote(lua_State *L) {
+  Call call = enter(L);
+  lua_pushstring(L, dtype_name(dtype_promote(dtype_argument(&call, 1), dtype_argument(&call, 2))));
+  return 1;
+}
+
+static int shares_memory(lua_State *L) {
+  Call call = enter(L);
+  const View *a = &tensor_argument(&call, 1)->view, *b = &tensor_argument(&call, 2)->view;
+  lua_pushboolean(L, a->storage && b->storage && views_overlap(a, b));
+  return 1;
+}
+
+static int device_model(lua_State *L) {
+  Call call = enter(L);
+  lua_pushstring(L, device_argument(&call, 1)->model);
+  return 1;
+}
+
+// Takes a device, whether to empty its caches first, a function and its arguments. Returns seconds.
+static int time_function(lua_State *L) {
+  Call call = enter(L);
+  Device *device = device_argument(&call, 1);
+  if (call.runtime->scope.id || call.graph->recording)
+    raise_error(&call, "cannot time inside a fused function or a capture, where work is put off");
+  check(&call, device->backend->start_timer(device, lua_toboolean(L, 2)));
+  lua_call(L, lua_gettop(L) - 3, 0);
+  double seconds;
+  check(&call, device->backend->stop_timer(device, &seconds));
+  lua_pushnumber(L, seconds);
+  return 1;
+}
+
+static int count_failed_experiment(lua_State *L) {
+  enter(L).runtime->failed_experiments++;
+  return 0;
+}
+
+const Export SUPPORT_INTERNALS[] = {
+    {.name = "is_tensor", .function = is_tensor},
+    {.name = "describe", .function = describe_value},
+    {.name = "raise", .function = raise_message},
+    {.name = "named", .function = named},
+    {.name = "promote", .function = promote},
+    {.name = "shares_memory", .function = shares_memory},
+    {.name = "device_model", .function = device_model},
+    {.name = "time", .function = time_function},
+    {.name = "count_failed_experiment", .function = count_failed_experiment},
+    {0},
+};

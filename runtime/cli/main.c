@@ -1,0 +1,93 @@
+// The lunafuse command: a client of the public API.
+#include <getopt.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "lunafuse.h"
+
+enum { EXIT_USAGE = 2 };
+
+static const char USAGE[] =
+    "usage: lunafuse [options] [script [arguments]]\n"
+    "  -e CODE        run CODE, with the module in the global lf\n"
+    "  --device NAME  auto (a GPU if there is one), cpu, cuda or cuda:N; also LUNAFUSE_DEVICE\n"
+    "  --info         print the versions and devices, and why a GPU cannot be used\n"
+    "  -v, --version  print the version\n"
+    "  -h, --help     print this\n"
+    "  -              as the script: run the standard input\n";
+
+typedef struct {
+  lf_options options;
+  const char **chunks; // of -e, in order
+  int chunk_count;
+  int script; // its place in argv, or 0
+  bool info;
+} Command;
+
+static int exit_with_usage(void) {
+  fputs(USAGE, stderr);
+  return EXIT_USAGE;
+}
+
+// Returns the exit status if the command is done, or else -1.
+static int parse(int argc, char **argv, Command *command) {
+  static const struct option OPTIONS[] = {
+      {"device", required_argument, NULL, 'd'},
+      {"info", no_argument, NULL, 'I'},
+      {"version", no_argument, NULL, 'v'},
+      {"help", no_argument, NULL, 'h'},
+      {0},
+  };
+  for (int option; (option = getopt_long(argc, argv, "+e:vh", OPTIONS, NULL)) != -1;) {
+    switch (option) {
+    case 'e': command->chunks[command->chunk_count++] = optarg; break;
+    case 'd': command->options.device = optarg; break;
+    case 'I': command->info = true; break;
+    case 'v': return printf("lunafuse %s\n", lf_version()) < 0;
+    case 'h': return fputs(USAGE, stdout) < 0;
+    default: return exit_with_usage();
+    }
+  }
+  command->script = optind < argc ? optind : 0;
+  bool has_work = command->script || command->chunk_count || command->info;
+  return has_work || !isatty(STDIN_FILENO) ? -1 : exit_with_usage();
+}
+
+static lf_status run(lf_runtime *runtime, const Command *command, int argc, char **argv) {
+  if (command->info) fputs(lf_info(runtime), stdout);
+  lf_status status = lf_set_arguments(runtime, argc, argv, command->script);
+  if (status == LF_OK && command->chunk_count)
+    status = lf_run_string(runtime, "lf = require 'lunafuse'", "lunafuse");
+  for (int i = 0; status == LF_OK && i < command->chunk_count; i++)
+    status = lf_run_string(runtime, command->chunks[i], "(command line)");
+  if (status != LF_OK || (!command->script && (command->chunk_count || command->info)))
+    return status;
+  if (!command->script) status = lf_set_arguments(runtime, 1, argv, 0);
+  bool from_input = !command->script || strcmp(argv[command->script], "-") == 0;
+  return status == LF_OK ? lf_run_file(runtime, from_input ? NULL : argv[command->script]) : status;
+}
+
+static int execute(Command *command, int argc, char **argv) {
+  // --info must be able to say why the device that was asked for does not open.
+  if (command->info && !command->script && !command->chunk_count) command->options.device = "cpu";
+  lf_runtime *runtime;
+  lf_status status = lf_open(&command->options, &runtime);
+  if (status == LF_OK) status = run(runtime, command, argc, argv);
+  fflush(stdout);
+  if (status != LF_OK) fprintf(stderr, "lunafuse: %s\n", lf_error(runtime));
+  bool failed = status != LF_OK || lf_failed_experiments(runtime);
+  lf_close(runtime);
+  return status == LF_ERROR_ARGUMENT ? EXIT_USAGE : failed ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+int main(int argc, char **argv) {
+  Command command = {.chunks = calloc((size_t)argc, sizeof *command.chunks)};
+  if (!command.chunks) return EXIT_FAILURE;
+  int status = parse(argc, argv, &command);
+  if (status < 0) status = execute(&command, argc, argv);
+  free(command.chunks);
+  return status;
+}
