@@ -11,6 +11,7 @@ add_project_arguments(
   '-D_GNU_SOURCE',
   '-DLUNAFUSE_VERSION="@0@"'.format(meson.project_version()),
   '-ffp-contract=off',
+  '-fno-plt',
   '-Wshadow',
   '-Wstrict-prototypes',
   '-Wmissing-prototypes',

@@ -47,7 +47,7 @@ Status run_pending(const Call *call, Occasion occasion) {
   return status;
 }
 
-static Node *build(const Call *call, Operation operation) {
+static inline Node *build(const Call *call, Operation operation) {
   int top = lua_gettop(call->L);
   Node *result = NULL;
   Status status = operation(call, &result);
@@ -57,7 +57,7 @@ static Node *build(const Call *call, Operation operation) {
     status = operation(call, &result);
   }
   check(call, status);
-  lua_settop(call->L, top);
+  if (lua_gettop(call->L) != top) lua_settop(call->L, top);
   return result;
 }
 

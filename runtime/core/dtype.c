@@ -16,20 +16,6 @@ bool dtype_from_name(const char *name, DType *dtype) {
   return false;
 }
 
-DType dtype_promote(DType a, DType b) {
-  if (a != b && dtype_is_half(a) && dtype_is_half(b)) return DTYPE_F32;
-  return a > b ? a : b;
-}
-
-bool dtype_holds_integer(DType dtype, int64_t value) {
-  switch (dtype) {
-  case DTYPE_BOOL: return value == 0 || value == 1;
-  case DTYPE_U8: return value >= 0 && value <= UINT8_MAX;
-  case DTYPE_I32: return value >= INT32_MIN && value <= INT32_MAX;
-  default: return true;
-  }
-}
-
 double element_to_float(DType dtype, const void *element) {
   switch (dtype) {
   case DTYPE_F16: return f32_of_f16(*(const uint16_t *)element);

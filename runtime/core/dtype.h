@@ -29,8 +29,6 @@ typedef union {
 // Also the type's name in Lua and in device code.
 const char *dtype_name(DType dtype);
 bool dtype_from_name(const char *name, DType *dtype);
-DType dtype_promote(DType a, DType b);
-bool dtype_holds_integer(DType dtype, int64_t value);
 
 static inline size_t dtype_size(DType dtype) {
   static const uint8_t sizes[DTYPE_COUNT] = {1, 1, 4, 8, 2, 2, 4, 8};
@@ -40,6 +38,20 @@ static inline bool dtype_is_float(DType dtype) { return dtype >= DTYPE_F16; }
 static inline bool dtype_is_half(DType dtype) { return dtype == DTYPE_F16 || dtype == DTYPE_BF16; }
 // The type in which values of `dtype` are computed.
 static inline DType dtype_compute(DType dtype) { return dtype_is_half(dtype) ? DTYPE_F32 : dtype; }
+
+static inline DType dtype_promote(DType a, DType b) {
+  if (a != b && dtype_is_half(a) && dtype_is_half(b)) return DTYPE_F32;
+  return a > b ? a : b;
+}
+
+static inline bool dtype_holds_integer(DType dtype, int64_t value) {
+  switch (dtype) {
+  case DTYPE_BOOL: return value == 0 || value == 1;
+  case DTYPE_U8: return value >= 0 && value <= UINT8_MAX;
+  case DTYPE_I32: return value >= INT32_MIN && value <= INT32_MAX;
+  default: return true;
+  }
+}
 
 // Access to one element in host memory, converting as a cast does.
 double element_to_float(DType dtype, const void *element);

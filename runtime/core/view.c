@@ -4,17 +4,6 @@
 #include <stdio.h>
 #include <string.h>
 
-void layout_init(Layout *layout, int rank, const int64_t *shape) {
-  layout->rank = rank;
-  layout->offset = 0;
-  int64_t stride = 1;
-  for (int d = rank - 1; d >= 0; d--) {
-    layout->shape[d] = shape[d];
-    layout->stride[d] = stride;
-    stride *= max_i64(shape[d], 1);
-  }
-}
-
 Status shape_check(int rank, const int64_t *shape) {
   if (rank > MAX_RANK)
     return FAIL(STATUS_INVALID, "a tensor has at most %d dimensions, not %d", MAX_RANK, rank);
@@ -35,13 +24,6 @@ bool layout_is_contiguous(const Layout *layout) {
     if (layout->shape[d] != 1 && layout->stride[d] != expected) return layout_count(layout) == 0;
     expected *= layout->shape[d];
   }
-  return true;
-}
-
-bool layout_same_shape(const Layout *a, const Layout *b) {
-  if (a->rank != b->rank) return false;
-  for (int d = 0; d < a->rank; d++)
-    if (a->shape[d] != b->shape[d]) return false;
   return true;
 }
 

@@ -21,7 +21,16 @@ typedef struct {
 } View;
 
 // A row-major layout, for a shape that has passed shape_check.
-void layout_init(Layout *layout, int rank, const int64_t *shape);
+static inline void layout_init(Layout *layout, int rank, const int64_t *shape) {
+  layout->rank = rank;
+  layout->offset = 0;
+  int64_t stride = 1;
+  for (int d = rank - 1; d >= 0; d--) {
+    layout->shape[d] = shape[d];
+    layout->stride[d] = stride;
+    stride *= max_i64(shape[d], 1);
+  }
+}
 // Refuses negative sizes, and shapes whose size in bytes could overflow.
 Status shape_check(int rank, const int64_t *shape);
 
@@ -29,7 +38,12 @@ static inline int64_t layout_count(const Layout *layout) {
   return product_of(layout->shape, layout->rank);
 }
 bool layout_is_contiguous(const Layout *layout);
-bool layout_same_shape(const Layout *a, const Layout *b);
+static inline bool layout_same_shape(const Layout *a, const Layout *b) {
+  if (a->rank != b->rank) return false;
+  for (int d = 0; d < a->rank; d++)
+    if (a->shape[d] != b->shape[d]) return false;
+  return true;
+}
 // Whether two coordinates may name one element, as in an expanded view.
 bool layout_repeats_elements(const Layout *layout);
 

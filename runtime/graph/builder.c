@@ -120,8 +120,9 @@ static Obstacle read(Builder *builder, Node *node, const Access *access, int *va
   if (node_is_pending(node) && node->plan.member) {
     const Member *member = &builder->members[node->plan.member - 1];
     *value = member->value;
-    return access_equal(access, home_of(builder, member), &builder->domain) ? OBSTACLE_NONE
-                                                                            : OBSTACLE_VIEW;
+    const Access *home = home_of(builder, member);
+    return access == home || access_equal(access, home, &builder->domain) ? OBSTACLE_NONE
+                                                                          : OBSTACLE_VIEW;
   }
   for (int i = 0; i < builder->state.bindings; i++) {
     const Binding *binding = &builder->bindings[i];
@@ -157,9 +158,12 @@ static Obstacle read_input(Builder *builder, const Layout *shape, const Access *
     return emit_scalar(builder, input->view.dtype, input->constant, type, value);
   Node *source = node_source(builder->graph, input);
   Access inner;
-  if (!access_follow(access, &builder->domain, shape, &input->view.layout, &inner))
-    return OBSTACLE_VIEW;
-  Obstacle obstacle = read(builder, source, &inner, value);
+  if (!node_is_pending(input) || !layout_same_shape(shape, &input->view.layout)) {
+    if (!access_follow(access, &builder->domain, shape, &input->view.layout, &inner))
+      return OBSTACLE_VIEW;
+    access = &inner;
+  }
+  Obstacle obstacle = read(builder, source, access, value);
   if (obstacle == OBSTACLE_VIEW && source != input && !builder->cut) builder->cut = source;
   return obstacle ? obstacle : convert(builder, type, value);
 }

@@ -89,23 +89,53 @@ static bool is_two(const Node *node) {
          (is_constant(node, DTYPE_F64) && node->constant.f64 == 2);
 }
 
+static Status broadcast_inputs(Node *const *inputs, int count, const Node *first, Layout *shape) {
+  *shape = first->view.layout;
+  for (int i = 0; i < count; i++) {
+    const Layout *layout = &inputs[i]->view.layout;
+    TRY(check_same_device(first, inputs[i]));
+    Layout before = *shape;
+    if (!broadcast_shapes(shape, layout, layout->rank))
+      return FAIL(STATUS_INVALID, "shapes do not broadcast: %s and %s", shape_text(&before).text,
+                  shape_text(layout).text);
+  }
+  return shape_check(shape->rank, shape->shape);
+}
+
+// Whether `other` leaves the float tensor's device, dtype and shape as they are.
+static bool defers_to(const Node *other, const Node *tensor) {
+  if (other->kind == NODE_CONSTANT) return true;
+  const Layout *own = &other->view.layout, *shape = &tensor->view.layout;
+  int added = shape->rank - own->rank;
+  if (other->device != tensor->device || other->view.dtype != tensor->view.dtype || added < 0)
+    return false;
+  for (int d = 0; d < own->rank; d++)
+    if (own->shape[d] != shape->shape[d + added] && own->shape[d] != 1) return false;
+  return true;
+}
+
+// Nearly every call is of this kind, and small tensors spend their time here.
+static bool is_plain_float_work(Op op, Node *const *inputs) {
+  const OpInfo *info = &OP_INFO[op];
+  return inputs[0]->device && dtype_is_float(inputs[0]->view.dtype) && op != OP_POW &&
+         (info->rule == RULE_PROMOTE || info->rule == RULE_FLOAT) &&
+         (info->arity == 1 || defers_to(inputs[1], inputs[0]));
+}
+
 Status op_elementwise(Graph *graph, Op op, Node *const *given, Node **result) {
   const OpInfo *info = &OP_INFO[op];
   int count = info->arity;
-  Node *inputs[3] = {0}, *tensor = given[0];
-  Layout shape;
-  shape.rank = 0;
-  for (int i = 0; i < count; i++) {
-    const Layout *layout = &given[i]->view.layout;
-    inputs[i] = given[i];
-    TRY(check_same_device(tensor, inputs[i]));
-    if (!broadcast_shapes(&shape, layout, layout->rank))
-      return FAIL(STATUS_INVALID, "shapes do not broadcast: %s and %s",
-                  shape_text(i == 1 ? &tensor->view.layout : &shape).text, shape_text(layout).text);
-    if (!tensor->device) tensor = inputs[i];
-  }
-  TRY(shape_check(shape.rank, shape.shape));
+  Node *tensor = given[0], *inputs[3] = {0};
+  if (is_plain_float_work(op, given))
+    return node_create_work(graph, NODE_MAP, op, tensor->device, tensor->view.dtype,
+                            &tensor->view.layout, given, count, result);
 
+  for (int i = 0; i < count; i++) {
+    inputs[i] = given[i];
+    if (!tensor->device) tensor = given[i];
+  }
+  Layout shape;
+  TRY(broadcast_inputs(inputs, count, tensor, &shape));
   int skipped = info->rule == RULE_SELECT;
   DType promoted = promoted_type(inputs + skipped, count - skipped);
   if (info->rule == RULE_FLOAT && !dtype_is_float(promoted)) promoted = DTYPE_F32;
@@ -126,8 +156,8 @@ Status op_elementwise(Graph *graph, Op op, Node *const *given, Node **result) {
 
 Status op_copy(Graph *graph, Node *input, DType dtype, Node **result) {
   bool changes_type = dtype != input->view.dtype;
-  TRY(node_create_work(graph, NODE_MAP, OP_CAST, input->device, dtype, &input->view.layout,
-                       (Node *const[]){input}, 1, result));
+  TRY(node_create_work(graph, NODE_MAP, OP_CAST, input->device, dtype, &input->view.layout, &input,
+                       1, result));
   (*result)->rounds = changes_type;
   return STATUS_OK;
 }

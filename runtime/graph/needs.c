@@ -50,7 +50,8 @@ int mark_needs(Graph *graph, Occasion occasion) {
     if (!plan->need && occasion == EVALUATE_BARRIER && reads_memory(graph, node))
       plan->need = NEED_WIDE;
     uint64_t horizon = more_to_come ? UINT64_MAX : node_is_heavy(node) ? 0 : plan->horizon;
-    if (!plan->need && is_spoiled_before(graph, node, next_write, horizon)) plan->need = NEED_WIDE;
+    if (next_write && !plan->need && is_spoiled_before(graph, node, next_write, horizon))
+      plan->need = NEED_WIDE;
     if (node->kind == NODE_WRITE) {
       plan->need = NEED_EXACT;
       plan->next_write = next_write;

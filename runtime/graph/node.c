@@ -81,8 +81,8 @@ static Status add_slab(Graph *graph) {
   return STATUS_OK;
 }
 
-Status node_create(Graph *graph, NodeKind kind, Device *device, DType dtype, int rank,
-                   const int64_t *shape, Node **created) {
+inline Status node_create(Graph *graph, NodeKind kind, Device *device, DType dtype, int rank,
+                          const int64_t *shape, Node **created) {
   if (!graph->unused) TRY(add_slab(graph));
   Node *node = *created = graph->unused;
   graph->unused = node->next;
@@ -104,9 +104,12 @@ Status node_create(Graph *graph, NodeKind kind, Device *device, DType dtype, int
 
 Status node_create_work(Graph *graph, NodeKind kind, Op op, Device *device, DType dtype,
                         const Layout *shape, Node *const *inputs, int input_count, Node **created) {
-  TRY(node_create(graph, NODE_VALUE, device, dtype, shape->rank, shape->shape, created));
-  Node *node = *created;
-  if (layout_count(shape) == 0) return storage_allocate(device, 0, &node->view.storage);
+  Node *node;
+  TRY(node_create(graph, NODE_VALUE, device, dtype, shape->rank, shape->shape, &node));
+  if (layout_count(shape) == 0) {
+    *created = node;
+    return storage_allocate(device, 0, &node->view.storage);
+  }
   node->kind = kind;
   node->op = op;
   node->operand_type = dtype_compute(dtype);
@@ -119,6 +122,7 @@ Status node_create_work(Graph *graph, NodeKind kind, Op op, Device *device, DTyp
   node->next = &graph->pending;
   node->previous = graph->pending.previous;
   node->previous->next = node->next->previous = node;
+  *created = node;                           // only now, as it may be one of `inputs`
   if (kind == NODE_WRITE) node_retain(node); // nothing else refers to it, and it must happen
   return STATUS_OK;
 }
