@@ -5,8 +5,6 @@ local core = require "core"
 local lf = core.methods
 local KEEP = { keepdim = true }
 
----@alias Dims integer|integer[]|nil
-
 local reductions = {}
 
 ---Sorts out t:f(d, options) and t:f(options).

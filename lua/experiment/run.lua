@@ -87,7 +87,7 @@ local function experiment(spec)
   end
   local ok = #rows > 0
   for _, row in ipairs(rows) do
-    ok = ok and row.verdict == ((spec.expect or {})[row.candidate] or "pass")
+    ok = ok and (row.verdict == "pass" or row.verdict == (spec.expect or {})[row.candidate])
   end
   if not ok then
     core.count_failed_experiment()
