@@ -30,8 +30,7 @@ static void report(const Evaluator *evaluator, Fault fault) {
 
 static void repeat(const Evaluator *evaluator, char *to, int64_t count, const void *element,
                    DType dtype) {
-  const Plane plane = {.rows = 1, .columns = count, .to = to, .to_column = 1, .from = element};
-  evaluator->plan->loops->copy_plane(&plane, dtype_size(dtype));
+  evaluator->plan->loops->repeat(to, count, element, dtype_size(dtype));
 }
 
 static Values uniform(const Evaluator *evaluator, const Action *action, const void *element) {
@@ -52,8 +51,7 @@ static const void *in_full(const Evaluator *evaluator, const Tile *tile, int ind
 static Values fetch(const Evaluator *evaluator, const Tile *tile, const Action *action,
                     const char *from, const int64_t *stride) {
   if (box_is_one_element(tile, stride)) return uniform(evaluator, action, from);
-  const bool padded = tile->count % LANES == 0 || action->kind == ACTION_SPREAD;
-  if ((padded || !action->feeds_loop) && !evaluator->plan->buffered && box_is_packed(tile, stride))
+  if (tile->count >= LANES && !evaluator->plan->buffered && box_is_packed(tile, stride))
     return (Values){from, LANES};
   char *to = register_of(evaluator, action);
   box_copy(evaluator->plan->loops, tile, dtype_size(action->dtype), to, tile->packed, from, stride);
@@ -82,15 +80,32 @@ static Values position(const Evaluator *evaluator, const Tile *tile, const Actio
   return (Values){out, LANES};
 }
 
+static Values skipping(const Values *values, int64_t bytes) {
+  return (Values){values->step ? values->data + bytes : values->data, values->step};
+}
+
+// A ragged end is covered by one more vector that overlaps the others. So nothing beyond the tile
+// is touched, and the loop can work on operands where they lie.
 static Values run_loop(const Evaluator *evaluator, const Tile *tile, const Action *action) {
+  const Plan *plan = evaluator->plan;
   const Values *a = values_of(evaluator, action->in[0]), *b = values_of(evaluator, action->in[1]);
   const Values *c = values_of(evaluator, action->in[2]);
-  const int64_t step = a->step | b->step | c->step;
+  const int64_t step = a->step | b->step | c->step, count = tile->count, ragged = count % LANES;
+  char *out = register_of(evaluator, action);
+  if (!step || count < LANES) {
+    action->loop(LANES, out, a, b, c);
+    return (Values){out, step};
+  }
   const Operand *target = action->operand;
-  const bool direct =
-      target && step && tile->count % LANES == 0 && box_is_packed(tile, target->stride);
-  char *out = direct ? address_in(evaluator, tile, target) : register_of(evaluator, action);
-  action->loop(step ? tile->count : 1, out, a, b, c);
+  if (target && !(ragged && plan->in_place) && box_is_packed(tile, target->stride))
+    out = address_in(evaluator, tile, target);
+  action->loop(count - ragged, out, a, b, c);
+  if (ragged) {
+    const int64_t bytes = (count - LANES) * (int64_t)dtype_size(plan->actions[action->in[0]].dtype);
+    const Values last[] = {skipping(a, bytes), skipping(b, bytes), skipping(c, bytes)};
+    action->loop(LANES, out + (count - LANES) * (int64_t)dtype_size(action->dtype), &last[0],
+                 &last[1], &last[2]);
+  }
   return (Values){out, step};
 }
 
@@ -161,24 +176,31 @@ static void store(const Evaluator *evaluator, const Tile *tile, const Action *ac
 
 static void fold(const Evaluator *evaluator, const Tile *tile, const Action *action) {
   const Plan *plan = evaluator->plan;
-  const int64_t rows = evaluator->rows.count;
-  const Fold fold = {
-      .op = plan->reductions[action->slot].op,
-      .rows = rows,
-      .length = tile->count / rows,
-      .across = plan->across,
-      .values = in_full(evaluator, tile, action->in[0]),
-      .positions = in_full(evaluator, tile, action->in[1]),
-      .position_dtype = plan->actions[action->in[1]].dtype,
-      .totals = evaluator->totals[action->slot],
-  };
+  const Reduction *reduction = &plan->reductions[action->slot];
+  Fold fold = {.op = reduction->op,
+               .rows = evaluator->rows.count,
+               .length = tile->count / evaluator->rows.count,
+               .across = plan->across,
+               .totals = evaluator->totals[action->slot]};
+  if (reduction->source) {
+    fold.values = address_in(evaluator, tile, reduction->source);
+    fold.pitch = reduction->pitch;
+  } else {
+    fold.values = in_full(evaluator, tile, action->in[0]);
+    fold.pitch = plan->across ? fold.rows : fold.length;
+  }
+  if (reduction->counter)
+    fold.first_position =
+        reduction->counter->start + offset_in(evaluator, tile, reduction->counter);
+  else if (yields_position(fold.op))
+    fold.positions = in_full(evaluator, tile, action->in[1]);
   plan->loops->of[action->dtype]->fold(&fold);
 }
 
 static Values total(const Evaluator *evaluator, const Tile *tile, const Action *action) {
   const Op op = evaluator->plan->reductions[action->slot].op;
   const Totals *totals = &evaluator->totals[action->slot];
-  const char *data = op == OP_ARGMAX || op == OP_ARGMIN ? totals->extra : totals->value;
+  const char *data = yields_position(op) ? totals->extra : totals->value;
   return tile->count == 1 ? uniform(evaluator, action, data) : (Values){data, LANES};
 }
 
@@ -186,7 +208,7 @@ void evaluate(const Evaluator *evaluator, const Tile *tile, Stage stage) {
   for (int i = stage.first; i < stage.end; i++) {
     const Action *action = &evaluator->plan->actions[i];
     Values *values = values_of(evaluator, i);
-    if (!action->last_use) continue;
+    if (!action->is_needed) continue;
     switch ((ActionKind)action->kind) {
     case ACTION_LOAD:
       *values = fetch(evaluator, tile, action, address_in(evaluator, tile, action->operand),

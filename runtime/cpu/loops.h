@@ -31,14 +31,19 @@ typedef struct {
   void *extra; // a float sum's rounding error, as f64; for argmax and argmin the position, as i64
 } Totals;
 
+static inline bool yields_position(Op op) { return op == OP_ARGMAX || op == OP_ARGMIN; }
+
 // Adds `length` values to each of `rows` totals.
 typedef struct {
   Op op;
   int64_t rows, length;
   bool across; // the values are laid out as [length][rows], not [rows][length]
   const void *values;
-  const void *positions; // for argmax and argmin, laid out as the values are
-  DType position_dtype;
+  int64_t pitch; // the stride of their outer dimension
+  // For argmax and argmin, in the same order but packed. If NULL, each row's positions count up by
+  // one.
+  const int64_t *positions;
+  int64_t first_position;
   Totals totals;
 } Fold;
 
@@ -51,10 +56,15 @@ typedef struct {
   void *out;
 } SmallProduct;
 
+// Cheap operations are bound by their stores, so two of them share a loop: second(first(a, b), c).
+enum { PAIRED_OPS = OP_MUL + 1 };
+_Static_assert(OP_ADD < OP_MUL && OP_SUB < OP_MUL, "the operations that pair up come first");
+
 // The loops that read one type.
 typedef struct {
   ElementLoop *op[ELEMENTWISE_OP_COUNT];
-  ElementLoop *cast[DTYPE_COUNT]; // f16 and bf16 convert only to and from f32
+  ElementLoop *cast[DTYPE_COUNT];                      // f16 and bf16 convert only to and from f32
+  ElementLoop *pair[PAIRED_OPS][ELEMENTWISE_OP_COUNT]; // NULL for most
   void (*start_totals)(Op op, int64_t rows, Totals totals);
   void (*fold)(const Fold *fold);
   void (*multiply)(const SmallProduct *product); // f32 and f64 only
@@ -66,6 +76,7 @@ typedef struct {
   const char *name;
   const TypedLoops *of[DTYPE_COUNT];
   void (*copy_plane)(const Plane *plane, size_t element_size);
+  void (*repeat)(char *to, int64_t count, const void *element, size_t element_size);
   // out[i] = from[i] + shift, as i32 or i64, for exactly `count` values.
   void (*shift)(DType dtype, int64_t count, void *out, const void *from, int64_t shift);
   // out[i] = start + i * step, likewise.

@@ -4,7 +4,7 @@
 enum {
   MAP_TILE = 1024,     // elements: a few registers of this size fit in the first-level cache
   BLOCKED_TILE = 4096, // when transposing or multiplying, which reuse what a tile has read
-  LONG_ROW = 256,      // from here, tiles of one row, which need no packing, are the faster
+  LONG_ROW = 256, // from here, tiles of one row, which broadcast without copying, are the faster
 };
 
 static void choose_tiles(Tiling *tiling, const Step *step, int64_t most) {
@@ -31,12 +31,14 @@ void map_plan(Cpu *cpu, const Step *step) {
 }
 
 static void run_tiles(void *context, char *workspace, int64_t first, int64_t end) {
+  static const Tile ONE_ELEMENT = {.count = 1};
   Cpu *cpu = context;
   const Plan *plan = &cpu->plan;
   Evaluator evaluator;
   evaluator_init(&evaluator, plan, workspace, &cpu->faults);
+  Tile tile;
+  evaluate(&evaluator, &ONE_ELEMENT, plan->row_stage[0]);
   for (int64_t i = first; i < end; i++) {
-    Tile tile;
     tile_seek(&tile, &plan->tiling, 0, plan->row_rank, i);
     tile_pack(&tile, &plan->tiling);
     evaluate(&evaluator, &tile, plan->tile_stage[0]);

@@ -6,6 +6,8 @@ cpu_needs = [
 
 # Nothing here changes a result: no reordering, no contraction, NaN and signed zeros kept.
 loop_arguments = ['-fopenmp-simd', '-fno-math-errno', '-fno-trapping-math']
+# GCC otherwise turns a chain of selections into branches, and vectorises those badly.
+loop_arguments += cc.get_supported_arguments('-fno-thread-jumps')
 instruction_sets = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64'
   avx2 = ['-mavx2', '-mfma', '-mf16c']
@@ -46,6 +48,7 @@ cpu_lib = static_library(
   'plan.c',
   'processor.c',
   'reduce.c',
+  'registers.c',
   'small_product.c',
   'team.c',
   'tile.c',

@@ -2,18 +2,15 @@
 
 #include <string.h>
 
-#include "cpu/team.h"
-
-enum { NO_ACTION = -1 };
-
 typedef struct {
   Plan *plan;
   const Step *step;
   // For each instruction, the action that yields it once a row, and the one that does for a tile.
   int16_t of_row[STEP_MAX_INSTRUCTIONS], of_tile[STEP_MAX_INSTRUCTIONS];
   uint8_t slot_of[STEP_MAX_INSTRUCTIONS];
-  bool per_row;    // of the actions now being emitted
-  double duration; // of the tile actions, in nanoseconds an element
+  uint8_t uses[STEP_MAX_INSTRUCTIONS]; // counted up to 2
+  bool per_row;                        // of the actions now being emitted
+  double duration;                     // of the tile actions, in nanoseconds an element
 } Lowering;
 
 // Only good enough to decide whether threads are worth waking.
@@ -25,8 +22,16 @@ static double duration_of(Op op) {
 static Action *emit(Lowering *lowering, ActionKind kind, DType dtype, int input) {
   Action *action = &lowering->plan->actions[lowering->plan->count++];
   *action = (Action){.kind = kind, .dtype = dtype, .per_row = lowering->per_row};
-  action->in[0] = action->in[1] = action->in[2] = (int16_t)input;
+  action->in[0] = (int16_t)input;
+  action->in[1] = action->in[2] = NO_ACTION;
   return action;
+}
+
+static void emit_loop(Lowering *lowering, ElementLoop *loop, DType dtype, int a, int b, int c) {
+  Action *action = emit(lowering, ACTION_LOOP, dtype, a);
+  action->in[1] = (int16_t)b;
+  action->in[2] = (int16_t)c;
+  action->loop = loop;
 }
 
 static int last_emitted(const Lowering *lowering) { return lowering->plan->count - 1; }
@@ -42,7 +47,7 @@ static int convert(Lowering *lowering, int input, DType to) {
       return source->in[0];
     if (from != DTYPE_F32) return convert(lowering, convert(lowering, input, DTYPE_F32), to);
   }
-  emit(lowering, ACTION_LOOP, to, input)->loop = plan->loops->of[from]->cast[to];
+  emit_loop(lowering, plan->loops->of[from]->cast[to], to, input, input, input);
   return last_emitted(lowering);
 }
 
@@ -59,6 +64,37 @@ static Action *emit_reader(Lowering *lowering, ActionKind kind, DType dtype,
   return action;
 }
 
+static void lower_loop(Lowering *lowering, ElementLoop *loop, DType dtype, int a, int b, int c) {
+  const int first = lower(lowering, a), second = lower(lowering, b), third = lower(lowering, c);
+  emit_loop(lowering, loop, dtype, first, second, third);
+}
+
+// Squares are common, and the vector pow is slow for negative bases.
+static bool is_two(const Step *step, const Instruction *at) {
+  return at->op == OP_SCALAR &&
+         element_to_float(dtype_compute(at->dtype), &step->scalars[at->slot]) == 2;
+}
+
+static void lower_elementwise(Lowering *lowering, const Instruction *at) {
+  const Instruction *code = lowering->step->program.code;
+  const TypedLoops *loops = lowering->plan->loops->of[dtype_compute(code[at->in[0]].dtype)];
+  const DType dtype = dtype_compute(at->dtype);
+  const int arity = OP_INFO[at->op].arity, b = at->in[arity > 1], c = at->in[arity > 2 ? 2 : 0];
+  const int sides = at->op == OP_ADD || at->op == OP_MUL ? 2 : 1;
+  for (int side = 0; side < sides && !at->per_row; side++) {
+    const Instruction *first = &code[at->in[side]];
+    const bool is_private = lowering->uses[at->in[side]] == 1 && !first->per_row;
+    if (!is_private || first->op >= PAIRED_OPS || !loops->pair[first->op][at->op]) continue;
+    const int other = arity == 1 ? first->in[0] : at->in[!side];
+    lower_loop(lowering, loops->pair[first->op][at->op], dtype, first->in[0], first->in[1], other);
+    return;
+  }
+  if (at->op == OP_POW && is_two(lowering->step, &code[b]))
+    lower_loop(lowering, loops->op[OP_MUL], dtype, at->in[0], at->in[0], at->in[0]);
+  else
+    lower_loop(lowering, loops->op[at->op], dtype, at->in[0], b, c);
+}
+
 // Yields the instruction's value in whichever type is most direct.
 static int lower_unconverted(Lowering *lowering, int index) {
   const Step *step = lowering->step;
@@ -67,8 +103,7 @@ static int lower_unconverted(Lowering *lowering, int index) {
   const DType computed = dtype_compute(at->dtype);
   if (op_is_reduction(at->op)) {
     const int slot = lowering->slot_of[index];
-    const bool is_position = at->op == OP_ARGMAX || at->op == OP_ARGMIN;
-    const DType dtype = is_position ? DTYPE_I64 : plan->reductions[slot].total_dtype;
+    const DType dtype = yields_position(at->op) ? DTYPE_I64 : plan->reductions[slot].total_dtype;
     emit(lowering, ACTION_TOTAL, dtype, NO_ACTION)->slot = (uint8_t)slot;
     return last_emitted(lowering);
   }
@@ -90,11 +125,7 @@ static int lower_unconverted(Lowering *lowering, int index) {
   case OP_PRODUCT: emit(lowering, ACTION_PRODUCT, computed, NO_ACTION); break;
   case OP_CAST: return convert(lowering, lower(lowering, at->in[0]), at->dtype);
   case OP_DIVISOR: return emit_reader(lowering, ACTION_CHECK_DIVISOR, computed, at)->in[0];
-  default: {
-    const DType input_dtype = dtype_compute(step->program.code[at->in[0]].dtype);
-    emit_reader(lowering, ACTION_LOOP, computed, at)->loop =
-        plan->loops->of[input_dtype]->op[at->op];
-  }
+  default: lower_elementwise(lowering, at);
   }
   return last_emitted(lowering);
 }
@@ -114,19 +145,53 @@ static int lower(Lowering *lowering, int index) {
   return *known;
 }
 
+// The operand of an instruction of the kind `op`, if on a tile it is a matrix of rows.
+static const Operand *as_matrix(const Plan *plan, int index, Op op, int64_t *between_rows,
+                                int64_t *along_row) {
+  const Tiling *tiling = &plan->tiling;
+  const Instruction *at = &tiling->step->program.code[index];
+  if (at->op != op || dtype_is_half(at->dtype)) return NULL;
+  const Operand *operand = &tiling->step->operands[at->slot];
+  const bool even =
+      tiling_strides_evenly(tiling, operand, 0, plan->row_rank, between_rows) &&
+      tiling_strides_evenly(tiling, operand, plan->row_rank, tiling->step->rank, along_row);
+  return even ? operand : NULL;
+}
+
+static void find_direct_inputs(const Plan *plan, const Instruction *at, Reduction *reduction) {
+  int64_t between_rows = 1, along_row = 1;
+  const Operand *source = as_matrix(plan, at->in[0], OP_LOAD, &between_rows, &along_row);
+  if ((plan->across ? between_rows : along_row) == 1) reduction->source = source;
+  reduction->pitch = plan->across ? along_row : between_rows;
+  if (!yields_position(at->op)) return;
+  between_rows = 0, along_row = 1;
+  const Operand *counter = as_matrix(plan, at->in[1], OP_POSITION, &between_rows, &along_row);
+  if (between_rows == 0 && along_row == 1) reduction->counter = counter;
+}
+
 static void lower_fold(Lowering *lowering, int index) {
+  Plan *plan = lowering->plan;
   const Instruction *code = lowering->step->program.code, *at = &code[index];
   const DType dtype = dtype_compute(code[at->in[0]].dtype);
-  const int slot = lowering->plan->reduction_count++;
-  lowering->slot_of[index] = (uint8_t)slot;
-  lowering->plan->reductions[slot] = (Reduction){
+  const int slot = plan->reduction_count++;
+  Reduction *reduction = &plan->reductions[slot];
+  *reduction = (Reduction){
       .op = at->op,
       .dtype = dtype,
       .total_dtype = at->op == OP_SUM && dtype_is_float(dtype) ? DTYPE_F64 : dtype,
       .pass = at->phase - 1,
   };
+  find_direct_inputs(plan, at, reduction);
+  lowering->slot_of[index] = (uint8_t)slot;
   lowering->duration += 2 * duration_of(at->op);
-  emit_reader(lowering, ACTION_FOLD, dtype, at)->slot = (uint8_t)slot;
+
+  const int values = reduction->source ? NO_ACTION : lower(lowering, at->in[0]);
+  const int positions = yields_position(at->op) && !reduction->counter
+                            ? convert(lowering, lower(lowering, at->in[1]), DTYPE_I64)
+                            : NO_ACTION;
+  Action *action = emit(lowering, ACTION_FOLD, dtype, values);
+  action->in[1] = (int16_t)positions;
+  action->slot = (uint8_t)slot;
 }
 
 // Every value is worked out before the first is stored, since a store may overwrite a load.
@@ -156,9 +221,10 @@ static void lower_pass(Lowering *lowering, int pass) {
   Plan *plan = lowering->plan;
   lowering->per_row = true;
   plan->row_stage[pass].first = plan->count;
-  for (int i = 0; i < program->length && program->kind == STEP_REDUCE; i++) {
+  for (int i = 0; i < program->length; i++) {
     const Instruction *at = &program->code[i];
     if (at->per_row && at->phase == pass && at->op != OP_STORE) lower(lowering, i);
+    if (!at->per_row && at->op == OP_SCALAR) lowering->of_tile[i] = (int16_t)lower(lowering, i);
   }
   plan->row_stage[pass].end = plan->tile_stage[pass].first = plan->count;
   lowering->per_row = false;
@@ -169,71 +235,23 @@ static void lower_pass(Lowering *lowering, int pass) {
   plan->tile_stage[pass].end = plan->count;
 }
 
-// With one store, everything else leads up to it, so nothing is read after it.
-static bool needs_buffering(const Step *step) {
+// With one store nothing needs buffering: everything else leads up to it, so is read before it.
+static void find_overwrites(Plan *plan, const Step *step) {
   const Instruction *code = step->program.code, *end = code + step->program.length, *stores = end;
   while (stores[-1].op == OP_STORE) stores--;
-  if (end - stores == 1) return false;
+  plan->in_place = false;
   for (const Instruction *load = code; load < stores; load++)
     for (const Instruction *store = stores; store < end && load->op == OP_LOAD; store++)
-      if (step->operands[load->slot].data == step->operands[store->slot].data) return true;
-  return false;
+      plan->in_place |= step->operands[load->slot].data == step->operands[store->slot].data;
+  plan->buffered = plan->in_place && end - stores > 1;
 }
 
-static bool has_effect(const Action *action) {
-  return action->kind == ACTION_STORE || action->kind == ACTION_FOLD ||
-         action->kind == ACTION_CHECK_DIVISOR;
-}
-
-// An action that nothing uses keeps a last_use of 0, and is skipped.
-static void find_uses(Plan *plan) {
-  for (int i = plan->count - 1; i >= 0; i--) {
-    Action *action = &plan->actions[i];
-    if (has_effect(action)) action->last_use = (int16_t)i;
-    for (int j = 0; j < 3 && action->last_use && action->in[0] != NO_ACTION; j++) {
-      Action *input = &plan->actions[action->in[j]];
-      if (!input->last_use) input->last_use = (int16_t)i;
-      input->feeds_loop |= action->kind == ACTION_LOOP || action->feeds_loop;
-    }
+static void count_uses(uint8_t *uses, const Program *program) {
+  for (int i = 0; i < program->length; i++) {
+    const Instruction *at = &program->code[i];
+    uses[i] = 0;
+    for (int j = 0; j < OP_INFO[at->op].arity; j++) uses[at->in[j]] += uses[at->in[j]] < 2;
   }
-}
-
-static uint32_t reserve(size_t *used, size_t bytes) {
-  const size_t home = *used;
-  *used += (size_t)round_up((int64_t)bytes, CACHE_LINE);
-  return (uint32_t)home;
-}
-
-// The workspace starts with each action's Values. A tile's registers are reused, the most recently
-// freed first, to keep them few and in cache; a row's are kept throughout.
-static bool assign_registers(Plan *plan) {
-  size_t used = 0, widest = 1;
-  reserve(&used, (size_t)plan->count * sizeof(Values));
-  for (int i = 0; i < plan->reduction_count; i++)
-    plan->reductions[i].home = reserve(&used, 2 * plan_totals_bytes(plan));
-  for (const Action *action = plan->actions; action < plan->actions + plan->count; action++)
-    if (!action->per_row && dtype_size(action->dtype) > widest) widest = dtype_size(action->dtype);
-  const size_t register_bytes = (size_t)(plan->tiling.volume + LANES) * widest;
-
-  uint32_t idle[MAX_ACTIONS];
-  int idle_count = 0;
-  for (int i = 0; i < plan->count; i++) {
-    Action *action = &plan->actions[i];
-    if (!action->last_use) continue;
-    if (action->per_row)
-      action->home = reserve(&used, plan_totals_bytes(plan));
-    else if (!has_effect(action))
-      action->home = idle_count ? idle[--idle_count] : reserve(&used, register_bytes);
-    for (int j = 0; j < 3 && action->in[0] != NO_ACTION; j++) {
-      const Action *input = &plan->actions[action->in[j]];
-      const bool repeated = j > 0 && (action->in[j] == action->in[0] || //
-                                      action->in[j] == action->in[j - 1]);
-      if (input->last_use == i && !input->per_row && !repeated) idle[idle_count++] = input->home;
-    }
-  }
-  if (plan->tiling.step->program.kind == STEP_MATMUL)
-    plan->panels = reserve(&used, (size_t)2 * PRODUCT_PANEL * sizeof(double));
-  return used <= WORKSPACE_BYTES;
 }
 
 bool plan_lower(Plan *plan) {
@@ -244,8 +262,10 @@ bool plan_lower(Plan *plan) {
   lowering.step = step;
   lowering.duration = 0;
   plan->count = plan->reduction_count = 0;
-  plan->rows = product_of(plan->tiling.extent, plan->row_rank);
-  plan->buffered = needs_buffering(step);
+  plan->rows =
+      step->program.kind == STEP_REDUCE ? product_of(plan->tiling.extent, plan->row_rank) : 1;
+  find_overwrites(plan, step);
+  count_uses(lowering.uses, &step->program);
 
   // When a row fits in one tile, later passes find the earlier ones' values still in registers.
   const bool resident = tiling_count(&plan->tiling, plan->row_rank, step->rank) == 1;
@@ -261,6 +281,5 @@ bool plan_lower(Plan *plan) {
 
   if (step->program.kind == STEP_MATMUL) lowering.duration += 0.03 * (double)step->product.k;
   plan->cost = lowering.duration * (double)product_of(step->shape, step->rank);
-  find_uses(plan);
-  return assign_registers(plan);
+  return plan_assign_registers(plan);
 }

@@ -17,15 +17,16 @@ typedef enum {
   ACTION_SPREAD, // repeats each row's value along the row
 } ActionKind;
 
+enum { NO_ACTION = -1 };
+
 // Unlike an instruction, an action holds f16 and bf16 as they are stored, and converts explicitly.
 typedef struct {
   uint8_t kind;  // ActionKind
   uint8_t dtype; // of the values that it yields or stores
   uint8_t slot;  // of a reduction
-  bool per_row;
-  bool feeds_loop; // its values are read up to a multiple of LANES
-  int16_t in[3];   // earlier actions; the unused ones repeat in[0], or are -1 if there is none
-  int16_t last_use;
+  bool per_row, is_needed;
+  uint8_t frees; // bit i is set if this is the last use of the register of in[i]
+  int16_t in[3]; // earlier actions, or NO_ACTION; a loop has all three, repeating one if need be
   uint32_t home; // the offset of its register in the workspace
   union {
     ElementLoop *loop;
@@ -43,6 +44,10 @@ typedef struct {
   DType dtype;       // of the values folded in
   DType total_dtype; // of Totals.value
   int pass;
+  // Inputs that need no register, if set: values that a Fold can read where they lie, and positions
+  // that count up by one along each row of a tile.
+  const Operand *source, *counter;
+  int64_t pitch; // of the source
   uint32_t home; // the offset of its totals in the workspace
 } Reduction;
 
@@ -54,16 +59,17 @@ enum {
   PRODUCT_PANEL = 16384,
 };
 
-// Maps and matmuls have one pass. A reduction has one more than it has phases, and before each
-// works out the values of its rows that have become known.
+// A reduction has one more pass than it has phases, and before each works out the values of its
+// rows that have become known. Maps and matmuls have one pass, and their row stage holds the
+// scalars.
 typedef struct {
   const Loops *loops;
   Tiling tiling;
-  int row_rank; // the dimensions that are not reduced
-  bool across;  // in a tile the rows are innermost
-  int64_t rows; // in a whole tile
-  // Some store would overwrite what another still has to read, if they did not use registers.
-  bool buffered;
+  int row_rank;  // the dimensions that are not reduced
+  bool across;   // in a tile the rows are innermost
+  int64_t rows;  // in a whole tile
+  bool in_place; // a store overwrites a load
+  bool buffered; // and there are other stores, so all must go through registers
   Stage row_stage[MAX_PASSES], tile_stage[MAX_PASSES], row_stores;
   int reduction_count;
   Reduction reductions[STEP_MAX_REDUCTIONS];
@@ -76,6 +82,8 @@ typedef struct {
 // Completes a plan whose loops, tiling, row_rank and across are set. Returns false if tiles of that
 // size need more than a workspace.
 bool plan_lower(Plan *plan);
+// Its last part, which also finds the actions that are needed.
+bool plan_assign_registers(Plan *plan);
 
 // The bytes of each half of one reduction's Totals.
 static inline size_t plan_totals_bytes(const Plan *plan) {

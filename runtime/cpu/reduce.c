@@ -3,13 +3,16 @@
 // Tiles and segments follow from the step alone, so the threads cannot affect a result.
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "cpu/state.h"
 
 enum {
   REDUCE_TILE = 2048,
   BLOCKED_TILE = 4096,
-  RESIDENT_TILE = 32768, // fits in the second-level cache, and saves computing values again
+  // Fits in the second-level cache. For keeping whole rows, which saves computing values again, and
+  // for values that go straight from memory into their totals.
+  LARGE_TILE = 32768,
   SHORT_ROW = 2 * LANES,
   ENOUGH_TASKS = 64,
   SEGMENT_ELEMENTS = 32768, // at least, over a group's rows
@@ -46,6 +49,16 @@ static bool runs_across(const Step *step, int row_rank, int64_t length) {
   return fastest >= 0 && fastest < row_rank && step->shape[fastest] >= LANES;
 }
 
+static bool needs_no_registers(const Step *step, int innermost) {
+  const Program *program = &step->program;
+  for (const Instruction *at = program->code; at < program->code + program->length; at++) {
+    if (at->per_row || at->op == OP_POSITION) continue;
+    if (at->op != OP_LOAD || dtype_is_half(at->dtype)) return false;
+    if (step->operands[at->slot].stride[innermost] != 1) return false;
+  }
+  return true;
+}
+
 static void choose_tiles(Plan *plan, const Step *step, int64_t length, int64_t most) {
   Tiling *tiling = &plan->tiling;
   const int row_rank = plan->row_rank;
@@ -54,6 +67,7 @@ static void choose_tiles(Plan *plan, const Step *step, int64_t length, int64_t m
   // Whole rows go in a tile if they are swept more than once and still leave it long enough runs.
   const bool swept_again =
       step->program.phases > 1 || !step->program.code[step->program.length - 1].per_row;
+  const bool unbuffered = needs_no_registers(step, tiling->order[step->rank - 1]);
   const int64_t least_rows = plan->across ? min_i64(rows, 4 * LANES) : 1;
   if (swept_again && length <= most / least_rows) {
     tiling_fill(tiling, row_rank, step->rank, length);
@@ -61,6 +75,10 @@ static void choose_tiles(Plan *plan, const Step *step, int64_t length, int64_t m
   }
   tiling_cover_runs(tiling, min_i64(most, max_i64(tiling->volume, BLOCKED_TILE)));
   tiling_fill(tiling, 0, step->rank, min_i64(most, REDUCE_TILE));
+  if (!unbuffered) return;
+  // Longer along the row first, so that the totals stay few and are seldom touched.
+  tiling_fill(tiling, row_rank, step->rank, most);
+  if (!plan->across) tiling_fill(tiling, 0, row_rank, most / 2);
 }
 
 void reduce_plan(Cpu *cpu, const Step *step) {
@@ -69,7 +87,7 @@ void reduce_plan(Cpu *cpu, const Step *step) {
   plan->row_rank = step->rank - step->reduced;
   const int64_t length = product_of(step->shape + plan->row_rank, step->reduced);
   plan->across = runs_across(step, plan->row_rank, length);
-  for (int64_t most = RESIDENT_TILE;; most /= 2) {
+  for (int64_t most = LARGE_TILE;; most /= 2) {
     choose_tiles(plan, step, length, most);
     if (plan_lower(plan)) return;
   }
@@ -89,10 +107,7 @@ static Totals partial_totals(const Job *job, int slot, int64_t group, int64_t se
 static void settle(Op op, DType dtype, int64_t rows, Totals totals) {
   if (op != OP_SUM || dtype != DTYPE_F64) return;
   double *sums = totals.value, *errors = totals.extra;
-  for (int64_t r = 0; r < rows; r++) {
-    sums[r] += isfinite(errors[r]) ? errors[r] : 0;
-    errors[r] = 0;
-  }
+  for (int64_t r = 0; r < rows; r++) sums[r] += isfinite(errors[r]) ? errors[r] : 0;
 }
 
 static void seek_group(Tile *rows, const Plan *plan, int64_t group) {
@@ -169,8 +184,8 @@ static void merge_segments(const Job *job, int slot, int64_t group) {
                .rows = rows.count,
                .length = 1,
                .across = true,
-               .position_dtype = DTYPE_I64,
                .totals = partial_totals(job, slot, group, 0)};
+  if (reduction->op == OP_SUM) memset(fold.totals.extra, 0, plan_totals_bytes(plan));
   for (int64_t segment = 1; segment < job->segments; segment++) {
     const Totals part = partial_totals(job, slot, group, segment);
     fold.values = part.value;

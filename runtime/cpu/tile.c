@@ -76,6 +76,19 @@ void tiling_fill(Tiling *tiling, int first, int end, int64_t volume) {
   }
 }
 
+bool tiling_strides_evenly(const Tiling *tiling, const Operand *operand, int first, int end,
+                           int64_t *stride) {
+  int64_t count = 1;
+  bool ragged = false; // the tiles at the far edge of an inner dimension leave gaps
+  for (int d = end - 1; d >= first; count *= tiling->extent[d--]) {
+    if (tiling->extent[d] == 1) continue;
+    if (count == 1) *stride = operand->stride[d];
+    if (ragged || operand->stride[d] != *stride * count) return false;
+    ragged = tiling->tiles[d] > 1;
+  }
+  return true;
+}
+
 void tile_seek(Tile *tile, const Tiling *tiling, int first, int end, int64_t index) {
   for (int d = end - 1; d >= first; d--) {
     int64_t place = index;

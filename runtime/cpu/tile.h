@@ -31,6 +31,11 @@ static inline int64_t tiling_count(const Tiling *tiling, int first, int end) {
   return product_of(tiling->tiles + first, end - first);
 }
 
+// Whether a tile's dimensions in [first, end) step through the operand as one dimension would.
+// Sets `stride` to that one's, unless they hold only one element.
+bool tiling_strides_evenly(const Tiling *tiling, const Operand *operand, int first, int end,
+                           int64_t *stride);
+
 // The dimension along which the operand's elements lie closest, of those not in the set `skipped`;
 // or -1 if it moves along none.
 int fastest_dimension(const Step *step, const Operand *operand, unsigned skipped);

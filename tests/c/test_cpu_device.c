@@ -115,7 +115,8 @@ static void test_long_sums_stay_accurate(void **state) {
     for (int64_t rows = 1; rows <= ROWS; rows *= ROWS) {
       assert_int_equal(sum_rows(device, matrix_at(tenths, dtype, 1, 0), rows, LENGTH, sums),
                        STATUS_OK);
-      assert_true(fabs(element_to_float(dtype, sums) - exact) <= 2e-15 * exact);
+      assert_true(fabs(element_to_float(dtype, sums) - exact) <=
+                  8 * (size == 4 ? 0x1p-24 : 0x1p-53) * exact);
     }
   }
   device_close(device);

@@ -34,6 +34,11 @@ static void start_case(Case *c, StepKind kind, int seed) {
 static int emit_position(Case *c, DType dtype) {
   Operand operand = {.start = below(3), .dtype = dtype};
   for (int d = 0; d < c->step.rank; d++) operand.stride[d] = below(3) - 1;
+  const bool counts = below(2);
+  for (int64_t d = c->step.rank - 1, stride = 1; d >= 0 && counts; d--) {
+    operand.stride[d] = c->reduced_dims >> d & 1 ? stride : 0;
+    if (operand.stride[d]) stride *= c->step.shape[d];
+  }
   return emit_access(c, OP_POSITION, operand, 0);
 }
 

@@ -15,7 +15,8 @@ SPECIALISED void copy_in_pieces(const Plane plane, int64_t size, int64_t piece, 
       continue;
     }
     uint64_t word = 0;
-    for (int64_t at = 0; at < 8; at += size) memcpy((char *)&word + at, from, (size_t)size);
+    memcpy(&word, from, (size_t)size);
+    word *= UINT64_MAX / (UINT64_MAX >> (64 - 8 * size)); // a one in each element
     typedef uint64_t Words __attribute__((vector_size(VECTOR_BYTES)));
     const Words words = (Words){0} + word;
     for (int64_t at = 0; at < last; at += piece) memcpy(to + at, &words, (size_t)piece);
@@ -125,5 +126,15 @@ static void copy_plane(const Plane *plane, size_t element_size) {
   case 2: copy_plane_of(*plane, 2); break;
   case 4: copy_plane_of(*plane, 4); break;
   default: copy_plane_of(*plane, 8); break;
+  }
+}
+
+static void repeat_element(char *to, int64_t count, const void *element, size_t element_size) {
+  const Plane plane = {.rows = 1, .columns = count, .to = to, .from = element};
+  switch (element_size) {
+  case 1: copy_rows(plane, 1, true); break;
+  case 2: copy_rows(plane, 2, true); break;
+  case 4: copy_rows(plane, 4, true); break;
+  default: copy_rows(plane, 8, true); break;
   }
 }

@@ -1,8 +1,8 @@
 // Part of the template in typed.h: reductions. The source fixes the order of a sum, so it is the
-// same with every instruction set.
+// same with every instruction set. Here `op` is a constant: OP_SUM, OP_MAX or OP_MIN.
 
-// Running values kept side by side along a row; enough to hide an addition's latency.
-#define WAYS (2 * LANES)
+// Values along a row that are summed in T before their sum moves up a level.
+#define CASCADE 2048
 
 #if IS_FLOAT
 #define IS_NAN(x) ((x) != (x))
@@ -10,177 +10,192 @@
 #define IS_NAN(x) false
 #endif
 
-static void TYPED(start_totals)(Op op, int64_t rows, Totals totals) {
-  if (op == OP_SUM) {
-    memset(totals.value, 0, (size_t)rows * sizeof(SUM));
-    if (IS_FLOAT) memset(totals.extra, 0, (size_t)rows * sizeof(double));
-    return;
-  }
-  T *best = totals.value;
-  const T worst = op == OP_MAX || op == OP_ARGMAX ? LOWEST : HIGHEST;
-  for (int64_t r = 0; r < rows; r++) best[r] = worst;
-  if (op == OP_MAX || op == OP_MIN) return;
-  int64_t *position = totals.extra;
-  for (int64_t r = 0; r < rows; r++) position[r] = INT64_MAX;
+SPECIALISED T TYPED(identity)(Op op) { return op == OP_SUM ? 0 : op == OP_MAX ? LOWEST : HIGHEST; }
+
+SPECIALISED T TYPED(combine)(Op op, T x, T y) {
+  if (op == OP_SUM) return IS_FLOAT ? x + y : (T)((SUM)x + (SUM)y);
+  const T better = (op == OP_MAX ? y > x : y < x) ? y : x;
+  return IS_NAN(y) ? y : better;
+}
+
+// In pairs, which keeps most of the work off the running value's chain of dependence.
+SPECIALISED T TYPED(combine_four)(Op op, const T *x, int64_t stride) {
+  return TYPED(combine)(op, TYPED(combine)(op, x[0], x[stride]),
+                        TYPED(combine)(op, x[2 * stride], x[3 * stride]));
 }
 
 // f64 has no wider type to be summed in, so its sums carry their rounding error (Knuth's TwoSum).
-SPECIALISED void TYPED(add)(SUM *total, double *error, SUM term) {
-  SUM sum = *total + term;
-#if IS_FLOAT
-  if (sizeof(T) == sizeof(double)) {
-    double taken = sum - *total;
-    *error += (*total - (sum - taken)) + (term - taken);
+SPECIALISED void TYPED(accumulate)(Op op, Totals totals, int64_t row, T x) {
+  if (op != OP_SUM) {
+    ((T *)totals.value)[row] = TYPED(combine)(op, ((T *)totals.value)[row], x);
+    return;
   }
-#else
-  (void)error;
-#endif
-  *total = sum;
+  const SUM before = ((SUM *)totals.value)[row], sum = before + (SUM)x, taken = sum - before;
+  ((SUM *)totals.value)[row] = sum;
+  if (IS_FLOAT && sizeof(T) == sizeof(double))
+    ((double *)totals.extra)[row] += (before - (sum - taken)) + ((SUM)x - taken);
 }
 
-SPECIALISED SUM TYPED(sum_of_row)(const T *row, int64_t length) {
-  SUM ways[WAYS] = {0};
-  if (length < WAYS) {
-    for (int64_t i = 0; i < length; i++) ways[0] += (SUM)row[i];
-    return ways[0];
+// Reduces a row to LANES values.
+SPECIALISED void TYPED(condense)(Op op, T *out, const T *row, int64_t length) {
+  const T none = TYPED(identity)(op);
+  if (length < LANES) {
+    for (int i = 0; i < LANES; i++) out[i] = i < length ? row[i] : none;
+    return;
   }
-  for (const T *at = row; at + WAYS <= row + length; at += WAYS)
-    SIMD_FOR (int i = 0; i < WAYS; i++) ways[i] += (SUM)at[i];
-  if (length % WAYS) {
-    const T *last = row + length - WAYS;
-    const int counted = WAYS - (int)(length % WAYS);
-    SIMD_FOR (int i = 0; i < WAYS; i++) {
-      const T term = last[i];
-      ways[i] += (SUM)(i < counted ? 0 : term);
+  const T *last = row + length - LANES;
+  T all[LANES], part[LANES];
+  SIMD_FOR (int i = 0; i < LANES; i++) all[i] = none;
+  for (const T *end = row + length / LANES * LANES; row < end;) {
+    const T *stop = row + min_i64(end - row, CASCADE);
+    SIMD_FOR (int i = 0; i < LANES; i++) part[i] = none;
+    for (; stop - row >= 4 * LANES; row += 4 * LANES)
+      SIMD_FOR (int i = 0; i < LANES; i++)
+        part[i] = TYPED(combine)(op, part[i], TYPED(combine_four)(op, row + i, LANES));
+    for (; row < stop; row += LANES)
+      SIMD_FOR (int i = 0; i < LANES; i++) part[i] = TYPED(combine)(op, part[i], row[i]);
+    SIMD_FOR (int i = 0; i < LANES; i++) all[i] = TYPED(combine)(op, all[i], part[i]);
+  }
+  // The tail is read as a vector that ends with the row.
+  const int counted = LANES - (int)(length % LANES);
+  SIMD_FOR (int i = 0; i < LANES; i++) {
+    const T x = last[i];
+    out[i] = TYPED(combine)(op, all[i], op == OP_SUM && i < counted ? none : x);
+  }
+}
+
+// Leaves in values[r] the result for each of up to LANES condensed rows. Combining neighbours in
+// all of them at once fills the vectors, where one row at a time would not.
+SPECIALISED void TYPED(collapse)(Op op, T *values, int64_t rows) {
+  for (int width = LANES; width > 1; width /= 2, rows = divide_up(rows, 2)) {
+    if (rows % 2)
+      SIMD_FOR (int i = 0; i < LANES; i++) values[rows * LANES + i] = 0;
+    for (int64_t first = 0; 2 * first < rows * LANES; first += LANES) {
+      T pairs[LANES];
+      const T *from = values + 2 * first;
+      SIMD_FOR (int64_t i = 0; i < LANES; i++)
+        pairs[i] = TYPED(combine)(op, from[2 * i], from[2 * i + 1]);
+      SIMD_FOR (int i = 0; i < LANES; i++) values[first + i] = pairs[i];
     }
   }
-  UNROLLED_FOR (int half = WAYS / 2; half; half /= 2)
-    SIMD_FOR (int i = 0; i < half; i++) ways[i] += ways[i + half];
-  return ways[0];
 }
 
-static void TYPED(sum)(const Fold *fold) {
-  const int64_t rows = fold->rows, length = fold->length;
-  const T *values = fold->values;
-  SUM *totals = fold->totals.value;
-  double *errors = fold->totals.extra;
-  if (!fold->across) {
-    for (int64_t r = 0; r < rows; r++)
-      TYPED(add)(&totals[r], &errors[r], TYPED(sum_of_row)(values + r * length, length));
-    return;
-  }
-  for (int64_t i = 0; i < length; i++, values += rows)
-    SIMD_FOR (int64_t r = 0; r < rows; r++) TYPED(add)(&totals[r], &errors[r], (SUM)values[r]);
+SPECIALISED void TYPED(reduce_rows)(Op op, T results[LANES * LANES], const T *values, int64_t rows,
+                                    const Fold *fold) {
+  for (int64_t r = 0; r < rows; r++)
+    TYPED(condense)(op, results + r * LANES, values + r * fold->pitch, fold->length);
+  TYPED(collapse)(op, results, rows);
 }
 
-SPECIALISED T TYPED(better_of)(T best, T x, bool greatest) {
-  return (greatest ? x > best : x < best) | IS_NAN(x) ? x : best;
-}
-
-SPECIALISED bool TYPED(ties)(T best, T x) { return (x == best) | (IS_NAN(x) & IS_NAN(best)); }
-
-SPECIALISED bool TYPED(beats)(T best, T x, bool greatest) {
-  return (greatest ? x > best : x < best) | (IS_NAN(x) & !IS_NAN(best));
-}
-
-SPECIALISED T TYPED(best_of_row)(const T *row, int64_t length, bool greatest) {
-  if (length < WAYS) {
-    T best = row[0];
-    for (int64_t i = 1; i < length; i++) best = TYPED(better_of)(best, row[i], greatest);
-    return best;
-  }
-  T ways[WAYS];
-  // Starting from the end covers the tail; meeting a value twice does no harm.
-  SIMD_FOR (int i = 0; i < WAYS; i++) ways[i] = row[length - WAYS + i];
-  for (const T *at = row; at + WAYS < row + length; at += WAYS)
-    SIMD_FOR (int i = 0; i < WAYS; i++) ways[i] = TYPED(better_of)(ways[i], at[i], greatest);
-  UNROLLED_FOR (int half = WAYS / 2; half; half /= 2)
-    SIMD_FOR (int i = 0; i < half; i++)
-      ways[i] = TYPED(better_of)(ways[i], ways[i + half], greatest);
-  return ways[0];
-}
-
-SPECIALISED void TYPED(find_best)(const Fold *fold, bool greatest) {
-  const int64_t rows = fold->rows, length = fold->length;
-  const T *values = fold->values;
-  T *best = fold->totals.value;
-  if (!fold->across) {
-    for (int64_t r = 0; r < rows; r++, values += length)
-      best[r] = TYPED(better_of)(best[r], TYPED(best_of_row)(values, length, greatest), greatest);
-    return;
-  }
-  for (int64_t i = 0; i < length; i++, values += rows)
+SPECIALISED void TYPED(fold_along)(Op op, const Fold fold) {
+  for (int64_t first = 0; first < fold.rows; first += LANES) {
+    const int64_t rows = min_i64(LANES, fold.rows - first);
+    T results[LANES * LANES];
+    TYPED(reduce_rows)(op, results, (const T *)fold.values + first * fold.pitch, rows, &fold);
     SIMD_FOR (int64_t r = 0; r < rows; r++)
-      best[r] = TYPED(better_of)(best[r], values[r], greatest);
+      TYPED(accumulate)(op, fold.totals, first + r, results[r]);
+  }
 }
 
-SPECIALISED void TYPED(offer)(T *best, int64_t *position, T x, int64_t at, bool greatest) {
-  const T held = *best;
-  const int64_t held_at = *position;
-  const bool wins = TYPED(beats)(held, x, greatest) | (TYPED(ties)(held, x) & (at < held_at));
-  *best = wins ? x : held;
-  *position = wins ? at : held_at;
+SPECIALISED void TYPED(fold_across)(Op op, const Fold fold) {
+  const T *values = fold.values;
+  int64_t left = fold.length;
+  for (; left >= 4; left -= 4, values += 4 * fold.pitch)
+    SIMD_FOR (int64_t r = 0; r < fold.rows; r++)
+      TYPED(accumulate)(op, fold.totals, r, TYPED(combine_four)(op, values + r, fold.pitch));
+  for (; left > 0; left--, values += fold.pitch)
+    SIMD_FOR (int64_t r = 0; r < fold.rows; r++) TYPED(accumulate)(op, fold.totals, r, values[r]);
 }
 
-// The least position, from positions[first] on, at which the row has the value `best`.
-SPECIALISED int64_t TYPED(position_of)(T best, const T *row, int64_t length, const void *positions,
-                                       int64_t first, bool wide) {
-  int64_t least = INT64_MAX;
-  int32_t least_narrow = INT32_MAX;
-  for (int64_t i = 0; i < length; i++) {
-    const int32_t other = TYPED(ties)(best, row[i]) ? 0 : -1;
-    if (wide) {
-      const int64_t at = ((const int64_t *)positions)[first + i];
-      least = min_i64(least, other ? INT64_MAX : at);
-    } else {
-      const int32_t at = (((const int32_t *)positions)[first + i] & ~other) | (INT32_MAX & other);
-      least_narrow = at < least_narrow ? at : least_narrow;
+SPECIALISED void TYPED(fold_values)(Op op, const Fold *fold) {
+  if (fold->across)
+    TYPED(fold_across)(op, *fold);
+  else
+    TYPED(fold_along)(op, *fold);
+}
+
+SPECIALISED bool TYPED(beats)(Op op, T best, T x) {
+  return (op == OP_MAX ? x > best : x < best) | (IS_NAN(x) & !IS_NAN(best));
+}
+
+SPECIALISED void TYPED(offer)(Op op, Totals totals, int64_t row, T x, int64_t at) {
+  const T held = ((T *)totals.value)[row];
+  const int64_t held_at = ((int64_t *)totals.extra)[row];
+  const bool wins = TYPED(beats)(op, held, x) | (!TYPED(beats)(op, x, held) & (at < held_at));
+  ((T *)totals.value)[row] = wins ? x : held;
+  ((int64_t *)totals.extra)[row] = wins ? at : held_at;
+}
+
+// The index of the first of the row's values that is `best`.
+static int64_t TYPED(find)(T best, const T *row, int64_t length) {
+  int64_t i = 0;
+  while (i + VECTOR_BYTES / (int)sizeof(T) <= length && !IS_NAN(best)) {
+    typedef T Vector __attribute__((vector_size(VECTOR_BYTES)));
+    Vector values;
+    memcpy(&values, row + i, sizeof values);
+    const uint64_t matches = byte_mask((ByteVector)(values == best));
+    if (matches) return i + __builtin_ctzll(matches) / (int)sizeof(T);
+    i += VECTOR_BYTES / (int)sizeof(T);
+  }
+  while (row[i] != best && !IS_NAN(row[i])) i++;
+  return i;
+}
+
+SPECIALISED void TYPED(locate_along)(Op op, const Fold fold) {
+  for (int64_t first = 0; first < fold.rows; first += LANES) {
+    const int64_t rows = min_i64(LANES, fold.rows - first);
+    const T *row = (const T *)fold.values + first * fold.pitch;
+    T best[LANES * LANES];
+    TYPED(reduce_rows)(op, best, row, rows, &fold);
+    for (int64_t r = 0; r < rows; r++, row += fold.pitch) {
+      if (TYPED(beats)(op, best[r], ((T *)fold.totals.value)[first + r])) continue;
+      const int64_t at = fold.first_position + TYPED(find)(best[r], row, fold.length);
+      TYPED(offer)(op, fold.totals, first + r, best[r], at);
     }
   }
-  return wide ? least : least_narrow;
 }
 
-SPECIALISED void TYPED(locate_best)(const Fold *fold, bool greatest, bool wide) {
-  const int64_t rows = fold->rows, length = fold->length;
-  const T *values = fold->values;
-  const void *positions = fold->positions;
-  T *best = fold->totals.value;
-  int64_t *position = fold->totals.extra;
-  if (!fold->across) {
-    for (int64_t r = 0; r < rows; r++, values += length) {
-      const T x = TYPED(best_of_row)(values, length, greatest);
-      if (TYPED(beats)(x, best[r], greatest)) continue;
-      const int64_t at = TYPED(position_of)(x, values, length, positions, r * length, wide);
-      TYPED(offer)(&best[r], &position[r], x, at, greatest);
+SPECIALISED void TYPED(fold_positions)(Op op, const Fold fold) {
+  const T *values = fold.values;
+  const int64_t *positions = fold.positions;
+  if (fold.across) {
+    for (int64_t i = 0; i < fold.length; i++, values += fold.pitch) {
+      if (positions)
+        SIMD_FOR (int64_t r = 0; r < fold.rows; r++)
+          TYPED(offer)(op, fold.totals, r, values[r], positions[i * fold.rows + r]);
+      else
+        SIMD_FOR (int64_t r = 0; r < fold.rows; r++)
+          TYPED(offer)(op, fold.totals, r, values[r], fold.first_position + i);
     }
-    return;
-  }
-  for (int64_t first = 0; first < length * rows; first += rows) {
-    SIMD_FOR (int64_t r = 0; r < rows; r++) {
-      const int64_t i = first + r;
-      const int64_t at = wide ? ((const int64_t *)positions)[i] : ((const int32_t *)positions)[i];
-      TYPED(offer)(&best[r], &position[r], values[i], at, greatest);
-    }
+  } else if (positions) {
+    for (int64_t r = 0; r < fold.rows; r++)
+      for (int64_t i = 0; i < fold.length; i++)
+        TYPED(offer)
+        (op, fold.totals, r, values[r * fold.pitch + i], positions[r * fold.length + i]);
+  } else {
+    TYPED(locate_along)(op, fold);
   }
 }
 
 static void TYPED(fold)(const Fold *fold) {
-  const bool wide = fold->position_dtype == DTYPE_I64;
-  if (fold->op == OP_SUM)
-    TYPED(sum)(fold);
-  else if (fold->op == OP_MAX)
-    TYPED(find_best)(fold, true);
-  else if (fold->op == OP_MIN)
-    TYPED(find_best)(fold, false);
-  else if (fold->op == OP_ARGMAX && wide)
-    TYPED(locate_best)(fold, true, true);
-  else if (fold->op == OP_ARGMAX)
-    TYPED(locate_best)(fold, true, false);
-  else if (wide)
-    TYPED(locate_best)(fold, false, true);
-  else
-    TYPED(locate_best)(fold, false, false);
+  switch (fold->op) {
+  case OP_SUM: TYPED(fold_values)(OP_SUM, fold); break;
+  case OP_MAX: TYPED(fold_values)(OP_MAX, fold); break;
+  case OP_MIN: TYPED(fold_values)(OP_MIN, fold); break;
+  case OP_ARGMAX: TYPED(fold_positions)(OP_MAX, *fold); break;
+  default: TYPED(fold_positions)(OP_MIN, *fold); break;
+  }
 }
 
-#undef WAYS
+static void TYPED(start_totals)(Op op, int64_t rows, Totals totals) {
+  const T worst = op == OP_MAX || op == OP_ARGMAX ? LOWEST : HIGHEST;
+  if (op == OP_SUM) memset(totals.value, 0, (size_t)rows * sizeof(SUM));
+  if (op == OP_SUM && IS_FLOAT && sizeof(T) == sizeof(double))
+    memset(totals.extra, 0, (size_t)rows * sizeof(double));
+  for (int64_t r = 0; r < rows && op != OP_SUM; r++) ((T *)totals.value)[r] = worst;
+  for (int64_t r = 0; r < rows && yields_position(op); r++)
+    ((int64_t *)totals.extra)[r] = INT64_MAX;
+}
+
+#undef CASCADE
 #undef IS_NAN

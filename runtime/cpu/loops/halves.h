@@ -4,8 +4,6 @@
 #include "cpu/loops/vector.h"
 
 #ifdef __F16C__
-#include <immintrin.h>
-
 static void widen_f16(int64_t count, void *out, const Values *a, const Values *b, const Values *c) {
   (void)b, (void)c;
   const uint16_t *from = (const uint16_t *)a->data;

@@ -3,14 +3,6 @@
 #define WIDTH (VECTOR_BYTES / (int)sizeof(T))
 #define HEIGHT 8
 
-SPECIALISED T TYPED(multiply_add)(T x, T y, T sum) {
-#ifdef FP_FAST_FMA
-  return fma(x, y, sum);
-#else
-  return x * y + sum;
-#endif
-}
-
 // `height` rows by `width` columns of the result, summed in registers.
 SPECIALISED void TYPED(multiply_block)(const SmallProduct *product, int64_t row, int64_t column,
                                        int height, int width) {
@@ -22,8 +14,7 @@ SPECIALISED void TYPED(multiply_block)(const SmallProduct *product, int64_t row,
   for (int64_t k = product->k; k > 0; k--, a += product->a_column, b += product->b_row) {
     UNROLLED_FOR (int i = 0; i < height; i++) {
       const T factor = a[i * a_row];
-      SIMD_FOR (int j = 0; j < width; j++)
-        sums[i][j] = TYPED(multiply_add)(factor, b[j], sums[i][j]);
+      SIMD_FOR (int j = 0; j < width; j++) sums[i][j] = MULTIPLY_ADD(factor, b[j], sums[i][j]);
     }
   }
   T *out = (T *)product->out + row * n + column;

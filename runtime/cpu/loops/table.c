@@ -54,6 +54,7 @@ const Loops LOOPS_TABLE = {
     .of[DTYPE_F32] = &LOOPS_f32,
     .of[DTYPE_F64] = &LOOPS_f64,
     .copy_plane = copy_plane,
+    .repeat = repeat_element,
     .shift = shift,
     .count_up = count_up,
     .draw = draw_batch,

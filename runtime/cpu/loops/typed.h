@@ -2,6 +2,7 @@
 //   T, IS_FLOAT, LOWEST, HIGHEST   the type and its range
 //   SUM                            the type it is summed in; unsigned for integers, so as to wrap
 //   TYPED(name)                    the name of this type's instance of something
+#include "cpu/loops/exp.h"
 #include "cpu/loops/halves.h"
 #include "op_support.h"
 
@@ -22,6 +23,28 @@
   ELEMENT_LOOP(TYPED(identifier), T, RESULT_OF(rule), EXPRESSION(of_floats, of_integers))
 #include "ops.def"
 #undef OP
+
+#if IS_FLOAT
+SPECIALISED T TYPED(apply)(Op op, T a, T b) {
+  const T c = 0;
+  switch (op) {
+#define OP(identifier, name, arity, rule, of_floats, of_integers)                                  \
+  case identifier:                                                                                 \
+    return of_floats;
+#include "ops.def"
+#undef OP
+  default: return 0;
+  }
+}
+
+#define PAIRS_AFTER(first)                                                                         \
+  PAIR(first, OP_ADD) PAIR(first, OP_SUB) PAIR(first, OP_MUL) PAIR(first, OP_RELU)
+#define PAIRS PAIRS_AFTER(OP_ADD) PAIRS_AFTER(OP_SUB) PAIRS_AFTER(OP_MUL)
+#define PAIR(first, second)                                                                        \
+  ELEMENT_LOOP(TYPED(first##_##second), T, T, TYPED(apply)(second, TYPED(apply)(first, a, b), c))
+PAIRS
+#undef PAIR
+#endif
 
 ELEMENT_LOOP(TYPED(to_bool), T, uint8_t, a != 0)
 ELEMENT_LOOP(TYPED(to_u8), T, uint8_t, TO_I32(a))
@@ -50,6 +73,9 @@ static const TypedLoops TYPED(LOOPS) = {
     .fold = TYPED(fold),
 #if IS_FLOAT
     .multiply = TYPED(multiply),
+#define PAIR(first, second) .pair[first][second] = TYPED(first##_##second),
+    PAIRS
+#undef PAIR
 #endif
 };
 

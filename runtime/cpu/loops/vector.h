@@ -2,6 +2,9 @@
 #pragma once
 #include <string.h>
 #include <tgmath.h>
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
 
 #include "cpu/loops.h"
 
@@ -19,6 +22,29 @@
 #define VECTOR_BYTES 16
 #endif
 
+#ifdef FP_FAST_FMA
+#define MULTIPLY_ADD(x, y, z) fma(x, y, z)
+#else
+#define MULTIPLY_ADD(x, y, z) ((x) * (y) + (z))
+#endif
+
+typedef char ByteVector __attribute__((vector_size(VECTOR_BYTES)));
+
+// Bit i is set if byte i is, of the result of a comparison.
+SPECIALISED uint64_t byte_mask(ByteVector bytes) {
+#if defined(__AVX512BW__)
+  return _mm512_movepi8_mask((__m512i)bytes);
+#elif defined(__AVX2__)
+  return (uint32_t)_mm256_movemask_epi8((__m256i)bytes);
+#elif defined(__SSE2__)
+  return (uint32_t)_mm_movemask_epi8((__m128i)bytes);
+#else
+  uint64_t mask = 0;
+  for (int i = 0; i < VECTOR_BYTES; i++) mask |= (uint64_t)(bytes[i] & 1) << i;
+  return mask;
+#endif
+}
+
 // <math.h> admits to libmvec's functions only under -ffast-math, which would also delete NaN tests.
 #if defined(HAVE_LIBMVEC) && !defined(__clang__)
 #define VECTORISED(function, ...)                                                                  \
@@ -26,7 +52,7 @@
 #define VECTORISED_F32(function, ...)                                                              \
   _Pragma("omp declare simd notinbranch") float(function)(__VA_ARGS__);
 // clang-format off
-VECTORISED(exp, double)           VECTORISED_F32(expf, float)
+VECTORISED(exp, double)           
 VECTORISED(log, double)           VECTORISED_F32(logf, float)
 VECTORISED(sin, double)           VECTORISED_F32(sinf, float)
 VECTORISED(cos, double)           VECTORISED_F32(cosf, float)
