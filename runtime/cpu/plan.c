@@ -69,12 +69,6 @@ static void lower_loop(Lowering *lowering, ElementLoop *loop, DType dtype, int a
   emit_loop(lowering, loop, dtype, first, second, third);
 }
 
-// Squares are common, and the vector pow is slow for negative bases.
-static bool is_two(const Step *step, const Instruction *at) {
-  return at->op == OP_SCALAR &&
-         element_to_float(dtype_compute(at->dtype), &step->scalars[at->slot]) == 2;
-}
-
 static void lower_elementwise(Lowering *lowering, const Instruction *at) {
   const Instruction *code = lowering->step->program.code;
   const TypedLoops *loops = lowering->plan->loops->of[dtype_compute(code[at->in[0]].dtype)];
@@ -89,10 +83,7 @@ static void lower_elementwise(Lowering *lowering, const Instruction *at) {
     lower_loop(lowering, loops->pair[first->op][at->op], dtype, first->in[0], first->in[1], other);
     return;
   }
-  if (at->op == OP_POW && is_two(lowering->step, &code[b]))
-    lower_loop(lowering, loops->op[OP_MUL], dtype, at->in[0], at->in[0], at->in[0]);
-  else
-    lower_loop(lowering, loops->op[at->op], dtype, at->in[0], b, c);
+  lower_loop(lowering, loops->op[at->op], dtype, at->in[0], b, c);
 }
 
 // Yields the instruction's value in whichever type is most direct.
