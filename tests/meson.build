@@ -15,6 +15,7 @@ endforeach
 
 # They run on the default device, which LUNAFUSE_DEVICE sets.
 lua_tests = [
+  'ops',
 ]
 foreach name : lua_tests
   test(name, command, args: files('run.lua', 'lua/test_@0@.lua'.format(name)), suite: 'lua', timeout: 900)

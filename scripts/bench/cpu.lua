@@ -1,5 +1,5 @@
 -- lunafuse's half of cpu.py. Reads lines such as "softmax f32 512x1000", and answers each with the
--- least time of one call, in seconds. The argument is the time to spend on each.
+-- lower quartile of a call's time. The argument is the time to spend on each. All are in seconds.
 local lf = require "lunafuse"
 
 ---@type table<string, function>
@@ -37,5 +37,7 @@ for line in io.lines() do
   local name, dtype, shape = line:match "(%S+) (%S+) (%S+)"
   local sizes = {}
   for size in shape:gmatch "%d+" do sizes[#sizes + 1] = tonumber(size) end
-  print(lf.bench(OPERATIONS[name], {args = inputs_for(name, dtype, sizes)}).low)
+  local options = { args = inputs_for(name, dtype, sizes), cold = false, budget = budget }
+  print(lf.bench(OPERATIONS[name], options).low)
+  io.stdout:flush()
 end

@@ -99,7 +99,7 @@ class Case:
 
 
 def least_time(operation: Operation, inputs: list[Any], budget: float) -> float:
-    """The least mean over batches of about a millisecond, as in cpu.lua."""
+    """The least mean over batches of about a millisecond."""
     least, calls, batches = float("inf"), 1, 0
     deadline = time.perf_counter() + budget
     while batches < 3 or time.perf_counter() < deadline:
@@ -111,29 +111,13 @@ def least_time(operation: Operation, inputs: list[Any], budget: float) -> float:
     return least
 
 
-def time_lunafuse(cases: list[Case], budget: float) -> list[float]:
-    command = [SCRIPTS / "run", "--device", "cpu", SCRIPTS / "bench/cpu.lua", str(budget)]
-    output = subprocess.check_output(
-        [str(part) for part in command], input="".join(f"{case}\n" for case in cases), text=True
-    )
-    return [float(line) for line in output.split()]
+def time_lunafuse(server: subprocess.Popen[str], case: Case) -> float:
+    assert server.stdin and server.stdout
+    print(case, file=server.stdin, flush=True)
+    return float(server.stdout.readline())
 
 
-def time_numpy(cases: list[Case], budget: float) -> list[float]:
-    return [least_time(NUMPY[case.name], case.inputs(), budget) for case in cases]
-
-
-def time_torch(cases: list[Case], budget: float) -> list[float]:
-    return [
-        least_time(TORCH[case.name], [torch.tensor(x) for x in case.inputs()], budget)
-        for case in cases
-    ]
-
-
-def time_sgemm(case: Case, budget: float) -> float:
-    if case.name != "linear":
-        return float("inf")
-    x, w, _ = case.inputs()
+def time_sgemm(x: Any, w: Any, budget: float) -> float:
     (m, k), n = x.shape, len(w)
     out = np.empty((m, n), np.float32)
     a, b, c = (ctypes.c_void_p(matrix.ctypes.data) for matrix in (x, w, out))
@@ -143,8 +127,22 @@ def time_sgemm(case: Case, budget: float) -> float:
     return least_time(ctypes.CDLL("libopenblas.so.0").cblas_sgemm, arguments, budget)
 
 
-def time_blas(cases: list[Case], budget: float) -> list[float]:
-    return [time_sgemm(case, budget) for case in cases]
+def time_round(server: subprocess.Popen[str], case: Case, budget: float) -> list[float]:
+    arrays = case.inputs()
+    tensors = [torch.tensor(array) for array in arrays]
+    is_product = case.name == "linear"
+    contenders: list[Callable[[], float]] = [
+        lambda: time_lunafuse(server, case),
+        lambda: least_time(NUMPY[case.name], arrays, budget),
+        lambda: least_time(TORCH[case.name], tensors, budget),
+        lambda: time_sgemm(arrays[0], arrays[1], budget) if is_product else np.inf,
+    ]
+    times = []
+    for i, contender in enumerate(contenders):
+        if i == 0 or is_product:
+            time.sleep(0.25)  # for the last one's threads to stop spinning
+        times.append(contender())
+    return times
 
 
 def microseconds(seconds: float) -> str:
@@ -164,17 +162,18 @@ def main() -> None:
     ]
     cases = [case for case in every if re.search(options.pattern, str(case))]
 
-    contenders = [time_lunafuse, time_numpy, time_torch, time_blas]
-    least = np.full((len(contenders), len(cases)), np.inf)
-    for _ in range(options.rounds):
-        for i, contender in enumerate(contenders):
-            time.sleep(0.3)  # for the last one's threads to stop spinning
-            least[i] = np.minimum(least[i], contender(cases, options.seconds))
+    command = [f"{SCRIPTS}/run", "--device=cpu", f"{SCRIPTS}/bench/cpu.lua", str(options.seconds)]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as server:
+        rounds = [
+            [time_round(server, case, options.seconds) for case in cases]
+            for _ in range(options.rounds)
+        ]
 
     print(f"NumPy {np.__version__}, PyTorch {torch.__version__}; least microseconds a call\n")
     print("| Case | lunafuse | NumPy | PyTorch | cblas_sgemm | vs NumPy | vs PyTorch |")
     print("|---|---|---|---|---|---|---|")
-    for case, times in zip(cases, least.T, strict=True):
+    for case, times in zip(cases, np.min(rounds, axis=0), strict=True):
         ratios = [f"{peer / times[0]:.2f}" for peer in times[1:3]]
         print("|", " | ".join([str(case), *map(microseconds, times), *ratios]), "|")
 
