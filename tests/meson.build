@@ -15,8 +15,17 @@ endforeach
 
 # They run on the default device, which LUNAFUSE_DEVICE sets.
 lua_tests = [
+  'examples',
+  'files',
+  'kernelbench',
   'ops',
+  'random_programs',
 ]
 foreach name : lua_tests
   test(name, command, args: files('run.lua', 'lua/test_@0@.lua'.format(name)), suite: 'lua', timeout: 900)
 endforeach
+
+python = import('python').find_installation(modules: 'numpy', required: get_option('tests'))
+if python.found()
+  test('numpy', python, args: [files('python/test_numpy.py'), command], suite: 'python', timeout: 300)
+endif

@@ -1,0 +1,66 @@
+"""Checks .npy files against NumPy, in both directions.   test_numpy.py PATH_TO_LUNAFUSE"""
+
+import itertools
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+import numpy as np
+
+LUNAFUSE = str(Path(sys.argv.pop(1)).resolve())
+WIDENED = {"i1": "i4", "i2": "i4", "u2": "i4", "u4": "i8", "u8": "i8"}
+CODES = ["b1", "u1", "i4", "i8", "f2", "f4", "f8", *WIDENED]
+
+
+def sample(code, shape):
+    """Random bits, which reach every part of a type's range."""
+    dtype = np.dtype(code)
+    data = np.random.default_rng(1).bytes(dtype.itemsize * int(np.prod(shape)))
+    if code == "b1":
+        return np.array(np.frombuffer(data, "u1").reshape(shape) > 127)
+    array = np.frombuffer(data, dtype).reshape(shape)
+    return np.array(array // np.uint64(2) if code == "u8" else array)
+
+
+class NumpyTest(unittest.TestCase):
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.folder = Path(folder.name)
+
+    def lua(self, script):
+        return subprocess.check_output([LUNAFUSE, "-e", script], cwd=self.folder, text=True)
+
+    def test_lunafuse_reads_what_numpy_writes(self):
+        np.save(self.folder / "x.npy", np.arange(6, dtype="f2").reshape(2, 3).T / 2)
+        script = "local t = lf.load 'x.npy'; print(t:dtype(), #t, t[{3, 1}], t[{1, 2}])"
+        self.assertEqual(self.lua(script).split(), ["f16", "3", "1.0", "1.5"])
+
+    def test_numpy_reads_what_lunafuse_writes(self):
+        self.lua("lf.save('x.npy', lf.arange(1, 6):reshape { 2, 3 }:t())")
+        saved = np.load(self.folder / "x.npy", mmap_mode="r")
+        self.assertEqual((saved.dtype, saved.tolist()), (np.int64, [[1, 4], [2, 5], [3, 6]]))
+        self.assertEqual(saved.offset % 64, 0)
+
+    def test_every_kind_of_file_survives_a_round_trip(self):
+        shapes = [(), (5,), (0, 3), (2, 3, 40)]
+        cases = list(itertools.product(CODES, shapes, "<>", "CF", [1, 2, 3]))
+        for i, (code, shape, endian, order, version) in enumerate(cases):
+            with (self.folder / f"{i}.npy").open("wb") as file:
+                array = sample(code, shape).astype(endian + code, order=order)
+                np.lib.format.write_array(file, array, (version, 0))
+        self.lua(f"for i = 0, {len(cases) - 1} do lf.save(i .. '.npy', lf.load(i .. '.npy')) end")
+        for i, (code, shape, *_) in enumerate(cases):
+            back = np.load(self.folder / f"{i}.npy")
+            expected = sample(code, shape).astype(WIDENED.get(code, code))
+            self.assertEqual((back.dtype, back.shape), (expected.dtype, shape), cases[i])
+            np.testing.assert_array_equal(back, expected, str(cases[i]))
+
+    def test_pickled_arrays_are_refused(self):
+        np.save(self.folder / "x.npy", np.array([{}, 1], dtype=object))
+        self.assertIn("x.npy: holds pickled", self.lua("print(pcall(lf.load, 'x.npy'))"))
+
+
+unittest.main()
