@@ -10,8 +10,9 @@ def c_array(name: str, folder: Path, files: list[Path]) -> str:
     entries = []
     for number, file in enumerate(files):
         data = file.read_bytes()
-        lines.append(f"static const unsigned char file{number}[] = {{{','.join(map(str, data + bytes(1)))}}};")
-        entries.append(f'{{"{file.relative_to(folder)}", (const char *)file{number}, {len(data)}}},')
+        array, numbers = f"file{number}", ",".join(map(str, data + bytes(1)))
+        lines.append(f"static const unsigned char {array}[] = {{{numbers}}};")
+        entries.append(f'{{"{file.relative_to(folder)}", (const char *){array}, {len(data)}}},')
     return "\n".join([*lines, f"const EmbeddedFile {name}[] = {{", *entries, "{0}};", ""])
 
 

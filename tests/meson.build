@@ -15,11 +15,19 @@ endforeach
 
 # They run on the default device, which LUNAFUSE_DEVICE sets.
 lua_tests = [
+  'capture',
+  'errors',
   'examples',
+  'experiment',
   'files',
+  'fuse',
   'kernelbench',
+  'layers',
+  'memory',
   'ops',
+  'random',
   'random_programs',
+  'tensors',
 ]
 foreach name : lua_tests
   test(name, command, args: files('run.lua', 'lua/test_@0@.lua'.format(name)), suite: 'lua', timeout: 900)

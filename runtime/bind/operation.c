@@ -13,7 +13,7 @@ static size_t garbage_allowance(const Call *call) {
   Runtime *runtime = call->runtime;
   bool on_gpu = runtime->default_ordinal >= 0;
   size_t heap = (size_t)max_i64(lua_gc(call->L, LUA_GCCOUNT), 0) << 10;
-  size_t least = (on_gpu ? 256 : 8) * MIB + 16 * heap, live = runtime->memory.live;
+  size_t least = (on_gpu ? 256 : 1) * MIB + 16 * heap, live = runtime->least_live;
   if (!on_gpu && live > 256 * MIB) live = 256 * MIB;
   return live > least ? live : least;
 }

@@ -58,7 +58,8 @@ def start_seconds(cache: Path) -> float:
 
 
 def compare(title: str, ours: float, peer_name: str, peer: float) -> None:
-    print(f"{title:34} {ours * 1e6:9.2f} us   {peer_name:18} {peer * 1e6:9.2f} us   {peer / ours:5.2f}x")
+    times = f"{ours * 1e6:9.2f} us   {peer_name:18} {peer * 1e6:9.2f} us"
+    print(f"{title:34} {times}   {peer / ours:5.2f}x")
 
 
 def main() -> None:
@@ -67,7 +68,14 @@ def main() -> None:
         empty = statistics.median(start_seconds(folder / str(run)) for run in range(3))
         full = statistics.median(start_seconds(folder / "0") for _ in range(3))
         print(f"first result, process start to exit: {empty:.2f} s, or {full:.2f} s from the cache")
-        build = ["nvcc", "-O2", "-arch=native", str(HERE / "founding_peers.cu"), "-lcuda", "-lcublasLt"]
+        build = [
+            "nvcc",
+            "-O2",
+            "-arch=native",
+            str(HERE / "founding_peers.cu"),
+            "-lcuda",
+            "-lcublasLt",
+        ]
         subprocess.check_call([*build, "-o", folder / "peers"])
         peers = figures(folder / "peers")
 
@@ -78,11 +86,26 @@ def main() -> None:
         stock = figures("lua5.4", HERE / "founding.lua", "small")
         compare("  from lua5.4", stock["small"], "bare launch", peers["bare_launch"])
     compare("128 x 10 x 5", ours["small"], "cuBLASLt from C", peers["cublaslt"])
-    compare("128 x 10 x 5", ours["small"], "PyTorch eager", torch_seconds(torch_layer(128, 10, 5), 1000, 5, cold=False))
+    compare(
+        "128 x 10 x 5",
+        ours["small"],
+        "PyTorch eager",
+        torch_seconds(torch_layer(128, 10, 5), 1000, 5, cold=False),
+    )
     compare("  in a captured graph", ours["small_graph"], "tiles in a graph", peers["tiled_graph"])
     large = torch_layer(1024, 8192, 8192)
-    compare("1024 x 8192 x 8192, L2 flushed", ours["large_cold"], "PyTorch eager", torch_seconds(large, 1, 30, cold=True))
-    compare("  sustained", ours["large_sustained"], "PyTorch eager", torch_seconds(large, 200, 3, cold=False))
+    compare(
+        "1024 x 8192 x 8192, L2 flushed",
+        ours["large_cold"],
+        "PyTorch eager",
+        torch_seconds(large, 1, 30, cold=True),
+    )
+    compare(
+        "  sustained",
+        ours["large_sustained"],
+        "PyTorch eager",
+        torch_seconds(large, 200, 3, cold=False),
+    )
     print(f"  error {ours['error_auto']:.1e} against SGEMM's {ours['error_cublas']:.1e}")
     print(f"  scratch {ours['scratch'] / 2**20:.1f} MiB")
 

@@ -1,5 +1,5 @@
-// What the founding task at 128 x 10 x 5 costs from C: a bare launch loop, cuBLASLt, and the 16 x 16
-// tiled algorithm in a plain CUDA graph. Prints "name seconds" lines for founding.py.
+// What the founding task at 128 x 10 x 5 costs from C: a bare launch loop, cuBLASLt, and the 16 x
+// 16 tiled algorithm in a plain CUDA graph. Prints "name seconds" lines for founding.py.
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
@@ -19,7 +19,8 @@ static void check(int result, const char *call) {
 
 __device__ float finish(float sum, float bias) { return fmaxf((sum + bias - 2) * 1.5F, 0); }
 
-__global__ void one_thread_an_output(const float *x, const float *w, const float *b, float *y, int m, int k, int n) {
+__global__ void one_thread_an_output(const float *x, const float *w, const float *b, float *y,
+                                     int m, int k, int n) {
   int at = blockIdx.x * blockDim.x + threadIdx.x, row = at / n, column = at % n;
   if (row >= m) return;
   float sum = 0;
@@ -27,13 +28,16 @@ __global__ void one_thread_an_output(const float *x, const float *w, const float
   y[at] = finish(sum, b[column]);
 }
 
-__global__ void shared_tiles(const float *x, const float *w, const float *b, float *y, int m, int k, int n) {
+__global__ void shared_tiles(const float *x, const float *w, const float *b, float *y, int m, int k,
+                             int n) {
   __shared__ float xs[TILE][TILE], ws[TILE][TILE];
   int row = blockIdx.x * TILE + threadIdx.x, column = blockIdx.y * TILE + threadIdx.y;
   float sum = 0;
   for (int start = 0; start < k; start += TILE) {
-    xs[threadIdx.x][threadIdx.y] = row < m && start + threadIdx.y < k ? x[row * k + start + threadIdx.y] : 0;
-    ws[threadIdx.y][threadIdx.x] = column < n && start + threadIdx.x < k ? w[column * k + start + threadIdx.x] : 0;
+    xs[threadIdx.x][threadIdx.y] =
+        row < m && start + threadIdx.y < k ? x[row * k + start + threadIdx.y] : 0;
+    ws[threadIdx.y][threadIdx.x] =
+        column < n && start + threadIdx.x < k ? w[column * k + start + threadIdx.x] : 0;
     __syncthreads();
     for (int i = 0; i < TILE; i++) sum += xs[threadIdx.x][i] * ws[threadIdx.y][i];
     __syncthreads();
@@ -48,7 +52,8 @@ template <class Call> static void report(const char *name, int loops, int calls_
     auto start = std::chrono::steady_clock::now();
     for (int i = 0; i < loops; i++) call();
     CHECK(cudaDeviceSynchronize());
-    seconds.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    seconds.push_back(
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   }
   std::sort(seconds.begin(), seconds.end());
   std::printf("%s %g\n", name, seconds[4] / loops / calls_a_loop);
@@ -74,22 +79,27 @@ static void time_cublaslt(float *x, float *w, float *b, float *y, cudaStream_t s
   int found;
   CHECK(cublasLtCreate(&handle));
   CHECK(cublasLtMatmulDescCreate(&product, CUBLAS_COMPUTE_32F, CUDA_R_32F));
-  CHECK(cublasLtMatmulDescSetAttribute(product, CUBLASLT_MATMUL_DESC_TRANSA, &transpose, sizeof transpose));
-  CHECK(cublasLtMatmulDescSetAttribute(product, CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue, sizeof epilogue));
+  CHECK(cublasLtMatmulDescSetAttribute(product, CUBLASLT_MATMUL_DESC_TRANSA, &transpose,
+                                       sizeof transpose));
+  CHECK(cublasLtMatmulDescSetAttribute(product, CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue,
+                                       sizeof epilogue));
   CHECK(cublasLtMatmulDescSetAttribute(product, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &b, sizeof b));
   CHECK(cublasLtMatrixLayoutCreate(&ws, CUDA_R_32F, K, N, K));
   CHECK(cublasLtMatrixLayoutCreate(&xs, CUDA_R_32F, K, M, K));
   CHECK(cublasLtMatrixLayoutCreate(&ys, CUDA_R_32F, N, M, N));
   CHECK(cublasLtMatmulPreferenceCreate(&preference));
-  CHECK(cublasLtMatmulAlgoGetHeuristic(handle, product, ws, xs, ys, ys, preference, 1, &choice, &found));
+  CHECK(cublasLtMatmulAlgoGetHeuristic(handle, product, ws, xs, ys, ys, preference, 1, &choice,
+                                       &found));
   float alpha = 1.5F, beta = 0;
   report("cublaslt", CALLS, 1, [&] {
-    CHECK(cublasLtMatmul(handle, product, &alpha, w, ws, x, xs, &beta, y, ys, y, ys, &choice.algo, nullptr, 0, stream));
+    CHECK(cublasLtMatmul(handle, product, &alpha, w, ws, x, xs, &beta, y, ys, y, ys, &choice.algo,
+                         nullptr, 0, stream));
   });
 }
 
 int main() {
-  float *x = random_array(M * K), *w = random_array(N * K), *b = random_array(N), *y = random_array(M * N);
+  float *x = random_array(M * K), *w = random_array(N * K), *b = random_array(N),
+        *y = random_array(M * N);
   cudaStream_t stream;
   CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
 
@@ -97,7 +107,8 @@ int main() {
   CHECK(cudaGetFuncBySymbol(&function, (void *)one_thread_an_output));
   int m = M, k = K, n = N;
   void *arguments[] = {&x, &w, &b, &y, &m, &k, &n};
-  report("bare_launch", CALLS, 1, [&] { CHECK(cuLaunchKernel(function, N, 1, 1, M, 1, 1, 0, stream, arguments, nullptr)); });
+  report("bare_launch", CALLS, 1,
+         [&] { CHECK(cuLaunchKernel(function, N, 1, 1, M, 1, 1, 0, stream, arguments, nullptr)); });
 
   time_cublaslt(x, w, b, y, stream);
 

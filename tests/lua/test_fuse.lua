@@ -1,0 +1,231 @@
+-- The rules of lf.fuse, and where it cuts.
+local expect = require "support.expect"
+local lf = require "lunafuse"
+local lu = require "luaunit"
+
+local tests = {}
+
+local function layer_inputs()
+  return lf.randn { 6, 8 }, lf.randn { 4, 8 }, lf.randn { 4 }
+end
+
+function tests.test_the_function_runs_on_every_call()
+  local scale = 2
+  local f = lf.fuse(function(x)
+    return #x > 1 and x * scale or -x
+  end)
+  expect.values(f(lf.tensor { 1, 2 }), { 2, 4 })
+  scale = math.huge
+  expect.values(f(lf.tensor { 1, -2 }), { math.huge, -math.huge })
+  expect.values(f(lf.tensor { 1 }), { -1 })
+end
+
+function tests.test_constants_and_sizes_are_not_in_the_source()
+  local function source(rows, scale)
+    return lf.explain(function(x)
+      return (x * scale):clamp(0, math.huge)
+    end, lf.ones { rows, 64 })[1].source
+  end
+  lu.assertEquals(source(8, 1.5), source(12, 0 / 0))
+end
+
+function tests.test_half_intermediates_stay_wide_but_casts_and_writes_round()
+  local x = lf.full({ 4 }, 300, { dtype = "f16" })
+  local function f(change)
+    return change(x * x) / 300
+  end
+  local function same(t)
+    return t
+  end
+  lu.assertEquals(f(same)[1], math.huge)
+  lu.assertEquals(lf.fuse(f)(same)[1], 300)
+  lu.assertEquals(lf.fuse(f)(function(t) return t:to "f16" end)[1], math.huge)
+  lu.assertEquals(lf.fuse(f)(function(t) return x:clone():copy(t) end)[1], math.huge)
+  -- Between steps too.
+  lu.assertEquals(lf.fuse(function() return (lf.matmul(x:unsqueeze(2), x:unsqueeze(1)):sum(1) / 1200):sum() end)():item(), 1200)
+end
+
+function tests.test_no_contraction_into_fma()
+  local x = lf.tensor { 1 + 2 ^ -12 }
+  local rounded = (x * x):item()
+  expect.values(lf.fuse(function() return x * x - rounded end)(), { 0 })
+end
+
+function tests.test_random_numbers_are_assigned_at_the_call()
+  local function f()
+    lf.rand { 5 }
+    return lf.randn { 3 }
+  end
+  lf.seed(7)
+  local plain = f():totable()
+  lf.seed(7)
+  expect.values(lf.fuse(f)(), plain)
+end
+
+function tests.test_results_are_kept_at_any_depth()
+  local result = lf.fuse(function(x)
+    local all = { { deep = { x + 1 } }, [x * 2] = "key" }
+    all.cycle = all
+    return all
+  end)(lf.ones { 1 })
+  expect.values(result[1].deep[1], { 2 })
+  for key, value in pairs(result) do
+    if value == "key" then
+      expect.values(key, { 2 })
+    end
+  end
+end
+
+function tests.test_other_tensors_always_raise_later()
+  local leaked = {}
+  lf.fuse(function(x)
+    leaked = { x + 1, x:t(), lf.rand { 2 }, x * 2 }
+    leaked[4]:sum():item()
+    lf.trim()
+    return leaked[1] * 2
+  end)(lf.ones { 2, 2 })
+  for _, t in ipairs(leaked) do
+    expect.error(function() return t + 1 end, "return it", "y:copy(t)")
+    expect.error(lf.fuse(function() return t + 1 end), "return it")
+  end
+end
+
+function tests.test_writes_keep_program_order()
+  expect.plain_and_fused(function(x)
+    local before = x * 10
+    x:copy(x + 1)
+    local between = x * 10
+    x[1] = 0
+    return before, between, x + 0
+  end, function(f)
+    local before, between, after = f(lf.tensor { 1, 2 })
+    expect.values(before, { 10, 20 })
+    expect.values(between, { 20, 30 })
+    expect.values(after, { 0, 3 })
+  end)
+end
+
+function tests.test_a_read_does_not_lose_older_values()
+  expect.plain_and_fused(function(x)
+    local old = lf.matmul(x, x) + 1
+    x:fill(0)
+    return x:sum():item(), old
+  end, function(f)
+    local total, old = f(lf.ones { 2, 2 })
+    lu.assertEquals(total, 0)
+    expect.values(old, { { 3, 3 }, { 3, 3 } })
+  end)
+end
+
+function tests.test_a_matmul_may_be_written_to_its_operand()
+  local a = lf.ones { 256, 256 }
+  lf.fuse(function() a:copy(lf.matmul(a, a)) end)()
+  lu.assertEquals({ a:min():item(), a:max():item() }, { 256, 256 })
+end
+
+function tests.test_a_write_stores_straight_into_its_target()
+  local x, w, b = layer_inputs()
+  local y = lf.zeros { 6, 4 }
+  lf.set_memory_limit(lf.memory().live)
+  local ok, message = pcall(lf.fuse(function()
+    y:copy(lf.linear(x, w, b):relu() + y)
+    x:copy(x:softmax(2))
+  end))
+  lf.set_memory_limit()
+  lu.assertTrue(ok, message)
+end
+
+function tests.test_pending_work_holds_a_freed_input()
+  expect.values(lf.fuse(function(x)
+    local y = x + 1
+    x:free()
+    lf.full({ 2 }, 9):sum():item()
+    return y
+  end)(lf.tensor { 1, 2 }), { 2, 3 })
+end
+
+function tests.test_an_error_completes_earlier_writes()
+  local x, problem = lf.zeros { 2 }, {}
+  local ok, raised = pcall(lf.fuse(function()
+    x:fill(1)
+    error(problem)
+  end))
+  lu.assertFalse(ok)
+  lu.assertIs(raised, problem)
+  expect.values(x + 1, { 2, 2 })
+end
+
+function tests.test_yielding_out_raises()
+  expect.error(coroutine.wrap(lf.fuse(coroutine.yield)), "yield")
+  expect.values(lf.ones { 1 } + 1, { 2 })
+end
+
+function tests.test_long_graphs()
+  local x, total = lf.zeros { 3 }, lf.zeros { 3 }
+  local chain, mirrored = lf.fuse(function()
+    local left, right = x, x
+    for _ = 1, 3000 do
+      left, right = left + 1, 2 + right
+      total:copy(total + 1)
+    end
+    return left, right
+  end)()
+  lu.assertEquals({ chain[3], mirrored[3], total[3] }, { 3000, 6000, 3000 })
+end
+
+function tests.test_more_inputs_and_outputs_than_a_step_holds()
+  local inputs = {}
+  for i = 1, 40 do
+    inputs[i] = lf.full({ 2 }, i)
+  end
+  local sums = lf.fuse(function()
+    local sums = { inputs[1] + 0 }
+    for i = 2, #inputs do
+      sums[i] = inputs[i] + sums[i - 1]
+    end
+    return sums
+  end)()
+  for i, sum in ipairs(sums) do
+    lu.assertEquals(sum[2], i * (i + 1) // 2)
+  end
+end
+
+local relu_inside = lf.fuse(lf.relu)
+
+-- The kinds of step that each function of (x, w, b) takes.
+local CUTS = {
+  epilogue = { "matmul", function(x, w, b) return relu_inside((lf.linear(x, w, b) - 2) * 1.5) end },
+  several_outputs = { "matmul", function(x, w, b) local v = lf.linear(x, w, b) return v, v:gt(0), v:to "f16" * x[{ {}, { 1 } }] end },
+  masked_product = { "matmul", function(x) return lf.matmul(x, x:t()):tril() end },
+  unused_work = { "map", function(x, w) lf.linear(x, w):sum() return x + 1 end },
+  sibling_maps = { "map", function(x) return x + 1, x * 2 end },
+  transposed_chain = { "map", function(x) return (x * 2):t():exp():to "bf16" end },
+  optimizer = { "map", function(x) local m = lf.empty(x:shape()) m:copy(x * 0.9) x:copy(x - m) end },
+  sibling_reductions = { "reduction", function(x) return x:sum(2), x:argmax(2), x:var(2) end },
+  two_axes = { "reduction reduction", function(x) return x:sum(1), x:sum(2) end },
+  softmax_with_maps = { "reduction", function(x) return (x * 2):softmax(1):log() + x end },
+  group_norm_with_maps = { "reduction", function(x) return x:silu():group_norm(2, x[1], x[2]):relu() * x[3] end },
+  norm_of_product = { "matmul reduction", function(x, w, b) return lf.linear(x, w, b):rms_norm(b) end },
+  distances = { "reduction matmul", function(x, w) return lf.linear(x, w) * -2 + (w * w):sum(2) end },
+  embedding = { "map", function(x) return x:index(1, lf.arange(1, 3)) * 2 end },
+  views_only = { "", function(x) return x:t():narrow(1, 1, 2) end },
+}
+
+for name, cut in pairs(CUTS) do
+  tests["test_cut_" .. name] = function()
+    expect.steps(cut[1], cut[2], layer_inputs())
+  end
+end
+
+function tests.test_explain_says_what_runs_and_why()
+  local steps = expect.steps("matmul reduction", function(x, w, b)
+    return lf.linear(x, w, b):gelu():sum(2)
+  end, layer_inputs())
+  lu.assertEquals(steps[1].operations, "matmul, add, gelu")
+  lu.assertStrContains(steps[1].reason, "reduction")
+  lu.assertNotEquals(steps[1].source, "")
+  lu.assertStrContains(tostring(steps), "step 1: matmul, 6 x 8 x 4")
+  lu.assertStrContains(tostring(steps), steps[2].kernel)
+end
+
+return tests
