@@ -1,0 +1,93 @@
+// What the matmul kernels and the host code that launches them agree on. Compiles as C and as
+// CUDA C++.
+#pragma once
+
+enum { MAX_BATCH_RANK = 7 };
+
+// One operand of a product, as a batch of matrices of `lines` by k. The lines of a are the
+// output's rows and those of b its columns, so nothing below needs to know which it was given.
+typedef struct {
+  const char *data;
+  long long lines, line_stride, k_stride;
+  long long batch_stride[MAX_BATCH_RANK];
+} Factor;
+
+typedef struct {
+  long long size[MAX_BATCH_RANK];
+  int rank;
+} Batches;
+
+typedef struct {
+  Factor a, b;
+  long long k, outputs;
+} SmallArguments;
+
+enum { MAX_SLICED_PARTS = 2048 };
+
+// A warp's share of the long factor in one round, if its lanes load `run` neighbours at a time.
+#define DOT_WARP_ROWS(along_k, run) ((along_k) ? 4 : (run) > 1 ? 8 * (run) : 32)
+#define DOT_WARP_DEPTH(along_k, run) ((along_k) ? 32 * ((run) > 1 ? (run) : 4) : 16)
+enum { DOT_WARPS = 8 };
+
+// The grid is the blocks of rows of each batch, by the slices of k.
+typedef struct {
+  Factor rows, columns;
+  Batches batches;
+  long long k;
+  void *partial_sums;
+  unsigned row_blocks, slices;
+  unsigned warps_along_k; // a power of two; the block's other warps take other rows
+  unsigned transposed;    // the rows are the output's columns
+} DotArguments;
+
+// Hopper's tiles.
+enum {
+  TILE_ROWS = 128,
+  BLOCK_K = 64,
+  SWIZZLE_BYTES = 128, // the width of every box that TMA copies
+  CONSUMER_WARPS = 8,
+  TILE_THREADS = 32 * (CONSUMER_WARPS + 4),
+  MAX_PANEL = 128, // the most columns of an f32 tile that the tensor cores take at once
+  TILE_RING_BYTES = 192 * 1024,
+  TILE_SHARED_BYTES = 227 * 1024,
+};
+
+// The jobs of a persistent grid. A job is a tile, or one slice along k of one of the last tiles,
+// which would otherwise leave processors idle. Blocks that form a pair count as one here.
+typedef struct {
+  unsigned row_tiles, column_tiles, k_blocks;
+  unsigned whole_tiles, sliced_tiles, slices;
+} Schedule;
+
+// What the guard and the final scaling need to know about a line that was split in advance.
+typedef struct {
+  float unscale;
+  float loss; // the square root of its number of lossy values; very negative if all are zero
+} LineSummary;
+
+typedef struct {
+  Schedule schedule;
+  Batches batches;
+  // Each batch dimension's stride along the third coordinate of a tensor map; in elements for
+  // rows that are gathered without one.
+  long long row_batch_step[MAX_BATCH_RANK], column_batch_step[MAX_BATCH_RANK];
+  float *partial_sums; // of the sliced tiles
+
+  // For f32 alone.
+  Factor rows, columns; // as the caller gave them, for repairs
+  long long k;
+  const LineSummary *summaries; // of the columns, padded to whole tiles
+  float guard_factor;
+} TileArguments;
+
+enum { PRESPLIT_THREADS = 256, PRESPLIT_RUN = 8, PRESPLIT_HELD_RUNS = 4 };
+
+typedef struct {
+  Factor factor;
+  Batches batches;
+  long long k;
+  unsigned padded_lines;
+  unsigned lines_per_block; // a power of two, at most 32
+  char *halves;             // [batch][line][k-block][hi, lo][BLOCK_K]
+  LineSummary *summaries;   // [batch][padded line]
+} PresplitArguments;

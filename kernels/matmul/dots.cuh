@@ -1,0 +1,113 @@
+// Products with only a few columns, on any GPU: each element of the long factor is read once,
+// straight into registers, and meets all the columns there.
+#pragma once
+#include "matmul/epilogue.cuh"
+#include "matmul/slices.cuh"
+
+// A thread loads RUN neighbours at a time, which lie ALONG_K or else across rows.
+template <class T, int COLUMNS, bool ALONG_K, int RUN> struct Dots {
+  using Sum = Value<T>;
+  static constexpr int WARP_ROWS = DOT_WARP_ROWS(ALONG_K, RUN);
+  static constexpr int WARP_DEPTH = DOT_WARP_DEPTH(ALONG_K, RUN);
+  static constexpr int ROWS = ALONG_K ? WARP_ROWS : RUN, ROW_LANES = WARP_ROWS / ROWS;
+  static constexpr int K_LANES = 32 / ROW_LANES, DEPTH = WARP_DEPTH / K_LANES;
+  static constexpr int WARP_OUTPUTS = WARP_ROWS * COLUMNS, K_RUN = ALONG_K ? RUN : 1;
+
+  // Adds the thread's share of the WARP_DEPTH values of k that start at `first`.
+  template <bool WHOLE>
+  static DEVICE void add_round(const Matrix<T> &rows, const Matrix<T> &columns, i64 row, i64 first,
+                               Sum (&sums)[ROWS][COLUMNS]) {
+    T a[ROWS][DEPTH];
+    Sum b[COLUMNS][DEPTH];
+    first += threadIdx.x % 32 / ROW_LANES * K_RUN;
+#pragma unroll
+    for (int d = 0; d < DEPTH; d += K_RUN) {
+      i64 k = first + d * K_LANES;
+      bool inside = WHOLE || k < rows.k_end;
+#pragma unroll
+      for (int r = 0; r < (ALONG_K ? ROWS : 1); r++) {
+        auto run = inside ? rows.template aligned_run<RUN>(min(row + r, rows.lines - 1), k)
+                          : Vector<T, RUN>{};
+#pragma unroll
+        for (int i = 0; i < RUN; i++) (ALONG_K ? a[r][d + i] : a[i][d]) = run.elements[i];
+      }
+#pragma unroll
+      for (int c = 0; c < COLUMNS; c++) {
+        auto run = inside ? columns.template aligned_run<K_RUN>(min((i64)c, columns.lines - 1), k)
+                          : Vector<T, K_RUN>{};
+#pragma unroll
+        for (int i = 0; i < K_RUN; i++) b[c][d + i] = widen(run.elements[i]);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < ROWS * COLUMNS; i++) {
+      Sum part = 0; // summing by rounds keeps the error small
+#pragma unroll
+      for (int d = 0; d < DEPTH; d++) part = fma(widen(a[i % ROWS][d]), b[i / ROWS][d], part);
+      sums[i % ROWS][i / ROWS] += part;
+    }
+  }
+
+  // Leaves the warp's sums in `to`, column by column.
+  static DEVICE void sum_warp(const Matrix<T> &rows, const Matrix<T> &columns, i64 warp_row,
+                              i64 first, i64 step, Sum *to) {
+    int row = threadIdx.x % ROW_LANES * ROWS;
+    Sum sums[ROWS][COLUMNS] = {};
+    if (warp_row + row < rows.lines) {
+      for (; first + WARP_DEPTH <= rows.k_end; first += step)
+        add_round<true>(rows, columns, warp_row + row, first, sums);
+      if (first < rows.k_end) add_round<false>(rows, columns, warp_row + row, first, sums);
+    }
+#pragma unroll
+    for (int i = 0; i < ROWS * COLUMNS; i++) {
+      Sum sum = sums[i % ROWS][i / ROWS];
+#pragma unroll
+      for (int distance = ROW_LANES; distance < 32; distance *= 2)
+        sum += __shfl_xor_sync(ALL_LANES, sum, distance);
+      if (threadIdx.x % 32 < ROW_LANES) to[i / ROWS * WARP_ROWS + row + i % ROWS] = sum;
+    }
+  }
+
+  template <class Program, class Step>
+  static DEVICE void multiply(const DotArguments &arguments, const Step &step) {
+    __shared__ Sum by_warp[DOT_WARPS][WARP_OUTPUTS];
+    u32 warps_along = arguments.warps_along_k, slices = arguments.slices, warp = threadIdx.x / 32;
+    u32 groups = DOT_WARPS / warps_along, outputs = groups * WARP_OUTPUTS;
+    u32 part = blockIdx.x, slice = blockIdx.y, batch = part / arguments.row_blocks;
+    i64 block_row = (i64)(part % arguments.row_blocks) * groups * WARP_ROWS;
+    Matrix<T> rows(arguments.rows, arguments.batches, batch, arguments.k);
+    Matrix<T> columns(arguments.columns, arguments.batches, batch, arguments.k);
+    await_previous_kernel();
+
+    sum_warp(rows, columns, block_row + warp / warps_along * WARP_ROWS,
+             (slice * warps_along + warp % warps_along) * WARP_DEPTH,
+             slices * warps_along * WARP_DEPTH, by_warp[warp]);
+    __syncthreads();
+    auto block_sum = [&](u32 output) {
+      Sum sum = 0;
+      for (u32 i = 0; i < warps_along; i++)
+        sum += by_warp[output / WARP_OUTPUTS * warps_along + i][output % WARP_OUTPUTS];
+      return sum;
+    };
+
+    Sum *partials = (Sum *)arguments.partial_sums + (u64)part * slices * outputs;
+    if (slices > 1) {
+      for (u32 output = threadIdx.x; output < outputs; output += blockDim.x)
+        __stcg(partials + slice * outputs + output, block_sum(output));
+      __threadfence();
+      __syncthreads();
+      if (!__syncthreads_or(threadIdx.x == 0 && is_last_slice(part, slices))) return;
+    }
+    for (u32 output = threadIdx.x; output < outputs; output += blockDim.x) {
+      f64 total = slices > 1 ? 0 : block_sum(output);
+#pragma unroll 16
+      for (u32 i = 0; i < (slices > 1 ? slices : 0); i++)
+        total += __ldcg(partials + i * outputs + output);
+      i64 row = block_row + output / WARP_OUTPUTS * WARP_ROWS + output % WARP_ROWS;
+      i64 column = output % WARP_OUTPUTS / WARP_ROWS;
+      run_epilogue<Program, AnyAccess>(step, batch, arguments.transposed ? column : row,
+                                       arguments.transposed ? row : column,
+                                       Pack<Sum, 1>{(Sum)total});
+    }
+  }
+};

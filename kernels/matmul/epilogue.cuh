@@ -1,0 +1,104 @@
+// The one epilogue: every matmul kernel hands its finished sums to the step's Program through it.
+#pragma once
+#include "matmul/factor.cuh"
+#include "program.cuh"
+
+// How the step's operands lie, a bit for each: which vary down the output's rows, which across
+// its columns, and which can be moved WIDTH columns at a time. WIDTH divides the output's width.
+template <int WIDTH_, u32 DOWN_, u32 ACROSS_, u32 VECTOR_> struct Access {
+  static constexpr int WIDTH = WIDTH_;
+  static constexpr u32 DOWN = DOWN_, ACROSS = ACROSS_, VECTOR = VECTOR_;
+};
+using AnyAccess = Access<1, ~0u, ~0u, 0>;
+
+// A thread's outputs: ROWS runs of Access::WIDTH, ROW_STEP rows apart. Covering several rows lets
+// all of an operand's loads start before any store, and loads a bias only once.
+template <class Access, int ROWS, int ROW_STEP, class Sum, class Step, class Index> struct Patch {
+  static constexpr int WIDTH = Access::WIDTH, SIZE = ROWS * WIDTH;
+  static constexpr int RANK = sizeof(Step::shape) / sizeof(i64);
+
+  const Step &step;
+  Index batch;
+  i64 row, column;
+  int rows_inside; // how many of the output's rows there are from `row` on, or enough
+  const Pack<Sum, SIZE> &sums;
+
+  template <int OPERAND> DEVICE i64 offset(int r, int c) const {
+    const i64 *stride = step.operands[OPERAND].stride;
+    i64 down = Access::DOWN >> OPERAND & 1 ? stride[RANK - 2] : 0;
+    i64 across = Access::VECTOR >> OPERAND & 1   ? 1
+                 : Access::ACROSS >> OPERAND & 1 ? stride[RANK - 1]
+                                                 : 0;
+    i64 first = batch_offset(batch, step.shape, stride, RANK - 2) + row * down + column * across;
+    return first + r * ROW_STEP * down + c * across;
+  }
+  template <int OPERAND, class T> DEVICE T *address(int r, int c) const {
+    return (T *)step.operands[OPERAND].data + offset<OPERAND>(r, c);
+  }
+  DEVICE bool inside(int r) const { return r == 0 || r * ROW_STEP < rows_inside; }
+
+  template <class T> DEVICE auto product() const { return sums; }
+  template <int SLOT, class T> DEVICE auto scalar() const {
+    return step.template scalar<SLOT, T>();
+  }
+
+  template <int OPERAND, class T> DEVICE auto position() const {
+    Pack<T, SIZE> values;
+#pragma unroll
+    for (int i = 0; i < SIZE; i++)
+      values[i] = (T)((i64)step.operands[OPERAND].data + offset<OPERAND>(i / WIDTH, i % WIDTH));
+    return values;
+  }
+
+  template <int OPERAND, class T> DEVICE auto load() const {
+    Pack<Value<T>, SIZE> values;
+    Vector<T, WIDTH> run;
+#pragma unroll
+    for (int r = 0; r < ROWS; r++) {
+      if (r == 0 || Access::DOWN >> OPERAND & 1) run = load_run<OPERAND, T>(r);
+#pragma unroll
+      for (int c = 0; c < WIDTH; c++) values[r * WIDTH + c] = widen(run.elements[c]);
+    }
+    return values;
+  }
+
+  template <int OPERAND, class T> DEVICE Vector<T, WIDTH> load_run(int r) const {
+    Vector<T, WIDTH> run = {};
+    if (!inside(r)) return run;
+    if constexpr (Access::VECTOR >> OPERAND & 1) {
+      run = *(Vector<T, WIDTH> *)address<OPERAND, T>(r, 0);
+    } else {
+#pragma unroll
+      for (int c = 0; c < WIDTH; c++) run.elements[c] = *address<OPERAND, T>(r, c);
+    }
+    return run;
+  }
+
+  template <int OPERAND, class T, bool PER_ROW, int N>
+  DEVICE void store(const Pack<Value<T>, N> &values) const {
+#pragma unroll
+    for (int r = 0; r < ROWS; r++) {
+      Vector<T, WIDTH> run;
+#pragma unroll
+      for (int c = 0; c < WIDTH; c++) run.elements[c] = narrow<T>(values[r * WIDTH + c]);
+      if (!inside(r)) continue;
+      if constexpr (Access::VECTOR >> OPERAND & 1) {
+        *(Vector<T, WIDTH> *)address<OPERAND, T>(r, 0) = run;
+      } else {
+#pragma unroll
+        for (int c = 0; c < WIDTH; c++) *address<OPERAND, T>(r, c) = run.elements[c];
+      }
+    }
+  }
+};
+
+// Runs the program on the patch that starts at (row, column), or on as much of it as exists.
+template <class Program, class Access, int ROW_STEP = 1, class Step, class Index, class Sum, int N>
+DEVICE void run_epilogue(const Step &step, Index batch, i64 row, i64 column,
+                         const Pack<Sum, N> &sums) {
+  using Io = Patch<Access, N / Access::WIDTH, ROW_STEP, Sum, Step, Index>;
+  i64 rows_left = step.shape[Io::RANK - 2] - row;
+  if (rows_left <= 0 || column >= step.shape[Io::RANK - 1]) return;
+  Io io{step, batch, row, column, (int)min(rows_left, (i64)N * ROW_STEP), sums};
+  Program::run(io);
+}

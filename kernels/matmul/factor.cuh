@@ -1,0 +1,53 @@
+// Reading a product's operands straight from global memory.
+#pragma once
+#include "matmul/arguments.h"
+#include "values.cuh"
+
+constexpr u32 ALL_LANES = ~0u;
+
+template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
+  T elements[N];
+};
+
+// Where matrix number `batch` starts, given the sizes and strides of `rank` batch dimensions.
+template <class Index>
+DEVICE i64 batch_offset(Index batch, const i64 *size, const i64 *stride, int rank) {
+  i64 offset = 0;
+  for (int d = rank - 1; d > 0; d--) {
+    offset += batch % (Index)size[d] * stride[d];
+    batch /= (Index)size[d];
+  }
+  return rank > 0 ? offset + batch * stride[0] : 0;
+}
+
+DEVICE i64 batch_offset(u32 batch, const Batches &batches, const i64 *stride) {
+  return batch_offset(batch, batches.size, stride, batches.rank);
+}
+
+// One matrix of a Factor, which reads as zero beyond its last line and from `k_end` on.
+template <class T> struct Matrix {
+  const T *data;
+  i64 lines, line_stride, k_stride, k_end;
+
+  DEVICE Matrix(const Factor &factor, const Batches &batches, u32 batch, i64 k_end)
+      : data((const T *)factor.data + batch_offset(batch, batches, factor.batch_stride)),
+        lines(factor.lines), line_stride(factor.line_stride), k_stride(factor.k_stride),
+        k_end(k_end) {}
+
+  // N neighbours in memory, which the caller knows to exist and to be aligned.
+  template <int N> DEVICE Vector<T, N> aligned_run(i64 line, i64 k) const {
+    return *(const Vector<T, N> *)(data + line * line_stride + k * k_stride);
+  }
+
+  // N neighbours along k.
+  template <int N> DEVICE Vector<T, N> run(i64 line, i64 k) const {
+    const T *first = data + line * line_stride + k * k_stride;
+    int count = line < lines ? (int)max(min(k_end - k, (i64)N), 0ll) : 0;
+    if (count == N && k_stride == 1 && (u64)first % alignof(Vector<T, N>) == 0)
+      return *(const Vector<T, N> *)first;
+    Vector<T, N> values;
+#pragma unroll
+    for (int i = 0; i < N; i++) values.elements[i] = i < count ? first[i * k_stride] : T();
+    return values;
+  }
+};

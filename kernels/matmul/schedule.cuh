@@ -1,0 +1,74 @@
+// Which tiles a block of the persistent grid computes, and how the slices of a tile are summed.
+#pragma once
+#include "matmul/factor.cuh"
+#include "matmul/ring.cuh"
+#include "matmul/slices.cuh"
+
+struct Job {
+  u32 index, batch;
+  int row, column;            // of the tile's first output
+  int first_block, end_block; // along k
+  int sliced_tile, slice;     // sliced_tile is negative for a whole tile
+};
+
+// BLOCKS blocks take tiles that lie one above the other, and share their columns.
+template <int COLUMNS, int BLOCKS> DEVICE Job find_job(const Schedule &schedule, u32 index) {
+  Job job = {index, 0, 0, 0, 0, (int)schedule.k_blocks, -1, 0};
+  u32 tile = index, rank = BLOCKS > 1 ? cluster_rank() : 0;
+  if (index >= schedule.whole_tiles) {
+    u32 sliced = (index - schedule.whole_tiles) % schedule.sliced_tiles;
+    tile = schedule.whole_tiles + sliced;
+    job.sliced_tile = sliced * BLOCKS + rank;
+    job.slice = (index - schedule.whole_tiles) / schedule.sliced_tiles;
+    u32 least = schedule.k_blocks / schedule.slices, longer = schedule.k_blocks % schedule.slices;
+    job.first_block = job.slice * least + min(job.slice, longer);
+    job.end_block = job.first_block + least + (job.slice < longer);
+  }
+  job.batch = tile / (schedule.row_tiles * schedule.column_tiles);
+  tile %= schedule.row_tiles * schedule.column_tiles;
+
+  // Going down bands of rows makes the tiles in flight a square, whose operands stay in L2.
+  constexpr u32 BAND = 16 / BLOCKS;
+  u32 top = tile / (BAND * schedule.column_tiles) * BAND;
+  u32 height = min(BAND, schedule.row_tiles - top), in_band = tile - top * schedule.column_tiles;
+  job.row = ((top + in_band % height) * BLOCKS + rank) * TILE_ROWS;
+  job.column = in_band / height * COLUMNS;
+  return job;
+}
+
+// Calls `work` with `job` set to each of this block's jobs in turn.
+template <int COLUMNS, int BLOCKS, class Work>
+DEVICE void for_each_job(const Schedule &schedule, Job &job, Work work) {
+  u32 jobs = schedule.whole_tiles + schedule.sliced_tiles * schedule.slices;
+  for (u32 index = blockIdx.x / BLOCKS; index < jobs; index = job.index + gridDim.x / BLOCKS) {
+    job = find_job<COLUMNS, BLOCKS>(schedule, index);
+    work();
+  }
+}
+
+// Leaves a warp's sums in memory. The last warp to do so for its rows gets true, and the total.
+template <int N>
+DEVICE bool sum_slices(const TileArguments &arguments, const Job &job, int warp, f32 (&sums)[N]) {
+  u32 slices = arguments.schedule.slices, part = job.sliced_tile * CONSUMER_WARPS + warp;
+  float4 *partials = (float4 *)arguments.partial_sums + part * slices * (N / 4 * 32) + lane_index();
+#pragma unroll
+  for (int i = 0; i < N; i += 4)
+    __stcg(partials + (job.slice * N + i) / 4 * 32,
+           make_float4(sums[i], sums[i + 1], sums[i + 2], sums[i + 3]));
+  __threadfence();
+  __syncwarp();
+  if (!__any_sync(ALL_LANES, lane_index() == 0 && is_last_slice(part, slices))) return false;
+  __syncwarp();
+
+#pragma unroll
+  for (int i = 0; i < N; i++) sums[i] = 0;
+#pragma unroll(N <= 32 ? 4 : N <= 64 ? 2 : 1)
+  for (u32 slice = 0; slice < slices; slice++, partials += N / 4 * 32) {
+#pragma unroll
+    for (int i = 0; i < N; i += 4) {
+      float4 four = __ldcg(partials + i / 4 * 32);
+      sums[i] += four.x, sums[i + 1] += four.y, sums[i + 2] += four.z, sums[i + 3] += four.w;
+    }
+  }
+  return true;
+}

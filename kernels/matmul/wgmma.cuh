@@ -1,0 +1,101 @@
+// PTX for the tensor cores. A warp holds 16 rows of sums: lane 4g + t has, of each 8 columns, 2t
+// and 2t + 1 of row g and then the same of row g + 8.
+#pragma once
+#include "values.cuh"
+
+DEVICE constexpr int fragment_half(int i) { return i / 2 % 2; }
+DEVICE constexpr int fragment_column(int i, int lane) { return i / 4 * 8 + lane % 4 * 2 + i % 2; }
+
+DEVICE void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int PENDING> DEVICE void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
+
+// The compiler does not know that wgmma is asynchronous: this keeps other uses of its registers
+// on their side of a fence or a wait.
+template <class T, int N> DEVICE void pin(T (&registers)[N]) {
+#pragma unroll
+  for (int i = 0; i < N; i++) {
+    if constexpr (is_same<T, f32>)
+      asm volatile("" : "+f"(registers[i])::"memory");
+    else
+      asm volatile("" : "+r"(registers[i])::"memory");
+  }
+}
+
+// Describes 16-bit values under the 128-byte swizzle: groups of 8 rows lie 1 KiB apart and, where
+// a row runs across lines rather than along k, groups of 64 lines lie 8 KiB apart.
+DEVICE u64 matrix_descriptor(u32 address) {
+  constexpr u64 SWIZZLE_128 = 1ull << 62, ROW_GROUPS = 1024 / 16, LINE_GROUPS = 8192 / 16;
+  return SWIZZLE_128 | ROW_GROUPS << 32 | LINE_GROUPS << 16 | (address & 0x3ffff) / 16;
+}
+DEVICE u64 advanced(u64 descriptor, int bytes) {
+  return descriptor >> 32 << 32 | ((u32)descriptor + bytes / 16);
+}
+
+// Inline PTX has to name each register, and to number its inputs from where the sums end.
+// clang-format off
+#define NAMES_32 \
+  "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15" \
+  ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define NAMES_48 \
+  NAMES_32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
+#define NAMES_64 \
+  NAMES_48 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define NAMES_96 \
+  NAMES_64 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79" \
+  ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
+#define NAMES_128 \
+  NAMES_96 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111" \
+  ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
+#define SUMS_4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
+#define SUMS_16(i) SUMS_4(i), SUMS_4(i + 4), SUMS_4(i + 8), SUMS_4(i + 12)
+#define SUMS_32 SUMS_16(0), SUMS_16(16)
+#define SUMS_48 SUMS_32, SUMS_16(32)
+#define SUMS_64 SUMS_48, SUMS_16(48)
+#define SUMS_96 SUMS_64, SUMS_16(64), SUMS_16(80)
+#define SUMS_128 SUMS_96, SUMS_16(96), SUMS_16(112)
+
+#define WGMMA(COLUMNS, COUNT, TYPE, ADD, OPERANDS, ...)                                            \
+  if constexpr (N == COUNT)                                                                        \
+    asm volatile("{ .reg .pred add; setp.ne.u32 add, " ADD ", 0;"                                  \
+                 "  wgmma.mma_async.sync.aligned.m64n" #COLUMNS "k16.f32." TYPE "." TYPE           \
+                 "  {" NAMES_##COUNT "}, " OPERANDS "; }"                                          \
+                 : SUMS_##COUNT : "r"((u32)add), __VA_ARGS__)
+#define FROM_SHARED "l"(a), "l"(b), "n"((int)!A_ALONG_K), "n"((int)!B_ALONG_K)
+#define WGMMA_FROM_SHARED(TYPE)                                                                    \
+  WGMMA(64, 32, TYPE, "%32", "%33, %34, add, 1, 1, %35, %36", FROM_SHARED);                        \
+  WGMMA(128, 64, TYPE, "%64", "%65, %66, add, 1, 1, %67, %68", FROM_SHARED);                       \
+  WGMMA(192, 96, TYPE, "%96", "%97, %98, add, 1, 1, %99, %100", FROM_SHARED);                      \
+  WGMMA(256, 128, TYPE, "%128", "%129, %130, add, 1, 1, %131, %132", FROM_SHARED)
+#define FROM_REGISTERS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)
+// clang-format on
+
+// d = a * b, or d += a * b, over 16 values of k, with both factors in shared memory.
+template <class T, bool A_ALONG_K, bool B_ALONG_K, int N>
+DEVICE void wgmma(f32 (&d)[N], u64 a, u64 b, bool add) {
+  if constexpr (is_same<T, f16>) {
+    WGMMA_FROM_SHARED("f16");
+  } else {
+    WGMMA_FROM_SHARED("bf16");
+  }
+}
+
+// The same in f16, with a in registers, laid out as the sums of 16 columns are.
+template <int N> DEVICE void wgmma(f32 (&d)[N], const u32 *a, u64 b, bool add) {
+  WGMMA(64, 32, "f16", "%32", "{%33, %34, %35, %36}, %37, add, 1, 1, 0", FROM_REGISTERS);
+  WGMMA(96, 48, "f16", "%48", "{%49, %50, %51, %52}, %53, add, 1, 1, 0", FROM_REGISTERS);
+  WGMMA(128, 64, "f16", "%64", "{%65, %66, %67, %68}, %69, add, 1, 1, 0", FROM_REGISTERS);
+}
+
+// One warp's d += a * b in f64, over 16 rows, 8 columns and 16 values of k. Lane 4g + t brings the
+// same four values of k from rows g and g + 8 of a and from column g of b.
+DEVICE void mma_f64(f64 *d, const f32 (&upper)[4], const f32 (&lower)[4], const f32 (&b)[4]) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f64.f64.f64.f64 {%0, %1, %2, %3},"
+      " {%4, %5, %6, %7, %8, %9, %10, %11}, {%12, %13, %14, %15}, {%0, %1, %2, %3};"
+      : "+d"(d[0]), "+d"(d[1]), "+d"(d[2]), "+d"(d[3])
+      : "d"((f64)upper[0]), "d"((f64)lower[0]), "d"((f64)upper[1]), "d"((f64)lower[1]),
+        "d"((f64)upper[2]), "d"((f64)lower[2]), "d"((f64)upper[3]), "d"((f64)lower[3]),
+        "d"((f64)b[0]), "d"((f64)b[1]), "d"((f64)b[2]), "d"((f64)b[3]));
+}
