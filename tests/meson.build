@@ -7,6 +7,7 @@ c_tests = ['cpu_device', 'cpu_draw', 'cpu_steps']
 c_test_deps = [runtime_dep, lua_dep, cmocka]
 if has_cuda
   subdir('standin')
+  c_tests += ['matmul_choice']
   c_test_deps += declare_dependency(dependencies: cuda_headers, compile_args: '-DHAVE_CURAND')
 endif
 foreach name : c_tests
@@ -23,6 +24,8 @@ lua_tests = [
   'fuse',
   'kernelbench',
   'layers',
+  'matmul',
+  'matmul_contract',
   'memory',
   'ops',
   'random',

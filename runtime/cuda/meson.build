@@ -37,7 +37,7 @@ cuda_sources = files(
   'timer.c',
 )
 subdir('steps')
-cuda_sources += files('no_matmul.c')
+subdir('matmul')
 
 cuda_dep = declare_dependency(
   sources: [cuda_sources, embedded_kernels],

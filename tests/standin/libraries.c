@@ -15,3 +15,24 @@ DOES_NOTHING(curandGenerateUniform)
 DOES_NOTHING(curandGenerateUniformDouble)
 DOES_NOTHING(curandGenerateNormal)
 DOES_NOTHING(curandGenerateNormalDouble)
+
+DOES_NOTHING(cublasLtCreate)
+DOES_NOTHING(cublasLtDestroy)
+DOES_NOTHING(cublasLtGetStatusString)
+DOES_NOTHING(cublasLtMatmulDescInit_internal)
+DOES_NOTHING(cublasLtMatmulDescSetAttribute)
+DOES_NOTHING(cublasLtMatrixLayoutInit_internal)
+DOES_NOTHING(cublasLtMatrixLayoutSetAttribute)
+DOES_NOTHING(cublasLtMatmulPreferenceInit_internal)
+DOES_NOTHING(cublasLtMatmulPreferenceSetAttribute)
+DOES_NOTHING(cublasLtMatmul)
+
+// Always finds one kernel, which needs no workspace.
+int cublasLtMatmulAlgoGetHeuristic(void *handle, void *operation, void *a, void *b, void *c,
+                                   void *d, void *limits, int wanted, void *results, int *found);
+int cublasLtMatmulAlgoGetHeuristic(void *handle, void *operation, void *a, void *b, void *c,
+                                   void *d, void *limits, int wanted, void *results, int *found) {
+  (void)handle, (void)operation, (void)a, (void)b, (void)c, (void)d, (void)limits, (void)results;
+  *found = wanted;
+  return 0;
+}

@@ -1,0 +1,11 @@
+cuda_sources += files(
+  'choice.c',
+  'cublas.c',
+  'cublas_route.c',
+  'dots.c',
+  'matmul.c',
+  'problem.c',
+  'small.c',
+  'tile_plan.c',
+  'tiles.c',
+)

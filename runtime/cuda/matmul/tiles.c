@@ -1,0 +1,202 @@
+// Launches kernels/matmul/tiles.cuh, after whatever its factors need first.
+#include <string.h>
+
+#include "cuda/launch.h"
+#include "cuda/matmul/routes.h"
+
+// The arguments of Access in epilogue.cuh.
+typedef struct {
+  uint16_t width, down, across, vector;
+} Access;
+
+typedef struct {
+  Access access;
+  uint16_t columns;
+  uint8_t dtype, rank, blocks, transposed, rows_along_k, columns_along_k, gathers, unused;
+} Variant;
+
+static void instantiate_tiles(Text *source, const void *data) {
+  const Variant *variant = data;
+  if (variant->dtype == DTYPE_F32)
+    text_append(source,
+                "#include \"matmul/split_method.cuh\"\n"
+                "using Method = SplitMethod<%d, %d, %d, %d>;\n",
+                variant->columns, variant->blocks, variant->rows_along_k, variant->gathers);
+  else
+    text_append(source,
+                "#include \"matmul/half_method.cuh\"\n"
+                "using Method = HalfMethod<%s, %d, %d, %d, %d>;\n",
+                dtype_name(variant->dtype), variant->columns, variant->blocks,
+                variant->rows_along_k, variant->columns_along_k);
+  const Access *access = &variant->access;
+  text_append(source,
+              "extern \"C\" __global__ void __launch_bounds__(TILE_THREADS, 1) matmul_tiles(\n"
+              "    const __grid_constant__ TensorMap rows, const __grid_constant__ TensorMap "
+              "columns,\n"
+              "    const __grid_constant__ TileArguments arguments,\n"
+              "    const __grid_constant__ StepArguments<%d, Program::OPERANDS, Program::SCALARS> "
+              "step) {\n"
+              "  multiply_tiles<Method, Program, Access<%d, %#x, %#x, %#x>, %d>(rows, columns, "
+              "arguments, step);\n"
+              "}\n",
+              variant->rank, access->width, access->down, access->across, access->vector,
+              variant->transposed);
+}
+
+static void instantiate_presplit(Text *source, const void *variant) {
+  (void)variant;
+  text_append(source, "#include \"matmul/presplit.cuh\"\n"
+                      "extern \"C\" __global__ void __launch_bounds__(PRESPLIT_THREADS) "
+                      "matmul_presplit(\n"
+                      "    const __grid_constant__ PresplitArguments arguments) {\n"
+                      "  presplit(arguments);\n"
+                      "}\n");
+}
+
+static const KernelFamily TILES = {"matmul_tiles", instantiate_tiles};
+static const KernelFamily PRESPLIT = {"matmul_presplit", instantiate_presplit};
+
+static bool moves_by_runs(const Step *step, const Operand *operand, int width) {
+  uint64_t size = dtype_size(operand->dtype), starts = (uintptr_t)operand->data;
+  for (int d = 0; d < step->rank - 1; d++) starts |= (uint64_t)operand->stride[d] * size;
+  return operand->stride[step->rank - 1] == 1 && starts % min_i64(width * size, 16) == 0;
+}
+
+// Runs of 4 columns if the last store can take them; else neighbouring lanes take neighbours.
+static Access describe_access(const Step *step) {
+  const Program *program = &step->program;
+  const Operand *last_store = &step->operands[program->code[program->length - 1].slot];
+  bool wide = step->shape[step->rank - 1] % 4 == 0 && moves_by_runs(step, last_store, 4);
+  Access access = {.width = wide ? 4 : 1};
+  for (const Instruction *at = program->code; at < program->code + program->length; at++) {
+    if (at->op != OP_LOAD && at->op != OP_STORE && at->op != OP_POSITION) continue;
+    const Operand *operand = &step->operands[at->slot];
+    access.down |= (operand->stride[step->rank - 2] != 0) << at->slot;
+    access.across |= (operand->stride[step->rank - 1] != 0) << at->slot;
+    if (at->op != OP_POSITION)
+      access.vector |= moves_by_runs(step, operand, access.width) << at->slot;
+  }
+  return access;
+}
+
+// Describes a factor to TMA, for a Ring of ring.cuh. All its batch dimensions become one, whose
+// stride is their greatest common divisor.
+static Status map_factor(const Problem *problem, const Factor *factor, int slot_lines, int sharers,
+                         CUtensorMap *map, long long *batch_step) {
+  Order order = factor_order(problem, factor);
+  int64_t unit = factor_batch_unit(problem, factor);
+  for (int d = 0; d < problem->batches.rank && unit; d++)
+    batch_step[d] = factor->batch_stride[d] / unit;
+  size_t size = dtype_size(problem->dtype);
+  cuuint64_t sizes[] = {order.along_k ? problem->k : factor->lines,
+                        order.along_k ? factor->lines : problem->k,
+                        factor_batch_span(problem, factor)};
+  cuuint64_t strides[] = {order.pitch * size, (unit ? unit : order.pitch) * size};
+  cuuint32_t box[] = {SWIZZLE_BYTES / size, (order.along_k ? slot_lines : BLOCK_K) / sharers, 1};
+  return DRIVER(cuTensorMapEncodeTiled, map,
+                size == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32 : CU_TENSOR_MAP_DATA_TYPE_UINT16, 3,
+                (void *)factor->data, sizes, strides, box, (cuuint32_t[]){1, 1, 1},
+                CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+}
+
+// Splits `columns` into `memory`, and describes the result as a problem in f16, twice as deep.
+static Status presplit(Gpu *gpu, const Problem *problem, const TilePlan *plan, char *memory,
+                       Problem *halves, Factor *columns) {
+  PresplitArguments arguments = {.factor = *columns,
+                                 .batches = factor_batches(problem, columns),
+                                 .k = problem->k,
+                                 .padded_lines = plan->schedule.column_tiles * plan->columns,
+                                 .halves = memory,
+                                 .summaries = (LineSummary *)(memory + plan->column_bytes)};
+  // Blocks take as many lines, and clusters as few blocks, as let every value stay in a register.
+  // Lines that lie side by side go at least a 32-byte sector at a time.
+  int64_t threads_along = divide_up(problem->k, (int64_t)PRESPLIT_RUN * PRESPLIT_HELD_RUNS);
+  int64_t lines = factor_runs_along_k(problem, columns) ? 1 : 8, cluster = 1;
+  while (lines < 32 && 2 * lines * threads_along <= PRESPLIT_THREADS) lines *= 2;
+  while (cluster < 8 && lines * threads_along > cluster * PRESPLIT_THREADS) cluster *= 2;
+  arguments.lines_per_block = (unsigned)lines;
+  int64_t clusters = factor_matrices(problem, columns) * arguments.padded_lines / lines;
+  LaunchShape shape = {.grid = {(unsigned)(clusters * cluster)},
+                       .threads = PRESPLIT_THREADS,
+                       .cluster = cluster > 1 ? (unsigned)cluster : 0};
+
+  halves->dtype = DTYPE_F16;
+  halves->k = 2 * round_up(problem->k, BLOCK_K);
+  columns->line_stride = halves->k;
+  columns->k_stride = 1;
+  factor_packed(halves, columns, &halves->b);
+  *columns = halves->b;
+  columns->data = memory;
+  return gpu_launch(gpu, &(KernelKey){.family = &PRESPLIT}, &shape, (void *[]){&arguments});
+}
+
+// What the guard multiplies a row's largest value and the losses by: 2^-25 over its tolerance,
+// which for a short k must shrink to keep the bound of the contract. See docs/numerics.md.
+static float guard_factor(int64_t k) { return k <= 256 ? 1 : 0x1p-4f; }
+
+static void describe_plan(Gpu *gpu, const Problem *problem, const TilePlan *plan) {
+  GPU_DESCRIBE(gpu, " (%s, %d x %d", problem->dtype == DTYPE_F32 ? "f32 split in f16" : "16-bit",
+               plan->transposed ? plan->columns : TILE_ROWS,
+               plan->transposed ? TILE_ROWS : plan->columns);
+  if (plan->blocks > 1) GPU_DESCRIBE(gpu, " in pairs");
+  if (plan->schedule.sliced_tiles)
+    GPU_DESCRIBE(gpu, ", %s k in %u slices", plan->schedule.whole_tiles ? "the last wave's" : "all",
+                 plan->schedule.slices);
+  GPU_DESCRIBE(gpu, ")");
+}
+
+Status run_tiles(Gpu *gpu, const Problem *problem, const TilePlan *plan) {
+  char *scratch = NULL;
+  if (tile_scratch_bytes(plan))
+    TRY(gpu_scratch(gpu, (size_t)tile_scratch_bytes(plan), (void **)&scratch));
+  char *column_memory = scratch + plan->row_bytes;
+  char *summaries = column_memory + plan->column_bytes;
+  Factor rows = *problem_rows(problem, plan->transposed);
+  Factor columns = *problem_columns(problem, plan->transposed);
+  TileArguments arguments = {.schedule = plan->schedule,
+                             .batches = problem->batches,
+                             .partial_sums = (float *)(summaries + plan->summary_bytes),
+                             .rows = rows,
+                             .columns = columns,
+                             .k = problem->k,
+                             .summaries = (LineSummary *)summaries,
+                             .guard_factor = guard_factor(problem->k)};
+
+  bool splits = problem->dtype == DTYPE_F32, gathers = splits && plan->awkward_rows;
+  Problem of_columns = *problem;
+  if (splits) TRY(presplit(gpu, problem, plan, column_memory, &of_columns, &columns));
+  if (plan->row_bytes) TRY(pack_factor(gpu, problem, &rows, scratch));
+  if (plan->awkward_columns) TRY(pack_factor(gpu, problem, &columns, column_memory));
+
+  CUtensorMap row_map = {0}, column_map = {0};
+  int slot_lines = splits && plan->columns > MAX_PANEL ? plan->columns / 2 : plan->columns;
+  if (gathers) memcpy(arguments.row_batch_step, rows.batch_stride, sizeof rows.batch_stride);
+  if (!gpu->rehearsing) {
+    if (!gathers) TRY(map_factor(problem, &rows, TILE_ROWS, 1, &row_map, arguments.row_batch_step));
+    TRY(map_factor(&of_columns, &columns, slot_lines, plan->blocks, &column_map,
+                   arguments.column_batch_step));
+  }
+
+  const Step *step = problem->step;
+  StepArguments step_arguments;
+  pack_arguments(step, &step_arguments);
+  Variant variant = {.access = describe_access(step),
+                     .columns = plan->columns,
+                     .dtype = problem->dtype,
+                     .rank = step->rank,
+                     .blocks = plan->blocks,
+                     .transposed = plan->transposed,
+                     .rows_along_k = factor_runs_along_k(problem, &rows),
+                     .columns_along_k = factor_runs_along_k(&of_columns, &columns),
+                     .gathers = gathers};
+  KernelKey key = {&TILES, &step->program, &variant, sizeof variant};
+  LaunchShape shape = {.grid = {(unsigned)plan->grid},
+                       .threads = TILE_THREADS,
+                       .cluster = plan->blocks > 1 ? (unsigned)plan->blocks : 0,
+                       .shared_bytes = TILE_SHARED_BYTES};
+  TRY(gpu_launch(gpu, &key, &shape,
+                 (void *[]){&row_map, &column_map, &arguments, &step_arguments}));
+  describe_plan(gpu, problem, plan);
+  return STATUS_OK;
+}

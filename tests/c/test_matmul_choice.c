@@ -1,0 +1,149 @@
+// Which kernel a product gets, and that every plan is sound. Needs no GPU.
+#include <math.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "cuda/matmul/choice.h"
+
+static const GpuTraits H100 = {90, 132, 227 * 1024, 50 << 20};
+static const GpuTraits A100 = {80, 108, 163 * 1024, 40 << 20};
+static _Alignas(256) char memory[256]; // only its address is used
+
+// relu(x w^T), batched, with both factors contiguous along k.
+static Step linear(DType dtype, int64_t batches, int64_t m, int64_t k, int64_t n) {
+  DType sum = dtype_compute(dtype);
+  Step step = {.program = {.kind = STEP_MATMUL,
+                           .length = 3,
+                           .operand_count = 1,
+                           .code = {{.op = OP_PRODUCT, .dtype = sum},
+                                    {.op = OP_RELU, .dtype = sum},
+                                    {.op = OP_STORE, .dtype = dtype, .in = {1}}}},
+               .rank = 3,
+               .shape = {batches, m, n},
+               .operands = {{.data = memory, .dtype = dtype, .stride = {m * n, n, 1}}},
+               .product = {.a = {.data = memory, .dtype = dtype, .stride = {m * k, k, 0}},
+                           .b = {.data = memory, .dtype = dtype, .stride = {n * k, 0, k}},
+                           .k = k,
+                           .a_k_stride = k > 1,
+                           .b_k_stride = k > 1}};
+  step_normalize(&step, 0);
+  return step;
+}
+
+static MatmulPlan choose(Step step, const GpuTraits *traits) {
+  Problem problem;
+  MatmulPlan plan;
+  problem_init(&problem, &step);
+  choose_matmul(&problem, traits, &plan);
+  return plan;
+}
+
+static void tiny_products_take_one_launch_on_any_gpu(void **state) {
+  (void)state;
+  for (DType dtype = DTYPE_F16; dtype <= DTYPE_F64; dtype++) {
+    assert_int_equal(choose(linear(dtype, 1, 128, 10, 5), &H100).route, ROUTE_SMALL);
+    assert_int_equal(choose(linear(dtype, 1, 128, 10, 5), &A100).route, ROUTE_SMALL);
+  }
+}
+
+static void large_f32_streams_the_larger_factor(void **state) {
+  (void)state;
+  MatmulPlan wide = choose(linear(DTYPE_F32, 1, 1024, 8192, 8192), &H100);
+  assert_int_equal(wide.route, ROUTE_TILES);
+  assert_true(wide.tiles.transposed);
+  assert_int_equal(wide.tiles.columns, 256);
+  MatmulPlan tall = choose(linear(DTYPE_F32, 1, 8192, 8192, 1024), &H100);
+  assert_int_equal(tall.route, ROUTE_TILES);
+  assert_false(tall.tiles.transposed);
+}
+
+static void cublas_takes_what_the_tiles_may_not(void **state) {
+  (void)state;
+  Step step = linear(DTYPE_F32, 1, 4096, 4096, 4096);
+  assert_int_equal(choose(step, &A100).route, ROUTE_CUBLAS);
+  assert_int_equal(choose(linear(DTYPE_F64, 1, 4096, 4096, 4096), &H100).route, ROUTE_CUBLAS);
+  step.product.precision = PRECISION_IEEE;
+  assert_int_equal(choose(step, &H100).route, ROUTE_CUBLAS);
+  step = linear(DTYPE_F32, 1, 128, 10, 5);
+  step.product.engine = ENGINE_CUBLAS;
+  assert_int_equal(choose(step, &H100).route, ROUTE_CUBLAS);
+}
+
+static void unaligned_rows_stay_on_the_tensor_cores(void **state) {
+  (void)state;
+  MatmulPlan half = choose(linear(DTYPE_BF16, 1, 8205, 2949, 5921), &H100);
+  assert_int_equal(half.route, ROUTE_TILES);
+  assert_true(half.tiles.awkward_rows && half.tiles.awkward_columns);
+  MatmulPlan single = choose(linear(DTYPE_F32, 1, 8205, 2949, 5921), &H100);
+  assert_int_equal(single.route, ROUTE_TILES);
+  assert_true(single.tiles.awkward_rows);
+  assert_int_equal(single.tiles.row_bytes, 0);
+}
+
+static void few_outputs_share_a_long_k(void **state) {
+  (void)state;
+  MatmulPlan plan = choose(linear(DTYPE_F32, 1, 256, 1 << 19, 256), &H100);
+  assert_int_equal(plan.route, ROUTE_TILES);
+  assert_true(plan.tiles.grid > 120);
+  plan = choose(linear(DTYPE_F64, 1, 1, 1 << 24, 1), &A100);
+  assert_int_equal(plan.route, ROUTE_DOTS);
+  assert_true(plan.dots.slices >= A100.processors);
+}
+
+static int64_t log_uniform(double most) {
+  static uint64_t random = 1;
+  random = random * 6364136223846793005U + 1442695040888963407U;
+  return (int64_t)pow(most, (double)(random >> 11) * 0x1p-53);
+}
+
+static void check_tiles(const Problem *problem, const TilePlan *plan) {
+  const Schedule *schedule = &plan->schedule;
+  assert_true((int64_t)schedule->row_tiles * plan->blocks * TILE_ROWS >=
+              problem_rows(problem, plan->transposed)->lines);
+  assert_true((int64_t)schedule->column_tiles * plan->columns >=
+              problem_columns(problem, plan->transposed)->lines);
+  assert_int_equal(schedule->whole_tiles + schedule->sliced_tiles,
+                   problem->batch_count * schedule->row_tiles * schedule->column_tiles);
+  assert_true(schedule->slices == 1 || schedule->k_blocks >= 2 * schedule->slices);
+  assert_true(schedule->sliced_tiles * plan->blocks * CONSUMER_WARPS <= MAX_SLICED_PARTS);
+  assert_in_range(plan->grid, 1, H100.processors);
+  assert_int_equal(plan->grid % plan->blocks, 0);
+  int64_t a = factor_bytes(problem, &problem->a), b = factor_bytes(problem, &problem->b);
+  assert_true(tile_scratch_bytes(plan) <=
+              (problem->dtype == DTYPE_F32 ? min_i64(a, b) : a + b) + (32 << 20));
+}
+
+static void every_plan_covers_its_product_within_its_memory(void **state) {
+  (void)state;
+  int routes[ROUTE_CUBLAS + 1] = {0};
+  for (int i = 0; i < 20000; i++) {
+    int64_t batches = i % 3 ? 1 : log_uniform(3000), m = log_uniform(1e5), k = log_uniform(1e6);
+    Step step = linear(DTYPE_F16 + i % 4, batches, m, k, log_uniform(1e5));
+    Problem problem;
+    problem_init(&problem, &step);
+    MatmulPlan plan = choose(step, &H100);
+    routes[plan.route]++;
+    if (plan.route == ROUTE_TILES) check_tiles(&problem, &plan.tiles);
+    if (plan.route != ROUTE_DOTS) continue;
+    assert_true(plan.dots.columns >= problem_columns(&problem, plan.dots.transposed)->lines);
+    assert_true(plan.dots.slices == 1 || batches * plan.dots.row_blocks <= MAX_SLICED_PARTS);
+    assert_true(plan.dots.scratch_bytes <= 32 << 20);
+  }
+  for (int route = 0; route < COUNT_OF(routes); route++) assert_true(routes[route] > 100);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(tiny_products_take_one_launch_on_any_gpu),
+      cmocka_unit_test(large_f32_streams_the_larger_factor),
+      cmocka_unit_test(cublas_takes_what_the_tiles_may_not),
+      cmocka_unit_test(unaligned_rows_stay_on_the_tensor_cores),
+      cmocka_unit_test(few_outputs_share_a_long_k),
+      cmocka_unit_test(every_plan_covers_its_product_within_its_memory),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,67 @@
+-- What the matmul tests compare with: the CPU's f64 product, itself checked by plain Lua loops.
+local lf = require "lunafuse"
+local lu = require "luaunit"
+
+local reference = {}
+
+function reference.widen(t)
+  return t:to("cpu"):to("f64")
+end
+
+local function first_matrix(t)
+  while t:dim() > 2 do
+    t = t:select(1, 1)
+  end
+  return t
+end
+
+local function check_some_outputs(a, b, exact, sizes)
+  a, b, exact, sizes = first_matrix(a), first_matrix(b), first_matrix(exact), first_matrix(sizes)
+  local m, n = exact:size(1), exact:size(2)
+  for _, at in ipairs { { 1, 1 }, { m, n }, { m // 2 + 1, n // 3 + 1 } } do
+    local row, column, sum = a:select(1, at[1]):totable(), b:select(2, at[2]):totable(), 0
+    for i = 1, #row do
+      sum = sum + row[i] * column[i]
+    end
+    if sum - sum == 0 then
+      lu.assertTrue(math.abs(exact[at] - sum) <= 2 ^ -40 * sizes[at], "the reference is wrong")
+    end
+  end
+end
+
+-- The exact product of two matrices or batches, and the sum of |a||b| for each output.
+function reference.product(a, b)
+  a, b = reference.widen(a), reference.widen(b)
+  local exact, sizes = a:matmul(b), a:abs():matmul(b:abs())
+  check_some_outputs(a, b, exact, sizes)
+  return exact, sizes
+end
+
+local ROUNDING = { f16 = 2 ^ -11, bf16 = 2 ^ -8, f32 = 0, f64 = 0 }
+
+-- The worst |c - exact| / sizes, after allowing for rounding to 16 bits and `slack`. NaN is worst.
+function reference.worst_error(c, exact, sizes, slack)
+  lu.assertEquals(c:shape(), exact:shape())
+  slack = slack or (c:dtype() == "f16" and 2 ^ -25 or 0)
+  local excess = (reference.widen(c) - exact):abs() - exact:abs() * ROUNDING[c:dtype()] - slack
+  local worst = lf.where(excess:le(0), 0, excess / sizes):max():item()
+  return worst ~= worst and math.huge or worst
+end
+
+function reference.assert_product(c, a, b, label)
+  local worst = reference.worst_error(c, reference.product(a, b))
+  local bound = a:dtype() == "f64" and 2 ^ -46 or 2 ^ -19
+  lu.assertTrue(worst <= bound, ("%s: error %.3g of the sum of sizes"):format(label, worst))
+end
+
+function reference.kernel_of(f, ...)
+  return lf.explain(f, ...)[1].kernel
+end
+
+-- Whether the default device runs large f32 products on the split kernel.
+function reference.on_hopper()
+  local a = lf.empty { 2048, 2048 }
+  return reference.kernel_of(lf.matmul, a, a):find("matmul_tiles") ~= nil
+end
+
+return reference

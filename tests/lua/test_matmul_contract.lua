@@ -1,0 +1,210 @@
+-- The accuracy contract of f32 products, clause by clause: see docs/numerics.md.
+local lf = require "lunafuse"
+local lu = require "luaunit"
+local reference = require "matmul_reference"
+
+local U = 2 ^ -24
+local on_gpu, on_hopper = lf.device() ~= "cpu", reference.on_hopper()
+
+-- m, k and n for the split kernel: ragged with a short k, wide tiles, and k in slices.
+local SPLIT_SHAPES = { { 2040, 120, 2040 }, { 2048, 1024, 2048 }, { 250, 8200, 380 } }
+local OTHER_SHAPES = { { 40, 100, 30 }, { 2, 3000, 600 } }
+local SHAPES = on_gpu and { table.unpack(SPLIT_SHAPES) } or { { 150, 700, 130 } }
+table.move(OTHER_SHAPES, 1, #OTHER_SHAPES, #SHAPES + 1, SHAPES)
+
+-- Calls `test` with each shape and a label. Both factors are made as lines by k.
+local function for_each_shape(test)
+  for i, shape in ipairs(SHAPES) do
+    local m, k, n = table.unpack(shape)
+    if on_hopper and i <= #SPLIT_SHAPES then
+      local kernel = reference.kernel_of(lf.linear, lf.empty { m, k }, lf.empty { n, k })
+      lu.assertStrContains(kernel, "matmul_tiles")
+    end
+    test(m, k, n, ("%d x %d x %d"):format(m, k, n))
+  end
+end
+
+-- Made on the CPU, so that no family depends on the device under test.
+local CPU = { device = "cpu" }
+local function normal(lines, k)
+  return lf.randn({ lines, k }, CPU)
+end
+local function powers(shape, most)
+  return 2 ^ lf.randint(shape, -most, most, CPU):to("f32")
+end
+local function with_first_column(value)
+  return function(lines, k)
+    local t = normal(lines, k)
+    t:select(2, 1):fill(value)
+    return t
+  end
+end
+local function positive(lines, k)
+  return lf.rand({ lines, k }, CPU)
+end
+local function scaled_rows(lines, k)
+  return normal(lines, k) * powers({ lines, 1 }, 40)
+end
+local function scaled_elements(lines, k)
+  return normal(lines, k) * powers({ lines, k }, 40)
+end
+local function softmax(lines, k)
+  return lf.softmax(normal(lines, k) * 8, 2)
+end
+local function sparse(lines, k)
+  return normal(lines, k) * positive(lines, k):lt(0.01)
+end
+
+local FAMILIES = {
+  normal = { normal, normal },
+  positive = { positive, positive },
+  scaled_rows = { scaled_rows, scaled_rows },
+  scaled_elements = { scaled_elements, scaled_elements },
+  softmax = { softmax, normal },
+  softmax_by_positive = { softmax, positive },
+  sparse = { sparse, sparse },
+  triangular = {
+    function(lines, k)
+      return normal(lines, k):triu()
+    end,
+    function(lines, k)
+      return normal(lines, k):tril()
+    end,
+  },
+  subnormals = {
+    function(lines, k)
+      return normal(lines, k) * 2 ^ -70 * 2 ^ -65
+    end,
+    function(lines, k)
+      return normal(lines, k) * 2 ^ 60
+    end,
+  },
+  column_of_1e9 = { with_first_column(1e9), with_first_column(0) },
+  column_of_1e14 = { with_first_column(1e14), with_first_column(0) },
+}
+
+local function multiply(x, w, options)
+  return lf.linear(x:to(lf.device()), w:to(lf.device()), nil, options)
+end
+
+local function assert_at_most(worst, bound, label)
+  local message = ("%s: the error is %.1f u, the bound %.1f u"):format(label, worst / U, bound / U)
+  lu.assertTrue(worst <= bound, message)
+end
+
+local function assert_within_contract(x, w, label)
+  local exact, sizes = reference.product(x, w:t())
+  local worst = reference.worst_error(multiply(x, w), exact, sizes)
+  assert_at_most(worst, math.max(x:size(2), 64) * U, label)
+  if on_gpu and worst > 2 ^ -19 then
+    local sgemm = multiply(x, w, { engine = "cublas" })
+    assert_at_most(worst, reference.worst_error(sgemm, exact, sizes), label)
+  end
+end
+
+local tests = {}
+
+-- The two factors are split differently, so each family takes both places.
+for name, makers in pairs(FAMILIES) do
+  tests["test_family_" .. name] = function()
+    for_each_shape(function(m, k, n, label)
+      assert_within_contract(makers[1](m, k), makers[2](n, k), label)
+      if makers[1] ~= makers[2] then
+        assert_within_contract(makers[2](m, k), makers[1](n, k), label .. ", exchanged")
+      end
+    end)
+  end
+end
+
+local function repeated(head, value)
+  return table.move(lf.full({ 56 }, value, CPU):totable(), 1, 56, #head + 1, head)
+end
+
+local DOT_PRODUCTS = {
+  running_sum_overflows = { { 1 }, { 1e35 } },
+  running_sum_underflows = { { 1e9, 1 }, { 0, 1e-37 } },
+  miss_underflows = { { 1e30, 1e-20 }, { 0, 1 } },
+  subnormal_high_half = { { 2 ^ 38, 1, 1 }, { 0, 1, 2 ^ -16 } },
+  -- Were the zeros to take part in the tensor core's alignment, the small products would lose bits.
+  zeros_beside_faint_values = {
+    repeated({ 1, 0 }, 1021 * 2 ^ -35),
+    repeated({ 0, 1 }, 1019 * 2 ^ -35),
+  },
+  -- Each small product falls just short of the last bit that the tensor core keeps.
+  truncated_products = { repeated({ 1 }, 2047 * 2 ^ -23), repeated({ 1 }, 2 ^ -13) },
+}
+
+-- The values in one line of a factor that is otherwise zero.
+local function padded(values, lines, k)
+  local t = lf.zeros({ lines, k }, CPU)
+  t:select(1, lines):narrow(1, 1, #values):copy(lf.tensor(values, CPU))
+  return t
+end
+
+for name, pair in pairs(DOT_PRODUCTS) do
+  tests["test_dot_product_" .. name] = function()
+    for_each_shape(function(m, k, n, label)
+      for first = 1, 2 do
+        local x, w = padded(pair[first], m, k), padded(pair[3 - first], n, k)
+        local worst = reference.worst_error(multiply(x, w), reference.product(x, w:t()))
+        assert_at_most(worst, 64 * U, label)
+      end
+    end)
+  end
+end
+
+function tests.test_nan_and_inf_reach_the_same_outputs()
+  for_each_shape(function(m, k, n, label)
+    local x, w = normal(m, k), normal(n, k)
+    x[{ 1, 3 }], x[{ m, k }], x[{ m, 7 }] = 0 / 0, math.huge, -math.huge
+    w[{ 2, 5 }], w[{ n, 9 }], w[{ 3, k }], x[{ 2, 5 }] = math.huge, 0 / 0, 0, 0
+    local c, exact, sizes = reference.widen(multiply(x, w)), reference.product(x, w:t())
+    lu.assertTrue(c:isnan():eq(exact:isnan()):all(), label)
+    lu.assertTrue((c:eq(exact) | exact:isfinite() | exact:isnan()):all(), label)
+    local close = (c - exact):abs():le(sizes * 2 ^ -19)
+    lu.assertTrue((close | ~exact:isfinite()):all(), label)
+  end)
+end
+
+function tests.test_integers_are_exact()
+  for_each_shape(function(m, k, n, label)
+    local x = lf.randint({ m, k }, -2047, 2048, CPU):to("f32")
+    local w = lf.randint({ n, k }, -1, 1, CPU):to("f32")
+    x:select(2, 1):fill(2048)
+    w:select(2, 1):copy(lf.randint({ n }, -1000, 1000, CPU))
+    local exact, sizes = reference.product(x, w:t())
+    lu.assertTrue(sizes:max():item() < 2 ^ 24)
+    lu.assertEquals(reference.worst_error(multiply(x, w), exact, sizes), 0, label)
+  end)
+end
+
+function tests.test_the_same_call_gives_the_same_bits()
+  for_each_shape(function(m, k, n, label)
+    local x, w = softmax(m, k), normal(n, k) -- some outputs are repaired
+    local first = multiply(x, w)
+    for _ = 1, 5 do
+      lu.assertTrue(multiply(x, w):eq(first):all(), label)
+    end
+  end)
+end
+
+function tests.test_repairs_follow_any_layout()
+  local m, k, n = table.unpack(SHAPES[on_gpu and 3 or 1])
+  for _, name in ipairs { "softmax", "column_of_1e14" } do
+    local a = FAMILIES[name][1](m + 1, k + 1):t():contiguous():to(lf.device()):t()
+    local b = FAMILIES[name][2](n + 1, k + 1):t():contiguous():to(lf.device())
+    local worst = reference.worst_error(a:matmul(b), reference.product(a, b))
+    assert_at_most(worst, (on_hopper and 32 or k) * U, name)
+  end
+end
+
+function tests.test_ieee_and_tf32_are_as_accurate_as_they_say()
+  local x, w = normal(600, 512), normal(700, 512)
+  local exact, sizes = reference.product(x, w:t())
+  for precision, bound in pairs { ieee = 2 ^ -19, tf32 = 2 ^ -10 } do
+    local c = multiply(x, w, { precision = precision })
+    assert_at_most(reference.worst_error(c, exact, sizes), bound, precision)
+  end
+end
+
+return tests
