@@ -62,7 +62,11 @@ function arguments.options(given, types)
         names[#names + 1] = name
       end
       table.sort(names)
-      arguments.fail("unknown option %s; expected %s", core.describe(key), table.concat(names, ", "))
+      arguments.fail(
+        "unknown option %s; expected %s",
+        core.describe(key),
+        table.concat(names, ", ")
+      )
     elseif not types[key]:find(type(value), 1, true) then
       arguments.fail("%s must be a %s, not %s", key, types[key], core.describe(value))
     end

@@ -8,7 +8,12 @@ local core = require "core"
 local function check_replacement(given, captured, place)
   if not core.is_tensor(captured) then
     local was, now = core.describe(captured), core.describe(given)
-    arguments.fail("argument %d is %s, but is frozen at %s; to vary it, make it a tensor", place, now, was)
+    arguments.fail(
+      "argument %d is %s, but is frozen at %s; to vary it, make it a tensor",
+      place,
+      now,
+      was
+    )
   end
   arguments.tensor(given, "argument " .. place)
   local function form(t)
@@ -69,7 +74,11 @@ local function check_not_shared(captured, place)
   for other = 1, captured.n do
     local t = captured[other]
     if other ~= place and core.is_tensor(t) and core.shares_memory(t, captured[place]) then
-      arguments.fail("argument %d cannot be replaced, as it was captured sharing memory with argument %d", place, other)
+      arguments.fail(
+        "argument %d cannot be replaced, as it was captured sharing memory with argument %d",
+        place,
+        other
+      )
     end
   end
 end

@@ -29,7 +29,13 @@ local function joined_form(list, d)
     end
     if not fits then
       local first, other = arguments.shape_text(list[1]), arguments.shape_text(part)
-      arguments.fail("entry %d is %s and entry 1 is %s; only dimension %d may differ", i, other, first, d)
+      arguments.fail(
+        "entry %d is %s and entry 1 is %s; only dimension %d may differ",
+        i,
+        other,
+        first,
+        d
+      )
     end
     shape[d], dtype = shape[d] + sizes[d], core.promote(dtype, part:dtype())
   end

@@ -7,7 +7,9 @@ local tests = {}
 
 function tests.test_writes_happen_only_in_replays()
   local x = lf.zeros { 2 }
-  local g = lf.capture(function(t) t:copy(t + 1) end, x)
+  local g = lf.capture(function(t)
+    t:copy(t + 1)
+  end, x)
   expect.values(x, { 0, 0 })
   g(x)
   g()
@@ -16,7 +18,12 @@ end
 
 function tests.test_results_are_overwritten_and_lua_values_frozen()
   local x, w, scale = lf.tensor { { 1, 2 } }, lf.eye(2), 10
-  local g = lf.capture(lf.fuse(function(t) return lf.matmul(t, w):softmax(2):sum(2) * t * scale, "text" end), x)
+  local g = lf.capture(
+    lf.fuse(function(t)
+      return lf.matmul(t, w):softmax(2):sum(2) * t * scale, "text"
+    end),
+    x
+  )
   local first, text = g(x)
   expect.values(first, { { 10, 20 } }, 1e-6)
   scale = 0
@@ -27,7 +34,10 @@ end
 
 function tests.test_other_tensors_stand_in_and_the_captured_ones_are_kept()
   local a, b = lf.tensor { 1 }, lf.tensor { 10 }
-  local g = lf.capture(function(p, q) p:copy(p - q) return p end, a, b)
+  local g = lf.capture(function(p, q)
+    p:copy(p - q)
+    return p
+  end, a, b)
   local other = lf.tensor { 100 }
   expect.values(g(other, b), { 90 })
   lu.assertEquals({ other:item(), a:item(), b:item() }, { 90, 1, 10 })
@@ -38,28 +48,42 @@ end
 function tests.test_wrong_arguments()
   local x = lf.ones { 2 }
   local g = lf.capture(lf.mul, x, 2)
-  expect.error(function() g(lf.ones { 3 }, 2) end, "replay: argument 1 is f32 [3]", "f32 [2]")
-  expect.error(function() g(x, 3) end, "frozen at 2")
+  expect.error(function()
+    g(lf.ones { 3 }, 2)
+  end, "replay: argument 1 is f32 [3]", "f32 [2]")
+  expect.error(function()
+    g(x, 3)
+  end, "frozen at 2")
   g = lf.capture(lf.add, x, x)
-  expect.error(function() g(x, x + 1) end, "sharing memory")
+  expect.error(function()
+    g(x, x + 1)
+  end, "sharing memory")
 end
 
 function tests.test_reading_raises_and_the_runtime_goes_on()
   local x = lf.ones { 1 }
   for _, read in ipairs { lf.item, lf.totable, lf.any, tostring, lf.sync } do
-    expect.error(function() lf.capture(function() return read(x:copy(5)) end) end, "while capturing")
+    expect.error(function()
+      lf.capture(function()
+        return read(x:copy(5))
+      end)
+    end, "while capturing")
   end
   expect.values(x + 1, { 2 })
 end
 
 function tests.test_random_numbers_are_fresh_or_refused()
-  local g = lf.capture(function() return lf.rand { 4 } + 1 end)
+  local g = lf.capture(function()
+    return lf.rand { 4 } + 1
+  end)
   lf.seed(2)
   local first, second = g():totable(), g():totable()
   lf.seed(2)
   expect.values(lf.rand { 4 } + 1, first)
   expect.values(lf.rand { 4 } + 1, second)
-  expect.error(function() lf.capture(lf.randperm, 4) end, "cannot be captured")
+  expect.error(function()
+    lf.capture(lf.randperm, 4)
+  end, "cannot be captured")
 end
 
 function tests.test_tensors_made_inside_start_afresh()
@@ -74,7 +98,9 @@ end
 
 function tests.test_a_capture_holds_its_memory()
   local w = lf.ones { 300, 300 }
-  local g = lf.capture(function() return lf.matmul(w * 2, w):sum(1) end)
+  local g = lf.capture(function()
+    return lf.matmul(w * 2, w):sum(1)
+  end)
   w:free()
   lf.trim()
   local other = { lf.zeros { 300, 300 }, lf.zeros { 300, 300 } }
@@ -83,12 +109,17 @@ end
 
 function tests.test_a_replay_inside_a_fused_function_keeps_program_order()
   local x = lf.zeros { 1 }
-  local g = lf.capture(function() x:copy(x + 1) end)
-  expect.values(lf.fuse(function()
-    local before = x * 10
-    g()
-    return before + x
-  end)(), { 1 })
+  local g = lf.capture(function()
+    x:copy(x + 1)
+  end)
+  expect.values(
+    lf.fuse(function()
+      local before = x * 10
+      g()
+      return before + x
+    end)(),
+    { 1 }
+  )
 end
 
 return tests

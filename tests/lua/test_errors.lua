@@ -77,7 +77,9 @@ local tests = {}
 
 for number, case in ipairs(CASES) do
   tests[("test_%02d"):format(number)] = function()
-    local run = assert(load(("local lf, ids, x = ...\nlocal result = %s\nreturn result"):format(case[1]), "=script"))
+    local run = assert(
+      load(("local lf, ids, x = ...\nlocal result = %s\nreturn result"):format(case[1]), "=script")
+    )
     expect.error(function()
       run(lf, ids, lf.ones { 2, 3 })
     end, "script:2: ", table.unpack(case, 2))

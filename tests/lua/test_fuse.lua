@@ -39,16 +39,36 @@ function tests.test_half_intermediates_stay_wide_but_casts_and_writes_round()
   end
   lu.assertEquals(f(same)[1], math.huge)
   lu.assertEquals(lf.fuse(f)(same)[1], 300)
-  lu.assertEquals(lf.fuse(f)(function(t) return t:to "f16" end)[1], math.huge)
-  lu.assertEquals(lf.fuse(f)(function(t) return x:clone():copy(t) end)[1], math.huge)
+  lu.assertEquals(
+    lf.fuse(f)(function(t)
+      return t:to "f16"
+    end)[1],
+    math.huge
+  )
+  lu.assertEquals(
+    lf.fuse(f)(function(t)
+      return x:clone():copy(t)
+    end)[1],
+    math.huge
+  )
   -- Between steps too.
-  lu.assertEquals(lf.fuse(function() return (lf.matmul(x:unsqueeze(2), x:unsqueeze(1)):sum(1) / 1200):sum() end)():item(), 1200)
+  lu.assertEquals(
+    lf.fuse(function()
+      return (lf.matmul(x:unsqueeze(2), x:unsqueeze(1)):sum(1) / 1200):sum()
+    end)():item(),
+    1200
+  )
 end
 
 function tests.test_no_contraction_into_fma()
   local x = lf.tensor { 1 + 2 ^ -12 }
   local rounded = (x * x):item()
-  expect.values(lf.fuse(function() return x * x - rounded end)(), { 0 })
+  expect.values(
+    lf.fuse(function()
+      return x * x - rounded
+    end)(),
+    { 0 }
+  )
 end
 
 function tests.test_random_numbers_are_assigned_at_the_call()
@@ -85,8 +105,15 @@ function tests.test_other_tensors_always_raise_later()
     return leaked[1] * 2
   end)(lf.ones { 2, 2 })
   for _, t in ipairs(leaked) do
-    expect.error(function() return t + 1 end, "return it", "y:copy(t)")
-    expect.error(lf.fuse(function() return t + 1 end), "return it")
+    expect.error(function()
+      return t + 1
+    end, "return it", "y:copy(t)")
+    expect.error(
+      lf.fuse(function()
+        return t + 1
+      end),
+      "return it"
+    )
   end
 end
 
@@ -119,7 +146,9 @@ end
 
 function tests.test_a_matmul_may_be_written_to_its_operand()
   local a = lf.ones { 256, 256 }
-  lf.fuse(function() a:copy(lf.matmul(a, a)) end)()
+  lf.fuse(function()
+    a:copy(lf.matmul(a, a))
+  end)()
   lu.assertEquals({ a:min():item(), a:max():item() }, { 256, 256 })
 end
 
@@ -136,12 +165,15 @@ function tests.test_a_write_stores_straight_into_its_target()
 end
 
 function tests.test_pending_work_holds_a_freed_input()
-  expect.values(lf.fuse(function(x)
-    local y = x + 1
-    x:free()
-    lf.full({ 2 }, 9):sum():item()
-    return y
-  end)(lf.tensor { 1, 2 }), { 2, 3 })
+  expect.values(
+    lf.fuse(function(x)
+      local y = x + 1
+      x:free()
+      lf.full({ 2 }, 9):sum():item()
+      return y
+    end)(lf.tensor { 1, 2 }),
+    { 2, 3 }
+  )
 end
 
 function tests.test_an_error_completes_earlier_writes()
@@ -194,21 +226,100 @@ local relu_inside = lf.fuse(lf.relu)
 
 -- The kinds of step that each function of (x, w, b) takes.
 local CUTS = {
-  epilogue = { "matmul", function(x, w, b) return relu_inside((lf.linear(x, w, b) - 2) * 1.5) end },
-  several_outputs = { "matmul", function(x, w, b) local v = lf.linear(x, w, b) return v, v:gt(0), v:to "f16" * x[{ {}, { 1 } }] end },
-  masked_product = { "matmul", function(x) return lf.matmul(x, x:t()):tril() end },
-  unused_work = { "map", function(x, w) lf.linear(x, w):sum() return x + 1 end },
-  sibling_maps = { "map", function(x) return x + 1, x * 2 end },
-  transposed_chain = { "map", function(x) return (x * 2):t():exp():to "bf16" end },
-  optimizer = { "map", function(x) local m = lf.empty(x:shape()) m:copy(x * 0.9) x:copy(x - m) end },
-  sibling_reductions = { "reduction", function(x) return x:sum(2), x:argmax(2), x:var(2) end },
-  two_axes = { "reduction reduction", function(x) return x:sum(1), x:sum(2) end },
-  softmax_with_maps = { "reduction", function(x) return (x * 2):softmax(1):log() + x end },
-  group_norm_with_maps = { "reduction", function(x) return x:silu():group_norm(2, x[1], x[2]):relu() * x[3] end },
-  norm_of_product = { "matmul reduction", function(x, w, b) return lf.linear(x, w, b):rms_norm(b) end },
-  distances = { "reduction matmul", function(x, w) return lf.linear(x, w) * -2 + (w * w):sum(2) end },
-  embedding = { "map", function(x) return x:index(1, lf.arange(1, 3)) * 2 end },
-  views_only = { "", function(x) return x:t():narrow(1, 1, 2) end },
+  epilogue = {
+    "matmul",
+    function(x, w, b)
+      return relu_inside((lf.linear(x, w, b) - 2) * 1.5)
+    end,
+  },
+  several_outputs = {
+    "matmul",
+    function(x, w, b)
+      local v = lf.linear(x, w, b)
+      return v, v:gt(0), v:to "f16" * x[{ {}, { 1 } }]
+    end,
+  },
+  masked_product = {
+    "matmul",
+    function(x)
+      return lf.matmul(x, x:t()):tril()
+    end,
+  },
+  unused_work = {
+    "map",
+    function(x, w)
+      lf.linear(x, w):sum()
+      return x + 1
+    end,
+  },
+  sibling_maps = {
+    "map",
+    function(x)
+      return x + 1, x * 2
+    end,
+  },
+  transposed_chain = {
+    "map",
+    function(x)
+      return (x * 2):t():exp():to "bf16"
+    end,
+  },
+  optimizer = {
+    "map",
+    function(x)
+      local m = lf.empty(x:shape())
+      m:copy(x * 0.9)
+      x:copy(x - m)
+    end,
+  },
+  sibling_reductions = {
+    "reduction",
+    function(x)
+      return x:sum(2), x:argmax(2), x:var(2)
+    end,
+  },
+  two_axes = {
+    "reduction reduction",
+    function(x)
+      return x:sum(1), x:sum(2)
+    end,
+  },
+  softmax_with_maps = {
+    "reduction",
+    function(x)
+      return (x * 2):softmax(1):log() + x
+    end,
+  },
+  group_norm_with_maps = {
+    "reduction",
+    function(x)
+      return x:silu():group_norm(2, x[1], x[2]):relu() * x[3]
+    end,
+  },
+  norm_of_product = {
+    "matmul reduction",
+    function(x, w, b)
+      return lf.linear(x, w, b):rms_norm(b)
+    end,
+  },
+  distances = {
+    "reduction matmul",
+    function(x, w)
+      return lf.linear(x, w) * -2 + (w * w):sum(2)
+    end,
+  },
+  embedding = {
+    "map",
+    function(x)
+      return x:index(1, lf.arange(1, 3)) * 2
+    end,
+  },
+  views_only = {
+    "",
+    function(x)
+      return x:t():narrow(1, 1, 2)
+    end,
+  },
 }
 
 for name, cut in pairs(CUTS) do

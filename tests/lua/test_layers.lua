@@ -26,21 +26,39 @@ end
 
 local function moments(list)
   local mean = sum(list) / #list
-  return mean, sum(map(list, function(v) return (v - mean) ^ 2 end)) / #list
+  return mean, sum(map(list, function(v)
+    return (v - mean) ^ 2
+  end)) / #list
 end
 
 local function standardized(list, eps)
   local mean, variance = moments(list)
-  return map(list, function(v) return (v - mean) / math.sqrt(variance + (eps or 1e-5)) end)
+  return map(list, function(v)
+    return (v - mean) / math.sqrt(variance + (eps or 1e-5))
+  end)
 end
 
 function tests.test_statistics()
   local x = lf.randn({ 3, 7 }, F64)
   local rows = x:totable()
   expect.values(x:mean(2), map(rows, moments), 1e-14)
-  expect.values(x:t():var(1), map(rows, function(row) return select(2, moments(row)) * 7 / 6 end), 1e-14)
+  expect.values(
+    x:t():var(1),
+    map(rows, function(row)
+      return select(2, moments(row)) * 7 / 6
+    end),
+    1e-14
+  )
   expect.values(x[1]:var { correction = 0 }, select(2, moments(rows[1])), 1e-14)
-  expect.values(x:logsumexp(-1), map(rows, function(row) return math.log(sum(map(row, function(v) return math.exp(v) end))) end), 1e-14)
+  expect.values(
+    x:logsumexp(-1),
+    map(rows, function(row)
+      return math.log(sum(map(row, function(v)
+        return math.exp(v)
+      end)))
+    end),
+    1e-14
+  )
   expect.values(lf.tensor({ { 3, 4 }, { 0, 0 } }):norm(2, { keepdim = true }), { { 5 }, { 0 } })
   lu.assertEquals(x:mean({ keepdim = true }):shape(), { 1, 1 })
 end
@@ -50,7 +68,10 @@ function tests.test_empty_and_single_rows()
   expect.values(empty:sum(2), { 0, 0 })
   expect.values(empty:mean(2), { 0 / 0, 0 / 0 })
   expect.values(empty:logsumexp(2), { -INF, -INF })
-  lu.assertEquals({ empty:any(), empty:all(), empty:softmax(2):shape(), empty:max(1):shape() }, { false, true, { 2, 0 }, { 0 } })
+  lu.assertEquals(
+    { empty:any(), empty:all(), empty:softmax(2):shape(), empty:max(1):shape() },
+    { false, true, { 2, 0 }, { 0 } }
+  )
   local column = lf.tensor { { 5 }, { 7 } }
   expect.values(column:max(2), { 5, 7 })
   expect.values(column:argmin(2), { 1, 1 })
@@ -82,21 +103,45 @@ end
 function tests.test_layer_and_rms_norm()
   local x, w, b = lf.randn({ 3, 5 }, F64), lf.randn({ 5 }, F64), lf.randn({ 5 }, F64)
   local scale, shift = w:totable(), b:totable()
-  expect.values(x:layer_norm(w, b, { eps = 0.1 }), map(x:totable(), function(row)
-    return map(standardized(row, 0.1), function(v, i) return v * scale[i] + shift[i] end)
-  end), 1e-13)
-  expect.values(x:rms_norm(w), map(x:totable(), function(row)
-    local mean, variance = moments(row)
-    return map(row, function(v, i) return v / math.sqrt(variance + mean ^ 2 + 1e-5) * scale[i] end)
-  end), 1e-13)
+  expect.values(
+    x:layer_norm(w, b, { eps = 0.1 }),
+    map(x:totable(), function(row)
+      return map(standardized(row, 0.1), function(v, i)
+        return v * scale[i] + shift[i]
+      end)
+    end),
+    1e-13
+  )
+  expect.values(
+    x:rms_norm(w),
+    map(x:totable(), function(row)
+      local mean, variance = moments(row)
+      return map(row, function(v, i)
+        return v / math.sqrt(variance + mean ^ 2 + 1e-5) * scale[i]
+      end)
+    end),
+    1e-13
+  )
 end
 
 function tests.test_group_and_batch_norm()
   local x, w = lf.randn({ 2, 4, 3 }, F64), lf.tensor({ 1, 2, 3, 4 }, F64)
   local group = standardized(x[{ 2, { 3, 4 } }]:reshape({ 6 }):totable())
-  expect.values(x:group_norm(2, w)[{ 2, { 3, 4 } }]:reshape { 6 }, map(group, function(v, i) return v * (i <= 3 and 3 or 4) end), 1e-13)
+  expect.values(
+    x:group_norm(2, w)[{ 2, { 3, 4 } }]:reshape { 6 },
+    map(group, function(v, i)
+      return v * (i <= 3 and 3 or 4)
+    end),
+    1e-13
+  )
   local channel = standardized(x:select(2, 3):reshape({ 6 }):totable())
-  expect.values(x:batch_norm(nil, w):select(2, 3):reshape { 6 }, map(channel, function(v) return v + 3 end), 1e-13)
+  expect.values(
+    x:batch_norm(nil, w):select(2, 3):reshape { 6 },
+    map(channel, function(v)
+      return v + 3
+    end),
+    1e-13
+  )
 end
 
 function tests.test_dropout()

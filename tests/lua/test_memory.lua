@@ -69,22 +69,35 @@ end
 function tests.test_too_little_memory_is_an_error_that_passes()
   local x = lf.ones { MIB }
   lf.set_memory_limit(live() + MIB)
-  expect.error(function() return x + 1 end, "add: out of memory", tostring(4 * MIB), "limit")
-  expect.error(lf.fuse(function() return x + 1 end), "fuse: out of memory")
+  expect.error(function()
+    return x + 1
+  end, "add: out of memory", tostring(4 * MIB), "limit")
+  expect.error(
+    lf.fuse(function()
+      return x + 1
+    end),
+    "fuse: out of memory"
+  )
   lu.assertEquals(x:narrow(1, 1, 10):sum():item(), 10)
 end
 
 function tests.test_a_fused_call_frees_its_intermediates_at_once()
   local x = lf.ones { 64, 64 }
   local before = live()
-  local total = lf.fuse(function() return lf.matmul(lf.matmul(x, x):relu(), x):sum() end)()
+  local total = lf.fuse(function()
+    return lf.matmul(lf.matmul(x, x):relu(), x):sum()
+  end)()
   lu.assertEquals({ live() - before, total:item() }, { 4, 64 ^ 4 })
 end
 
 function tests.test_a_finalizer_may_meet_a_finalized_tensor()
   local outcome
   do
-    local holder = setmetatable({}, { __gc = function(self) outcome = { pcall(lf.item, self.t) } end })
+    local holder = setmetatable({}, {
+      __gc = function(self)
+        outcome = { pcall(lf.item, self.t) }
+      end,
+    })
     holder.t = lf.ones { 1 }
   end
   collectgarbage()

@@ -37,7 +37,10 @@ end
 
 function tests.test_inspection()
   local t = matrix():t()
-  lu.assertEquals({ #t, t:size(-1), t:stride(1), t:stride(2), t:dim(), t:numel() }, { 3, 2, 1, 3, 2, 6 })
+  lu.assertEquals(
+    { #t, t:size(-1), t:stride(1), t:stride(2), t:dim(), t:numel() },
+    { 3, 2, 1, 3, 2, 6 }
+  )
   lu.assertEquals(t:device(), lf.device())
   lu.assertEquals(math.type(lf.arange(1, 1):item()), "integer")
   lu.assertFalse(t == t:clone())
@@ -45,8 +48,12 @@ end
 
 function tests.test_promotion_follows_pytorch()
   for _, row in ipairs {
-    { "u8", "i32", "i32" }, { "bool", "u8", "u8" }, { "i64", "f16", "f16" }, { "f16", "bf16", "f32" },
-    { "f32", "f64", "f64" }, { "bool", "bool", "bool" },
+    { "u8", "i32", "i32" },
+    { "bool", "u8", "u8" },
+    { "i64", "f16", "f16" },
+    { "f16", "bf16", "f32" },
+    { "f32", "f64", "f64" },
+    { "bool", "bool", "bool" },
   } do
     lu.assertEquals((typed(row[1], { 1 }) + typed(row[2], { 1 })):dtype(), row[3])
   end
@@ -72,7 +79,10 @@ function tests.test_broadcasting()
   expect.values(lf.tensor { 1, 2 } * lf.tensor { { 1 }, { 10 } }, { { 1, 2 }, { 10, 20 } })
   expect.values(lf.where(matrix():gt(3), 1, lf.tensor { 7, 8, 9 }), { { 7, 8, 9 }, { 1, 1, 1 } })
   lu.assertEquals((lf.ones { 0, 3 } + lf.ones { 2, 1, 1 }):shape(), { 2, 0, 3 })
-  lu.assertEquals((lf.ones { 2, 1, 2, 1, 2, 1, 2, 1 } + lf.ones { 2, 1, 2, 1, 2, 1, 2 }):sum():item(), 512)
+  lu.assertEquals(
+    (lf.ones { 2, 1, 2, 1, 2, 1, 2, 1 } + lf.ones { 2, 1, 2, 1, 2, 1, 2 }):sum():item(),
+    512
+  )
 end
 
 function tests.test_logic()
@@ -121,7 +131,10 @@ function tests.test_indexing_by_tensor()
   expect.values(t[typed("i64", { { 2 }, { 1 } })], { { { 4, 5, 6 } }, { { 1, 2, 3 } } })
   expect.values(t:t():index(1, { 2 }), { { 2, 5 } })
   expect.values(t:gather(2, t:argmax(2, { keepdim = true })), { { 3 }, { 6 } })
-  expect.values(t:gather(1, typed("i64", { { 2, 1 }, { 2, 2 }, { 1, 1 } })), { { 4, 2 }, { 4, 5 }, { 1, 2 } })
+  expect.values(
+    t:gather(1, typed("i64", { { 2, 1 }, { 2, 2 }, { 1, 1 } })),
+    { { 4, 2 }, { 4, 5 }, { 1, 2 } }
+  )
 end
 
 function tests.test_copies()
@@ -138,7 +151,10 @@ end
 
 function tests.test_joining()
   local t = matrix()
-  expect.values(lf.cat({ t, t:narrow(2, 1, 1) * 2, lf.ones { 2, 0 } }, -1), { { 1, 2, 3, 2 }, { 4, 5, 6, 8 } })
+  expect.values(
+    lf.cat({ t, t:narrow(2, 1, 1) * 2, lf.ones { 2, 0 } }, -1),
+    { { 1, 2, 3, 2 }, { 4, 5, 6, 8 } }
+  )
   expect.values(lf.stack({ t[1], t[2] }, 2), { { 1, 4 }, { 2, 5 }, { 3, 6 } })
   lu.assertEquals(lf.cat({ typed("i64", { 1 }), typed("f16", { 1 }) }, 1):dtype(), "f16")
 end
@@ -154,8 +170,14 @@ end
 
 function tests.test_printing()
   local on = " on " .. lf.device()
-  lu.assertEquals(tostring(lf.tensor { { 1.5, -20 }, { 0 / 0, 4 } }), "[[  1.5000, -20.0000],\n [     nan,   4.0000]]\nf32 [2, 2]" .. on)
-  lu.assertEquals(tostring(lf.arange(1, 2000)), "[   1,    2,    3, ..., 1998, 1999, 2000]\ni64 [2000]" .. on)
+  lu.assertEquals(
+    tostring(lf.tensor { { 1.5, -20 }, { 0 / 0, 4 } }),
+    "[[  1.5000, -20.0000],\n [     nan,   4.0000]]\nf32 [2, 2]" .. on
+  )
+  lu.assertEquals(
+    tostring(lf.arange(1, 2000)),
+    "[   1,    2,    3, ..., 1998, 1999, 2000]\ni64 [2000]" .. on
+  )
   lu.assertEquals(tostring(lf.tensor { 1e-9, 1 / 0 }), "[1.0000e-09,        inf]\nf32 [2]" .. on)
   lu.assertEquals(tostring(lf.tensor(true)), "true\nbool []" .. on)
   lu.assertEquals(tostring(lf.ones { 0, 2 }), "[]\nf32 [0, 2]" .. on)

@@ -6,11 +6,18 @@ local expect = {}
 
 local function same(actual, expected, tolerance)
   if type(expected) ~= "table" then
-    local close = type(expected) == "number" and math.abs(actual - expected) <= tolerance * math.max(1, math.abs(expected))
-    return actual == expected or (actual ~= actual and expected ~= expected) or (close and math.abs(expected) < math.huge)
+    local close = type(expected) == "number"
+      and math.abs(actual - expected) <= tolerance * math.max(1, math.abs(expected))
+    return actual == expected
+      or (actual ~= actual and expected ~= expected)
+      or (close and math.abs(expected) < math.huge)
   end
   for i = 1, math.max(#expected, 1) do
-    if type(actual) ~= "table" or #actual ~= #expected or not same(actual[i], expected[i], tolerance) then
+    if
+      type(actual) ~= "table"
+      or #actual ~= #expected
+      or not same(actual[i], expected[i], tolerance)
+    then
       return false
     end
   end
