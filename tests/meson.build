@@ -7,6 +7,7 @@ c_tests = ['cpu_device', 'cpu_draw', 'cpu_steps']
 c_test_deps = [runtime_dep, lua_dep, cmocka]
 if has_cuda
   subdir('standin')
+  c_tests += 'step_choice'
   c_tests += ['matmul_choice']
   c_test_deps += declare_dependency(dependencies: cuda_headers, compile_args: '-DHAVE_CURAND')
 endif
@@ -24,13 +25,16 @@ lua_tests = [
   'fuse',
   'kernelbench',
   'layers',
+  'maps',
   'matmul',
   'matmul_contract',
   'memory',
   'ops',
   'random',
   'random_programs',
+  'reductions',
   'tensors',
+  'transposes',
 ]
 foreach name : lua_tests
   test(name, command, args: files('run.lua', 'lua/test_@0@.lua'.format(name)), suite: 'lua', timeout: 900)
