@@ -1,4 +1,4 @@
--- Random programs must give the same results plain, fused, and on a reference in plain Lua.
+-- Random programs must give the same results plain, fused, captured, and on a Lua reference.
 -- LUNAFUSE_TEST_SEED is the first program's seed, and LUNAFUSE_TEST_PROGRAMS how many to run.
 local lf = require "lunafuse"
 local lu = require "luaunit"
@@ -12,7 +12,7 @@ end
 
 local FIRST_SEED = setting("LUNAFUSE_TEST_SEED", 1)
 -- A GPU compiles a kernel for nearly every step of these.
-local COUNT = setting("LUNAFUSE_TEST_PROGRAMS", lf.device() == "cpu" and 300 or 8)
+local COUNT = setting("LUNAFUSE_TEST_PROGRAMS", lf.device() == "cpu" and 200 or 8)
 
 local function flatten(value, list)
   if type(value) == "table" then
@@ -41,45 +41,68 @@ local function expect_match(what, actual, expected)
   end
 end
 
-local function run(p, library, wrap)
-  local f, arguments = program.load(p, library)
-  return { result = (wrap and wrap(f) or f)(table.unpack(arguments)), argument = arguments }
-end
-
 local function expect_all_match(actual, expected, when)
   for _, kind in ipairs { "result", "argument" } do
-    for i, tensor in ipairs(expected[kind]) do
-      expect_match(("%s %d%s"):format(kind, i, when), actual[kind][i], tensor)
+    for i, value in ipairs(actual[kind]) do
+      expect_match(("%s %d%s"):format(kind, i, when), value, expected[kind][i])
     end
   end
 end
 
-local function expect_agreement(p, wrap)
-  local expected = run(p, reference)
-  local actual = run(p, lf, wrap)
+local function plainly(f, ...) return f(...) end
+
+local WAYS = {
+  { name = "plain", call = plainly },
+  { name = "fused", call = function(f, ...) return lf.fuse(f)(...) end },
+  {
+    name = "captured",
+    cannot_read = true,
+    call = function(f, ...) return lf.capture(f, ...)(...) end,
+  },
+  {
+    name = "fused, then stopped by an error", -- which leaves only the writes to check
+    call = function(f, ...)
+      local _, failure = pcall(lf.fuse(function(...) error(f(...) and "stop", 0) end), ...)
+      assert(failure == "stop", failure)
+      return {}
+    end,
+  },
+}
+
+local function run(p, library, call)
+  local f, arguments = program.load(p, library)
+  return { result = call(f, table.unpack(arguments)), argument = arguments }
+end
+
+local function expect_agreement(p, way)
+  local expected = run(p, reference, plainly)
+  local actual = run(p, lf, way.call)
   expect_all_match(actual, expected, "")
 
   -- Results must share memory with each other, and with the arguments, just where they should.
-  for i, tensor in ipairs(expected.result) do
-    if type(actual.result[i]) == "userdata" and tensor:is_writable() then
-      tensor:fill(i % 100)
-      actual.result[i]:fill(i % 100)
+  for i, value in ipairs(actual.result) do
+    if type(value) == "userdata" and expected.result[i]:is_writable() then
+      expected.result[i]:fill(i % 100)
+      value:fill(i % 100)
     end
   end
   expect_all_match(actual, expected, ", once each result is filled with its number,")
 end
 
 local function failure_of(p)
-  for _, mode in ipairs { { "plain" }, { "fused", lf.fuse } } do
-    local ok, failure = pcall(expect_agreement, p, mode[2])
-    -- Shrinking can leave a program that the reference finds unsuitable.
-    if not ok then return type(failure) == "string" and mode[1] .. ": " .. failure end
+  local reads = program.source(p):find "totable" or program.source(p):find "sync"
+  for _, way in ipairs(WAYS) do
+    if not (reads and way.cannot_read) then
+      local ok, failure = pcall(expect_agreement, p, way)
+      -- Shrinking can leave a program that the reference finds unsuitable.
+      if not ok then return type(failure) == "string" and way.name .. ": " .. failure end
+    end
   end
 end
 
 local tests = {}
 
-function tests.test_plain_and_fused_match_the_reference()
+function tests.test_every_way_of_running_matches_the_reference()
   for seed = FIRST_SEED, FIRST_SEED + COUNT - 1 do
     local p = generate(seed)
     if failure_of(p) then

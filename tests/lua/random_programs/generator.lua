@@ -203,7 +203,9 @@ function propose:write(a, t)
   return ("%s:copy(%s)"):format(target, source), "statement"
 end
 
-function propose.read(_, a) return ("keep(%s:totable())"):format(a), "statement" end
+function propose.read(_, a)
+  return one_in(4) and "lf.sync()" or ("keep(%s:totable())"):format(a), "statement"
+end
 
 function propose.output(_, a) return ("keep(%s)"):format(a), "statement" end
 
@@ -211,7 +213,7 @@ local KINDS = {}
 for _, weighted in ipairs {
   { "unary", 6 }, { "binary", 12 }, { "selection", 2 }, { "view", 7 }, { "reshape", 2 },
   { "reduction", 6 }, { "layer", 2 }, { "matmul", 6 }, { "indexing", 3 }, { "write", 6 },
-  { "read", 1 }, { "output", 2 },
+  { "read", 2 }, { "output", 2 },
 } do
   for _ = 1, weighted[2] do KINDS[#KINDS + 1] = weighted[1] end
 end

@@ -211,4 +211,6 @@ end
 
 function Tensor:linear(weight, bias) return self:matmul(weight:t()) + bias end
 
+function Tensor.sync() end
+
 return Tensor
