@@ -88,6 +88,11 @@ function propose:unary(a)
   return one_in(3) and ("%s:to %q"):format(a, pick(self.dtypes)) or pick(forms):format(a)
 end
 
+-- Near 600 both half types lose bits, so this shows whether `to` rounds.
+function propose.rounding(_, a)
+  return ('(%s:to "f32" / 4 + 600):to %q - 600'):format(a, pick { "f16", "bf16" })
+end
+
 function propose:binary(a, t)
   local b = one_in(3) and pick(NUMBERS) or self:partner(t)
   if one_in(3) then a, b = b, a end
@@ -213,7 +218,7 @@ local KINDS = {}
 for _, weighted in ipairs {
   { "unary", 6 }, { "binary", 12 }, { "selection", 2 }, { "view", 7 }, { "reshape", 2 },
   { "reduction", 6 }, { "layer", 2 }, { "matmul", 6 }, { "indexing", 3 }, { "write", 6 },
-  { "read", 2 }, { "output", 2 },
+  { "read", 2 }, { "output", 2 }, { "rounding", 1 },
 } do
   for _ = 1, weighted[2] do KINDS[#KINDS + 1] = weighted[1] end
 end
