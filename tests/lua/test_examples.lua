@@ -4,7 +4,8 @@ local EXAMPLES = debug.getinfo(1, "S").source:match "^@(.-)[^/]*$" .. "../../scr
 
 local function output_of(name)
   local lines = {}
-  local scope = setmetatable({ print = function(line) lines[#lines + 1] = line end }, { __index = _G })
+  local scope = setmetatable({}, { __index = _G })
+  function scope.print(line) lines[#lines + 1] = line end
   assert(loadfile(EXAMPLES .. name, "t", scope))()
   return table.concat(lines, "\n")
 end

@@ -30,8 +30,9 @@ end
 function tests.test_every_task_but_the_constant_one_is_conclusive_in_f32()
   for _, problem in ipairs(suite.select { "f32", "small" }) do
     local candidates = { eager = problem.model, fused = lf.fuse(problem.model) }
+    local verdict = problem.name == "2.80" and "inconclusive" or "pass"
     for _, row in ipairs(suite.experiment(problem, candidates).rows) do
-      lu.assertEquals(row.verdict, problem.name == "2.80" and "inconclusive" or "pass", problem.name)
+      lu.assertEquals(row.verdict, verdict, problem.name)
     end
   end
 end
