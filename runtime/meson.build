@@ -24,7 +24,15 @@ runtime_dep = declare_dependency(
   include_directories: internal_includes,
   dependencies: [lua_headers, cpu_dep, system_deps],
 )
-api_sources = files('embed/runtime.c')
+api_sources = files(
+  'embed/calls.c',
+  'embed/dlpack.c',
+  'embed/limits.c',
+  'embed/queue.c',
+  'embed/runtime.c',
+  'embed/sandbox.c',
+  'embed/tensors.c',
+)
 cli_sources = files('cli/main.c')
 install_headers('include/lunafuse.h')
 

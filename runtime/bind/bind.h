@@ -14,6 +14,5 @@ typedef Status (*DeviceOpener)(MemoryUse *memory, int ordinal, Device **device);
 // Pushes the module, creating the state's runtime if it has none. Opens no device.
 void bind_open(lua_State *L, DeviceOpener open_device, int default_device);
 
-// These need the module to be open.
-Status bind_start_default_device(lua_State *L);
-int bind_failed_experiments(lua_State *L);
+// Pushes the chunk of a file under lua/, named as for `require`.
+void load_embedded_lua(lua_State *L, const char *module);

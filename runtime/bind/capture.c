@@ -12,9 +12,7 @@ static void release_recording(Resource *resource) {
 }
 
 static Recording *recording_argument(const Call *call) {
-  RecordingBox *box = lua_touserdata(call->L, 1);
-  if (!box->resource.link) raise_error(call, "the capture has been collected");
-  return &box->recording;
+  return &((RecordingBox *)resource_argument(call, 1, release_recording))->recording;
 }
 
 // Calls a function with the other arguments, and returns the recording and then its results.

@@ -15,6 +15,7 @@ static const char *path_argument(const Call *call, int index) {
 
 static Status load(const Call *call, Node **result) {
   const char *path = path_argument(call, 1);
+  check_readable(call, path);
   Placement placement = placement_argument(call, 2, DTYPE_F32);
   View view;
   Node *data;
@@ -26,6 +27,7 @@ static Status load(const Call *call, Node **result) {
 static int save(lua_State *L) {
   Call call = enter(L);
   const char *path = path_argument(&call, 1);
+  require_grant(&call, GRANT_FILES);
   tensor_argument(&call, 2);
   lua_settop(L, 2);
   lua_rotate(L, 1, 1);

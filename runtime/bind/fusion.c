@@ -102,7 +102,7 @@ static int fuse_as(lua_State *L) {
 static int fuse(lua_State *L) {
   Call call = enter(L);
   function_argument(&call, 1);
-  lua_pushnil(L);
+  lua_pushliteral(L, FUSE_NAME);
   lua_insert(L, 1);
   return fuse_as(L);
 }

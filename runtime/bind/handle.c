@@ -1,16 +1,18 @@
 #include "bind/handle.h"
 
-Handle *handle_push(const Call *call) {
+static inline Handle *push_in_scope(const Call *call, uint64_t scope) {
   lua_State *L = call->L;
   Runtime *runtime = call->runtime;
   Handle *handle = lua_newuserdatauv(L, sizeof *handle, 0);
-  uint64_t scope = runtime->scope.id;
   *handle = (Handle){.runtime = runtime, .scope = scope, .owns = !scope};
   lua_rawgeti(L, LUA_REGISTRYINDEX,
               scope ? runtime->borrowing_metatable : runtime->owning_metatable);
   lua_setmetatable(L, -2);
   return handle;
 }
+
+Handle *handle_push(const Call *call) { return push_in_scope(call, call->runtime->scope.id); }
+Handle *handle_push_lasting(const Call *call) { return push_in_scope(call, 0); }
 
 static void make_owner(const Call *call, Handle *handle, int index) {
   if (handle->owns || !handle->node) return;
@@ -52,6 +54,8 @@ Node *handle_node(const Call *call, const Handle *handle, int index) {
                 index);
   if (node_source(call->graph, handle->node)->kind != NODE_VALUE && !handle->scope)
     raise_error(call, "argument %d is the result of a call that failed", index);
+  const Storage *storage = handle->node->view.storage;
+  if (storage && storage->revoked) check(call, storage_check_usable(storage));
   return handle->node;
 }
 

@@ -15,6 +15,8 @@ typedef struct {
 
 // Pushes a handle with no node yet.
 Handle *handle_push(const Call *call);
+// The same for a tensor that is older than any running fused function.
+Handle *handle_push_lasting(const Call *call);
 // Gives the handle on top of the stack its node.
 void handle_attach(const Call *call, Handle *handle, Node *node);
 void handle_free(Runtime *runtime, Handle *handle);

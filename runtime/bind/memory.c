@@ -30,6 +30,9 @@ static int set_memory_limit(lua_State *L) {
   int64_t bytes = lifts ? 0 : integer_argument(&call, 1, "the limit");
   if (bytes < 0)
     raise_error(&call, "the limit must not be negative: %s", value_text(&call, 1).text);
+  size_t ceiling = call.runtime->memory.ceiling;
+  if (ceiling && (size_t)bytes > ceiling)
+    raise_error(&call, "cannot raise the host's limit of %zu bytes", ceiling);
   call.runtime->memory.limit = (size_t)bytes;
   return 0;
 }

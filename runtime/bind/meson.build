@@ -6,6 +6,7 @@ bind_sources = files(
   'elementwise.c',
   'files.c',
   'fusion.c',
+  'grants.c',
   'handle.c',
   'indexing.c',
   'inspection.c',

@@ -63,12 +63,15 @@ static void push_core(lua_State *L, Runtime *runtime) {
   runtime->borrowed_handles = luaL_ref(L, LUA_REGISTRYINDEX);
 }
 
-static const EmbeddedFile *find_lua_file(lua_State *L, const char *module) {
+void load_embedded_lua(lua_State *L, const char *module) {
   const char *path = lua_pushfstring(L, "%s.lua", luaL_gsub(L, module, ".", "/"));
-  for (const EmbeddedFile *file = EMBEDDED_LUA; file->name; file++)
-    if (strcmp(file->name, path) == 0) return file;
-  luaL_error(L, "no embedded module '%s'", module);
-  return NULL;
+  const EmbeddedFile *file = EMBEDDED_LUA;
+  while (file->name && strcmp(file->name, path) != 0) file++;
+  if (!file->name) luaL_error(L, "no embedded module '%s'", module);
+  const char *chunk_name = lua_pushfstring(L, INTERNAL_CHUNK "%s", path);
+  if (luaL_loadbufferx(L, file->text, file->length, chunk_name, "t") != LUA_OK) lua_error(L);
+  lua_replace(L, -4);
+  lua_pop(L, 2);
 }
 
 // The Lua half's own `require`, over its loaded modules and its globals. So it needs no `package`
@@ -76,9 +79,7 @@ static const EmbeddedFile *find_lua_file(lua_State *L, const char *module) {
 static int require_embedded(lua_State *L) {
   const char *module = lua_tostring(L, 1);
   if (lua_getfield(L, lua_upvalueindex(1), module) != LUA_TNIL) return 1;
-  const EmbeddedFile *file = find_lua_file(L, module);
-  const char *chunk_name = lua_pushfstring(L, INTERNAL_CHUNK "%s", file->name);
-  if (luaL_loadbufferx(L, file->text, file->length, chunk_name, "t") != LUA_OK) return lua_error(L);
+  load_embedded_lua(L, module);
   lua_pushvalue(L, lua_upvalueindex(2));
   lua_setupvalue(L, -2, 1);
   lua_call(L, 0, 1);
@@ -115,11 +116,3 @@ void bind_open(lua_State *L, DeviceOpener open_device, int default_ordinal) {
   lua_pushvalue(L, -1);
   lua_setfield(L, LUA_REGISTRYINDEX, MODULE_KEY);
 }
-
-Status bind_start_default_device(lua_State *L) {
-  Runtime *runtime = runtime_find(L);
-  Device *device;
-  return runtime_device(runtime, runtime->default_ordinal, &device);
-}
-
-int bind_failed_experiments(lua_State *L) { return runtime_find(L)->failed_experiments; }

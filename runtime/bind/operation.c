@@ -1,6 +1,6 @@
 #include "bind/operation.h"
 
-#define MIB ((size_t)1 << 20)
+#define MIB ((int64_t)1 << 20)
 
 // A fused function is evaluated early beyond these, which bound the planner's recursion and the
 // memory that is kept for handles.
@@ -10,29 +10,37 @@ enum { MAX_PENDING_DEPTH = 256, MAX_PENDING_OPERATIONS = 2048 };
 // collection. So one is forced each time that live bytes have doubled, with a floor that repays its
 // cost. The host hands out more memory than it has, so there the garbage is capped too.
 static size_t garbage_allowance(const Call *call) {
-  Runtime *runtime = call->runtime;
+  const Runtime *runtime = call->runtime;
   bool on_gpu = runtime->default_ordinal >= 0;
-  size_t heap = (size_t)max_i64(lua_gc(call->L, LUA_GCCOUNT), 0) << 10;
-  size_t least = (on_gpu ? 256 : 1) * MIB + 16 * heap, live = runtime->least_live;
-  if (!on_gpu && live > 256 * MIB) live = 256 * MIB;
-  return live > least ? live : least;
+  int64_t heap = max_i64(lua_gc(call->L, LUA_GCCOUNT), 0) << 10,
+          kept = (int64_t)runtime->least_held;
+  int64_t allowance =
+      max_i64((on_gpu ? 256 : 1) * MIB + 16 * heap, on_gpu ? kept : min_i64(kept, 256 * MIB));
+  // Lua's own allocations cannot wait for finalizers, so under a ceiling garbage must leave room.
+  int64_t room = (int64_t)runtime->memory.ceiling - kept - heap;
+  return (size_t)(runtime->memory.ceiling ? min_i64(allowance, max_i64(room / 2, MIB / 16))
+                                          : allowance);
+}
+
+static size_t bytes_held(const Runtime *runtime) {
+  return runtime->memory.live + runtime->memory.lent;
 }
 
 void collect_tensors(const Call *call) {
   Runtime *runtime = call->runtime;
   scope_settle(call);
   lua_gc(call->L, LUA_GCCOLLECT);
-  runtime->least_live = runtime->memory.live;
+  runtime->least_held = bytes_held(runtime);
   runtime->allowance = garbage_allowance(call);
 }
 
-static void collect_if_due(const Call *call) {
+void collect_if_due(const Call *call) {
   Runtime *runtime = call->runtime;
-  size_t live = runtime->memory.live;
-  if (live < runtime->least_live) runtime->least_live = live;
-  if (live - runtime->least_live <= runtime->allowance) return;
+  size_t held = bytes_held(runtime);
+  if (held < runtime->least_held) runtime->least_held = held;
+  if (held - runtime->least_held <= runtime->allowance) return;
   runtime->allowance = garbage_allowance(call);
-  if (live - runtime->least_live > runtime->allowance) collect_tensors(call);
+  if (held - runtime->least_held > runtime->allowance) collect_tensors(call);
 }
 
 Status run_pending(const Call *call, Occasion occasion) {

@@ -29,6 +29,7 @@ void pop_temporary(const Call *call);
 
 // A full collection, which frees every tensor that the script has dropped.
 void collect_tensors(const Call *call);
+void collect_if_due(const Call *call);
 
 // A function of the module: either an operation, or a plain Lua C function.
 typedef struct {

@@ -45,7 +45,7 @@ Runtime *runtime_create(lua_State *L, DeviceOpener open_device, int default_ordi
   lua_pop(L, 1);
   Runtime *runtime = lua_newuserdatauv(L, sizeof *runtime, 0);
   *runtime = (Runtime){.open_device = open_device, .default_ordinal = default_ordinal};
-  graph_init(&runtime->graph);
+  graph_init(&runtime->graph, &runtime->memory);
   lua_newtable(L);
   set_finalizer(L, close_runtime);
   lua_setmetatable(L, -2);
@@ -60,6 +60,13 @@ void *resource_push(const Call *call, size_t size, void (*release)(Resource *)) 
   *resource = (Resource){.next = *head, .link = head, .release = release};
   if (*head) (*head)->link = &resource->next;
   return *head = resource;
+}
+
+void *resource_argument(const Call *call, int index, void (*release)(Resource *)) {
+  Resource *resource = luaL_testudata(call->L, index, RESOURCE_TYPE);
+  if (!resource || !resource->link || resource->release != release)
+    raise_error(call, "what this refers to has been collected");
+  return resource;
 }
 
 void resource_release(Resource *resource) {
@@ -95,12 +102,13 @@ static void push_origin(const Call *call) {
       wants_name = true;
     } else if (wants_name) {
       const char *found = binding_name(call, &frame);
+      if (found && name && strcmp(found, FUSE_NAME) == 0) continue;
       if (found) name = found;
       wants_name = !found;
     }
   }
   luaL_where(L, level);
-  lua_pushfstring(L, "%s: ", name ? name : "fuse");
+  lua_pushfstring(L, "%s: ", name ? name : "lunafuse");
 }
 
 void raise_error(const Call *call, const char *format, ...) {
@@ -116,6 +124,11 @@ void raise_error(const Call *call, const char *format, ...) {
   lua_concat(call->L, 3);
   lua_error(call->L);
   __builtin_unreachable();
+}
+
+void raise_failure(const Call *call, Status status) {
+  call->runtime->last_failure = status;
+  raise_error(call, "%s", failure_message());
 }
 
 Status parse_device_name(const char *name, int *ordinal) {
@@ -142,6 +155,7 @@ Status runtime_device(Runtime *runtime, int ordinal, Device **device) {
   *device = runtime->devices[1 + ordinal];
   if (*device) return STATUS_OK;
   TRY(runtime->open_device(&runtime->memory, ordinal, device));
+  (*device)->compiles_forbidden = runtime->compiles_forbidden;
   runtime->devices[1 + ordinal] = *device;
   return STATUS_OK;
 }

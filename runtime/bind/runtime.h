@@ -20,6 +20,9 @@ typedef struct {
   int operations;
 } Scope;
 
+// What a script may do besides computing.
+typedef enum { GRANT_FILES = 1, GRANT_CUDA_SOURCE = 2 } Grant;
+
 typedef struct {
   Graph graph;
   MemoryUse memory;
@@ -31,9 +34,14 @@ typedef struct {
   int default_ordinal;
   Device *devices[1 + MAX_GPUS]; // the CPU first
 
-  size_t least_live, allowance; // a full collection is due when live bytes exceed their sum
+  size_t least_held, allowance; // a full collection is due when tensors hold more than their sum
   Resource *resources;
   int failed_experiments;
+  Status last_failure; // the cause of the last error that a binding raised
+
+  unsigned withheld;           // the Grants that the host has not given
+  const char *readable_folder; // a real path under which files may be read all the same, or NULL
+  bool compiles_forbidden;
 
   // References into the registry.
   int owning_metatable, borrowing_metatable, borrowed_handles, methods;
@@ -55,8 +63,10 @@ Runtime *runtime_create(lua_State *L, DeviceOpener open_device, int default_devi
 _Noreturn void raise_error(const Call *call, const char *format, ...)
     __attribute__((format(printf, 2, 3), cold));
 
+_Noreturn void raise_failure(const Call *call, Status status) __attribute__((cold));
+
 static inline void check(const Call *call, Status status) {
-  if (status != STATUS_OK) raise_error(call, "%s", failure_message());
+  if (status != STATUS_OK) raise_failure(call, status);
 }
 
 static inline Call enter(lua_State *L) {
@@ -70,9 +80,17 @@ Status runtime_device(Runtime *runtime, int ordinal, Device **device);
 Device *default_device(const Call *call);
 Device *host_device(const Call *call);
 
+// grants.c: these raise unless the host allows it.
+void require_grant(const Call *call, Grant grant);
+void check_readable(const Call *call, const char *path);
+
 // Pushes a zeroed userdata of `size` bytes that starts with a Resource.
 void *resource_push(const Call *call, size_t size, void (*release)(Resource *));
 void resource_release(Resource *resource);
+// The resource at `index`, which must be one with this release function and not yet released.
+void *resource_argument(const Call *call, int index, void (*release)(Resource *));
 
+// What a user's fused function is called in messages.
+#define FUSE_NAME "fuse"
 // Chunks of the library's Lua half have names that start with this.
 #define INTERNAL_CHUNK "=lunafuse/"

@@ -84,7 +84,8 @@ static int execute(Command *command, int argc, char **argv) {
 }
 
 int main(int argc, char **argv) {
-  Command command = {.chunks = calloc((size_t)argc, sizeof *command.chunks)};
+  Command command = {.options = {.grants = LF_GRANT_ALL, .interrupt_by_signal = true},
+                     .chunks = calloc((size_t)argc, sizeof *command.chunks)};
   if (!command.chunks) return EXIT_FAILURE;
   int status = parse(argc, argv, &command);
   if (status < 0) status = execute(&command, argc, argv);

@@ -1,8 +1,16 @@
 #include "core/device.h"
 
 void device_close(Device *device) {
+  if (!device->closed) device->backend->wait(device); // a failure changes nothing that follows
+  loans_give_back(device, true);
   pool_trim(device);
-  device->backend->close(device);
+  if (!device->exports) {
+    device->backend->close(device);
+  } else if (!device->closed) {
+    device->closed = true;
+    device->last_accounts = *device->memory;
+    device->memory = &device->last_accounts;
+  }
 }
 
 Status fault_status(const Fault *fault) {

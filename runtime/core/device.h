@@ -58,6 +58,17 @@ typedef struct {
   // Times the work queued between the two calls; `cold` empties the caches first. Stopping waits.
   Status (*start_timer)(Device *device, bool cold);
   Status (*stop_timer)(Device *device, double *seconds);
+
+  // Optional, for a device that has streams. A stream is the driver's handle.
+  // Queues later work on `stream`, after all that is queued so far.
+  Status (*use_stream)(Device *device, void *stream);
+  // Makes later work on `stream` wait for all that is queued so far.
+  Status (*hold_back)(Device *device, void *stream);
+  // Refuses an address that is not in this device's memory.
+  Status (*check_address)(Device *device, const void *data);
+  // Whether the work that was queued at the first call with this marker, which starts NULL, is
+  // done. It never waits, unless `idle` says that there is no need. True frees the marker.
+  bool (*has_passed)(Device *device, void **marker, bool idle);
 } Backend;
 
 // The first member of each back end's own state.
@@ -66,11 +77,21 @@ struct Device {
   char name[16];   // "cpu" or "cuda:N"
   char model[128]; // the processor, for reports
   bool is_host;    // its memory can be addressed directly
+  void *stream;    // where work is queued, if the device has streams
+  bool compiles_forbidden;
   MemoryUse *memory;
   Pool pool;
+  Storage *ended_loans;
+  size_t revocations;
+
+  // Storage that was exported keeps a closed device alive, with accounts of its own.
+  size_t exports;
+  bool closed;
+  MemoryUse last_accounts;
 };
 
-// Trims the pool and closes the back end. No storage of the device may be left.
+// Waits, gives memory back and closes the back end. If there are exports, call again after the
+// last.
 void device_close(Device *device);
 // The error for a fault whose kind is not FAULT_NONE.
 Status fault_status(const Fault *fault);

@@ -2,6 +2,7 @@ core_sources = files(
   'device.c',
   'dtype.c',
   'library.c',
+  'loan.c',
   'op.c',
   'status.c',
   'step.c',

@@ -36,6 +36,7 @@ static Storage *take_cached(Device *device, size_t capacity) {
 // Changing sizes would otherwise fill the cache with blocks that nothing asks for again.
 static bool cache_is_too_large(const MemoryUse *memory, size_t capacity) {
   if (memory->limit && memory->live + memory->cached + capacity > memory->limit) return true;
+  if (!memory_fits(memory, memory->cached + capacity)) return true;
   return memory->cached > 2 * memory->peak + 64 * MIB;
 }
 
@@ -56,8 +57,16 @@ static Status take_fresh(Device *device, size_t capacity, Storage **block) {
     device->backend->free(device, data, capacity);
     return FAIL_NO_HOST_MEMORY();
   }
+  device->memory->allocations++;
   **block = (Storage){.data = data, .capacity = capacity, .device = device};
   return STATUS_OK;
+}
+
+Status memory_check_fits(const MemoryUse *memory, size_t more) {
+  if (memory_fits(memory, more)) return STATUS_OK;
+  return FAIL(STATUS_NO_MEMORY,
+              "out of memory: %zu bytes are needed, %zu are in use and the host's limit is %zu",
+              more, memory->live + memory->bookkeeping, memory->ceiling);
 }
 
 Status storage_allocate(Device *device, size_t bytes, Storage **storage) {
@@ -66,6 +75,7 @@ Status storage_allocate(Device *device, size_t bytes, Storage **storage) {
     return FAIL(STATUS_NO_MEMORY,
                 "out of memory: %zu bytes are needed, %zu are in use and the memory limit is %zu",
                 bytes, memory->live, memory->limit);
+  if (memory->ceiling) TRY(memory_check_fits(memory, bytes));
   size_t capacity = capacity_for(bytes);
   Storage *block = take_cached(device, capacity);
   if (!block) TRY(take_fresh(device, capacity, &block));
@@ -78,13 +88,26 @@ Status storage_allocate(Device *device, size_t bytes, Storage **storage) {
   return STATUS_OK;
 }
 
+static void free_block(Storage *block) {
+  block->device->backend->free(block->device, block->data, block->capacity);
+  free(block);
+}
+
 void storage_release(Storage *storage) {
   if (--storage->references) return;
+  if (storage->is_loan) {
+    loan_end(storage);
+    return;
+  }
   Device *device = storage->device;
+  device->memory->live -= storage->bytes;
+  if (storage->used_elsewhere) {
+    free_block(storage);
+    return;
+  }
   Storage **list = &device->pool.free[class_of(storage->capacity)];
   storage->next = *list;
   *list = storage;
-  device->memory->live -= storage->bytes;
   device->memory->cached += storage->capacity;
 }
 
@@ -94,8 +117,7 @@ void pool_trim(Device *device) {
       Storage *block = device->pool.free[i];
       device->pool.free[i] = block->next;
       device->memory->cached -= block->capacity;
-      device->backend->free(device, block->data, block->capacity);
-      free(block);
+      free_block(block);
     }
   }
 }

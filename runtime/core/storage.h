@@ -1,17 +1,30 @@
 // Counted device memory, drawn from a caching pool.
 #pragma once
+#include <stdbool.h>
 #include <stddef.h>
 
 #include "core/status.h"
 
 typedef struct Device Device;
 
+// Memory that belongs to the host program.
+typedef struct {
+  void (*release)(void *context); // may be NULL
+  void *context;
+  bool read_only;
+} Loan;
+
 typedef struct Storage {
-  void *data; // aligned to STORAGE_ALIGNMENT and padded to a multiple of it
+  void *data; // from the pool: aligned to STORAGE_ALIGNMENT and padded to a multiple of it
   size_t bytes, capacity;
   Device *device;
   size_t references;
-  struct Storage *next; // in the pool, or in a list of scratch blocks
+  struct Storage *next; // in the pool, or in a list of scratch blocks or of ended loans
+
+  bool used_elsewhere; // by another stream, so it cannot be handed out again at once
+  bool is_loan, revoked;
+  Loan loan;
+  void *marker; // of an ended loan: the point in the queue after which it is unused
 } Storage;
 
 enum { STORAGE_ALIGNMENT = 256, POOL_CLASSES = 8 * 64 };
@@ -19,8 +32,18 @@ enum { STORAGE_ALIGNMENT = 256, POOL_CLASSES = 8 * 64 };
 // What all the devices of one runtime use together, in bytes.
 typedef struct {
   size_t live, peak, cached;
-  size_t limit; // on live; 0 for none
+  size_t limit;       // on live, set by the script; 0 for none
+  size_t ceiling;     // on live and bookkeeping together, set by the host; 0 for none
+  size_t bookkeeping; // the Lua heap, the graph and recordings
+  size_t lent;        // by the host; in none of the others
+  size_t ended_loans; // how many are still to be given back
+  size_t allocations; // how many times a device was asked for memory
 } MemoryUse;
+
+static inline bool memory_fits(const MemoryUse *memory, size_t more) {
+  return !memory->ceiling || memory->live + memory->bookkeeping + more <= memory->ceiling;
+}
+Status memory_check_fits(const MemoryUse *memory, size_t more);
 
 // Released blocks by size class. A device runs its work in order, so a block can be handed out
 // again at once, even while work that uses it is still queued.
@@ -37,3 +60,16 @@ static inline Storage *storage_retain(Storage *storage) {
 void storage_release(Storage *storage);
 // Gives the device's cached blocks back to the system.
 void pool_trim(Device *device);
+
+// loan.c
+// Storage over the host's memory, with one reference. The loan ends when the last is released.
+Status storage_borrow(Device *device, void *data, size_t bytes, Loan loan, Storage **storage);
+// Ends the loan now, whoever still refers to it. Waits for the device.
+Status storage_revoke(Storage *storage);
+// Refuses a revoked loan.
+Status storage_check_usable(const Storage *storage);
+// For storage_release.
+void loan_end(Storage *storage);
+// Calls the release functions of ended loans that no queued work uses, or if the device is known to
+// be `idle`, of all. They are the host's code, so they run only here.
+void loans_give_back(Device *device, bool idle);

@@ -122,11 +122,14 @@ Status view_allocate(Device *device, DType dtype, int rank, const int64_t *shape
   return storage_allocate(device, bytes, &view->storage);
 }
 
-static uintptr_t view_end(const View *view) {
+int64_t layout_span(const Layout *layout) {
   int64_t span = 1;
-  for (int d = 0; d < view->layout.rank; d++)
-    span += (view->layout.shape[d] - 1) * view->layout.stride[d];
-  return (uintptr_t)view_data(view) + (size_t)span * dtype_size(view->dtype);
+  for (int d = 0; d < layout->rank; d++) span += (layout->shape[d] - 1) * layout->stride[d];
+  return layout_count(layout) ? span : 0;
+}
+
+static uintptr_t view_end(const View *view) {
+  return (uintptr_t)view_data(view) + (size_t)layout_span(&view->layout) * dtype_size(view->dtype);
 }
 
 bool views_overlap(const View *a, const View *b) {

@@ -37,6 +37,8 @@ Status shape_check(int rank, const int64_t *shape);
 static inline int64_t layout_count(const Layout *layout) {
   return product_of(layout->shape, layout->rank);
 }
+// How many elements lie from the first to the last.
+int64_t layout_span(const Layout *layout);
 bool layout_is_contiguous(const Layout *layout);
 static inline bool layout_same_shape(const Layout *a, const Layout *b) {
   if (a->rank != b->rank) return false;

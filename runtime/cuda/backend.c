@@ -46,7 +46,8 @@ static void free_memory(Device *device, void *data, size_t bytes) {
   (void)bytes;
   Gpu *gpu = (Gpu *)device;
   if (enter(gpu) != STATUS_OK) return;
-  Status status = DRIVER(cuStreamSynchronize, gpu->stream);
+  // Any stream may be using memory that was exported.
+  Status status = driver_status(driver.cuCtxSynchronize(), "cuCtxSynchronize");
   driver.cuMemFree((CUdeviceptr)data);
   leave(gpu, status);
 }
@@ -131,18 +132,65 @@ static Status stop_timer(Device *device, double *seconds) {
   return leave(gpu, status == STATUS_OK ? take_fault(gpu) : status);
 }
 
+static Status make_wait(Gpu *gpu, CUstream other) {
+  if (other == gpu->stream) return STATUS_OK;
+  CUevent event;
+  TRY(DRIVER(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING));
+  Status status = DRIVER(cuEventRecord, event, gpu->stream);
+  if (status == STATUS_OK) status = DRIVER(cuStreamWaitEvent, other, event, 0);
+  driver.cuEventDestroy(event);
+  return status;
+}
+
+static Status hold_back(Device *device, void *stream) {
+  Gpu *gpu = (Gpu *)device;
+  RETURN_IN_CONTEXT(gpu, make_wait(gpu, stream));
+}
+
+static Status use_stream(Device *device, void *stream) {
+  TRY(hold_back(device, stream));
+  device->stream = ((Gpu *)device)->stream = stream;
+  return STATUS_OK;
+}
+
+// A kernel that met a wrong address would take the whole context down.
+static Status check_address(Device *device, const void *data) {
+  Gpu *gpu = (Gpu *)device;
+  TRY(enter(gpu));
+  CUdeviceptr mapped;
+  CUresult result =
+      driver.cuPointerGetAttribute(&mapped, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, (CUdeviceptr)data);
+  bool is_ours = result == CUDA_SUCCESS && mapped == (CUdeviceptr)data;
+  return leave(gpu, is_ours ? STATUS_OK
+                            : FAIL(STATUS_INVALID, "%p is not memory that %s can address", data,
+                                   device->name));
+}
+
+// A device that is lost runs nothing more, so there all work has passed.
+static bool has_passed(Device *device, void **marker, bool idle) {
+  Gpu *gpu = (Gpu *)device;
+  if (enter(gpu) != STATUS_OK) return true;
+  CUevent event = *marker;
+  if (!idle && !event && driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS)
+    driver.cuEventRecord(event, gpu->stream);
+  bool passed = idle || (event && driver.cuEventQuery(event) != CUDA_ERROR_NOT_READY);
+  if (passed && event) driver.cuEventDestroy(event);
+  *marker = event;
+  leave(gpu, STATUS_OK);
+  return passed;
+}
+
 // Also takes a GPU that is only partly open. Failures are ignored: nothing more could be done.
 static void close_gpu(Device *device) {
   Gpu *gpu = (Gpu *)device;
   if (gpu->context && !driver_was_forked) {
     driver.cuCtxPushCurrent(gpu->context);
-    if (gpu->stream) driver.cuStreamSynchronize(gpu->stream);
     timer_close(gpu);
     curand_close(gpu);
     cublas_close(gpu);
     kernel_table_close(gpu);
     if (gpu->fault) driver.cuMemFreeHost(gpu->fault);
-    if (gpu->stream) driver.cuStreamDestroy(gpu->stream);
+    if (gpu->own_stream) driver.cuStreamDestroy(gpu->own_stream);
     leave(gpu, STATUS_OK);
     driver.cuDevicePrimaryCtxRelease(gpu->handle);
   }
@@ -150,7 +198,8 @@ static void close_gpu(Device *device) {
 }
 
 static Status create_stream(Gpu *gpu) {
-  TRY(DRIVER(cuStreamCreate, &gpu->stream, CU_STREAM_NON_BLOCKING));
+  TRY(DRIVER(cuStreamCreate, &gpu->own_stream, CU_STREAM_NON_BLOCKING));
+  gpu->device.stream = gpu->stream = gpu->own_stream;
   TRY(DRIVER(cuMemAllocHost, (void **)&gpu->fault, sizeof *gpu->fault));
   *gpu->fault = (Fault){0};
   return STATUS_OK;
@@ -172,6 +221,10 @@ Status gpu_start(Gpu *gpu) {
       .discard = discard,
       .start_timer = start_timer,
       .stop_timer = stop_timer,
+      .use_stream = use_stream,
+      .hold_back = hold_back,
+      .check_address = check_address,
+      .has_passed = has_passed,
   };
   gpu->device.backend = &BACKEND;
   TRY(DRIVER(cuDevicePrimaryCtxRetain, &gpu->context, gpu->handle));

@@ -67,7 +67,7 @@ Status cuda_open(MemoryUse *memory, int ordinal, Device **device) {
     return STATUS_OK;
   }
   if (gpu->device.backend)
-    device_close(&gpu->device);
+    gpu->device.backend->close(&gpu->device);
   else
     free(gpu);
   return FAIL(status, "cuda:%d is not usable: %s", ordinal, failure_message());

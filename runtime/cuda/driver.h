@@ -17,6 +17,10 @@
   X(cuDevicePrimaryCtxRelease)                                                                     \
   X(cuCtxPushCurrent)                                                                              \
   X(cuCtxPopCurrent)                                                                               \
+  X(cuCtxSynchronize)                                                                              \
+  X(cuPointerGetAttribute)                                                                         \
+  X(cuStreamWaitEvent)                                                                             \
+  X(cuEventQuery)                                                                                  \
   X(cuStreamCreate)                                                                                \
   X(cuStreamDestroy)                                                                               \
   X(cuStreamSynchronize)                                                                           \

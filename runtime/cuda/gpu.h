@@ -23,9 +23,9 @@ typedef struct {
   int native_arch; // above traits.arch if LUNAFUSE_ARCH has lowered that
   CUdevice handle;
   CUcontext context;
-  CUstream stream;
-  Fault *fault;   // host memory that kernels can write to
-  char lost[256]; // why the device can no longer be used, or empty
+  CUstream stream, own_stream; // they differ when the host gives one, and in a capture
+  Fault *fault;                // host memory that kernels can write to
+  char lost[256];              // why the device can no longer be used, or empty
 
   // In a rehearsal a step goes through all its choices, but nothing may be queued. Its kernels are
   // compiled, or, if there is a description, described.

@@ -65,6 +65,11 @@ static Status find_kernel(Gpu *gpu, const KernelKey *key, Kernel **found) {
   for (*found = *bucket; *found; *found = (*found)->next)
     if (matches(*found, key, code_size)) return STATUS_OK;
 
+  if (gpu->device.compiles_forbidden)
+    return FAIL(STATUS_INVALID,
+                "needs a %s kernel that is not loaded, and the host has forbidden compiles; "
+                "run this work, at these sizes, in the warm-up",
+                key->family->name);
   Kernel *kernel = malloc(sizeof *kernel + code_size + key->variant_size);
   if (!kernel) return FAIL_NO_HOST_MEMORY();
   *kernel = (Kernel){.next = *bucket,

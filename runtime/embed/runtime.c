@@ -1,97 +1,180 @@
-// Runtimes: a Lua state with the module in it.
-#include <lauxlib.h>
+// Opening and closing runtimes, errors, and running scripts.
+#include "embed/runtime.h"
+
+#include <errno.h>
 #include <lualib.h>
+#include <stdarg.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "bind/bind.h"
 #include "embed/devices.h"
-#include "lunafuse.h"
 
-struct lf_runtime {
-  lua_State *L;
-  int device;
-  Text reply; // the last error, or the last string returned
-};
-
-static lf_status set_error(lf_runtime *runtime, lf_status status, const char *message) {
-  text_free(&runtime->reply);
-  text_append(&runtime->reply, "%s", message);
+lf_status set_error(lf_runtime *runtime, lf_status status, const char *format, ...) {
+  char *message;
+  va_list arguments;
+  va_start(arguments, format);
+  if (vasprintf(&message, format, arguments) < 0) message = NULL;
+  va_end(arguments);
+  if (runtime) {
+    text_free(&runtime->reply);
+    runtime->reply = (Text){.data = message, .failed = !message};
+  } else {
+    set_failure_message("%s", message ? message : "out of host memory");
+    free(message);
+  }
   return status;
+}
+
+static lf_status public_status(Status status) {
+  if (status == STATUS_NO_MEMORY) return LF_ERROR_MEMORY;
+  return status == STATUS_DEVICE || status == STATUS_UNAVAILABLE ? LF_ERROR_DEVICE
+                                                                 : LF_ERROR_ARGUMENT;
+}
+
+lf_status report(lf_runtime *runtime, const char *function, Status status) {
+  if (status == STATUS_OK) return LF_OK;
+  return set_error(runtime, public_status(status), "%s: %s", function, failure_message());
+}
+
+const char *lf_error(const lf_runtime *runtime) {
+  if (!runtime) return failure_message();
+  if (runtime->reply.failed) return "out of host memory";
+  return runtime->reply.data ? runtime->reply.data : "";
 }
 
 static int add_traceback(lua_State *L) {
   const char *message = lua_tostring(L, 1);
-  if (!message && luaL_callmeta(L, 1, "__tostring") && lua_isstring(L, -1)) return 1;
+  if (!message && luaL_callmeta(L, 1, "__tostring") && lua_type(L, -1) == LUA_TSTRING) return 1;
   if (!message) message = lua_pushfstring(L, "(the error is a %s value)", luaL_typename(L, 1));
   luaL_traceback(L, L, message, 1);
   return 1;
 }
 
-// Every use of the state goes through here, as an error outside a protected call would abort. The
-// function gets `context` as a light userdata, and may return a message to fail without a
-// traceback.
-static lf_status protect(lf_runtime *runtime, lua_CFunction function, void *context) {
-  lua_State *L = runtime->L;
+// An error is put down to memory or a device only if it is still the one that the binding raised.
+static lf_status classify(const lf_runtime *runtime, int outcome, const char *message) {
+  if (outcome == LUA_ERRMEM || strncmp(message, "not enough memory", 17) == 0)
+    return LF_ERROR_MEMORY;
+  Status cause = runtime->module ? runtime->module->last_failure : STATUS_OK;
+  bool is_cause = cause != STATUS_OK && strstr(message, failure_message());
+  return is_cause && public_status(cause) != LF_ERROR_ARGUMENT ? public_status(cause)
+                                                               : LF_ERROR_SCRIPT;
+}
+
+static int collect(lua_State *L) {
+  Call call = call_on(L, runtime_of(L));
+  collect_tensors(&call);
+  return 0;
+}
+
+lf_status protect(lf_runtime *runtime, lua_CFunction function, void *context) {
+  lua_State *L = runtime->running;
   int base = lua_gettop(L);
+  if (!lua_checkstack(L, 3)) return set_error(runtime, LF_ERROR_MEMORY, "the Lua stack is full");
+  if (runtime->depth++ == 0) limits_begin_call(runtime);
   lua_pushcfunction(L, add_traceback);
   lua_pushcfunction(L, function);
   lua_pushlightuserdata(L, context);
   int outcome = lua_pcall(L, 1, 1, base + 1);
-  lf_status status = LF_OK;
-  if (lua_type(L, -1) == LUA_TSTRING)
-    status = set_error(runtime, outcome == LUA_ERRMEM ? LF_ERROR_MEMORY : LF_ERROR_SCRIPT,
-                       lua_tostring(L, -1));
+  const char *message = lua_type(L, -1) == LUA_TSTRING ? lua_tostring(L, -1) : NULL;
+  lf_status status = runtime->stop;
+  if (message)
+    set_error(runtime, status, "%s", message);
+  else if (status != LF_OK)
+    set_error(runtime, status, "%s", stop_message(status));
+  if (message && status == LF_OK) status = classify(runtime, outcome, message);
+  if (status == LF_ERROR_MEMORY && runtime->module) { // so that the next call starts with room
+    lua_pushcfunction(L, collect);
+    lua_pcall(L, 0, 0, 0);
+  }
   lua_settop(L, base);
+  runtime->depth--;
+  return finish_call(runtime, status);
+}
+
+lf_status finish_call(lf_runtime *runtime, lf_status status) {
+  if (runtime->depth || !runtime->module) return status;
+  if (runtime->has_deleted_exports) exports_collect(runtime);
+  if (!runtime->module->memory.ended_loans) return status;
+  runtime->depth++;
+  for (int i = 0; i < COUNT_OF(runtime->module->devices); i++)
+    if (runtime->module->devices[i]) loans_give_back(runtime->module->devices[i], false);
+  runtime->depth--;
   return status;
 }
 
 static int open_libraries(lua_State *L) {
-  const lf_runtime *runtime = lua_touserdata(L, 1);
+  lf_runtime *runtime = runtime_of(L);
   luaL_openlibs(L);
-  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
   bind_open(L, open_device, runtime->device);
-  lua_setfield(L, -2, "lunafuse");
+  Runtime *module = runtime_find(L);
+  module->memory.bookkeeping +=
+      (size_t)lua_gc(L, LUA_GCCOUNT) * 1024 + (size_t)lua_gc(L, LUA_GCCOUNTB);
+  runtime->module = module;
+  module->readable_folder = runtime->readable_folder;
+  if (!(runtime->grants & LF_GRANT_FILES)) module->withheld |= GRANT_FILES;
+  if (!(runtime->grants & LF_GRANT_CUDA_SOURCE)) module->withheld |= GRANT_CUDA_SOURCE;
+  sandbox_open(L, runtime);
+  lua_newtable(L);
+  runtime->kept_results = luaL_ref(L, LUA_REGISTRYINDEX);
   lua_gc(L, LUA_GCGEN, 0, 0);
   return 0;
 }
 
 static lf_status start(lf_runtime *runtime, const lf_options *options) {
-  if (choose_device(options ? options->device : NULL, &runtime->device) != STATUS_OK)
-    return LF_ERROR_ARGUMENT;
-  runtime->L = luaL_newstate();
-  if (!runtime->L || protect(runtime, open_libraries, runtime) != LF_OK)
-    return FAIL(LF_ERROR_MEMORY, "%s", runtime->L ? lf_error(runtime) : "out of host memory");
-  if (runtime->device >= 0 && bind_start_default_device(runtime->L) != STATUS_OK)
-    return LF_ERROR_DEVICE;
-  return LF_OK;
+  if (choose_device(options->device, &runtime->device) != STATUS_OK)
+    return set_error(runtime, LF_ERROR_ARGUMENT, "%s", failure_message());
+  runtime->grants = options->grants;
+  runtime->polls = !options->interrupt_by_signal;
+  if (options->readable_folder &&
+      !(runtime->readable_folder = realpath(options->readable_folder, NULL)))
+    return set_error(runtime, LF_ERROR_ARGUMENT, "the folder %s: %s", options->readable_folder,
+                     strerror(errno));
+  runtime->running = runtime->main = luaL_newstate();
+  if (!runtime->main) return set_error(runtime, LF_ERROR_MEMORY, "out of host memory");
+  limits_open(runtime);
+  lf_status status = protect(runtime, open_libraries, NULL);
+  Device *device;
+  if (status == LF_OK && runtime->device >= 0 &&
+      runtime_device(runtime->module, runtime->device, &device) != STATUS_OK)
+    return set_error(runtime, LF_ERROR_DEVICE, "%s", failure_message());
+  return status;
 }
 
 const char *lf_version(void) { return LUNAFUSE_VERSION; }
 
 lf_status lf_open(const lf_options *options, lf_runtime **result) {
+  if (!result) return set_error(NULL, LF_ERROR_ARGUMENT, "lf_open: needs a place for the runtime");
   *result = NULL;
   lf_runtime *runtime = calloc(1, sizeof *runtime);
-  if (!runtime) return FAIL(LF_ERROR_MEMORY, "out of host memory");
-  lf_status status = start(runtime, options);
-  if (status == LF_OK)
+  if (!runtime) return set_error(NULL, LF_ERROR_MEMORY, "out of host memory");
+  lf_status status = start(runtime, options ? options : &(lf_options){0});
+  if (status == LF_OK) {
     *result = runtime;
-  else
-    lf_close(runtime);
+    return LF_OK;
+  }
+  Text message = runtime->reply;
+  runtime->reply = (Text){0};
+  lf_close(runtime);
+  set_error(NULL, status, "%s", message.data ? message.data : "out of host memory");
+  text_free(&message);
   return status;
 }
 
-void lf_close(lf_runtime *runtime) {
-  if (!runtime) return;
-  if (runtime->L) lua_close(runtime->L);
+lf_status lf_close(lf_runtime *runtime) {
+  if (!runtime) return LF_OK;
+  if (runtime->depth)
+    return set_error(runtime, LF_ERROR_ARGUMENT, "lf_close: the runtime is running");
+  runtime->depth++;
+  if (runtime->main) {
+    limits_begin_call(runtime);
+    runtime->module = NULL; // it is in the Lua heap
+    close_keeping_exports(runtime);
+  }
   text_free(&runtime->reply);
+  free(runtime->slots);
+  free(runtime->readable_folder);
   free(runtime);
-}
-
-const char *lf_error(const lf_runtime *runtime) {
-  if (!runtime) return failure_message();
-  return runtime->reply.failed ? "out of host memory"
-         : runtime->reply.data ? runtime->reply.data
-                               : "";
+  return LF_OK;
 }
 
 typedef struct {
@@ -111,27 +194,29 @@ static int set_arguments(lua_State *L) {
 }
 
 lf_status lf_set_arguments(lf_runtime *runtime, int argc, char *const *argv, int script) {
+  REQUIRE(runtime, argv || argc == 0);
   return protect(runtime, set_arguments, &(CommandLine){argc, script, argv});
 }
 
 static int run_string(lua_State *L) {
-  const char *const *code_and_name = lua_touserdata(L, 1);
+  const char *const *code_and_name = lua_touserdata(L, 1), *code = code_and_name[0];
   const char *name = lua_pushfstring(L, "=%s", code_and_name[1]);
-  size_t length;
-  lua_pushstring(L, code_and_name[0]);
-  const char *code = lua_tolstring(L, -1, &length);
-  if (luaL_loadbufferx(L, code, length, name, "t") != LUA_OK) return 1;
+  if (luaL_loadbufferx(L, code, strlen(code), name, "t") != LUA_OK) return 1;
   lua_call(L, 0, 0);
   return 0;
 }
 
 lf_status lf_run_string(lf_runtime *runtime, const char *code, const char *name) {
-  return protect(runtime, run_string, (const char *[]){code, name});
+  REQUIRE(runtime, code);
+  return protect(runtime, run_string, (const char *[]){code, name ? name : "script"});
 }
 
 static int run_file(lua_State *L) {
   if (luaL_loadfilex(L, lua_touserdata(L, 1), "t") != LUA_OK) return 1;
-  int count = lua_getglobal(L, "arg") == LUA_TTABLE ? (int)lua_rawlen(L, -1) : 0;
+  lua_pushglobaltable(L);
+  lua_pushliteral(L, "arg");
+  int count = lua_rawget(L, -2) == LUA_TTABLE ? (int)lua_rawlen(L, -1) : 0;
+  lua_remove(L, -2);
   luaL_checkstack(L, count, "too many arguments to the script");
   for (int i = 1; i <= count; i++) lua_rawgeti(L, -i, i);
   lua_remove(L, -count - 1);
@@ -140,12 +225,16 @@ static int run_file(lua_State *L) {
 }
 
 lf_status lf_run_file(lf_runtime *runtime, const char *path) {
+  REQUIRE(runtime, true);
   return protect(runtime, run_file, (void *)path);
 }
 
-int lf_failed_experiments(const lf_runtime *runtime) { return bind_failed_experiments(runtime->L); }
+int lf_failed_experiments(const lf_runtime *runtime) {
+  return runtime ? runtime->module->failed_experiments : 0;
+}
 
 const char *lf_info(lf_runtime *runtime) {
+  if (!runtime) return "";
   text_free(&runtime->reply);
   text_append(&runtime->reply, "lunafuse: " LUNAFUSE_VERSION "\nLua: %s\n",
               LUA_VERSION_MAJOR "." LUA_VERSION_MINOR "." LUA_VERSION_RELEASE);

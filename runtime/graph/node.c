@@ -3,15 +3,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SLAB_NODES = 128 };
+// A node is charged for the padding of the smallest storage too, which live bytes leave out.
+enum { SLAB_NODES = 128, NODE_COST = sizeof(Node) + sizeof(Storage) + STORAGE_ALIGNMENT };
 
 struct Slab {
   Slab *next;
   Node nodes[SLAB_NODES];
 };
 
-void graph_init(Graph *graph) {
-  *graph = (Graph){0};
+void graph_init(Graph *graph, MemoryUse *memory) {
+  *graph = (Graph){.memory = memory};
   graph->pending.previous = graph->pending.next = &graph->pending;
 }
 
@@ -23,7 +24,7 @@ void graph_close(Graph *graph) {
       if (node->references && node->view.storage) storage_release(node->view.storage);
     free(slab);
   }
-  graph_init(graph);
+  graph_init(graph, graph->memory);
 }
 
 static void unlink_node(Node *node) {
@@ -49,6 +50,7 @@ void node_release(Graph *graph, Node *node) {
     if (node->view.storage) storage_release(node->view.storage);
     node->next = graph->unused;
     graph->unused = node;
+    graph->memory->bookkeeping -= NODE_COST;
   }
 }
 
@@ -86,6 +88,7 @@ inline Status node_create(Graph *graph, NodeKind kind, Device *device, DType dty
   if (!graph->unused) TRY(add_slab(graph));
   Node *node = *created = graph->unused;
   graph->unused = node->next;
+  graph->memory->bookkeeping += NODE_COST;
   node->kind = kind;
   node->input_count = node->depth = 0;
   node->references = 1;

@@ -74,13 +74,14 @@ typedef struct {
   Node *fresh;  // see graph_drop_fresh
   Node *unused;
   Slab *slabs;
+  MemoryUse *memory; // counts the nodes in use
   uint64_t serial;
   uint64_t seed, random_offset;
   Recording *recording;     // if set, steps go here and do not run
   Explanation *explanation; // if set, steps are described here
 } Graph;
 
-void graph_init(Graph *graph);
+void graph_init(Graph *graph, MemoryUse *memory);
 // Frees every node, whoever still refers to it.
 void graph_close(Graph *graph);
 

@@ -4,6 +4,9 @@
 
 #include "graph/ops.h"
 
+// The arrays double as they grow.
+enum { STEP_COST = 2 * sizeof(Step) };
+
 // Makes room for one more element in an array whose capacity is the next power of two.
 static void *with_room(void *array, size_t count, size_t element_size) {
   if (count & (count - 1)) return array;
@@ -29,10 +32,12 @@ Status recording_hold(Recording *recording, Storage *storage, bool written) {
 
 Status recording_add_step(Recording *recording, Device *device, const Step *step) {
   TRY(use_device(recording, device));
+  TRY(memory_check_fits(device->memory, STEP_COST));
   Step *steps = with_room(recording->steps, recording->step_count, sizeof *steps);
   if (!steps) return FAIL_NO_HOST_MEMORY();
   recording->steps = steps;
   steps[recording->step_count++] = *step;
+  device->memory->bookkeeping += STEP_COST;
   return STATUS_OK;
 }
 
@@ -55,6 +60,11 @@ Status recording_finish(Recording *recording) {
 
 Status recording_replay(Recording *recording, Graph *graph) {
   Device *device = recording->device;
+  if (device && device->revocations != recording->revocations_seen) {
+    for (size_t i = 0; i < recording->held_count; i++)
+      TRY(storage_check_usable(recording->held[i].storage));
+    recording->revocations_seen = device->revocations;
+  }
   for (size_t i = 0; i < recording->draw_count; i++)
     TRY(graph_draw(graph, device, recording->draws[i]));
   if (recording->replay) return device->backend->replay(device, recording->replay);
@@ -72,6 +82,8 @@ bool recording_writes_to(const Recording *recording, const Storage *storage) {
 void recording_free(Recording *recording) {
   if (recording->replay) recording->device->backend->discard(recording->device, recording->replay);
   for (size_t i = 0; i < recording->held_count; i++) storage_release(recording->held[i].storage);
+  if (recording->device)
+    recording->device->memory->bookkeeping -= recording->step_count * STEP_COST;
   free(recording->steps);
   free(recording->draws);
   free(recording->held);

@@ -14,6 +14,7 @@ struct Recording {
   Draw *draws;
   HeldStorage *held;
   size_t step_count, draw_count, held_count;
+  size_t revocations_seen; // on the device, when the held storage was last checked
   Replay *replay;
 };
 

@@ -24,7 +24,11 @@ Status op_transfer(Graph *graph, const Node *value, Device *to, Node **result) {
   const char *source = view_data(&value->view);
   size_t bytes = (*result)->view.storage->bytes;
   if (bytes == 0) return STATUS_OK;
-  if (from->is_host) return to->backend->upload(to, target, source, bytes);
+  if (from->is_host) {
+    TRY(to->backend->upload(to, target, source, bytes));
+    // Lent memory may be page-locked, and is then read only when the copy's turn comes.
+    return value->view.storage->is_loan ? to->backend->wait(to) : STATUS_OK;
+  }
   if (to->is_host) return from->backend->download(from, target, source, bytes);
   return copy_through_host(to, target, from, source, bytes);
 }

@@ -54,6 +54,9 @@ Status op_write(Graph *graph, Node *target, Node *source) {
   const Layout *layout = &target->view.layout;
   DType dtype = target->view.dtype;
   TRY(check_same_device(target, source));
+  if (target->view.storage && target->view.storage->loan.read_only)
+    return FAIL(STATUS_INVALID, "cannot write to memory that the host lent for reading, or whose "
+                                "elements overlap; clone it first");
   if (layout_repeats_elements(layout))
     return FAIL(STATUS_INVALID,
                 "cannot write to the expanded view %s, whose elements share "

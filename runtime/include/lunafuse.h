@@ -1,12 +1,28 @@
-/* lunafuse: runs Lua scripts that compute on a GPU or the CPU.
+/* lunafuse: runs Lua scripts that compute on a GPU or the CPU. For C99 and C++.
  *
- * Errors: a call that can fail returns an lf_status, and lf_error then has the message.
- * Ownership: strings that are passed in are not kept. A returned string belongs to the runtime and
- * lasts until the next call on it.
- * Threads: a runtime is used by one thread at a time. Different runtimes are independent.
+ * Errors. A call that can fail returns an lf_status, and lf_error then has the message. The runtime
+ * stays usable, except that after a GPU fault all work on that GPU fails. The library never exits
+ * or aborts, installs no signal handler and leaves the locale alone.
+ *
+ * Ownership. Strings, arrays and structs that are passed in are not kept. A string that comes out
+ * lasts until the next call on its runtime. Each tensor handle that comes out is yours to release,
+ * except the arguments of a host function. A released handle is an error to use, never a crash.
+ *
+ * Threads. A runtime is used by one thread at a time, and may move between threads. Runtimes are
+ * independent of each other. Only lf_interrupt and DLPack deleters may be called at any time.
+ * A process that is forked after it has used a GPU cannot use one in the child.
+ *
+ * Streams. A runtime uses each GPU's primary context and one stream, its own or yours. Calls queue
+ * work and return; they wait only where that is said, or when a script reads a value or indexes by
+ * a tensor. The calling thread's current context is left as it was found.
+ *
+ * Callbacks return normally: no longjmp and no C++ exception may leave one.
  */
 #ifndef LUNAFUSE_H
 #define LUNAFUSE_H
+
+#include <stddef.h>
+#include <stdint.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -21,35 +37,181 @@ typedef enum {
   LF_ERROR_ARGUMENT, /* the host passed something wrong */
   LF_ERROR_SCRIPT,   /* the script did not compile, or raised */
   LF_ERROR_MEMORY,
-  LF_ERROR_DEVICE /* a device cannot be used */
+  LF_ERROR_DEVICE, /* a device cannot be used, or has failed */
+  LF_ERROR_TIMEOUT,
+  LF_ERROR_INTERRUPTED
 } lf_status;
 
+LF_API const char *lf_version(void);
+
+/* ---- Runtimes ---- */
+
+/* A script can compute and print, and do nothing else that is not granted. */
+enum {
+  LF_GRANT_FILES = 1,       /* reading and writing any file */
+  LF_GRANT_CUDA_SOURCE = 2, /* lf.kernel, whose code can reach any memory of the GPU */
+  LF_GRANT_OS = 4,          /* the os library and io.popen: the environment, commands, exit */
+  LF_GRANT_NATIVE = 8,      /* native modules */
+  LF_GRANT_DEBUG = 16,      /* the debug library, __gc and binary chunks, which defeat any limit */
+  LF_GRANT_ALL = 31
+};
+
+/* Start from all zeros, which are the defaults. */
 typedef struct {
   const char
       *device; /* "auto", "cpu", "cuda" or "cuda:N"; NULL for LUNAFUSE_DEVICE, or else auto */
+  unsigned grants;
+  const char *readable_folder; /* whose files a script may read, and require as modules */
+  /* Not zero: lf_interrupt is called only by a signal handler on the thread that runs the script.
+   * The runtime then need not poll, and plain Lua code runs about twice as fast. */
+  int interrupt_by_signal;
 } lf_options;
-
-LF_API const char *lf_version(void);
 
 /* `options` may be NULL. A GPU that is asked for by name is started now, and otherwise on first
  * use. On failure *runtime is NULL, and lf_error(NULL) has the message. */
 LF_API lf_status lf_open(const lf_options *options, lf_runtime **runtime);
-LF_API void lf_close(lf_runtime *runtime);
+/* Waits for queued work and releases everything but exported tensors. Fails only in a callback. */
+LF_API lf_status lf_close(lf_runtime *runtime);
+/* The message of the last failure, with the Lua traceback if a script raised. */
 LF_API const char *lf_error(const lf_runtime *runtime);
+/* Lines on the versions and the devices, with the reason for any GPU that cannot be used. */
+LF_API const char *lf_info(lf_runtime *runtime);
 
-/* Sets the global `arg` as the lua command does: argv[script] becomes arg[0]. */
-LF_API lf_status lf_set_arguments(lf_runtime *runtime, int argc, char *const *argv, int script);
+/* Sends what a script prints to `print`, a line at a time with its newline; NULL for stdout. */
+typedef void (*lf_print_function)(void *context, const char *text, size_t length);
+LF_API lf_status lf_set_print(lf_runtime *runtime, lf_print_function print, void *context);
+
+/* ---- Limits ---- */
+
+/* On tensors and the Lua heap together; wrapped memory is not counted. 0 lifts it. */
+LF_API lf_status lf_set_memory_limit(lf_runtime *runtime, size_t bytes);
+/* On each later call that runs a script. 0 lifts it. */
+LF_API lf_status lf_set_time_limit(lf_runtime *runtime, double seconds);
+/* Stops the script that is running, if there is one; it cannot catch this. Safe from any thread and
+ * from a signal handler. A kernel or a C function that has begun runs to its end first. */
+LF_API void lf_interrupt(lf_runtime *runtime);
+/* While this is on, work that needs a kernel that is not loaded yet fails, and does not stall. */
+LF_API lf_status lf_forbid_compiles(lf_runtime *runtime, int forbid);
+
+typedef struct {
+  size_t live, peak, cached; /* bytes of tensors, as lf.memory gives them */
+  size_t bookkeeping;        /* bytes of the Lua heap, and of what else the limit counts */
+  size_t allocations;        /* how many times a device has been asked for memory */
+} lf_memory_use;
+LF_API lf_status lf_memory(lf_runtime *runtime, lf_memory_use *use);
+/* Frees the tensors that scripts have dropped, waits, and gives cached memory back. */
+LF_API lf_status lf_trim(lf_runtime *runtime);
+
+/* ---- Streams: each is a cudaStream_t or CUstream of the default device ---- */
+
+/* Queues later work on `stream`, after all that is queued so far. NULL is CUDA's legacy stream. The
+ * stream must outlive its use here. On the CPU this does nothing. */
+LF_API lf_status lf_set_stream(lf_runtime *runtime, void *stream);
+LF_API lf_status lf_get_stream(lf_runtime *runtime, void **stream);
+/* Waits for all queued work. */
+LF_API lf_status lf_sync(lf_runtime *runtime);
+
+/* ---- Tensors ---- */
+
+typedef uint64_t lf_tensor; /* a handle, of one runtime; never 0 */
+
+typedef enum { LF_F32, LF_F64, LF_F16, LF_BF16, LF_I64, LF_I32, LF_U8, LF_BOOL } lf_dtype;
+
+#define LF_MAX_DIMS 8
+
+typedef struct {
+  void *data;         /* the first element, aligned to its size */
+  const char *device; /* where it is; for lf_wrap, NULL is the runtime's default device */
+  lf_dtype dtype;
+  int dims;
+  int64_t shape[LF_MAX_DIMS];
+  int has_strides;              /* 0: row-major */
+  int64_t strides[LF_MAX_DIMS]; /* in elements, not negative */
+  int read_only;
+} lf_buffer;
+
+/* Makes a tensor of your memory, with no copy. Keep the memory until `release` (which may be NULL)
+ * is called: once, during some later call on this runtime, when no handle, script or queued work
+ * uses it. It must not call the runtime. On failure it is not called. */
+LF_API lf_status lf_wrap(lf_runtime *runtime, const lf_buffer *buffer,
+                         void (*release)(void *context), void *context, lf_tensor *tensor);
+/* Takes wrapped memory back now: waits, calls its `release`, and releases the handle. A script that
+ * still has the tensor, or a view of it, gets an error when it uses it. */
+LF_API lf_status lf_revoke(lf_runtime *runtime, lf_tensor tensor);
+/* A second handle to the same tensor. */
+LF_API lf_status lf_retain(lf_runtime *runtime, lf_tensor tensor, lf_tensor *another);
+LF_API lf_status lf_release(lf_runtime *runtime, lf_tensor tensor);
+/* Where a tensor is. Its memory stays valid, in the order of the runtime's stream, while you hold
+ * the handle. */
+LF_API lf_status lf_describe(lf_runtime *runtime, lf_tensor tensor, lf_buffer *buffer);
+/* Waits, and copies the elements in row-major order to host memory of exactly their size. */
+LF_API lf_status lf_read(lf_runtime *runtime, lf_tensor tensor, void *data, size_t bytes);
+
+struct DLManagedTensorVersioned;
+/* Takes a DLPack 1.x tensor over, even on failure. Its producer must have ordered its work before
+ * the stream that lf_get_stream gives. */
+LF_API lf_status lf_from_dlpack(lf_runtime *runtime, struct DLManagedTensorVersioned *managed,
+                                lf_tensor *tensor);
+/* Exports a tensor for use on `stream`, which is made to wait for it. The export outlives the
+ * handle and the runtime; call its deleter once, from any thread. */
+LF_API lf_status lf_to_dlpack(lf_runtime *runtime, lf_tensor tensor, void *stream,
+                              struct DLManagedTensorVersioned **managed);
+
+/* ---- Values ---- */
+
+typedef enum {
+  LF_TYPE_NIL,
+  LF_TYPE_BOOLEAN,
+  LF_TYPE_INTEGER,
+  LF_TYPE_NUMBER,
+  LF_TYPE_STRING,
+  LF_TYPE_TENSOR
+} lf_type;
+
+typedef struct {
+  lf_type type;
+  int64_t integer;    /* also a boolean, as 0 or 1 */
+  double number;      /* also set for an integer that comes out */
+  const char *string; /* one that comes out ends with a NUL, and may have others */
+  size_t length;
+  lf_tensor tensor;
+} lf_value;
+
+LF_API lf_value lf_boolean_value(int boolean);
+LF_API lf_value lf_integer_value(int64_t integer);
+LF_API lf_value lf_number_value(double number);
+LF_API lf_value lf_string_value(const char *string);
+LF_API lf_value lf_tensor_value(lf_tensor tensor);
+
+/* ---- Scripts ---- */
+
 /* `name` stands for the code in messages. */
 LF_API lf_status lf_run_string(lf_runtime *runtime, const char *code, const char *name);
 /* Runs a file, or with a NULL path the standard input. Its `...` is arg[1] onwards. */
 LF_API lf_status lf_run_file(lf_runtime *runtime, const char *path);
+/* Sets the global `arg` as the lua command does: argv[script] becomes arg[0]. */
+LF_API lf_status lf_set_arguments(lf_runtime *runtime, int argc, char *const *argv, int script);
+
+/* Calls a script's global function. Missing results are nil, as all are on failure. */
+LF_API lf_status lf_call(lf_runtime *runtime, const char *function, const lf_value *arguments,
+                         int argument_count, lf_value *results, int result_count);
+
+/* A function for scripts to call. Its tensor arguments are computed, in the order of the stream,
+ * and their handles last until it returns. `results` starts all nil. A handle put there is given
+ * up, and a string must outlast the return. It may call the runtime. To fail, return lf_raise(...).
+ */
+#define LF_MAX_RESULTS 8
+typedef lf_status (*lf_host_function)(lf_runtime *runtime, void *context, const lf_value *arguments,
+                                      int argument_count, lf_value results[LF_MAX_RESULTS]);
+/* Sets the global `name`. */
+LF_API lf_status lf_register(lf_runtime *runtime, const char *name, lf_host_function function,
+                             void *context);
+LF_API lf_status lf_raise(lf_runtime *runtime, const char *message);
 
 /* How many experiments have ended with a result that is not ok. */
 LF_API int lf_failed_experiments(const lf_runtime *runtime);
-/* Lines on the versions and the devices, with the reason for any GPU that cannot be used. */
-LF_API const char *lf_info(lf_runtime *runtime);
 
-/* Opens the module in a host's own Lua 5.4 state; pass it to luaL_requiref. */
+/* Opens the module, unrestricted, in a host's own Lua 5.4 state; pass it to luaL_requiref. */
 struct lua_State;
 LF_API int luaopen_lunafuse(struct lua_State *state);
 

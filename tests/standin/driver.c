@@ -79,6 +79,16 @@ CUresult cuCtxPopCurrent(CUcontext *context) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuCtxSynchronize(void) { SUCCEED; }
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) { SUCCEED; }
+CUresult cuEventQuery(CUevent event) {
+  return setting("STANDIN_BUSY", 0) ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+}
+CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address) {
+  *(CUdeviceptr *)value = address;
+  SUCCEED;
+}
+
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) { GIVE(stream); }
 CUresult cuStreamDestroy(CUstream stream) { SUCCEED; }
 CUresult cuStreamSynchronize(CUstream stream) { return (CUresult)setting("STANDIN_WAIT_ERROR", 0); }
