@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "cpu/processor.h"
+
 typedef struct {
   int64_t extent, to, from;
 } Axis;
@@ -71,6 +73,28 @@ void box_copy(const Loops *loops, const Tile *tile, size_t element_size, char *t
   const size_t row_bytes = (size_t)axes[0].extent * element_size;
   for (size_t done = 1; done < repeats; done *= 2)
     memcpy(to + done * row_bytes, to, (2 * done < repeats ? done : repeats - done) * row_bytes);
+}
+
+static void prefetch_axes(const Axis *axes, int count, int64_t size, const char *data) {
+  const Axis *axis = &axes[count - 1];
+  if (count > 1) {
+    for (int64_t i = 0; i < (axis->to ? axis->extent : 1); i++)
+      prefetch_axes(axes, count - 1, size, data + i * axis->to * size);
+    return;
+  }
+  const int64_t last = (axis->extent - 1) * axis->to * size;
+  for (int64_t at = 0; at < last; at += max_i64(CACHE_LINE, axis->to * size))
+    __builtin_prefetch(data + at, 0, 2);
+  __builtin_prefetch(data + last, 0, 2);
+}
+
+void box_prefetch(const Tile *tile, int rank, const Operand *operand) {
+  Axis axes[STEP_MAX_RANK];
+  const int count = merge_axes(axes, tile, operand->stride, operand->stride);
+  if (!count) return;
+  choose_plane(axes, count);
+  const int64_t size = (int64_t)dtype_size(operand->dtype);
+  prefetch_axes(axes, count, size, operand->data + box_offset(tile, rank, operand->stride) * size);
 }
 
 void box_positions(const Loops *loops, const Tile *tile, DType dtype, char *out, int64_t start,

@@ -33,6 +33,8 @@ static inline bool box_is_one_element(const Tile *tile, const int64_t *stride) {
 
 void box_copy(const Loops *loops, const Tile *tile, size_t element_size, char *to,
               const int64_t *to_stride, const char *from, const int64_t *from_stride);
+// Asks for the cache lines of a tile that is coming.
+void box_prefetch(const Tile *tile, int rank, const Operand *operand);
 // Packs start plus the strides times the coordinates within the tile, as i32 or i64.
 void box_positions(const Loops *loops, const Tile *tile, DType dtype, char *out, int64_t start,
                    const int64_t *stride);

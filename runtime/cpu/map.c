@@ -1,22 +1,32 @@
 // Map steps: each tile is evaluated once, on any thread.
+#include "cpu/box.h"
 #include "cpu/state.h"
 
 enum {
-  MAP_TILE = 1024,     // elements: a few registers of this size fit in the first-level cache
-  BLOCKED_TILE = 4096, // when transposing or multiplying, which reuse what a tile has read
+  MAP_TILE = 1024,      // elements: a few registers of this size fit in the first-level cache
+  PRODUCT_TILE = 4096,  // larger, as each tile packs its part of b
+  BLOCKED_TILE = 16384, // at most, when transposing
   LONG_ROW = 256, // from here, tiles of one row, which broadcast without copying, are the faster
+  UNCACHED = 1 << 19,   // elements, from which a step's data is taken to come from main memory
+  SHORT_RUN = 512,      // bytes: too few for the processor to notice a stream
 };
 
+typedef struct {
+  Cpu *cpu;
+  unsigned prefetched; // a set of operands
+} Job;
+
 static void choose_tiles(Tiling *tiling, const Step *step, int64_t most) {
-  const int64_t row = step->shape[step->rank - 1];
-  int64_t volume = most;
+  const int64_t row = step->shape[step->rank - 1], count = product_of(step->shape, step->rank);
+  int64_t volume = PRODUCT_TILE;
   tiles_init(tiling, step, 0);
   if (step->program.kind == STEP_MAP) {
-    volume = min_i64(most, row < LONG_ROW ? MAP_TILE : min_i64(row, MAP_TILE));
-    if (step->rank > 1 && product_of(step->shape, step->rank) > volume)
-      tiling_cover_runs(tiling, most);
+    volume = row < LONG_ROW ? MAP_TILE : min_i64(row, MAP_TILE);
+    // Smaller blocks leave room in the cache for the next one to be prefetched.
+    if (step->rank > 1 && count > volume)
+      tiling_cover_runs(tiling, count < UNCACHED ? 4 * CACHE_LINE : 2 * CACHE_LINE, most);
   }
-  tiling_fill(tiling, 0, step->rank, volume);
+  tiling_fill(tiling, 0, step->rank, min_i64(volume, most));
 }
 
 void map_plan(Cpu *cpu, const Step *step) {
@@ -30,23 +40,51 @@ void map_plan(Cpu *cpu, const Step *step) {
   }
 }
 
+static unsigned operands_in_short_runs(const Tiling *tiling) {
+  const Step *step = tiling->step;
+  const Program *program = &step->program;
+  unsigned operands = 0;
+  for (const Instruction *at = program->code; at < program->code + program->length; at++) {
+    if (at->op != OP_LOAD && at->op != OP_STORE) continue;
+    const Operand *operand = &step->operands[at->slot];
+    const int d = fastest_dimension(step, operand, 0);
+    if (d < 0 || tiling->tiles[d] == 1 || tiling->extent[d] == 1) continue;
+    const bool is_matrix = fastest_dimension(step, operand, 1U << d) >= 0;
+    if (is_matrix && tiling->extent[d] * (int64_t)dtype_size(operand->dtype) <= SHORT_RUN)
+      operands |= 1U << at->slot;
+  }
+  return operands;
+}
+
+static void move_to(Tile *tile, const Tiling *tiling, int64_t index) {
+  tile_seek(tile, tiling, 0, tiling->step->rank, index);
+  tile_pack(tile, tiling);
+}
+
 static void run_tiles(void *context, char *workspace, int64_t first, int64_t end) {
   static const Tile ONE_ELEMENT = {.count = 1};
-  Cpu *cpu = context;
-  const Plan *plan = &cpu->plan;
+  const Job *job = context;
+  const Plan *plan = &job->cpu->plan;
+  const Step *step = plan->tiling.step;
   Evaluator evaluator;
-  evaluator_init(&evaluator, plan, workspace, &cpu->faults);
-  Tile tile;
+  evaluator_init(&evaluator, plan, workspace, &job->cpu->faults);
   evaluate(&evaluator, &ONE_ELEMENT, plan->row_stage[0]);
   for (int64_t i = first; i < end; i++) {
-    tile_seek(&tile, &plan->tiling, 0, plan->row_rank, i);
-    tile_pack(&tile, &plan->tiling);
+    Tile tile;
+    if (job->prefetched && i + 1 < end) {
+      move_to(&tile, &plan->tiling, i + 1);
+      for (unsigned left = job->prefetched; left; left &= left - 1)
+        box_prefetch(&tile, step->rank, &step->operands[__builtin_ctz(left)]);
+    }
+    move_to(&tile, &plan->tiling, i);
     evaluate(&evaluator, &tile, plan->tile_stage[0]);
   }
 }
 
 void map_run(Cpu *cpu, const Step *step) {
   map_plan(cpu, step);
-  team_run(&cpu->team, run_tiles, cpu, tiling_count(&cpu->plan.tiling, 0, step->rank),
-           cpu->plan.cost);
+  const Tiling *tiling = &cpu->plan.tiling;
+  const bool uncached = product_of(step->shape, step->rank) >= UNCACHED;
+  Job job = {cpu, uncached ? operands_in_short_runs(tiling) : 0};
+  team_run(&cpu->team, run_tiles, &job, tiling_count(tiling, 0, step->rank), cpu->plan.cost);
 }

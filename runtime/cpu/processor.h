@@ -2,7 +2,7 @@
 #pragma once
 #include "cpu/loops.h"
 
-enum { MAX_INSTRUCTION_SETS = 3 };
+enum { CACHE_LINE = 64, MAX_INSTRUCTION_SETS = 3 };
 
 // Lists the loops that this processor can run, fastest first, and returns how many there are.
 int processor_loops(const Loops *loops[MAX_INSTRUCTION_SETS]);

@@ -73,7 +73,7 @@ static void choose_tiles(Plan *plan, const Step *step, int64_t length, int64_t m
     tiling_fill(tiling, row_rank, step->rank, length);
     tiling_fill(tiling, 0, row_rank, length * least_rows);
   }
-  tiling_cover_runs(tiling, min_i64(most, max_i64(tiling->volume, BLOCKED_TILE)));
+  tiling_cover_runs(tiling, 4 * CACHE_LINE, min_i64(most, max_i64(tiling->volume, BLOCKED_TILE)));
   tiling_fill(tiling, 0, step->rank, min_i64(most, REDUCE_TILE));
   if (!unbuffered) return;
   // Longer along the row first, so that the totals stay few and are seldom touched.

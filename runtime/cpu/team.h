@@ -4,11 +4,11 @@
 #include <stdint.h>
 
 #include "core/status.h"
+#include "cpu/processor.h"
 
 enum {
   TEAM_MAX_THREADS = 256,
   WORKSPACE_BYTES = 2 << 20, // for each thread; the pages that no step touches cost nothing
-  CACHE_LINE = 64,
 };
 
 // Does the items in [first, end). The workspace is this thread's own, and aligned to a cache line.

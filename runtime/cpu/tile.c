@@ -2,7 +2,7 @@
 
 #include "cpu/loops.h"
 
-enum { RUN_LENGTH = 64 };
+enum { LEAST_RUN = 32 }; // in elements, however wide
 
 // Evens the tiles out, so that the last is not a sliver, and keeps them to whole vectors.
 static void set_extent(Tiling *tiling, int d, int64_t wanted) {
@@ -51,16 +51,17 @@ static void cover_run(Tiling *tiling, const Operand *operand, int64_t length) {
   }
 }
 
-void tiling_cover_runs(Tiling *tiling, int64_t most) {
+void tiling_cover_runs(Tiling *tiling, int64_t bytes, int64_t most) {
   const Step *step = tiling->step;
   const Program *program = &step->program;
   const int innermost = tiling->order[step->rank - 1];
   const Tiling before = *tiling;
-  for (int64_t length = RUN_LENGTH; length > 1; length /= 2) {
+  for (int halvings = 0; bytes >> halvings > 1; halvings++) {
     for (const Instruction *at = program->code; at < program->code + program->length; at++) {
       if (at->op != OP_LOAD && at->op != OP_STORE) continue;
       const Operand *operand = &step->operands[at->slot];
-      if (!at->per_row && operand->stride[innermost]) cover_run(tiling, operand, length);
+      const int64_t length = max_i64(bytes / (int64_t)dtype_size(operand->dtype), LEAST_RUN);
+      if (!at->per_row && operand->stride[innermost]) cover_run(tiling, operand, length >> halvings);
     }
     if (tiling->volume <= most) return;
     *tiling = before;

@@ -21,9 +21,9 @@ typedef struct {
 
 // Starts from tiles of one element. The dimensions from `first` on are the outer ones in a tile.
 void tiles_init(Tiling *tiling, const Step *step, int first);
-// Grows the tiles until each operand is met in runs of several cache lines, which is what makes a
+// Grows the tiles until each operand is met in runs of that many bytes, which is what makes a
 // transposition blocked. It settles for shorter runs rather than exceed `most` elements.
-void tiling_cover_runs(Tiling *tiling, int64_t most);
+void tiling_cover_runs(Tiling *tiling, int64_t bytes, int64_t most);
 // Grows the tiles along the dimensions in [first, end), innermost first, towards `volume` elements.
 void tiling_fill(Tiling *tiling, int first, int end, int64_t volume);
 // The number of tiles over the dimensions in [first, end).
