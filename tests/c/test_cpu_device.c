@@ -259,6 +259,10 @@ static void test_devices_work_side_by_side(void **state) {
   }
 }
 
+// AddressSanitizer would otherwise abort at a size that cannot be had.
+const char *__asan_default_options(void);
+const char *__asan_default_options(void) { return "allocator_may_return_null=1"; }
+
 static void test_refusals(void **state) {
   (void)state;
   Device *device = open_with("");
