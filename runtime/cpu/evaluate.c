@@ -109,31 +109,27 @@ static Values run_loop(const Evaluator *evaluator, const Tile *tile, const Actio
   return (Values){out, step};
 }
 
-// How far an index moves a load. A bad one is reported, and gives false.
-static inline bool locate(const Evaluator *evaluator, const Values in[3], int64_t i,
-                          int64_t *offset) {
-  const int64_t index = ((const int64_t *)in[0].data)[in[0].step ? i : 0];
-  const int64_t size = ((const int64_t *)in[1].data)[in[1].step ? i : 0];
-  const int64_t place = index < 0 ? index + size : index - 1;
-  if (place < 0 || place >= size) {
-    report(evaluator, (Fault){FAULT_INDEX, index, size});
-    return false;
-  }
-  *offset = place * ((const int64_t *)in[2].data)[in[2].step ? i : 0];
-  return true;
+static inline int64_t integer_at(Values values, int64_t i) {
+  return ((const int64_t *)values.data)[values.step ? i : 0];
 }
 
-static inline void gather_each(const Evaluator *evaluator, const Values in[3], int64_t count,
-                               char *out, const char *from, size_t size) {
-  // The register arrives holding each element's own offset; elements are no wider than those.
+// Counting from 0, or negative if the index is out of range.
+static inline int64_t place_of(int64_t index, int64_t size) {
+  return index < 0 ? index + size : index <= size ? index - 1 : -1;
+}
+
+// `out` arrives holding each element's own offset, as i64. Returns which index was bad, or -1.
+static inline int64_t gather_each(const Values in[3], int64_t count, char *out, const char *from,
+                                  int64_t size) {
+  const Values indices = in[0], sizes = in[1], strides = in[2];
   for (int64_t i = 0; i < count; i++) {
-    int64_t own, moved;
+    const int64_t place = place_of(integer_at(indices, i), integer_at(sizes, i));
+    if (place < 0) return i;
+    int64_t own;
     memcpy(&own, out + i * (int64_t)sizeof own, sizeof own);
-    if (locate(evaluator, in, i, &moved))
-      memcpy(out + i * (int64_t)size, from + (own + moved) * (int64_t)size, size);
-    else
-      memset(out + i * (int64_t)size, 0, size);
+    memcpy(out + i * size, from + (own + place * integer_at(strides, i)) * size, (size_t)size);
   }
+  return -1;
 }
 
 static Values gather(const Evaluator *evaluator, const Tile *tile, const Action *action) {
@@ -141,29 +137,30 @@ static Values gather(const Evaluator *evaluator, const Tile *tile, const Action 
                         *values_of(evaluator, action->in[2])};
   const Operand *operand = action->operand;
   const char *from = address_in(evaluator, tile, operand);
-  const size_t size = dtype_size(action->dtype);
-  if (!(in[0].step | in[1].step | in[2].step)) {
-    int64_t moved;
-    if (!locate(evaluator, in, 0, &moved)) return uniform(evaluator, action, NO_STRIDES);
-    return fetch(evaluator, tile, action, from + moved * (int64_t)size, operand->stride);
+  const int64_t size = (int64_t)dtype_size(action->dtype), count = tile->count;
+  int64_t bad = 0;
+  if (in[0].step | in[1].step | in[2].step) {
+    char *out = register_of(evaluator, action);
+    box_positions(evaluator->plan->loops, tile, DTYPE_I64, out, 0, operand->stride);
+    bad = size == 1   ? gather_each(in, count, out, from, 1)
+          : size == 2 ? gather_each(in, count, out, from, 2)
+          : size == 4 ? gather_each(in, count, out, from, 4)
+                      : gather_each(in, count, out, from, 8);
+    if (bad < 0) return (Values){out, LANES};
+  } else {
+    const int64_t place = place_of(integer_at(in[0], 0), integer_at(in[1], 0));
+    if (place >= 0)
+      return fetch(evaluator, tile, action, from + place * integer_at(in[2], 0) * size,
+                   operand->stride);
   }
-  char *out = register_of(evaluator, action);
-  box_positions(evaluator->plan->loops, tile, DTYPE_I64, out, 0, operand->stride);
-  switch (size) {
-  case 1: gather_each(evaluator, in, tile->count, out, from, 1); break;
-  case 2: gather_each(evaluator, in, tile->count, out, from, 2); break;
-  case 4: gather_each(evaluator, in, tile->count, out, from, 4); break;
-  default: gather_each(evaluator, in, tile->count, out, from, 8); break;
-  }
-  return (Values){out, LANES};
+  report(evaluator, (Fault){FAULT_INDEX, integer_at(in[0], bad), integer_at(in[1], bad)});
+  return uniform(evaluator, action, &(int64_t){0});
 }
 
 static void check_divisor(const Evaluator *evaluator, const Tile *tile, const Action *action) {
-  const Values *divisors = values_of(evaluator, action->in[0]);
-  const int64_t size = (int64_t)dtype_size(action->dtype);
-  for (int64_t i = 0; i < (divisors->step ? tile->count : 1); i++)
-    if (element_to_integer(action->dtype, divisors->data + i * size) == 0)
-      report(evaluator, (Fault){.kind = FAULT_ZERO_DIVISOR});
+  const Values *is_nonzero = values_of(evaluator, action->in[0]);
+  if (memchr(is_nonzero->data, false, is_nonzero->step ? (size_t)tile->count : 1))
+    report(evaluator, (Fault){.kind = FAULT_ZERO_DIVISOR});
 }
 
 static void store(const Evaluator *evaluator, const Tile *tile, const Action *action) {

@@ -47,12 +47,11 @@ typedef struct {
   Totals totals;
 } Fold;
 
-// out[m][n] = a b. `out` is packed, and has room for LANES more. Each row of b is dense and can be
-// read up to a multiple of LANES.
+// out[m][n] = a b. `out` is packed, and has room for LANES more.
 typedef struct {
   int64_t m, n, k;
   const void *a, *b;
-  int64_t a_row, a_column, b_row;
+  int64_t a_row, a_column, b_row, b_column;
   void *out;
 } SmallProduct;
 
@@ -67,7 +66,10 @@ typedef struct {
   ElementLoop *pair[PAIRED_OPS][ELEMENTWISE_OP_COUNT]; // NULL for most
   void (*start_totals)(Op op, int64_t rows, Totals totals);
   void (*fold)(const Fold *fold);
-  void (*multiply)(const SmallProduct *product); // f32 and f64 only
+  // For f32 and f64. The first needs b's rows dense, and readable up to a multiple of LANES. The
+  // second needs a's rows and b's columns dense, and at least LANES long.
+  void (*multiply)(const SmallProduct *product);
+  void (*multiply_by_dots)(const SmallProduct *product);
 } TypedLoops;
 
 enum { DRAW_BATCH = 256 }; // groups of four values

@@ -7,8 +7,8 @@ enum {
   PRODUCT_TILE = 4096,  // larger, as each tile packs its part of b
   BLOCKED_TILE = 16384, // at most, when transposing
   LONG_ROW = 256, // from here, tiles of one row, which broadcast without copying, are the faster
-  UNCACHED = 1 << 19,   // elements, from which a step's data is taken to come from main memory
-  SHORT_RUN = 512,      // bytes: too few for the processor to notice a stream
+  UNCACHED = 1 << 19, // elements, from which a step's data is taken to come from main memory
+  SHORT_RUN = 512,    // bytes: too few for the processor to notice a stream
 };
 
 typedef struct {

@@ -7,7 +7,7 @@ cpu_needs = [
 # Nothing here changes a result: no reordering, no contraction, NaN and signed zeros kept.
 loop_arguments = ['-fopenmp-simd', '-fno-math-errno', '-fno-trapping-math']
 # GCC otherwise turns a chain of selections into branches, and vectorises those badly.
-loop_arguments += cc.get_supported_arguments('-fno-thread-jumps')
+loop_arguments += cc.get_supported_arguments('--param=max-jump-thread-duplication-stmts=0')
 instruction_sets = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64'
   avx2 = ['-mavx2', '-mfma', '-mf16c']

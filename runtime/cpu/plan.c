@@ -115,7 +115,11 @@ static int lower_unconverted(Lowering *lowering, int index) {
     break;
   case OP_PRODUCT: emit(lowering, ACTION_PRODUCT, computed, NO_ACTION); break;
   case OP_CAST: return convert(lowering, lower(lowering, at->in[0]), at->dtype);
-  case OP_DIVISOR: return emit_reader(lowering, ACTION_CHECK_DIVISOR, computed, at)->in[0];
+  case OP_DIVISOR: {
+    const int divisor = lower(lowering, at->in[0]);
+    emit(lowering, ACTION_CHECK_DIVISOR, DTYPE_BOOL, convert(lowering, divisor, DTYPE_BOOL));
+    return divisor;
+  }
   default: lower_elementwise(lowering, at);
   }
   return last_emitted(lowering);

@@ -13,6 +13,8 @@ enum {
   // Fits in the second-level cache. For keeping whole rows, which saves computing values again, and
   // for values that go straight from memory into their totals.
   LARGE_TILE = 32768,
+  RUN_BYTES = 4 * CACHE_LINE,
+  LEAST_ACROSS = 4 * LANES, // rows in a tile, when they are what lies close in memory
   SHORT_ROW = 2 * LANES,
   ENOUGH_TASKS = 64,
   SEGMENT_ELEMENTS = 32768, // at least, over a group's rows
@@ -68,12 +70,12 @@ static void choose_tiles(Plan *plan, const Step *step, int64_t length, int64_t m
   const bool swept_again =
       step->program.phases > 1 || !step->program.code[step->program.length - 1].per_row;
   const bool unbuffered = needs_no_registers(step, tiling->order[step->rank - 1]);
-  const int64_t least_rows = plan->across ? min_i64(rows, 4 * LANES) : 1;
+  const int64_t least_rows = plan->across ? min_i64(rows, LEAST_ACROSS) : 1;
   if (swept_again && length <= most / least_rows) {
     tiling_fill(tiling, row_rank, step->rank, length);
     tiling_fill(tiling, 0, row_rank, length * least_rows);
   }
-  tiling_cover_runs(tiling, 4 * CACHE_LINE, min_i64(most, max_i64(tiling->volume, BLOCKED_TILE)));
+  tiling_cover_runs(tiling, RUN_BYTES, min_i64(most, max_i64(tiling->volume, BLOCKED_TILE)));
   tiling_fill(tiling, 0, step->rank, min_i64(most, REDUCE_TILE));
   if (!unbuffered) return;
   // Longer along the row first, so that the totals stay few and are seldom touched.

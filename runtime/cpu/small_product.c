@@ -5,6 +5,7 @@
 #include "cpu/box.h"
 
 enum {
+  THIN = 4,             // rows or columns of a result too few to repay packing b
   SMALL_WORK = 1 << 18, // multiplications for one matrix
   SMALL_FACTOR = 1024,  // elements of b, for which any number of rows is left to this path
 };
@@ -36,7 +37,13 @@ static void multiply(const Plan *plan, const Tile *tile, const char *a, const ch
   const DType dtype = factors->a.dtype, computed = dtype_compute(dtype);
   const int64_t m = tile->extent[row], n = tile->extent[column], k = factors->k;
   const int64_t a_row = factors->a.stride[row], b_column = factors->b.stride[column];
-  SmallProduct product = {m, n, k, a, b, a_row, factors->a_k_stride, factors->b_k_stride, out};
+  SmallProduct product = {m,        n,  k, a, b, a_row, factors->a_k_stride, factors->b_k_stride,
+                          b_column, out};
+  const bool is_dense_along_k = factors->a_k_stride == 1 && factors->b_k_stride == 1;
+  if (dtype == computed && is_dense_along_k && k >= LANES && min_i64(m, n) <= THIN) {
+    plan->loops->of[dtype]->multiply_by_dots(&product);
+    return;
+  }
   if (dtype != computed || b_column != 1 || n % LANES) {
     product.b = panels;
     product.b_row = round_up(n, LANES);

@@ -61,7 +61,8 @@ void tiling_cover_runs(Tiling *tiling, int64_t bytes, int64_t most) {
       if (at->op != OP_LOAD && at->op != OP_STORE) continue;
       const Operand *operand = &step->operands[at->slot];
       const int64_t length = max_i64(bytes / (int64_t)dtype_size(operand->dtype), LEAST_RUN);
-      if (!at->per_row && operand->stride[innermost]) cover_run(tiling, operand, length >> halvings);
+      if (!at->per_row && operand->stride[innermost])
+        cover_run(tiling, operand, length >> halvings);
     }
     if (tiling->volume <= most) return;
     *tiling = before;

@@ -28,7 +28,10 @@ static void random_shape(int64_t *shape, int rank, int64_t most) {
 static void start_case(Case *c, StepKind kind, int seed) {
   *c = (Case){.step.program.kind = kind};
   c->step.rank = 1 + (int)below(below(4) ? 3 : MAX_RANK);
-  random_shape(c->step.shape, c->step.rank, seed % 100 == 0 ? 1000000 : seed % 20 ? (int64_t)8 << below(12) : 200000);
+  random_shape(c->step.shape, c->step.rank,
+               seed % 100 == 0 ? 1000000
+               : seed % 20     ? (int64_t)8 << below(12)
+                               : 200000);
 }
 
 static int emit_position(Case *c, DType dtype) {

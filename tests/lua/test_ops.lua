@@ -60,7 +60,8 @@ local function special_values(dtype)
   end
   local largest = (2 - 2.0 ^ (1 - format.bits)) * 2.0 ^ format.most
   local sizes = { 0.0, spacing(0, dtype), 2.0 ^ format.least, 1e-3, 0.1, 0.5, 1.0, 1.5, 2.5, 3.0 }
-  table.move({ 7.25, 19.0, 21.0, 88.0, 100.0, 300.0, 1000.0, largest, INF }, 1, 9, #sizes + 1, sizes)
+  local large = { 7.25, 19.0, 21.0, 88.0, 100.0, 300.0, 1000.0, largest, INF }
+  table.move(large, 1, #large, #sizes + 1, sizes)
   local values = { NAN }
   for _, size in ipairs(sizes) do
     values[#values + 1] = round_to(size, dtype)
@@ -241,7 +242,9 @@ local function agrees(op, dtype, actual, expected, a)
   local computed = wide and dtype or "f32"
   local tolerance = (wide and 6 or 1) * spacing(expected, dtype)
   if op.cancels then tolerance = tolerance + 2 * spacing(a * 1.0, computed) end
-  if abs(a) >= 100 and abs(expected) < 1 then tolerance = tolerance + 2.0 ^ FLOATS[computed].least end
+  if abs(a) >= 100 and abs(expected) < 1 then
+    tolerance = tolerance + 2.0 ^ FLOATS[computed].least
+  end
   return abs(actual - expected) <= tolerance
 end
 
@@ -297,11 +300,14 @@ end
 local function cast(x, dtype)
   x = as_number(x)
   if dtype == "bool" then return x ~= 0 end
-  if FLOATS[dtype] then return round_to(dtype == "f64" and x * 1.0 or round_to(x * 1.0, "f32"), dtype) end
+  if FLOATS[dtype] then
+    return round_to(dtype == "f64" and x * 1.0 or round_to(x * 1.0, "f32"), dtype)
+  end
   if math.type(x) == "float" then
     local range = INTEGERS[dtype == "i64" and "i64" or "i32"]
     if x ~= x then return 0 end
-    x = x >= range.high and range.high or x <= range.low and range.low or math.tointeger(math.modf(x))
+    x = x >= range.high and range.high or x <= range.low and range.low or math.modf(x)
+    x = math.tointeger(x)
   end
   return wrap(x, dtype)
 end
@@ -331,7 +337,8 @@ local function check_casts(from)
     lu.assertEquals(result:dtype(), dtype)
     for i, actual in ipairs(result:totable()) do
       local expected = cast(values[i], dtype)
-      local text = ("%s as %s is %s, not %s"):format(show(values[i]), dtype, show(actual), show(expected))
+      local text = "%s as %s is %s, not %s"
+      text = text:format(show(values[i]), dtype, show(actual), show(expected))
       lu.assertTrue(agrees({}, dtype, actual, expected), text)
     end
   end

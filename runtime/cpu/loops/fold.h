@@ -3,6 +3,7 @@
 
 // Values along a row that are summed in T before their sum moves up a level.
 #define CASCADE 2048
+#define IS_F64 _Generic((T)0, double : true, default : false)
 
 #if IS_FLOAT
 #define IS_NAN(x) ((x) != (x))
@@ -30,10 +31,11 @@ SPECIALISED void TYPED(accumulate)(Op op, Totals totals, int64_t row, T x) {
     ((T *)totals.value)[row] = TYPED(combine)(op, ((T *)totals.value)[row], x);
     return;
   }
-  const SUM before = ((SUM *)totals.value)[row], sum = before + (SUM)x, taken = sum - before;
+  const SUM before = ((SUM *)totals.value)[row], sum = before + (SUM)x;
   ((SUM *)totals.value)[row] = sum;
-  if (IS_FLOAT && sizeof(T) == sizeof(double))
-    ((double *)totals.extra)[row] += (before - (sum - taken)) + ((SUM)x - taken);
+  if (!IS_F64) return;
+  const SUM taken = sum - before;
+  ((double *)totals.extra)[row] += (before - (sum - taken)) + ((SUM)x - taken);
 }
 
 // Reduces a row to LANES values.
@@ -49,7 +51,7 @@ SPECIALISED void TYPED(condense)(Op op, T *out, const T *row, int64_t length) {
   for (const T *end = row + length / LANES * LANES; row < end;) {
     const T *stop = row + min_i64(end - row, CASCADE);
     SIMD_FOR (int i = 0; i < LANES; i++) part[i] = none;
-    for (; stop - row >= 4 * LANES; row += 4 * LANES)
+    for (; stop - row >= 4L * LANES; row += 4L * LANES)
       SIMD_FOR (int i = 0; i < LANES; i++)
         part[i] = TYPED(combine)(op, part[i], TYPED(combine_four)(op, row + i, LANES));
     for (; row < stop; row += LANES)
@@ -121,7 +123,8 @@ SPECIALISED bool TYPED(beats)(Op op, T best, T x) {
 SPECIALISED void TYPED(offer)(Op op, Totals totals, int64_t row, T x, int64_t at) {
   const T held = ((T *)totals.value)[row];
   const int64_t held_at = ((int64_t *)totals.extra)[row];
-  const bool wins = TYPED(beats)(op, held, x) | (!TYPED(beats)(op, x, held) & (at < held_at));
+  const bool better = TYPED(beats)(op, held, x), worse = TYPED(beats)(op, x, held);
+  const bool wins = better | (!worse & (at < held_at));
   ((T *)totals.value)[row] = wins ? x : held;
   ((int64_t *)totals.extra)[row] = wins ? at : held_at;
 }
@@ -169,9 +172,8 @@ SPECIALISED void TYPED(fold_positions)(Op op, const Fold fold) {
     }
   } else if (positions) {
     for (int64_t r = 0; r < fold.rows; r++)
-      for (int64_t i = 0; i < fold.length; i++)
-        TYPED(offer)
-        (op, fold.totals, r, values[r * fold.pitch + i], positions[r * fold.length + i]);
+      for (int64_t i = 0; i < fold.length; i++) TYPED(offer)
+    (op, fold.totals, r, values[r * fold.pitch + i], positions[r * fold.length + i]);
   } else {
     TYPED(locate_along)(op, fold);
   }
@@ -190,12 +192,12 @@ static void TYPED(fold)(const Fold *fold) {
 static void TYPED(start_totals)(Op op, int64_t rows, Totals totals) {
   const T worst = op == OP_MAX || op == OP_ARGMAX ? LOWEST : HIGHEST;
   if (op == OP_SUM) memset(totals.value, 0, (size_t)rows * sizeof(SUM));
-  if (op == OP_SUM && IS_FLOAT && sizeof(T) == sizeof(double))
-    memset(totals.extra, 0, (size_t)rows * sizeof(double));
+  if (op == OP_SUM && IS_F64) memset(totals.extra, 0, (size_t)rows * sizeof(double));
   for (int64_t r = 0; r < rows && op != OP_SUM; r++) ((T *)totals.value)[r] = worst;
   for (int64_t r = 0; r < rows && yields_position(op); r++)
     ((int64_t *)totals.extra)[r] = INT64_MAX;
 }
 
 #undef CASCADE
+#undef IS_F64
 #undef IS_NAN

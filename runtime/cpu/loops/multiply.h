@@ -2,24 +2,26 @@
 
 #define WIDTH (VECTOR_BYTES / (int)sizeof(T))
 #define HEIGHT 8
+#define WIDE (4L * WIDTH)
 
 // `height` rows by `width` columns of the result, summed in registers.
 SPECIALISED void TYPED(multiply_block)(const SmallProduct *product, int64_t row, int64_t column,
                                        int height, int width) {
   const int64_t n = product->n, a_row = product->a_row;
   const T *a = (const T *)product->a + row * a_row, *b = (const T *)product->b + column;
-  T sums[HEIGHT][WIDTH];
+  T sums[HEIGHT * WIDTH];
   UNROLLED_FOR (int i = 0; i < height; i++)
-    SIMD_FOR (int j = 0; j < width; j++) sums[i][j] = 0;
+    SIMD_FOR (int j = 0; j < width; j++) sums[i * width + j] = 0;
   for (int64_t k = product->k; k > 0; k--, a += product->a_column, b += product->b_row) {
     UNROLLED_FOR (int i = 0; i < height; i++) {
       const T factor = a[i * a_row];
-      SIMD_FOR (int j = 0; j < width; j++) sums[i][j] = MULTIPLY_ADD(factor, b[j], sums[i][j]);
+      SIMD_FOR (int j = 0; j < width; j++)
+        sums[i * width + j] = MULTIPLY_ADD(factor, b[j], sums[i * width + j]);
     }
   }
   T *out = (T *)product->out + row * n + column;
   UNROLLED_FOR (int i = 0; i < height; i++)
-    SIMD_FOR (int j = 0; j < width; j++) out[i * n + j] = sums[i][j];
+    SIMD_FOR (int j = 0; j < width; j++) out[i * n + j] = sums[i * width + j];
 }
 
 SPECIALISED void TYPED(multiply_panel)(const SmallProduct *product, int64_t column, int width) {
@@ -34,12 +36,46 @@ SPECIALISED void TYPED(multiply_panel)(const SmallProduct *product, int64_t colu
 static void TYPED(multiply)(const SmallProduct *shared) {
   const SmallProduct product = *shared;
   int64_t column = round_up(product.n, WIDTH) - WIDTH;
-  if (product.n - column <= WIDTH / 2) {
+  if (product.n - column <= WIDTH / 2)
     TYPED(multiply_panel)(&product, column, WIDTH / 2);
-    column -= WIDTH;
+  else if (product.n - column < WIDTH)
+    TYPED(multiply_panel)(&product, column, WIDTH);
+  else
+    column += WIDTH;
+  // With few rows, the independent sums that hide an addition's latency must come from columns.
+  for (; product.m < HEIGHT && column >= WIDE; column -= WIDE)
+    for (int64_t row = 0; row < product.m; row++)
+      TYPED(multiply_block)(&product, row, column - WIDE, 1, WIDE);
+  for (; column > 0; column -= WIDTH) TYPED(multiply_panel)(&product, column - WIDTH, WIDTH);
+}
+
+// Reduces a dot product to LANES values.
+SPECIALISED void TYPED(condense_dot)(T *out, const T *x, const T *y, int64_t length) {
+  T sums[LANES] = {0};
+  for (int64_t at = 0; at + LANES <= length; at += LANES)
+    SIMD_FOR (int i = 0; i < LANES; i++) sums[i] = MULTIPLY_ADD(x[at + i], y[at + i], sums[i]);
+  const int counted = LANES - (int)(length % LANES);
+  SIMD_FOR (int i = 0; i < LANES; i++) {
+    const T sum = MULTIPLY_ADD(x[length - LANES + i], y[length - LANES + i], sums[i]);
+    out[i] = i < counted ? sums[i] : sum;
   }
-  for (; column >= 0; column -= WIDTH) TYPED(multiply_panel)(&product, column, WIDTH);
+}
+
+static void TYPED(multiply_by_dots)(const SmallProduct *shared) {
+  const SmallProduct product = *shared;
+  const T *a = product.a, *b = product.b;
+  for (int64_t first = 0, column = 0; first < product.m * product.n; first += LANES) {
+    const int64_t count = min_i64(LANES, product.m * product.n - first);
+    T dots[LANES * LANES];
+    for (int64_t i = 0; i < count; i++) {
+      TYPED(condense_dot)(dots + i * LANES, a, b + column * product.b_column, product.k);
+      if (++column == product.n) column = 0, a += product.a_row;
+    }
+    TYPED(collapse)(OP_SUM, dots, count);
+    memcpy((T *)product.out + first, dots, LANES * sizeof(T));
+  }
 }
 
 #undef WIDTH
 #undef HEIGHT
+#undef WIDE

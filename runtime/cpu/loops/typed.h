@@ -2,7 +2,7 @@
 //   T, IS_FLOAT, LOWEST, HIGHEST   the type and its range
 //   SUM                            the type it is summed in; unsigned for integers, so as to wrap
 //   TYPED(name)                    the name of this type's instance of something
-#include "cpu/loops/exp.h"
+#include "cpu/loops/functions.h"
 #include "cpu/loops/halves.h"
 #include "op_support.h"
 
@@ -73,6 +73,7 @@ static const TypedLoops TYPED(LOOPS) = {
     .fold = TYPED(fold),
 #if IS_FLOAT
     .multiply = TYPED(multiply),
+    .multiply_by_dots = TYPED(multiply_by_dots),
 #define PAIR(first, second) .pair[first][second] = TYPED(first##_##second),
     PAIRS
 #undef PAIR

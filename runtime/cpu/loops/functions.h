@@ -1,5 +1,5 @@
-// exp in f32, to about one unit in the last place. libmvec's falls back to scalar code for -inf and
-// for large arguments, of which a masked softmax or a saturated sigmoid is full.
+// Stands in for exp and pow in ops.def, where libmvec would fall back to scalar code on common
+// input.
 #pragma once
 #include "core/half.h"
 #include "cpu/loops/vector.h"
@@ -8,6 +8,7 @@ SPECIALISED float power_of_two(int32_t exponent) {
   return f32_of_bits((uint32_t)(exponent + 127) << 23);
 }
 
+// To about one unit in the last place, and as quick for the -inf of a masked softmax as elsewhere.
 SPECIALISED float exp_f32(float argument) {
   // Results that round to 0 are not computed, since underflow is slow on some processors.
   const bool vanishes = argument < -104;
@@ -32,3 +33,17 @@ SPECIALISED float exp_f32(float argument) {
 
 #undef exp
 #define exp(x) _Generic((x), float : exp_f32, default : exp)(x)
+
+// A negative base gives the power of its size, with the sign put back for an odd exponent.
+#define POWER(T, name)                                                                             \
+  SPECIALISED T name(T base, T exponent) {                                                         \
+    const T size = pow(fabs(base), exponent), half = exponent / 2;                                 \
+    const bool is_whole = floor(exponent) == exponent, is_odd = is_whole & (floor(half) != half);  \
+    const bool is_complex = !is_whole & (base < 0) & (base > -INFINITY);                           \
+    return is_complex ? (T)NAN : is_odd ? copysign(size, base) : size;                             \
+  }
+POWER(float, power_f32)
+POWER(double, power_f64)
+
+#undef pow
+#define pow(x, y) _Generic((x), float : power_f32, default : power_f64)(x, y)
