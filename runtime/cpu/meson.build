@@ -8,6 +8,8 @@ cpu_needs = [
 loop_arguments = ['-fopenmp-simd', '-fno-math-errno', '-fno-trapping-math']
 # GCC otherwise turns a chain of selections into branches, and vectorises those badly.
 loop_arguments += cc.get_supported_arguments('--param=max-jump-thread-duplication-stmts=0')
+# Clang, and so clang-tidy, has no use for that, nor for libmvec, and would say so.
+loop_arguments += ['-Wno-unused-command-line-argument', '-Wno-pass-failed']
 instruction_sets = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64'
   avx2 = ['-mavx2', '-mfma', '-mf16c']

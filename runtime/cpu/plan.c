@@ -53,22 +53,12 @@ static int convert(Lowering *lowering, int input, DType to) {
 
 static int lower(Lowering *lowering, int index);
 
-// Emits an action that reads the instruction's inputs.
-static Action *emit_reader(Lowering *lowering, ActionKind kind, DType dtype,
-                           const Instruction *at) {
-  int in[3] = {NO_ACTION, NO_ACTION, NO_ACTION};
-  const int arity = OP_INFO[at->op].arity;
-  for (int i = 0; i < arity; i++) in[i] = lower(lowering, at->in[i]);
-  Action *action = emit(lowering, kind, dtype, in[0]);
-  for (int i = 1; i < arity; i++) action->in[i] = (int16_t)in[i];
-  return action;
-}
-
 static void lower_loop(Lowering *lowering, ElementLoop *loop, DType dtype, int a, int b, int c) {
   const int first = lower(lowering, a), second = lower(lowering, b), third = lower(lowering, c);
   emit_loop(lowering, loop, dtype, first, second, third);
 }
 
+// Takes in an input that nothing else uses, if there is a loop for the pair.
 static void lower_elementwise(Lowering *lowering, const Instruction *at) {
   const Instruction *code = lowering->step->program.code;
   const TypedLoops *loops = lowering->plan->loops->of[dtype_compute(code[at->in[0]].dtype)];
@@ -86,6 +76,15 @@ static void lower_elementwise(Lowering *lowering, const Instruction *at) {
   lower_loop(lowering, loops->op[at->op], dtype, at->in[0], b, c);
 }
 
+static void lower_gather(Lowering *lowering, const Instruction *at) {
+  int16_t in[3];
+  for (int i = 0; i < 3; i++) in[i] = (int16_t)lower(lowering, at->in[i]);
+  const Operand *operand = &lowering->step->operands[at->slot];
+  Action *action = emit(lowering, ACTION_GATHER, operand->dtype, NO_ACTION);
+  memcpy(action->in, in, sizeof in);
+  action->operand = operand;
+}
+
 // Yields the instruction's value in whichever type is most direct.
 static int lower_unconverted(Lowering *lowering, int index) {
   const Step *step = lowering->step;
@@ -100,12 +99,10 @@ static int lower_unconverted(Lowering *lowering, int index) {
   }
   switch (at->op) {
   case OP_LOAD:
-  case OP_GATHER: {
-    const Operand *operand = &step->operands[at->slot];
-    const ActionKind kind = at->op == OP_LOAD ? ACTION_LOAD : ACTION_GATHER;
-    emit_reader(lowering, kind, operand->dtype, at)->operand = operand;
+    emit(lowering, ACTION_LOAD, step->operands[at->slot].dtype, NO_ACTION)->operand =
+        &step->operands[at->slot];
     break;
-  }
+  case OP_GATHER: lower_gather(lowering, at); break;
   case OP_POSITION:
     emit(lowering, ACTION_POSITION, computed == DTYPE_I32 ? DTYPE_I32 : DTYPE_I64, NO_ACTION)
         ->operand = &step->operands[at->slot];

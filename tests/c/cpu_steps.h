@@ -202,7 +202,9 @@ static inline void check_case(Device *device, Case *c, int seed) {
   step_normalize(&c->step, c->reduced_dims);
   assert_int_equal(device->backend->run(device, &c->step), STATUS_OK);
   for (const Buffer *buffer = c->buffers; buffer < c->buffers + c->buffer_count; buffer++) {
-    for (int64_t i = 0; i < buffer->count; i++) {
+    const size_t bytes = (size_t)buffer->count * dtype_size(buffer->dtype);
+    const bool differs = memcmp(buffer->actual, buffer->expected, bytes) != 0;
+    for (int64_t i = 0; i < buffer->count && differs; i++) {
       const size_t at = (size_t)i * dtype_size(buffer->dtype);
       const double actual = element_to_float(buffer->dtype, buffer->actual + at);
       const double expected = element_to_float(buffer->dtype, buffer->expected + at);

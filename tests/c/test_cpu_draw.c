@@ -54,7 +54,9 @@ static bool load_curand(void) {
   };
   // clang-format on
   static Library library = {.file = "libcurand.so.10",
-                            .folder = "/usr/local/cuda/lib64",
+#ifdef CUDA_LIBRARY_FOLDER
+                            .folder = CUDA_LIBRARY_FOLDER,
+#endif
                             .remedy = "",
                             .symbols = SYMBOLS,
                             .symbol_count = COUNT_OF(SYMBOLS)};

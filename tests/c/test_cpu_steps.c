@@ -28,10 +28,8 @@ static void random_shape(int64_t *shape, int rank, int64_t most) {
 static void start_case(Case *c, StepKind kind, int seed) {
   *c = (Case){.step.program.kind = kind};
   c->step.rank = 1 + (int)below(below(4) ? 3 : MAX_RANK);
-  random_shape(c->step.shape, c->step.rank,
-               seed % 100 == 0 ? 1000000
-               : seed % 20     ? (int64_t)8 << below(12)
-                               : 200000);
+  const int64_t large = seed % 500 ? 200000 : 1000000;
+  random_shape(c->step.shape, c->step.rank, seed % 20 ? (int64_t)8 << below(12) : large);
 }
 
 static int emit_position(Case *c, DType dtype) {
@@ -169,6 +167,20 @@ static void build_reduction(Case *c, int seed) {
   emit_stores(c, 1 + (int)below(2), values, flat);
 }
 
+// More long rows stay live across a pass than a workspace can hold, so the tiles have to shrink.
+static void build_crowded_reduction(Case *c, int seed) {
+  *c = (Case){.step = {.program.kind = STEP_REDUCE, .rank = 2, .shape = {2, 32768 - seed}}};
+  c->reduced_dims = 2;
+  int loads[STEP_MAX_OPERANDS - 1], value = emit_scalar(c, DTYPE_F64, 0);
+  for (int i = 0; i < COUNT_OF(loads); i++) {
+    loads[i] = emit_access(c, OP_LOAD, new_operand(c, DTYPE_F64, 0), 0);
+    value = emit(c, OP_ADD, DTYPE_F64, value, loads[i], 0);
+  }
+  value = emit(c, OP_SUM, DTYPE_F64, value, 0, 0);
+  for (int i = 0; i < COUNT_OF(loads); i++) value = emit(c, OP_SUB, DTYPE_F64, loads[i], value, 0);
+  emit_access(c, OP_STORE, new_operand(c, DTYPE_F64, 0), value);
+}
+
 static void build_product(Case *c, DType dtype, int64_t k) {
   Product *product = &c->step.product;
   const int rank = c->step.rank;
@@ -223,6 +235,9 @@ static void test_maps(void **state) { (void)state, check_cases(build_map, 1000);
 static void test_copies(void **state) { (void)state, check_cases(build_copy, 1500); }
 static void test_gathers(void **state) { (void)state, check_cases(build_gather, 300); }
 static void test_reductions(void **state) { (void)state, check_cases(build_reduction, 1500); }
+static void test_crowded_reductions(void **state) {
+  (void)state, check_cases(build_crowded_reduction, 3);
+}
 static void test_matmuls(void **state) { (void)state, check_cases(build_matmul, 800); }
 static void test_blocked_matmuls(void **state) {
   (void)state, check_cases(build_blocked_matmul, 3);
@@ -230,9 +245,13 @@ static void test_blocked_matmuls(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(test_maps),    cmocka_unit_test(test_copies),
-      cmocka_unit_test(test_gathers), cmocka_unit_test(test_reductions),
-      cmocka_unit_test(test_matmuls), cmocka_unit_test(test_blocked_matmuls),
+      cmocka_unit_test(test_maps),
+      cmocka_unit_test(test_copies),
+      cmocka_unit_test(test_gathers),
+      cmocka_unit_test(test_reductions),
+      cmocka_unit_test(test_crowded_reductions),
+      cmocka_unit_test(test_matmuls),
+      cmocka_unit_test(test_blocked_matmuls),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -61,12 +61,8 @@ static const TypedLoops TYPED(LOOPS) = {
     .cast[DTYPE_U8] = TYPED(to_u8),
     .cast[DTYPE_I32] = TYPED(to_i32),
     .cast[DTYPE_I64] = TYPED(to_i64),
-    .cast[DTYPE_F16] = _Generic((T)0, float
-                                : narrow_f16, default
-                                : NULL),
-    .cast[DTYPE_BF16] = _Generic((T)0, float
-                                 : narrow_bf16, default
-                                 : NULL),
+    .cast[DTYPE_F16] = IS_FLOAT && sizeof(T) == 4 ? narrow_f16 : NULL,
+    .cast[DTYPE_BF16] = IS_FLOAT && sizeof(T) == 4 ? narrow_bf16 : NULL,
     .cast[DTYPE_F32] = TYPED(to_f32),
     .cast[DTYPE_F64] = TYPED(to_f64),
     .start_totals = TYPED(start_totals),
