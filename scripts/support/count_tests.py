@@ -6,18 +6,24 @@ import re
 from collections import Counter
 from pathlib import Path
 
-# How cmocka and LuaUnit close.
-COUNTS = {
-    "passed": r"^\[  PASSED  \] (\d+) test|^Ran .* (\d+) success",
-    "failed": r"^\[  FAILED  \] (?:\S+ )?(\d+) test|^Ran .* (\d+) fail(?:.* (\d+) error)?",
-    "skipped": r"^\[  SKIPPED \] (?:\S+ )?(\d+) test|^Ran .* (\d+) skipped",
-}
-OUTCOMES = {"OK": "passed", "EXPECTEDFAIL": "passed", "SKIP": "skipped"}
+# How cmocka and LuaUnit close, and what they and meson call each outcome.
+CMOCKA = re.compile(r"^\[ +(PASSED|FAILED|SKIPPED) +\] (?:\S+: )?(\d+) test")
+LUAUNIT = re.compile(r", (\d+) (success|failure|error|skipped)")
+PASSED = {"PASSED", "success", "OK", "EXPECTEDFAIL"}
+SKIPPED = {"SKIPPED", "skipped", "SKIP"}
+
+
+def outcome_of(word: str) -> str:
+    return "passed" if word in PASSED else "skipped" if word in SKIPPED else "failed"
 
 
 def counts_in(line: str) -> Counter[str]:
-    matches = {outcome: re.search(pattern, line) for outcome, pattern in COUNTS.items()}
-    return Counter({o: sum(map(int, m.groups("0"))) for o, m in matches.items() if m})
+    counts: Counter[str] = Counter()
+    for word, number in CMOCKA.findall(line):
+        counts[outcome_of(word)] += int(number)
+    for number, word in LUAUNIT.findall(line) if line.startswith("Ran ") else []:
+        counts[outcome_of(word)] += int(number)
+    return counts
 
 
 def report(name: str, result: str, output: str) -> Counter[str]:
@@ -27,7 +33,7 @@ def report(name: str, result: str, output: str) -> Counter[str]:
             print(f"{name}: {line}")
             counts += found
     # A program that crashed, or that counts nothing itself, is one case.
-    outcome = OUTCOMES.get(result, "failed")
+    outcome = outcome_of(result)
     if not counts or (outcome == "failed" and not counts["failed"]):
         print(f"{name}: {outcome}")
         counts[outcome] += 1
@@ -40,7 +46,7 @@ def main() -> None:
     total: Counter[str] = Counter()
     for test in map(json.loads, parser.parse_args().log.read_text().splitlines()):
         total += report(test["name"], test["result"], f"{test['stdout']}\n{test.get('stderr', '')}")
-    print(", ".join(f"{total[outcome]} {outcome}" for outcome in COUNTS))
+    print(", ".join(f"{total[outcome]} {outcome}" for outcome in ("passed", "failed", "skipped")))
 
 
 if __name__ == "__main__":
