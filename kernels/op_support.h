@@ -3,8 +3,10 @@
 
 #ifdef __CUDACC__
 #define OP_FUNCTION static __device__ __forceinline__
+#define RSQRT(x) rsqrt(x) // within 2 ulp, in a fifth of the instructions
 #else
 #define OP_FUNCTION static inline
+#define RSQRT(x) (1 / sqrt(x))
 #endif
 
 #define NONE 0

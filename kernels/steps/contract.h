@@ -25,8 +25,9 @@ typedef enum {
   ROLE_GATHER,
   ROLE_LOAD,   // read when the program asks for it
   ROLE_HELD,   // read into registers first
-  ROLE_STAGED, // the same, but read along the outer axis and turned in shared memory
+  ROLE_STAGED, // the same, but by way of shared memory
   ROLE_STORE,
+  ROLE_STAGED_STORE,
   ROLE_ROW_STORE,
 } Role;
 

@@ -47,6 +47,12 @@ template <int PASS> struct Pass : ReduceIo {
     return totals;
   }
 
+  // Left alone, the compiler puts off the work until the stores, with all its inputs in registers.
+  template <int OPERAND, class T, bool PER_ROW, class Values> DEVICE void store(Values values) {
+    ReduceIo::store<OPERAND, T, PER_ROW>(values);
+    if constexpr (PASS > Program::PHASES && !PER_ROW) held<OPERAND>(step).pin();
+  }
+
 private:
   template <class T, int COUNT, class... Inputs>
   static DEVICE T merge_lanes_of(int first, const Inputs &...inputs) {
@@ -76,4 +82,5 @@ DEVICE void ReduceIo::store_tile() {
 #pragma unroll
   for (int at = 0; at < RowTile::STEPS; at++)
     if (along_step(at) == 0 && along().start == 0) pass.flush<ROLE_ROW_STORE>(at);
+  registers = pass.registers;
 }

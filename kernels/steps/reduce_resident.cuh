@@ -1,6 +1,6 @@
 // A reduction whose rows fit in their team's registers, so that memory is read once.
 #pragma once
-#include "steps/reduce_io.cuh"
+#include "steps/short_rows.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_PROCESSOR)
     reduce_resident(const Arguments arguments, const Extents extents) {
@@ -11,9 +11,18 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_PROCESSOR)
 
   await_previous_kernel();
   io.fetch();
+  for_each_operand<ROLE_STAGED>(
+      [&](auto operand) { ShortRows<operand.VALUE>(io, first_row).fetch(); });
   for_each<Program::PHASES>([&](auto done) {
     io.reduce_tile<done.VALUE + 1>();
     merge_team<done.VALUE + 1>(io.partials);
+    if constexpr (STAYS_PACKED)
+      for_each_operand<ROLE_HELD>([&](auto operand) {
+#pragma unroll
+        for (int step = 0; step < RowTile::STEPS; step++) io.held<operand.VALUE>(step).pin();
+      });
   });
   io.store_tile();
+  for_each_operand<ROLE_STAGED_STORE>(
+      [&](auto operand) { ShortRows<operand.VALUE>(io, first_row).flush(); });
 }

@@ -25,7 +25,7 @@ template <int PHASE> DEVICE void run_from_phase(ReduceIo &io, const Split &split
   if constexpr (PHASE <= Program::PHASES) {
     Tuple<RunningPartials, REDUCTIONS> running;
     if (PHASE < split.phase) {
-#pragma unroll 4
+#pragma unroll(greatest(16 / (THREAD_ROWS * REDUCTIONS), 2))
       for (int part = member(); part < split.parts; part += Along::THREADS)
         for_each_partial<PHASE>([&](auto slot, int row) {
           running.get<slot.VALUE>().rows[row].add(saved<slot.VALUE>(split, part, row));

@@ -53,7 +53,10 @@ template <class Fast, class Slow> struct Tile {
               Index slow_origin = 0, Index batch = 0)
       : arguments(arguments),
         extents(extents), fast{fast_origin + fast_thread() * VECTOR, (Index)extents.size[Fast::ID]},
-        slow{slow_origin + slow_thread(), (Index)extents.size[Slow::ID]}, batch(batch) {}
+        slow{slow_origin + slow_thread(), (Index)extents.size[Slow::ID]}, batch(batch) {
+    // Knowing its zero bits, the compiler would OR the steps in, and lose the immediate offsets.
+    if constexpr (sizeof(Index) == 4) asm("" : "+r"(fast.start));
+  }
 
   static DEVICE int fast_thread() { return threadIdx.x % Fast::THREADS; }
   static DEVICE int slow_thread() { return threadIdx.x / Fast::THREADS % Slow::THREADS; }

@@ -14,6 +14,12 @@ template <int COUNT, class Body> DEVICE void for_each(Body body) {
   }
 }
 
+template <Role ROLE, class Body> DEVICE void for_each_operand(Body body) {
+  for_each<Program::OPERANDS>([&](auto operand) {
+    if constexpr (Access<operand.VALUE>::ROLE == ROLE) body(operand);
+  });
+}
+
 // A Member<I> for each I below COUNT.
 template <template <int> class Member, int COUNT>
 struct Tuple : Tuple<Member, COUNT - 1>, Member<COUNT - 1> {
@@ -38,13 +44,10 @@ template <class Tile> struct TileIo {
   }
 
   DEVICE void fetch() {
-    for_each<Program::OPERANDS>([&](auto operand) {
-      constexpr int OPERAND = operand.VALUE;
-      if constexpr (Access<OPERAND>::ROLE == ROLE_HELD) {
+    for_each_operand<ROLE_HELD>([&](auto operand) {
 #pragma unroll
-        for (int at = 0; at < Tile::STEPS; at++)
-          held<OPERAND>(at) = tile.template read<OPERAND>(at);
-      }
+      for (int at = 0; at < Tile::STEPS; at++)
+        held<operand.VALUE>(at) = tile.template read<operand.VALUE>(at);
     });
   }
 
@@ -58,10 +61,8 @@ template <class Tile> struct TileIo {
   }
 
   template <Role ROLE> DEVICE void flush(int at) {
-    for_each<Program::OPERANDS>([&](auto operand) {
-      constexpr int OPERAND = operand.VALUE;
-      if constexpr (Access<OPERAND>::ROLE == ROLE)
-        if (tile.inside(at)) tile.template write<OPERAND>(at, held<OPERAND>(at));
+    for_each_operand<ROLE>([&](auto operand) {
+      if (tile.inside(at)) tile.template write<operand.VALUE>(at, held<operand.VALUE>(at));
     });
   }
 

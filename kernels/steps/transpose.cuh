@@ -16,7 +16,8 @@ template <class T> DEVICE constexpr u32 staged_at(u32 outer, u32 inner) {
          outer * ROW / greatest(ROW * LoadTile::VECTOR, 128) * GAP;
 }
 
-template <int OPERAND> DEVICE void fetch_turned(const LoadTile &source, TileIo<StoreTile> &io) {
+template <int OPERAND>
+DEVICE void fetch_turned(const LoadTile &source, TileIo<StoreTile> &io, bool first) {
   using T = Element<OPERAND>;
   extern __shared__ __align__(16) char stage[];
 
@@ -24,7 +25,7 @@ template <int OPERAND> DEVICE void fetch_turned(const LoadTile &source, TileIo<S
 #pragma unroll
   for (int step = 0; step < LoadTile::STEPS; step++) vectors[step] = source.read<OPERAND>(step);
 
-  if (OPERAND != FIRST_STAGED) __syncthreads(); // the operands take turns in one buffer
+  if (!first) __syncthreads(); // the operands take turns in one buffer
   char *to = stage + staged_at<T>(source.fast_thread() * source.VECTOR, source.slow_thread());
 #pragma unroll
   for (int step = 0; step < LoadTile::STEPS; step++) {
@@ -52,23 +53,27 @@ template <class Axis> DEVICE Index tile_origin(const Extents &extents, u32 tile)
   return Axis::SURE_STEPS ? min(origin, (Index)extents.size[Axis::ID] - SPAN<Axis>) : origin;
 }
 
-// Neighbouring blocks store next to each other, so the sectors that they share meet in the cache.
+// Neighbouring tiles share sectors, which meet in the cache only if both run at about the same
+// time. That matters most to the stores, so blocks go along the inner axis, unless the outer is
+// short.
 extern "C" __global__ void __launch_bounds__(THREADS)
     transpose(const Arguments arguments, const Extents extents, Fault *fault) {
   u32 inner_tiles = ((Index)extents.size[AXIS_INNER] - 1) / SPAN<Inner> + 1;
   u32 outer_tiles = ((Index)extents.size[AXIS_OUTER] - 1) / SPAN<Outer> + 1;
-  u32 strip = blockIdx.x / inner_tiles, batch = BATCH_RANK ? strip / outer_tiles : 0;
-  Index inner = tile_origin<Inner>(extents, blockIdx.x - strip * inner_tiles);
-  Index outer = tile_origin<Outer>(extents, strip - batch * outer_tiles);
+  u32 batch = BATCH_RANK ? blockIdx.x / (inner_tiles * outer_tiles) : 0;
+  u32 tile = blockIdx.x - batch * inner_tiles * outer_tiles;
+  bool down = outer_tiles <= 8;
+  u32 run = down ? outer_tiles : inner_tiles, near = tile % run, far = tile / run;
+  Index inner = tile_origin<Inner>(extents, down ? far : near);
+  Index outer = tile_origin<Outer>(extents, down ? near : far);
   TileIo<StoreTile> io({arguments, extents, inner, outer, (Index)batch});
   LoadTile source(arguments, extents, outer, inner, batch);
 
   await_previous_kernel();
   io.fetch();
-  for_each<Program::OPERANDS>([&](auto operand) {
-    if constexpr (Access<operand.VALUE>::ROLE == ROLE_STAGED)
-      fetch_turned<operand.VALUE>(source, io);
-  });
+  int staged = 0;
+  for_each_operand<ROLE_STAGED>(
+      [&](auto operand) { fetch_turned<operand.VALUE>(source, io, staged++ == 0); });
   io.compute(io);
   io.flush();
   io.report(fault);

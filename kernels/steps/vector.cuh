@@ -40,6 +40,17 @@ template <class T, int N> struct alignas(least(sizeof(T) * N, 16)) Vector {
     }
   }
 
+  // Makes the compiler have the words ready here, and forget what it knows of them.
+  DEVICE void pin() {
+#pragma unroll
+    for (Word &word : words) {
+      if constexpr (is_same<Word, u32>) asm volatile("" : "+r"(word));
+      if constexpr (is_same<Word, f32>) asm volatile("" : "+f"(word));
+      if constexpr (is_same<Word, f64>) asm volatile("" : "+d"(word));
+      if constexpr (is_half<Word>) asm volatile("" : "+h"(word.bits));
+    }
+  }
+
   DEVICE Pack<Value<T>, N> values() const {
     Pack<Value<T>, N> pack;
 #pragma unroll

@@ -5,12 +5,13 @@
 local lf = require "lunafuse"
 
 local INPUT_BYTES = lf.device() == "cpu" and 1 << 26 or 1 << 30
+local QUICK = { cold = false, budget = 0 } -- the inputs are far larger than any cache
 local ELEMENT_BYTES = { u8 = 1, bf16 = 2, f32 = 4, f64 = 8 }
 local LENGTHS = { 16, 17, 50, 64, 100, 127, 255, 1024, 1025, 4096, 5000, 8191, 16384, 32767, 32768 }
 
 ---@class Benchmark
 ---@field name string
----@field run function takes the input, and a weight for each of its columns
+---@field run function takes the input, then a weight and a bias for each index of dimension 2
 ---@field dtypes? string[]
 
 ---@class Section
@@ -47,10 +48,11 @@ local function bandwidth(run, shape, dtype)
   local count = 1
   for _, size in ipairs(shape) do count = count * size end
   local x = noise_of(dtype):narrow(1, 1, count):reshape(shape)
-  local w = noise_of(dtype):narrow(1, 1, shape[#shape])
+  local w <close> = lf.ones({ shape[2] or 1 }, { dtype = dtype })
+  local b <close> = w:clone()
   local fused = lf.fuse(run)
-  local y <close> = fused(x, w)
-  local seconds = lf.bench(function() fused(x, w):free() end, { cold = false, budget = 0 }).seconds
+  local y <close> = fused(x, w, b)
+  local seconds = lf.bench(function() fused(x, w, b):free() end, QUICK).seconds
   return (bytes_of(x) + bytes_of(y)) / seconds
 end
 
@@ -120,7 +122,7 @@ local SECTIONS = {
       { name = "argmax", run = function(x) return x:argmax(2) end },
       { name = "softmax", run = function(x) return x:softmax(2) end },
       { name = "logsumexp", run = function(x) return x:logsumexp(2) end },
-      { name = "layer_norm", run = function(x, w) return x:layer_norm(w, w) end },
+      { name = "layer_norm", run = function(x, w, b) return x:layer_norm(w, b) end },
       { name = "rms_norm", run = function(x, w) return x:rms_norm(w) end },
     },
   },
@@ -130,7 +132,7 @@ local SECTIONS = {
     shape = columns_of,
     benchmarks = {
       { name = "sum down", run = function(x) return x:sum(1) end },
-      { name = "batch_norm", run = function(x) return x:batch_norm() end },
+      { name = "batch_norm", run = function(x, w, b) return x:batch_norm(w, b) end },
     },
   },
   {
@@ -138,13 +140,7 @@ local SECTIONS = {
     cases = { 2, 49, 64, 196, 1024, 4096 },
     shape = function(area, count) return { count // 256 // area, 256, area } end,
     benchmarks = {
-      {
-        name = "group_norm",
-        run = function(x)
-          local w = noise_of(x:dtype()):narrow(1, 1, 256)
-          return x:group_norm(32, w, w)
-        end,
-      },
+      { name = "group_norm", run = function(x, w, b) return x:group_norm(32, w, b) end },
     },
   },
   {

@@ -28,8 +28,8 @@ static const Tiling *choose_copy(int64_t m, int64_t n, Operand from, Operand to)
   return &choice.tiling;
 }
 
-static const Tiling *choose_transposing(int64_t m, int64_t n, DType dtype) {
-  return choose_copy(m, n, matrix(0, dtype, 1, m), matrix(1, dtype, n, 1));
+static const Tiling *choose_transposing(int64_t m, int64_t n, DType from, DType to) {
+  return choose_copy(m, n, matrix(0, from, 1, m), matrix(1, to, n, 1));
 }
 
 // x - max(x) along dimension `dim` of an m x n matrix.
@@ -91,10 +91,11 @@ static void indices_widen_for_counts_and_for_offsets(void **state) {
 
 static void both_sides_of_a_transpose_cover_one_tile(void **state) {
   (void)state;
-  for (int t = 0; t < COUNT_OF(DTYPES); t++) {
+  for (int t = 0; t < COUNT_OF(DTYPES) * COUNT_OF(DTYPES); t++) {
+    DType from = DTYPES[t / COUNT_OF(DTYPES)], to = DTYPES[t % COUNT_OF(DTYPES)];
     for (int i = 0; i < COUNT_OF(SIZES); i++) {
       for (int j = 0; j < COUNT_OF(SIZES) && SIZES[i] * SIZES[j] < 1LL << 38; j++) {
-        const Tiling *tiling = choose_transposing(SIZES[i], SIZES[j], DTYPES[t]);
+        const Tiling *tiling = choose_transposing(SIZES[i], SIZES[j], from, to);
         check_launchable();
         assert_int_equal(tiling->kernel, KERNEL_TRANSPOSE);
         assert_int_equal(axis_span(&tiling->inner), axis_span(&tiling->turned_inner));

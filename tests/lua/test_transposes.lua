@@ -58,6 +58,12 @@ function tests.test_batches()
   check_permutation({ 700, 3, 3 }, { 1, 3, 2 })
 end
 
+function tests.test_a_short_run_that_stays_together()
+  check_permutation({ 50, 70, 8 }, { 2, 1, 3 })
+  check_permutation({ 50, 70, 17 }, { 2, 1, 3 }, "bf16")
+  check_permutation({ 9, 5, 33, 3, 4 }, { 3, 2, 1, 4, 5 }, "f64")
+end
+
 function tests.test_eight_dimensions()
   check_permutation({ 2, 3, 4, 2, 3, 2, 5, 4 }, { 8, 7, 6, 5, 4, 3, 2, 1 })
   check_permutation({ 2, 3, 4, 2, 3, 2, 5, 4 }, { 3, 8, 1, 6, 2, 7, 5, 4 }, "bf16")
@@ -73,6 +79,14 @@ function tests.test_work_and_casts_are_fused_in()
     local a, b = tensor({ n, m }, A, "f64"), tensor({ n, m }, B, "u8")
     f(a, b, tensor(shape, C, "bf16"), tensor({ n }, A), out)
     check(out, shape, function(i, j) return math.max(A(j, i) - B(j, i) * 2 + C(i, j) + A(j), 0) end)
+  end
+end
+
+function tests.test_the_narrowest_elements_to_the_widest_and_back()
+  for _, types in ipairs{ { "u8", "f64" }, { "i64", "u8" } } do
+    local out = lf.empty({ 160, 96 }, { dtype = types[2] })
+    out:copy(tensor({ 96, 160 }, A, types[1]):t())
+    check(out, { 160, 96 }, function(i, j) return A(j, i) end)
   end
 end
 

@@ -1,27 +1,35 @@
+// The sizes here were measured on an H100 with scripts/bench/bandwidth.lua.
 #include "cuda/steps/choice.h"
 
 enum {
+  // Threads to a block.
+  ROW_THREADS = 128,
   THREADS = 256,
+  STREAMED_COLUMN_THREADS = 512,
+  WIDE_COLUMN_THREADS = 512, // past this, narrower strips of columns are the lesser evil
   MOST_THREADS = 1024,
-  CLUSTERED_THREADS = 256,
-  THREADS_PER_PROCESSOR = 1024,
   MOST_CLUSTER_BLOCKS = 8,
-  DATA_REGISTERS = 32,
-  SHORT_REGISTERS = 16, // what a thread with a short row fills up to, by taking more rows
+  THREADS_PER_PROCESSOR = 1024, // so that some blocks load while others merge
+
+  DATA_BYTES = 128, // of a thread's registers
+  SHORT_BYTES = 64, // what a thread with a short row fills up to, by taking more rows
   STATIC_SHARED_BYTES = 47 * 1024,
-  ROW_TEAM_BYTES = 64,
-  ROW_TEAM_LANES = 8,
+
+  // What the threads that are side by side access together.
+  STORED_RUN_BYTES = 64,
   COLUMN_BYTES = 128,
   NARROW_COLUMN_BYTES = 32,
-  WIDE_COLUMN_THREADS = 512,
-  COLUMN_VECTOR = 8,
   STREAMED_COLUMN_BYTES = 256,
-  BLOCKS_TO_FILL = 16, // to each processor
-  LEAST_TILES = 4,     // to each block that shares a row
+  UNALIGNED_COLUMN_BYTES = 1024,
+
+  STAGED_LENGTH = 64,
+  THREADS_TO_FILL = 4096, // to each processor, when rows are split
+  LEAST_TILES = 4,        // to each block that shares a row
 };
 
 // A reduction step, as the choice of its tiling sees it.
 typedef struct {
+  const Step *step;
   Tiling *tiling;
   Axis *along, *across;
   int64_t length, rows; // in vectors
@@ -29,24 +37,51 @@ typedef struct {
   int most_steps; // that a thread has the registers for
 } Problem;
 
-static int64_t size_in_registers(DType dtype) { return dtype_size(dtype) == 8 ? 2 : 1; }
+static bool rereads(const Step *step, const Tiling *tiling) {
+  return step->program.phases + tiling->stores_whole_rows > 1;
+}
 
-static int64_t registers_per_element(const Tiling *tiling) {
-  int64_t loaded = 1, stored = 0;
-  for (int i = 0, held = 0; i < tiling->operand_count; i++) {
-    const Access *access = &tiling->access[i];
-    if (access->role == ROLE_HELD)
-      loaded = size_in_registers(access->dtype) + (held++ ? loaded : 0);
-    if (access->role == ROLE_STORE) stored += size_in_registers(access->dtype);
+// Whether two passes need a value of each element that is too costly to work out again.
+static bool keeps_values(const Program *program) {
+  unsigned passes[STEP_MAX_INSTRUCTIONS] = {0};
+  for (int i = program->length - 1; i >= 0; i--) {
+    const Instruction *at = &program->code[i];
+    if (at->op == OP_STORE) passes[i] = 1;
+    if (op_is_reduction(at->op)) passes[i] = 1U << at->phase;
+    for (int input = 0; input < OP_INFO[at->op].arity; input++) passes[at->in[input]] |= passes[i];
+    bool cheap = at->op == OP_LOAD || at->op == OP_CAST || at->op == OP_ADD || at->op == OP_SUB ||
+                 at->op == OP_MUL;
+    if (!at->per_row && !cheap && (passes[i] & (passes[i] - 1))) return true;
   }
-  return max_i64(loaded, stored);
+  return false;
+}
+
+// Narrow elements can stay two to a register if each pass unpacks them anew. That pays only where
+// teams would be large, and the registers are not needed for a scale and a shift along the row.
+static bool gains_by_packing(const Step *step, const Tiling *tiling) {
+  bool long_rows = axis_size(step, &tiling->inner) > ROW_THREADS * DATA_BYTES / 4;
+  return (tiling->columns || (long_rows && !tiling->stores_whole_rows)) &&
+         !keeps_values(&step->program);
+}
+
+// What each of a thread's steps takes of its registers. Stores take the place of loads.
+static int64_t bytes_per_step(const Step *step, const Tiling *tiling) {
+  int64_t vector = tiling->inner.vector, loaded = 0, stored = 0;
+  for (int i = 0; i < tiling->operand_count; i++) {
+    const Access *access = &tiling->access[i];
+    int64_t bytes = max_i64(vector * (int64_t)dtype_size(access->dtype), 4);
+    if (access->role == ROLE_HELD) loaded += bytes;
+    if (access->role == ROLE_LOAD && access->lanes == LANES_SEPARATE) loaded += 2 * vector;
+    if (access->role == ROLE_STORE) stored += bytes;
+  }
+  int64_t values = max_i64(vector * (gains_by_packing(step, tiling) ? 2 : 4), 4);
+  return max_i64(max_i64(loaded, stored), values);
 }
 
 // At least the size of a reduction's Partial in partial.cuh.
 static int64_t partial_size(const Reduction *reduction) {
-  int64_t widest =
-      max_i64(size_in_registers(reduction->input), size_in_registers(reduction->result));
-  return 4 * widest * (OP_INFO[reduction->op].arity);
+  bool wide = dtype_size(reduction->input) == 8 || dtype_size(reduction->result) == 8;
+  return (int64_t)(wide ? 8 : 4) * OP_INFO[reduction->op].arity;
 }
 
 // Whether there is room for the exchanges in team.cuh.
@@ -61,7 +96,7 @@ static bool exchanges_fit(const Problem *problem) {
          STATIC_SHARED_BYTES;
 }
 
-// The threads along the inner axis that read `bytes` together, if the axis is that long.
+// The threads along the inner axis that access `bytes` together, if the axis is that long.
 static int threads_for_bytes(const Problem *problem, int bytes) {
   int64_t vectors = problem->tiling->columns ? problem->rows : problem->length;
   return power_of_two_for(min_i64(bytes / problem->vector_bytes, vectors), THREADS);
@@ -72,48 +107,90 @@ static int threads_for_bytes(const Problem *problem, int bytes) {
 static bool lay_out_resident(const Problem *problem, int team, int teams, int most_blocks,
                              int most_threads) {
   int room = most_blocks * most_threads / teams;
-  if (problem->length > (int64_t)room * problem->most_steps) return false;
-  team =
-      (int)max_i64(team, power_of_two_for(divide_up(problem->length, problem->most_steps), room));
-  int blocks = power_of_two_for(team * teams / CLUSTERED_THREADS, most_blocks);
+  int64_t needed = divide_up(problem->length, problem->most_steps);
+  if (needed > room) return false;
+  team = (int)max_i64(team, power_of_two_for(needed, room));
 
   Axis *along = problem->along, *across = problem->across;
-  along->blocks = (int16_t)blocks;
-  along->threads = (int16_t)(team / blocks);
-  across->threads = (int16_t)max_i64(teams, THREADS / along->threads);
-  // Lengths share a kernel in four classes to each doubling.
-  int64_t grain = max_i64(power_of_two_for(divide_up(problem->length, team), 64) / 8, 1);
-  along->steps = (int16_t)round_up(divide_up(problem->length, team), grain);
-  along->sure_steps = (int16_t)(along->steps - grain +
-                                (problem->length == (int64_t)team * along->steps ? grain : 0));
-  across->steps =
-      (int16_t)max_i64(problem->most_steps * SHORT_REGISTERS / DATA_REGISTERS / along->steps, 1);
+  along->blocks = (int16_t)power_of_two_for(team * teams / THREADS, most_blocks);
+  along->threads = (int16_t)(team / along->blocks);
+  int threads = problem->tiling->columns ? THREADS : ROW_THREADS;
+  across->threads = (int16_t)max_i64(teams, threads / along->threads);
+
+  // Lengths share a kernel in at most eight classes to each doubling.
+  int64_t steps = divide_up(problem->length, team), grain = steps > 16 ? 2 : 1;
+  along->steps = (int16_t)round_up(steps, grain);
+  bool exact = problem->length == (int64_t)team * along->steps;
+  along->sure_steps = (int16_t)(along->steps - (exact ? 0 : grain));
+  int64_t filled = min_i64(SHORT_BYTES / max_i64(problem->vector_bytes, 4), problem->most_steps);
+  across->steps = (int16_t)max_i64(filled / along->steps, 1);
   return exchanges_fit(problem);
 }
 
-static bool choose_resident(const GpuTraits *traits, const Step *step, const Problem *problem) {
-  // With one pass there is nothing to keep, and only short rows gain from a tile of their size.
-  bool rereads = step->program.phases + problem->tiling->stores_whole_rows > 1;
-  int blocks = rereads && traits->arch >= 90 ? MOST_CLUSTER_BLOCKS : 1;
-  int threads = rereads ? MOST_THREADS : THREADS;
-  if (!problem->tiling->columns) {
-    int team = (int)min_i64(threads_for_bytes(problem, ROW_TEAM_BYTES), ROW_TEAM_LANES);
-    return lay_out_resident(problem, team, 1, blocks, threads);
+static bool is_one_aligned_run(const Step *step, const Operand *operand) {
+  int64_t run = 1;
+  for (int d = step->rank - 1; d >= 0; run *= step->shape[d--])
+    if (operand->stride[d] != run && step->shape[d] > 1) return false;
+  return (uintptr_t)operand->data % VECTOR_BYTES == 0;
+}
+
+// See short_rows.cuh. Returns the size of the widest element to be staged, or 0 for no staging.
+static int stage_short_rows(const Problem *problem) {
+  Tiling *tiling = problem->tiling;
+  // A block's run must begin aligned whatever the length, so it needs VECTOR_BYTES rows or more.
+  int most_length = ROW_THREADS / VECTOR_BYTES * problem->most_steps;
+  if (problem->vector_bytes > 4 || problem->length > most_length ||
+      problem->length * tiling->inner.vector > STAGED_LENGTH)
+    return 0;
+  for (int i = 0; i < tiling->operand_count; i++) {
+    bool moved = tiling->access[i].role == ROLE_HELD || tiling->access[i].role == ROLE_STORE;
+    if (moved && !is_one_aligned_run(problem->step, &problem->step->operands[i])) return 0;
   }
-  for (int bytes = COLUMN_BYTES; bytes >= (rereads ? NARROW_COLUMN_BYTES : COLUMN_BYTES);
-       bytes /= 2) {
-    int most = bytes > NARROW_COLUMN_BYTES ? (int)min_i64(threads, WIDE_COLUMN_THREADS) : threads;
+  int64_t widest = 0;
+  for (Access *access = tiling->access; access < tiling->access + tiling->operand_count; access++) {
+    if (access->role != ROLE_HELD && access->role != ROLE_STORE) continue;
+    access->role = access->role == ROLE_HELD ? ROLE_STAGED : ROLE_STAGED_STORE;
+    widest = max_i64(widest, (int64_t)dtype_size(access->dtype));
+  }
+  return (int)widest;
+}
+
+// Small teams have less to merge, but their accesses are short. The L1 cache joins up short loads,
+// whereas each store goes to the L2 on its own.
+static int least_row_team(const Problem *problem) {
+  if (problem->tiling->stores_whole_rows)
+    return (int)min_i64(threads_for_bytes(problem, STORED_RUN_BYTES), WARP_SIZE);
+  return power_of_two_for(problem->length, problem->vector_bytes < 8 ? 8 : 4);
+}
+
+static bool choose_resident(const GpuTraits *traits, const Problem *problem, Choice *choice) {
+  // With one pass there is nothing to keep, and only short rows gain from a tile of their size.
+  bool keeps = rereads(problem->step, problem->tiling);
+  int blocks = keeps && traits->arch >= 90 ? MOST_CLUSTER_BLOCKS : 1;
+  int threads = keeps ? MOST_THREADS : THREADS;
+  if (!problem->tiling->columns) {
+    int staged = stage_short_rows(problem);
+    bool fits = lay_out_resident(problem, staged ? 1 : least_row_team(problem), 1, blocks, threads);
+    choice->shared_bytes = staged * axis_span(problem->along) * axis_span(problem->across);
+    return fits;
+  }
+  int narrowest = keeps ? NARROW_COLUMN_BYTES : COLUMN_BYTES;
+  for (int bytes = COLUMN_BYTES; bytes >= narrowest; bytes /= 2) {
+    int most = bytes > narrowest ? (int)min_i64(threads, WIDE_COLUMN_THREADS) : threads;
     if (lay_out_resident(problem, 1, threads_for_bytes(problem, bytes), blocks, most)) return true;
   }
   return false;
 }
 
-static bool lay_out_streamed(const Problem *problem) {
+// Strips of columns that begin inside a sector each fetch the ones at their edges, so are wider.
+static bool lay_out_streamed(const Problem *problem, int threads) {
+  bool aligned = problem->rows * problem->vector_bytes % NARROW_COLUMN_BYTES == 0;
+  int bytes = aligned ? STREAMED_COLUMN_BYTES : UNALIGNED_COLUMN_BYTES;
+  int teams = problem->tiling->columns ? threads_for_bytes(problem, bytes) : 1;
   Axis *along = problem->along, *across = problem->across;
-  int teams = problem->tiling->columns ? threads_for_bytes(problem, STREAMED_COLUMN_BYTES) : 1;
   across->threads = (int16_t)teams;
   across->steps = 1;
-  along->threads = (int16_t)(THREADS / teams);
+  along->threads = (int16_t)(threads / teams);
   along->steps = (int16_t)problem->most_steps;
   along->sure_steps = 0;
   along->blocks = 1;
@@ -122,10 +199,10 @@ static bool lay_out_streamed(const Problem *problem) {
 
 // Shares rows among blocks until there are enough to keep every processor busy to the end.
 static void split_rows(const GpuTraits *traits, const Problem *problem, Choice *choice) {
-  int64_t tiles = axis_tiles(choice->step, problem->along);
-  int64_t wanted = (int64_t)traits->processors * BLOCKS_TO_FILL / choice->blocks;
-  int64_t tiles_each = max_i64(divide_up(tiles, max_i64(wanted, 1)), LEAST_TILES);
-  choice->parts = (int)divide_up(tiles, tiles_each);
+  int64_t tiles = axis_tiles(problem->step, problem->along);
+  int64_t threads = choice->blocks * problem->along->threads * problem->across->threads;
+  int64_t wanted = max_i64((int64_t)traits->processors * THREADS_TO_FILL / threads, 1);
+  choice->parts = (int)divide_up(tiles, max_i64(divide_up(tiles, wanted), LEAST_TILES));
   if (choice->parts == 1) return;
   int64_t widest = 0;
   for (int i = 0; i < choice->tiling.reduction_count; i++)
@@ -162,19 +239,23 @@ static Problem vectorize(const Step *step, Tiling *tiling, int limit) {
   Axis *inner = &tiling->inner;
   int element = widest_element(tiling, step, inner->end - 1);
   limit = (int)min_i64(limit, vector_limit(axis_size(step, inner), element));
-  tiling_vectorize(tiling, step, inner, 1U << ROLE_HELD | 1U << ROLE_STORE | 1U << ROLE_ROW_STORE,
-                   limit);
+  // An operand that is broadcast along one of the dimensions is cheaper if no vector straddles it.
+  int within = vector_limit(step->shape[inner->end - 1], element);
+  if (within >= 4) limit = (int)min_i64(limit, within);
+  unsigned packed = 1U << ROLE_HELD | 1U << ROLE_STORE | 1U << ROLE_ROW_STORE;
+  tiling_vectorize(tiling, step, inner, packed, limit);
+
   Axis *along = tiling->columns ? &tiling->outer : inner;
   Axis *across = tiling->columns ? inner : &tiling->outer;
-  int64_t registers = registers_per_element(tiling) * inner->vector;
   return (Problem){
+      .step = step,
       .tiling = tiling,
       .along = along,
       .across = across,
       .length = axis_size(step, along) / along->vector,
       .rows = axis_size(step, across) / across->vector,
       .vector_bytes = element * inner->vector,
-      .most_steps = DATA_REGISTERS / power_of_two_for(registers, DATA_REGISTERS),
+      .most_steps = DATA_BYTES / power_of_two_for(bytes_per_step(step, tiling), DATA_BYTES),
   };
 }
 
@@ -182,13 +263,24 @@ void choose_reduce(const GpuTraits *traits, const Step *step, Choice *choice) {
   choose_axes(step, choice);
   step = choice->step;
   Tiling *tiling = &choice->tiling;
-  Problem problem = vectorize(step, tiling, tiling->columns ? COLUMN_VECTOR : VECTOR_BYTES);
-  if (!choose_resident(traits, step, &problem)) {
+  // Down columns, a thread merges and finishes a result for each element of its vector.
+  int column_vector = rereads(step, tiling) ? 2 : 8;
+  Problem problem = vectorize(step, tiling, tiling->columns ? column_vector : VECTOR_BYTES);
+
+  if (!choose_resident(traits, &problem, choice)) {
     tiling->kernel = KERNEL_REDUCE_STREAMED;
-    while (!lay_out_streamed(&problem)) problem = vectorize(step, tiling, tiling->inner.vector / 2);
+    int threads = tiling->columns ? STREAMED_COLUMN_THREADS : THREADS;
+    while (!lay_out_streamed(&problem, threads)) {
+      if (threads > THREADS)
+        threads /= 2;
+      else
+        problem = vectorize(step, tiling, tiling->inner.vector / 2);
+    }
   }
+  const Axis *inner = &tiling->inner, *outer = &tiling->outer;
+  tiling->stays_packed = inner->steps * outer->steps * inner->vector > DATA_BYTES / 4;
   tiling->blocks_per_processor =
-      (uint8_t)max_i64(THREADS_PER_PROCESSOR / (tiling->inner.threads * tiling->outer.threads), 1);
+      (int16_t)(THREADS_PER_PROCESSOR / (inner->threads * outer->threads));
   choice->blocks = axis_tiles(step, problem.across) * problem.along->blocks;
   if (tiling->kernel == KERNEL_REDUCE_STREAMED) split_rows(traits, &problem, choice);
 }

@@ -3,33 +3,37 @@
 enum {
   THREADS = 256,
   TILE_BYTES = 16384,
-  MOST_TILE_ELEMENTS = 8192,
+  MOST_STEPS = 32,
   OUTER_SIDE = 64,
-  LONG_ENOUGH = 1024,
-  SHORT_RUN_BYTES = 64,
-  FEW_STREAMS = 0,
+  UNALIGNED_OUTER_SIDE = 32,
+  SECTOR_BYTES = 32,
+  LONG_RUN_BYTES = 256, // pieces this long stream from memory at full speed
+  LONG_ENOUGH = 1024,   // an axis on which a ragged last tile costs little
 };
 
-// The dimension along which a load had better be read than along the stores, or -1. A short run
-// that both share, as in [a, b, 2] to [b, a, 2], is not enough to fill the memory's sectors.
-static int crossing_dimension(const Step *step, const Operand *load) {
+// Where a load's order in memory parts from that of the stores.
+typedef struct {
+  int dim;              // along which the load had better be read, or -1 for none
+  int64_t shared_bytes; // of the run that the two have in common, as in [a, b, 2] to [b, a, 2]
+} Crossing;
+
+static Crossing find_crossing(const Step *step, const Operand *load) {
   int64_t run = (int64_t)dtype_size(load->dtype);
-  for (int last = step->rank - 1; last > 0 && load->stride[last] != 0; last--) {
+  for (int last = step->rank - 1; last > 0 && load->stride[last] && run < LONG_RUN_BYTES; last--) {
     int nearest = last;
     for (int d = 0; d < last; d++)
       if (distance_along(load, d) < distance_along(load, nearest)) nearest = d;
-    if (nearest != last) return nearest;
+    if (nearest != last) return (Crossing){nearest, run};
     run *= step->shape[last];
-    if (run >= SHORT_RUN_BYTES) break;
   }
-  return -1;
+  return (Crossing){-1, 0};
 }
 
 // Orders the dimensions as batch, outer axis, inner axis. Each axis takes the dimensions that are
-// innermost on its side, until it is long enough that a ragged last tile costs little.
+// innermost on its side, until it is long enough.
 static void order_dimensions(const Step *step, const Operand *load, int *order, int *outer_first,
                              int *inner_first) {
-  int crossing = crossing_dimension(step, load), first = step->rank;
+  int crossing = find_crossing(step, load).dim, first = step->rank;
   for (int d = 0; d < step->rank; d++) order[d] = d;
   for (int64_t size = 1; first > crossing + 1 && size < LONG_ENOUGH;) size *= step->shape[--first];
   *inner_first = first;
@@ -60,60 +64,73 @@ static void make_sure(Axis *stored, Axis *loaded) {
   loaded->sure_steps = loaded->steps;
 }
 
+// Returns the size of the widest element that is staged. A load that shares whole sectors with the
+// stores needs only the tile's locality.
+static int assign_roles(const Step *step, Tiling *tiling) {
+  int64_t widest = 0;
+  for (int i = 0; i < tiling->operand_count; i++) {
+    Access *access = &tiling->access[i];
+    if (access->role != ROLE_LOAD) continue;
+    Crossing crossing = find_crossing(step, &step->operands[i]);
+    if (crossing.dim == tiling->outer.end - 1 && crossing.shared_bytes < SECTOR_BYTES) {
+      access->role = ROLE_STAGED;
+      widest = max_i64(widest, (int64_t)dtype_size(access->dtype));
+    } else if (is_full_size(step, &step->operands[i])) {
+      access->role = ROLE_HELD;
+    }
+  }
+  return (int)widest;
+}
+
+// About square, unless an axis is too short for that. Stores that begin inside a sector are slow at
+// each edge of the tile, so they get a flatter one.
+static int choose_outer_span(const Step *step, const Tiling *tiling, int element, int area) {
+  int64_t inner_size = axis_size(step, &tiling->inner),
+          outer_size = axis_size(step, &tiling->outer);
+  bool aligned = tiling->inner.vector > 1 && inner_size * element % SECTOR_BYTES == 0;
+  int side = aligned ? (int)max_i64(OUTER_SIDE, 2 * OUTER_SIDE / element) : UNALIGNED_OUTER_SIDE;
+  int span = power_of_two_for(outer_size, outer_size / 2 <= side ? 2 * side : side);
+  return area / power_of_two_for(inner_size, area / span);
+}
+
 bool choose_transpose(const Step *step, Choice *choice) {
   unsigned crossing = 0;
   for (int i = 0; i < step->program.operand_count; i++)
-    crossing |= (unsigned)(crossing_dimension(step, &step->operands[i]) >= 0) << i;
+    crossing |= (unsigned)(find_crossing(step, &step->operands[i]).dim >= 0) << i;
   int leader = crossing ? largest_load(step, crossing) : -1;
   if (leader < 0) return false;
 
   int order[STEP_MAX_RANK], outer_first, inner_first;
   order_dimensions(step, &step->operands[leader], order, &outer_first, &inner_first);
-  if (product_of(step->shape + inner_first, step->rank - inner_first) <= FEW_STREAMS) return false;
   choice_init(choice, KERNEL_TRANSPOSE, step, order);
   step = choice->step;
   Tiling *tiling = &choice->tiling;
+  Axis *inner = &tiling->inner, *outer = &tiling->outer;
   tiling_set_axis(tiling, step, AXIS_INNER, inner_first, step->rank);
   tiling_set_axis(tiling, step, AXIS_OUTER, outer_first, inner_first);
-  tiling->turned_inner = tiling->inner;
-  tiling->turned_outer = tiling->outer;
+  tiling->turned_inner = *inner;
+  tiling->turned_outer = *outer;
 
-  int staged_element = 1;
-  for (int i = 0; i < tiling->operand_count; i++) {
-    Access *access = &tiling->access[i];
-    if (access->role != ROLE_LOAD) continue;
-    if (crossing_dimension(step, &step->operands[i]) == inner_first - 1 || i == leader) {
-      access->role = ROLE_STAGED;
-      staged_element = (int)max_i64(staged_element, (int64_t)dtype_size(access->dtype));
-    } else if (is_full_size(step, &step->operands[i])) {
-      access->role = ROLE_HELD;
-    }
-  }
-
-  int64_t inner_size = axis_size(step, &tiling->inner),
-          outer_size = axis_size(step, &tiling->outer);
   int element = widest_element(tiling, step, step->rank - 1);
-  tiling_vectorize(tiling, step, &tiling->inner, 1U << ROLE_STORE,
-                   vector_limit(inner_size, element));
+  int staged = assign_roles(step, tiling);
+  int64_t inner_size = axis_size(step, inner), outer_size = axis_size(step, outer);
+  tiling_vectorize(tiling, step, inner, 1U << ROLE_STORE, vector_limit(inner_size, element));
+  int64_t share = TILE_BYTES / element / THREADS; // a vector cannot be more than a thread's elements
   tiling_vectorize(tiling, step, &tiling->turned_outer, 1U << ROLE_STAGED,
-                   vector_limit(outer_size, staged_element));
+                   (int)min_i64(vector_limit(outer_size, staged ? staged : element), share));
 
-  // A tile is about square, unless one axis is too short for that.
-  int area = (int)min_i64(TILE_BYTES / element, MOST_TILE_ELEMENTS);
-  int outer_span = power_of_two_for(outer_size, OUTER_SIDE);
-  int inner_span = power_of_two_for(inner_size, area / outer_span);
-  outer_span = area / inner_span;
-  cover(&tiling->inner, inner_span, &tiling->outer, outer_span);
+  int64_t narrowest = min_i64(inner->vector, tiling->turned_outer.vector);
+  int area = (int)min_i64(TILE_BYTES / element, narrowest * MOST_STEPS * THREADS);
+  int outer_span = choose_outer_span(step, tiling, element, area), inner_span = area / outer_span;
+  cover(inner, inner_span, outer, outer_span);
   cover(&tiling->turned_outer, outer_span, &tiling->turned_inner, inner_span);
-
   if (!stores_in_place(step, tiling)) {
-    if (inner_size >= inner_span) make_sure(&tiling->inner, &tiling->turned_inner);
-    if (outer_size >= outer_span) make_sure(&tiling->outer, &tiling->turned_outer);
+    if (inner_size >= inner_span) make_sure(inner, &tiling->turned_inner);
+    if (outer_size >= outer_span) make_sure(outer, &tiling->turned_outer);
   }
 
-  // The gaps of staged_at add at most an eighth.
-  choice->shared_bytes = area * staged_element / 8 * 9;
-  choice->blocks = product_of(step->shape, outer_first) * axis_tiles(step, &tiling->outer) *
-                   axis_tiles(step, &tiling->inner);
+  choice->shared_bytes = area * staged / 8 * 9; // the gaps of staged_at add at most an eighth
+  choice->blocks =
+      product_of(step->shape, outer_first) * axis_tiles(step, outer) * axis_tiles(step, inner);
   return true;
 }

@@ -41,7 +41,8 @@ typedef struct {
   uint8_t wide;    // indices need 64 bits
   uint8_t columns; // a reduction's rows run along the outer axis
   uint8_t stores_whole_rows;
-  uint8_t blocks_per_processor;    // that a reduction's registers must leave room for
+  uint8_t stays_packed;            // each pass unpacks the held loads anew
+  int16_t blocks_per_processor;    // that a reduction's registers must leave room for
   Axis inner, outer;               // any dimensions before both are a batch
   Axis turned_outer, turned_inner; // as a transpose reads them
   Access access[STEP_MAX_OPERANDS];

@@ -2,8 +2,9 @@
 
 static const char *const WALKS[] = {"WALK_NONE", "WALK_DENSE", "WALK_STRIDED"};
 static const char *const LANES[] = {"LANES_PACKED", "LANES_REPEATED", "LANES_SEPARATE"};
-static const char *const ROLES[] = {"ROLE_POSITION", "ROLE_GATHER", "ROLE_LOAD",     "ROLE_HELD",
-                                    "ROLE_STAGED",   "ROLE_STORE",  "ROLE_ROW_STORE"};
+static const char *const ROLES[] = {"ROLE_POSITION",     "ROLE_GATHER",   "ROLE_LOAD",
+                                    "ROLE_HELD",         "ROLE_STAGED",   "ROLE_STORE",
+                                    "ROLE_STAGED_STORE", "ROLE_ROW_STORE"};
 static const char *const FILES[] = {"map", "transpose", "reduce_resident", "reduce_streamed"};
 
 static void write_axis(Text *source, const char *name, const char *id, const Axis *axis) {
@@ -26,21 +27,14 @@ static void write_accesses(Text *source, const Tiling *tiling) {
   }
 }
 
-static void write_transpose(Text *source, const Tiling *tiling) {
-  write_axis(source, "TurnedOuter", "AXIS_OUTER", &tiling->turned_outer);
-  write_axis(source, "TurnedInner", "AXIS_INNER", &tiling->turned_inner);
-  int first = 0;
-  while (tiling->access[first].role != ROLE_STAGED) first++;
-  text_append(source, "constexpr int FIRST_STAGED = %d;\n", first);
-}
-
 static void write_reductions(Text *source, const Tiling *tiling) {
-  text_append(source,
-              "#include \"steps/partial.cuh\"\n"
-              "[[maybe_unused]] constexpr bool COLUMNS = %d, STORES_WHOLE_ROWS = %d;\n"
-              "constexpr int REDUCTIONS = %d, BLOCKS_PER_PROCESSOR = %d;\n",
-              tiling->columns, tiling->stores_whole_rows, tiling->reduction_count,
-              tiling->blocks_per_processor);
+  text_append(
+      source,
+      "#include \"steps/partial.cuh\"\n"
+      "[[maybe_unused]] constexpr bool COLUMNS = %d, STORES_WHOLE_ROWS = %d, STAYS_PACKED = %d;\n"
+      "constexpr int REDUCTIONS = %d, BLOCKS_PER_PROCESSOR = %d;\n",
+      tiling->columns, tiling->stores_whole_rows, tiling->stays_packed, tiling->reduction_count,
+      tiling->blocks_per_processor);
   for (int i = 0; i < tiling->reduction_count; i++) {
     const Reduction *reduction = &tiling->reductions[i];
     text_append(source, "template <> struct Reduction<%d> : ReductionBy<%s, %d, %s, %s> {};\n", i,
@@ -59,8 +53,11 @@ void tiling_write_source(Text *source, const void *variant) {
               (int)min_i64(tiling->inner.first, tiling->outer.first));
   write_axis(source, "Inner", "AXIS_INNER", &tiling->inner);
   write_axis(source, "Outer", "AXIS_OUTER", &tiling->outer);
+  if (tiling->kernel == KERNEL_TRANSPOSE) {
+    write_axis(source, "TurnedOuter", "AXIS_OUTER", &tiling->turned_outer);
+    write_axis(source, "TurnedInner", "AXIS_INNER", &tiling->turned_inner);
+  }
   write_accesses(source, tiling);
-  if (tiling->kernel == KERNEL_TRANSPOSE) write_transpose(source, tiling);
   if (tiling->reduction_count) write_reductions(source, tiling);
   text_append(source, "#include \"steps/%s.cuh\"\n", FILES[tiling->kernel]);
 }
