@@ -24,14 +24,21 @@ runtime_dep = declare_dependency(
   include_directories: internal_includes,
   dependencies: [lua_headers, cpu_dep, system_deps],
 )
-api_sources = files(
-  'embed/calls.c',
-  'embed/dlpack.c',
-  'embed/limits.c',
-  'embed/queue.c',
-  'embed/runtime.c',
-  'embed/sandbox.c',
-  'embed/tensors.c',
+api_lib = static_library(
+  'api',
+  files(
+    'embed/calls.c',
+    'embed/dlpack.c',
+    'embed/limits.c',
+    'embed/queue.c',
+    'embed/runtime.c',
+    'embed/sandbox.c',
+    'embed/tensors.c',
+  ),
+  include_directories: internal_includes,
+  dependencies: lua_headers,
+  gnu_symbol_visibility: 'hidden',
+  pic: true,
 )
 cli_sources = files('cli/main.c')
 install_headers('include/lunafuse.h')
@@ -40,10 +47,22 @@ install_headers('include/lunafuse.h')
 stay_loaded = ['-Wl,-z,nodelete']
 library = shared_library(
   'lunafuse',
-  api_sources,
+  link_whole: api_lib,
   dependencies: [runtime_dep, lua_dep],
-  gnu_symbol_visibility: 'hidden',
   link_args: stay_loaded,
   soversion: 0,
   install: true,
+)
+custom_target(
+  output: 'liblunafuse.a',
+  input: [api_lib, runtime_lib, cpu_lib],
+  command: [find_program('../scripts/support/bundle.sh'), '@OUTPUT@', '@INPUT@'],
+  install: true,
+  install_dir: get_option('libdir'),
+)
+import('pkgconfig').generate(
+  name: 'lunafuse',
+  description: 'A GPU compute runtime, scripted in Lua',
+  libraries: ['-L${libdir}', '-llunafuse'],
+  libraries_private: [lua_dep, cpu_needs],
 )

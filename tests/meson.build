@@ -3,16 +3,15 @@ if not cmocka.found()
   subdir_done()
 endif
 
-c_tests = ['cpu_device', 'cpu_draw', 'cpu_steps']
-c_test_deps = [runtime_dep, lua_dep, cmocka]
+c_tests = ['api_calls', 'api_lifetimes', 'api_limits', 'core', 'cpu_device', 'cpu_draw', 'cpu_steps']
+c_test_deps = [runtime_dep, declare_dependency(link_with: api_lib), lua_dep, cmocka]
 if has_cuda
   subdir('standin')
-  c_tests += 'step_choice'
-  c_tests += ['matmul_choice']
+  c_tests += ['api_gpu', 'matmul_choice', 'step_choice']
   c_test_deps += declare_dependency(dependencies: cuda_headers, compile_args: '-DHAVE_CURAND')
 endif
 foreach name : c_tests
-  test(name, executable('test_' + name, 'c/test_@0@.c'.format(name), dependencies: c_test_deps), suite: 'c')
+  test(name, executable('test_' + name, 'c/test_@0@.c'.format(name), dependencies: c_test_deps), suite: 'c', timeout: 300)
 endforeach
 
 # They run on the default device, which LUNAFUSE_DEVICE sets.
@@ -40,7 +39,17 @@ foreach name : lua_tests
   test(name, command, args: files('run.lua', 'lua/test_@0@.lua'.format(name)), suite: 'lua', timeout: 900)
 endforeach
 
-python = import('python').find_installation(modules: 'numpy', required: get_option('tests'))
+python = import('python').find_installation('python3', modules: 'numpy', required: get_option('tests'))
 if python.found()
-  test('numpy', python, args: [files('python/test_numpy.py'), command], suite: 'python', timeout: 300)
+  python_tests = {
+    'command': [command, lua_module],
+    'hosts': [meson.project_build_root()],
+    'numpy': [command],
+  }
+  if has_cuda
+    python_tests += {'standin': [command, standin_folder]}
+  endif
+  foreach name, arguments : python_tests
+    test(name, python, args: [files('python/test_@0@.py'.format(name)), arguments], suite: 'python', timeout: 900)
+  endforeach
 endif

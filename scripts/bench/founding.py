@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times y = relu((x W^T + b - 2) * 1.5) on the GPU, in lunafuse and its peers, in one run.
 
-Needs lunafuse, nvcc and PyTorch. The stock lua5.4 is timed too if it can load the module.
+Needs lunafuse installed, nvcc and PyTorch. The stock lua5.4 is timed too if it can load the module.
 """
 
 import os
@@ -78,6 +78,9 @@ def main() -> None:
         ]
         subprocess.check_call([*build, "-o", folder / "peers"])
         peers = figures(folder / "peers")
+        flags = subprocess.check_output(["pkg-config", "--cflags", "--libs", "lunafuse"], text=True)
+        subprocess.check_call(["cc", "-O2", HERE / "embedding.c", *flags.split(), "-o", folder / "host"])
+        host = figures(folder / "host")
 
     ours = figures("lunafuse", HERE / "founding.lua", "small", "large")
     print(f"on {torch.cuda.get_device_name()}, beside PyTorch {torch.__version__}")
@@ -86,6 +89,7 @@ def main() -> None:
         stock = figures("lua5.4", HERE / "founding.lua", "small")
         compare("  from lua5.4", stock["small"], "bare launch", peers["bare_launch"])
     compare("128 x 10 x 5", ours["small"], "cuBLASLt from C", peers["cublaslt"])
+    compare("  from C", host.pop("small"), "cuBLASLt from C", peers["cublaslt"])
     compare(
         "128 x 10 x 5",
         ours["small"],
@@ -108,6 +112,7 @@ def main() -> None:
     )
     print(f"  error {ours['error_auto']:.1e} against SGEMM's {ours['error_cublas']:.1e}")
     print(f"  scratch {ours['scratch'] / 2**20:.1f} MiB")
+    print("the C API, in seconds and bytes:", host)
 
 
 if __name__ == "__main__":

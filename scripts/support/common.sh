@@ -5,7 +5,7 @@ root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
 build=$(realpath -m "${LUNAFUSE_BUILD:-$root/build}")
 
 build_packages=(gcc libc6-dev pkg-config meson ninja-build liblua5.4-dev libopenblas0 libxxhash-dev)
-test_packages=(lua5.4 lua-unit libcmocka-dev python3-numpy)
+test_packages=(g++ lua5.4 lua-unit libcmocka-dev python3-numpy)
 
 say() { echo "${0##*/}: $*" >&2; }
 

@@ -1,0 +1,59 @@
+"""The command line, and the module in the stock interpreter.   test_command.py LUNAFUSE MODULE"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+LUNAFUSE, MODULE = (str(Path(sys.argv.pop(1)).resolve()) for _ in range(2))
+FOUNDING = Path(__file__).parents[2] / "scripts" / "experiments" / "linear_relu.lua"
+
+
+class CommandTest(unittest.TestCase):
+    def run_program(self, *command, status=0, stdin="", **settings):
+        done = subprocess.run(command, input=stdin, env={**os.environ, **settings}, capture_output=True, text=True, check=False)
+        self.assertEqual(done.returncode, status, done.stderr)
+        return done.stdout + done.stderr
+
+    def lunafuse(self, *arguments, **options):
+        return self.run_program(LUNAFUSE, *arguments, **options)
+
+    def test_a_script_gets_its_arguments_and_no_globals(self):
+        with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
+            script.write("#!/usr/bin/env lunafuse\nprint(lf, arg[-1], #arg, ...)\n")
+            script.flush()
+            self.assertEqual(self.lunafuse("--device", "cpu", script.name, "-e", "b c"), "nil\tcpu\t2\t-e\tb c\n")
+
+    def test_chunks_run_in_order_before_standard_input(self):
+        output = self.lunafuse("-e", "x = lf.ones{2}", "-e", "x = x * 3", "-", "a", stdin="print(x[2], ...)")
+        self.assertEqual(output, "3.0\ta\n")
+
+    def test_exit_statuses(self):
+        self.assertIn("(command line):1: no luck", self.lunafuse("-e", "error 'no luck'", status=1))
+        self.assertIn("missing.lua", self.lunafuse("missing.lua", status=1))
+        self.assertIn("usage", self.lunafuse("--frobnicate", status=2))
+        self.assertIn("'tpu'", self.lunafuse("--device", "tpu", "-e", "", status=2))
+        self.assertIn("LUNAFUSE_DEVICE", self.lunafuse("-e", "", status=2, LUNAFUSE_DEVICE="tpu"))
+        self.assertIn("cuda:63 is not usable: ", self.lunafuse("--device", "cuda:63", "-e", "", status=1))
+
+    def test_a_failed_experiment_fails_the_command(self):
+        script = """lf.experiment{name = 'x', inputs = function() return lf.randn{9} end,
+                                  reference = lf.exp, candidates = {wrong = lf.sin}}"""
+        self.assertIn("fail", self.lunafuse("-e", script, status=1))
+
+    def test_the_founding_experiment_passes(self):
+        self.assertEqual(self.lunafuse(str(FOUNDING)).count(" pass"), 12)
+
+    def test_the_stock_interpreter_loads_the_module_and_closes_cleanly(self):
+        script = """holder = setmetatable({}, {__gc = function() print(pcall(lf.ones, {1})) end})
+                    lf = require 'lunafuse'
+                    local empty = lf.tensor(1):shape()
+                    for i = 1, 100 do empty[i], empty['k' .. i] = i, i end
+                    print(lf.tensor(lf.ones{2}:totable()):sum():item())"""
+        output = self.run_program("lua5.4", "-e", script, LUA_CPATH=MODULE)
+        self.assertRegex(output, "^2.0\nfalse\t.*the runtime is closed\n$")
+
+
+unittest.main()

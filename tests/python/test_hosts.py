@@ -1,0 +1,110 @@
+"""Builds and runs scripts/hosts against the installed library.   test_hosts.py BUILD_FOLDER"""
+
+import ctypes
+import os
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+import numpy as np
+
+BUILD = sys.argv.pop(1)
+HOSTS = Path(__file__).parents[2] / "scripts" / "hosts"
+sys.path.insert(0, str(HOSTS))
+import from_python  # noqa: E402
+
+OWN_STATE = """#include <lauxlib.h>
+#include <lualib.h>
+#include <lunafuse.h>
+int tiling_init, storage_release; /* names that the library uses inside */
+int main(void) {
+  lua_State *L = luaL_newstate();
+  luaL_openlibs(L);
+  luaL_requiref(L, "lf", luaopen_lunafuse, 1);
+  int failed = luaL_dostring(L, "print(lf.ones{3}:sum():item())");
+  lua_close(L);
+  return failed;
+}
+"""
+
+
+def shell(command):
+    return subprocess.run(command, shell=True, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+class HostsTest(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        folder = tempfile.TemporaryDirectory()
+        cls.addClassCleanup(folder.cleanup)
+        shell(f"meson install -C '{BUILD}' --no-rebuild --quiet --destdir {folder.name}")
+        os.chdir(folder.name)
+        cls.libraries = next(Path.cwd().rglob("liblunafuse.a")).parent
+        prefix = next(Path.cwd().rglob("lunafuse.h")).parents[1]
+        os.environ["PKG_CONFIG_PATH"] = str(cls.libraries / "pkgconfig")
+        os.environ["LD_LIBRARY_PATH"] = f"{cls.libraries}:{os.environ.get('LD_LIBRARY_PATH', '')}"
+        query = f"pkg-config --define-variable=prefix={prefix} --cflags --libs lunafuse"
+        cls.flags = shell(query).strip() + " -Wall -Wextra -pedantic -Werror"
+        cls.static_flags = shell(query + " --static").strip().replace("-llunafuse", "-l:liblunafuse.a")
+
+    def test_only_public_names_are_exported(self):
+        for names in ["--dynamic liblunafuse.so.0", "--extern-only liblunafuse.a"]:
+            lines = shell(f"cd {self.libraries} && nm --defined-only {names}").splitlines()
+            symbols = [line.split()[2] for line in lines if len(line.split()) == 3]
+            self.assertIn("lf_open", symbols)
+            self.assertEqual([s for s in symbols if not s.startswith("lf_")], ["luaopen_lunafuse"])
+
+    def test_the_minimal_host_in_c99_shared_and_static(self):
+        for flags in [self.flags, self.static_flags]:
+            self.assertEqual(shell(f"cc -std=c99 '{HOSTS}/minimal.c' {flags} && ./a.out"), "0 1 2.5 4, sum 7.5\n")
+
+    def test_a_host_with_its_own_lua_state(self):
+        Path("own.c").write_text(OWN_STATE)
+        build = f"cc own.c {self.static_flags} $(pkg-config --cflags lua5.4)"
+        self.assertEqual(shell(build + " && ./a.out"), "3.0\n")
+
+    def test_the_frame_loop_reloads_and_keeps_the_last_good_script(self):
+        on_gpu = os.environ.get("LUNAFUSE_DEVICE") == "cuda"
+        compiler = "nvcc -DON_GPU" if on_gpu else "c++"
+        flags = self.flags.split(" -Wall")[0] if on_gpu else self.flags
+        shell(f"{compiler} -std=c++17 '{HOSTS}/frame_loop.cpp' {flags} -o frames")
+        script, pipe = Path("step.lua"), subprocess.PIPE
+        with subprocess.Popen(["./frames", script], stdin=pipe, stdout=pipe, stderr=pipe, text=True) as host:
+
+            def height_after(frames, source, saved_at):
+                script.write_text(source)
+                os.utime(script, (saved_at, saved_at))
+                print(frames, file=host.stdin, flush=True)
+                return float(host.stdout.readline())
+
+            fallen = height_after(1, (HOSTS / "particles.lua").read_text(), 1)
+            self.assertAlmostEqual(fallen, -10 / 64**2, places=6)
+            self.assertAlmostEqual(height_after(3, "function step(p) p:copy(p + 1) end", 2), 3, places=1)
+            self.assertAlmostEqual(height_after(2, "function step(", 3), 5, places=1)
+            self.assertAlmostEqual(height_after(2, "function step(p) p:fill(99) error 'no' end", 4), 7, places=1)
+            self.assertEqual(host.communicate()[1].count("keeping the old script"), 2)
+        self.assertEqual(host.returncode, 0)
+
+    @unittest.skipIf(np.lib.NumpyVersion(np.__version__) < "2.1.0", "DLPack 1.x needs NumPy 2.1")
+    def test_numpy_exchanges_arrays_through_dlpack(self):
+        ctypes.CDLL(str(self.libraries / "liblunafuse.so.0"))
+        runtime = from_python.Runtime("lf = require 'lunafuse' matmul, copy, t = lf.matmul, lf.copy, lf.t")
+        a = np.arange(24, dtype="f4").reshape(4, 6)[1:, ::2]
+        references = sys.getrefcount(a)
+        product = runtime.call("matmul", np.from_dlpack, a, a.T)
+        for dtype in ["f2", "f4", "f8", "i4", "i8", "u1", "bool"]:
+            array = np.eye(2, 3).astype(dtype)
+            view = runtime.call("t", np.from_dlpack, array)
+            self.assertTrue(np.shares_memory(view, array) and view.dtype == dtype)
+            np.testing.assert_array_equal(view, array.T)
+        frozen = np.broadcast_to(np.float32(1), (1,))
+        self.assertRaisesRegex(RuntimeError, "for reading", runtime.call, "copy", None, frozen, frozen)
+        self.assertRaisesRegex(RuntimeError, "negative", runtime.call, "t", None, a[::-1])
+        runtime.close()
+        self.assertEqual(sys.getrefcount(a), references)
+        np.testing.assert_array_equal(product, a @ a.T)
+
+
+unittest.main()

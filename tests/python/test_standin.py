@@ -1,0 +1,96 @@
+"""The CUDA back end's host side, on the stand-in driver.   test_standin.py LUNAFUSE STANDIN_FOLDER"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+LUNAFUSE, STANDIN = sys.argv.pop(1), sys.argv.pop(1)
+EVERY_FAMILY = str(Path(__file__).parents[1] / "standin" / "every_family.lua")
+ONE_KERNEL = "lf.empty{8}:exp()"
+
+
+class StandinTest(unittest.TestCase):
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.cache = Path(folder.name) / "new" / "cache"
+
+    def lunafuse(self, *arguments, status=0, device="cuda", **settings):
+        environment = {**os.environ, "LUNAFUSE_CACHE": str(self.cache), "LUNAFUSE_ARCH": ""}
+        environment["LD_LIBRARY_PATH"] = STANDIN + ":" + os.environ.get("LD_LIBRARY_PATH", "")
+        environment.update({name: str(value) for name, value in settings.items()})
+        command = [LUNAFUSE, "--device", device, *arguments]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+        self.assertEqual(done.returncode, status, done.stderr)
+        return done.stdout + done.stderr
+
+    def entries(self):
+        return sorted(self.cache.iterdir())
+
+    def test_every_family_compiles_for_every_architecture(self):
+        everywhere = ["map", "transpose", "reduce_resident", "reduce_streamed", "matmul_small", "matmul_dots", "cuBLASLt"]
+        hopper = ["matmul_tiles", "matmul_presplit"]
+        architectures = [75, 80, 90, 120]
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            outputs = pool.map(lambda arch: self.lunafuse(EVERY_FAMILY, STANDIN_ARCH=arch), architectures)
+        for arch, kernels in zip(architectures, outputs):
+            for family in everywhere + hopper:
+                self.assertEqual(family in kernels, arch == 90 or family in everywhere, (arch, family))
+
+    def test_the_key_has_the_architecture_but_no_sizes_or_constants(self):
+        self.lunafuse("-e", "local _ = lf.empty{64} * 2, lf.empty{640} * 3.5")
+        self.assertEqual(len(self.entries()), 1)
+        self.lunafuse("-e", "local _ = lf.empty{64} * 2", STANDIN_ARCH=80)
+        self.lunafuse("-e", "local _ = lf.empty{64} * 2", LUNAFUSE_ARCH=80)
+        self.assertEqual(len(self.entries()), 3)
+
+    def test_an_entry_is_reused_and_a_damaged_one_replaced(self):
+        self.lunafuse("-e", ONE_KERNEL)
+        (entry,) = self.entries()
+        whole, identity = entry.read_bytes(), entry.stat().st_ino
+        self.lunafuse("-e", ONE_KERNEL)
+        self.assertEqual(entry.stat().st_ino, identity)
+        for damaged in [whole[: len(whole) // 2], b"", whole[:100] + b"\xa5" + whole[101:]]:
+            entry.write_bytes(damaged)
+            self.lunafuse("-e", ONE_KERNEL)
+            self.assertEqual(entry.read_bytes(), whole)
+
+    def test_eight_processes_share_an_empty_cache(self):
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(lambda _: self.lunafuse("-e", ONE_KERNEL), range(8)))
+        self.assertEqual(len(self.entries()), 1)
+        self.assertEqual(self.cache.stat().st_mode & 0o777, 0o700)
+
+    def test_a_cache_that_cannot_be_written_stops_nothing(self):
+        self.assertEqual(self.lunafuse("-e", ONE_KERNEL, LUNAFUSE_CACHE="/dev/null/cache"), "")
+
+    def test_an_unusable_gpu_says_why_and_auto_takes_the_cpu(self):
+        for settings, reason in [
+            ({"STANDIN_INIT_ERROR": 100}, "cuInit failed"),
+            ({"STANDIN_VERSION": 11080}, "the NVIDIA driver is for CUDA 11.8"),
+            ({"STANDIN_ARCH": 70}, "compute capability 7.0"),
+        ]:
+            self.assertIn(reason, self.lunafuse("-e", "", status=1, **settings))
+            self.assertIn(reason, self.lunafuse("--info", **settings))
+            self.assertEqual(self.lunafuse("-e", "print(lf.device())", device="auto", **settings), "cpu\n")
+        self.assertIn("there are 2 GPUs", self.lunafuse("-e", "", status=1, device="cuda:2"))
+
+    def test_after_a_fault_every_call_reports_it_and_closing_is_quiet(self):
+        script = """local t = lf.empty{8}
+                    print(pcall(lf.sync)) print(pcall(lf.exp, t))
+                    t = nil lf.trim() print(lf.ones({1}, {device = 'cpu'}):item())"""
+        first, second, cpu = self.lunafuse("-e", script, STANDIN_WAIT_ERROR=700).splitlines()
+        self.assertIn("700", first)
+        self.assertRegex(second, "exp: cuda:0 is lost.*700")
+        self.assertEqual(cpu, "1.0")
+
+    def test_data_moves_between_two_gpus(self):
+        script = "local t = lf.tensor{1, 2}:to 'cuda:1' print(t:device(), t[2], pcall(lf.add, t, lf.empty{2}))"
+        self.assertRegex(self.lunafuse("-e", script), "cuda:1\t2.0\tfalse.*cuda:1 and cuda:0")
+
+
+unittest.main()

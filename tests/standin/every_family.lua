@@ -1,0 +1,31 @@
+-- Runs a step of each kernel family, so that each is compiled, and prints the kernels' names.
+local lf = require "lunafuse"
+
+local function run(f, ...)
+  for _, step in ipairs(lf.explain(f, ...)) do
+    print(step.kernel)
+  end
+end
+
+local function empty(dtype, ...)
+  return lf.empty({ ... }, { dtype = dtype })
+end
+
+run(function(x, ids)
+  return x:index(1, ids):gelu():tril():to "bf16", ids // ids
+end, empty("f16", 64, 64), empty("i32", 64))
+run(lf.contiguous, empty("bf16", 512, 512):t())
+for _, shape in ipairs { { 4096, 16 }, { 512, 32768 }, { 1, 1 << 22 } } do
+  run(lf.softmax, empty("f32", table.unpack(shape)), 2)
+end
+run(lf.argmax, empty("f64", 8192, 512), 1)
+
+local function layer(x, w, b)
+  return lf.linear(x, w, b):relu()
+end
+for _, dtype in ipairs { "f32", "f64", "bf16" } do
+  for _, size in ipairs { { 128, 10, 5 }, { 1, 4096, 4096 }, { 1024, 4096, 4096 } } do
+    local m, k, n = table.unpack(size)
+    run(layer, empty(dtype, m, k), empty(dtype, n, k), empty(dtype, n))
+  end
+end
