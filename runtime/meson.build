@@ -15,14 +15,14 @@ runtime_lib = static_library(
   [core_sources, graph_sources, io_sources, bind_sources, embedded_lua],
   files('embed/devices.c', 'embed/module.c'),
   include_directories: internal_includes,
-  dependencies: [lua_headers, cuda_dep],
+  dependencies: [lua_headers, cuda_dep, io_deps],
   gnu_symbol_visibility: 'hidden',
   pic: true,
 )
 runtime_dep = declare_dependency(
   link_whole: runtime_lib,
   include_directories: internal_includes,
-  dependencies: [lua_headers, cpu_dep, system_deps],
+  dependencies: [lua_headers, cpu_dep, io_deps, system_deps],
 )
 api_lib = static_library(
   'api',

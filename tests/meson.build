@@ -50,6 +50,7 @@ if python.found()
     python_tests += {'standin': [command, standin_folder]}
   endif
   foreach name, arguments : python_tests
-    test(name, python, args: [files('python/test_@0@.py'.format(name)), arguments], suite: 'python', timeout: 900)
+    test(name, python, args: [files('python/test_@0@.py'.format(name)), arguments], suite: 'python', timeout: 900,
+      env: {'PYTHONPATH': meson.project_build_root() / 'python'})
   endforeach
 endif

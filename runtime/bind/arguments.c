@@ -72,6 +72,15 @@ void function_argument(const Call *call, int index) {
                 value_text(call, index).text);
 }
 
+const char *path_argument(const Call *call, int index) {
+  if (lua_type(call->L, index) != LUA_TSTRING)
+    raise_error(call, "the path must be a string, not %s", value_text(call, index).text);
+  size_t length;
+  const char *path = lua_tolstring(call->L, index, &length);
+  if (strlen(path) != length) raise_error(call, "the path '%s' goes on after a NUL byte", path);
+  return path;
+}
+
 int64_t integer_argument(const Call *call, int index, const char *what) {
   int is_integer = 0;
   int64_t value =

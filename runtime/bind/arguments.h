@@ -16,6 +16,7 @@ Node *constant_argument(const Call *call, int index);
 // A tensor or a constant.
 Node *operand_argument(const Call *call, int index);
 void function_argument(const Call *call, int index);
+const char *path_argument(const Call *call, int index);
 int64_t integer_argument(const Call *call, int index, const char *what);
 
 // A dimension of `layout`, counted from 0. `extra` allows that many past the last.

@@ -3,7 +3,8 @@
 #include "bind/operation.h"
 
 // lf.name(...)
-extern const Export CREATION_FUNCTIONS[], MEMORY_FUNCTIONS[], FUSION_FUNCTIONS[], FILE_FUNCTIONS[];
+extern const Export CREATION_FUNCTIONS[], MEMORY_FUNCTIONS[], FUSION_FUNCTIONS[], LOAD_FUNCTIONS[],
+    SAVE_FUNCTIONS[];
 // lf.name(t, ...) and t:name(...)
 extern const Export ELEMENTWISE_METHODS[], INSPECTION_METHODS[], VIEW_METHODS[], COPY_METHODS[],
     INDEX_METHODS[], REDUCTION_METHODS[], MATMUL_METHODS[], MEMORY_METHODS[];

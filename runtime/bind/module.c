@@ -7,7 +7,7 @@
 #define MODULE_KEY "lunafuse.module"
 
 static const Export *const FUNCTIONS[] = {CREATION_FUNCTIONS, MEMORY_FUNCTIONS, FUSION_FUNCTIONS,
-                                          FILE_FUNCTIONS, NULL};
+                                          LOAD_FUNCTIONS,     SAVE_FUNCTIONS,   NULL};
 static const Export *const METHODS[] = {ELEMENTWISE_METHODS, INSPECTION_METHODS, VIEW_METHODS,
                                         COPY_METHODS,        INDEX_METHODS,      REDUCTION_METHODS,
                                         MATMUL_METHODS,      MEMORY_METHODS,     NULL};

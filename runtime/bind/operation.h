@@ -29,6 +29,7 @@ void pop_temporary(const Call *call);
 
 // A full collection, which frees every tensor that the script has dropped.
 void collect_tensors(const Call *call);
+// The same, if enough has been allocated since the last. push_result calls it.
 void collect_if_due(const Call *call);
 
 // A function of the module: either an operation, or a plain Lua C function.

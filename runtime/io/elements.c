@@ -19,7 +19,7 @@ size_t stored_size(StoredType type) {
   }
 }
 
-static DType loaded_dtype(StoredType type) {
+DType loaded_dtype(StoredType type) {
   if (type < STORED_I8) return (DType)type;
   return type < STORED_U32 ? DTYPE_I32 : DTYPE_I64;
 }
@@ -68,10 +68,6 @@ static Status read_chunk(Reader *reader, Encoding encoding, char *data, size_t c
   return STATUS_OK;
 }
 
-static size_t view_bytes(const View *view) {
-  return (size_t)layout_count(&view->layout) * dtype_size(view->dtype);
-}
-
 static size_t next_chunk(size_t left) { return left < CHUNK_BYTES ? left : CHUNK_BYTES; }
 
 // A buffer for one chunk, or NULL for memory that the host can use directly once work on it is
@@ -94,35 +90,40 @@ static Status read_chunks(Reader *reader, Encoding encoding, const View *view, c
   return STATUS_OK;
 }
 
-static Status write_chunks(Writer *writer, const View *view, char *staging) {
-  Device *device = view->storage->device;
-  for (size_t done = 0, total = view_bytes(view); done < total; done += CHUNK_BYTES) {
-    const char *from = view_data(view) + done;
-    size_t bytes = next_chunk(total - done);
-    if (staging) TRY(device->backend->download(device, staging, from, bytes));
-    TRY(writer->write(writer, staging ? staging : from, bytes));
-  }
-  return STATUS_OK;
-}
-
-Status elements_read(Reader *reader, Encoding encoding, int rank, const int64_t *shape,
-                     Device *device, View *view) {
-  TRY(view_allocate(device, loaded_dtype(encoding.type), rank, shape, view));
+Status elements_read(Reader *reader, Encoding encoding, const View *view) {
   char *staging;
-  Status status = make_staging(device, &staging);
-  if (status == STATUS_OK) status = read_chunks(reader, encoding, view, staging);
+  TRY(make_staging(view->storage->device, &staging));
+  Status status = read_chunks(reader, encoding, view, staging);
   free(staging);
-  if (status != STATUS_OK) {
-    storage_release(view->storage);
-    view->storage = NULL;
-  }
   return status;
 }
 
+Status chunks_next(Chunks *chunks, const char **data, size_t *bytes) {
+  Device *device = chunks->view->storage->device;
+  const char *from = view_data(chunks->view) + chunks->done;
+  *bytes = next_chunk(view_bytes(chunks->view) - chunks->done);
+  if (*bytes == 0) return STATUS_OK;
+  if (!chunks->staging) TRY(make_staging(device, &chunks->staging));
+  chunks->done += *bytes;
+  *data = chunks->staging ? chunks->staging : from;
+  if (!chunks->staging) return STATUS_OK;
+  return device->backend->download(device, chunks->staging, from, *bytes);
+}
+
+void chunks_close(Chunks *chunks) {
+  free(chunks->staging);
+  chunks->staging = NULL;
+}
+
 Status elements_write(Writer *writer, const View *view) {
-  char *staging;
-  TRY(make_staging(view->storage->device, &staging));
-  Status status = write_chunks(writer, view, staging);
-  free(staging);
+  Chunks chunks = {.view = view};
+  const char *data = NULL;
+  size_t bytes;
+  Status status;
+  do {
+    status = chunks_next(&chunks, &data, &bytes);
+    if (status == STATUS_OK) status = writer->write(writer, data, bytes);
+  } while (status == STATUS_OK && bytes);
+  chunks_close(&chunks);
   return status;
 }

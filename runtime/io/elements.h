@@ -18,10 +18,24 @@ typedef struct {
 } Encoding;
 
 size_t stored_size(StoredType type);
+DType loaded_dtype(StoredType type);
 
-// Reads a new contiguous tensor, whose shape has passed shape_check. The caller releases
-// view->storage.
-Status elements_read(Reader *reader, Encoding encoding, int rank, const int64_t *shape,
-                     Device *device, View *view);
+// Fills a contiguous view of the loaded dtype.
+Status elements_read(Reader *reader, Encoding encoding, const View *view);
 // Writes the elements of a contiguous view, little-endian.
 Status elements_write(Writer *writer, const View *view);
+
+// The same bytes a piece at a time, for a consumer that pulls. Start from {.view = view}.
+typedef struct {
+  const View *view;
+  size_t done;
+  char *staging;
+} Chunks;
+
+// A piece lasts until the next call. After the last one, *bytes is 0.
+Status chunks_next(Chunks *chunks, const char **data, size_t *bytes);
+void chunks_close(Chunks *chunks);
+
+static inline size_t view_bytes(const View *view) {
+  return (size_t)layout_count(&view->layout) * dtype_size(view->dtype);
+}

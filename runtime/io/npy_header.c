@@ -59,7 +59,7 @@ static Status parse_string(Parser *parser, Word *word) {
   return STATUS_OK;
 }
 
-static Status parse_descr(Parser *parser, NpyHeader *header) {
+static Status parse_descr(Parser *parser, StoredArray *header) {
   if (accept(parser, "["))
     return FAIL(STATUS_INVALID, "holds a structured array; save each field as its own array");
   Word descr;
@@ -78,7 +78,7 @@ static Status parse_descr(Parser *parser, NpyHeader *header) {
               descr.text);
 }
 
-static Status parse_order(Parser *parser, NpyHeader *header) {
+static Status parse_order(Parser *parser, StoredArray *header) {
   header->fortran_order = accept(parser, "True");
   if (header->fortran_order || accept(parser, "False")) return STATUS_OK;
   return expected(parser, "True or False");
@@ -95,7 +95,7 @@ static Status parse_size(Parser *parser, int64_t *size) {
   return STATUS_OK;
 }
 
-static Status parse_shape(Parser *parser, NpyHeader *header) {
+static Status parse_shape(Parser *parser, StoredArray *header) {
   if (!accept(parser, "(")) return expected(parser, "a tuple of sizes");
   for (header->rank = 0; !accept(parser, ")"); header->rank++) {
     if (header->rank == MAX_RANK)
@@ -108,10 +108,10 @@ static Status parse_shape(Parser *parser, NpyHeader *header) {
 
 static const struct {
   const char *key;
-  Status (*parse)(Parser *parser, NpyHeader *header);
+  Status (*parse)(Parser *parser, StoredArray *header);
 } FIELDS[] = {{"descr", parse_descr}, {"fortran_order", parse_order}, {"shape", parse_shape}};
 
-static Status parse_field(Parser *parser, NpyHeader *header, bool *seen) {
+static Status parse_field(Parser *parser, StoredArray *header, bool *seen) {
   Word key;
   TRY(parse_string(parser, &key));
   if (!accept(parser, ":")) return expected(parser, "a colon");
@@ -124,7 +124,7 @@ static Status parse_field(Parser *parser, NpyHeader *header, bool *seen) {
   return FAIL(STATUS_INVALID, "the header has an unknown key, '%s'", key.text);
 }
 
-static Status parse_literal(const char *text, size_t length, NpyHeader *header) {
+static Status parse_literal(const char *text, size_t length, StoredArray *header) {
   Parser parser = {text, text};
   bool seen[COUNT_OF(FIELDS)] = {false};
   if (!accept(&parser, "{")) return expected(&parser, "a dictionary");
@@ -140,17 +140,14 @@ static Status parse_literal(const char *text, size_t length, NpyHeader *header) 
 }
 
 static Status read_magic(Reader *reader) {
-  if (reader->remaining == 0) return FAIL(STATUS_INVALID, "the file is empty");
   // Compare what there is, so that a short file of another kind is not called truncated.
   char magic[MAGIC_BYTES] = MAGIC;
   TRY(reader_read(reader, magic, (size_t)min_i64(MAGIC_BYTES, (int64_t)reader->remaining)));
-  if (memcmp(magic, MAGIC, MAGIC_BYTES) == 0) return STATUS_OK;
-  if (magic[0] == '\x80')
-    return FAIL(STATUS_INVALID, "a Python pickle, not a .npy file; write it with numpy.save");
-  return FAIL(STATUS_INVALID, "not a .npy file");
+  if (memcmp(magic, MAGIC, MAGIC_BYTES) != 0) return FAIL(STATUS_INVALID, "not a .npy file");
+  return STATUS_OK;
 }
 
-Status npy_header_read(Reader *reader, NpyHeader *header) {
+Status npy_header_read(Reader *reader, StoredArray *header) {
   TRY(read_magic(reader));
   uint8_t version[2];
   TRY(reader_read(reader, version, sizeof version));
@@ -169,33 +166,25 @@ Status npy_header_read(Reader *reader, NpyHeader *header) {
   return parse_literal(text, length, header);
 }
 
-static void format_literal(Text *text, const View *view, size_t start) {
+Status npy_header_format(Text *header, const View *view) {
   const Layout *layout = &view->layout;
-  text_append(text, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
+  if (!TYPE_CODES[view->dtype])
+    return FAIL(STATUS_INVALID,
+                "NumPy has no %s type; save as .safetensors, or convert with t:to(\"f32\"), "
+                "which is exact",
+                dtype_name(view->dtype));
+  text_append(header, MAGIC "%c%c%c%c", 1, 0, 0, 0); // version 1.0, and room for the length
+  size_t start = header->length;
+  text_append(header, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
               dtype_size(view->dtype) == 1 ? '|' : '<', TYPE_CODES[view->dtype]);
   for (int d = 0; d < layout->rank; d++)
-    text_append(text, "%s%" PRId64, d > 0 ? ", " : "", layout->shape[d]);
-  text_append(text, "%s), }", layout->rank == 1 ? "," : "");
-  int64_t end = (int64_t)(start + text->length + 1);
-  text_append(text, "%*s\n", (int)(round_up(end, DATA_ALIGNMENT) - end), "");
-}
+    text_append(header, "%s%" PRId64, d > 0 ? ", " : "", layout->shape[d]);
+  text_append(header, "%s), }", layout->rank == 1 ? "," : "");
+  int64_t end = (int64_t)header->length + 1;
+  text_append(header, "%*s\n", (int)(round_up(end, DATA_ALIGNMENT) - end), "");
+  TRY(text_status(header));
 
-Status npy_header_write(Writer *writer, const View *view) {
-  if (!TYPE_CODES[view->dtype])
-    return FAIL(STATUS_INVALID, ".npy has no %s type; convert with t:to(\"f32\"), which is exact",
-                dtype_name(view->dtype));
-  struct {
-    char magic[MAGIC_BYTES];
-    uint8_t version[2];
-    uint16_t length;
-  } prefix = {MAGIC, {1, 0}, 0};
-  Text literal = {0};
-  format_literal(&literal, view, sizeof prefix);
-  prefix.length = (uint16_t)literal.length;
-
-  Status status = text_status(&literal);
-  if (status == STATUS_OK) status = writer->write(writer, &prefix, sizeof prefix);
-  if (status == STATUS_OK) status = writer->write(writer, literal.data, literal.length);
-  text_free(&literal);
-  return status;
+  uint16_t length = (uint16_t)(header->length - start);
+  memcpy(header->data + start - sizeof length, &length, sizeof length);
+  return STATUS_OK;
 }

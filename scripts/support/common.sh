@@ -4,8 +4,9 @@
 root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
 build=$(realpath -m "${LUNAFUSE_BUILD:-$root/build}")
 
-build_packages=(gcc libc6-dev pkg-config meson ninja-build liblua5.4-dev libopenblas0 libxxhash-dev)
-test_packages=(g++ lua5.4 lua-unit libcmocka-dev python3-numpy)
+build_packages=(gcc libc6-dev pkg-config meson ninja-build liblua5.4-dev libopenblas0 libxxhash-dev
+  libzip-dev libjansson-dev libedit-dev)
+test_packages=(g++ lua5.4 lua-unit libcmocka-dev python3-numpy python3-pip python3-pexpect luarocks git)
 
 say() { echo "${0##*/}: $*" >&2; }
 
@@ -60,6 +61,9 @@ compile() {
 # The same for the whole project with its tests.
 prepare_tests() {
   install_packages "${build_packages[@]}" "${test_packages[@]}"
+  # Debian has no package of safetensors, which the file tests compare with.
+  [[ -d $build/python/safetensors ]] ||
+    with_build_lock python3 -m pip install --quiet --no-deps --upgrade --target "$build/python" safetensors
   configure -Dtests=enabled
   compile "$@"
 }

@@ -19,10 +19,10 @@ end
 
 local function path(name) return folder .. "/" .. name end
 
-local function file_of(bytes)
-  local file <close> = assert(io.open(path "x.npy", "wb"))
+local function file_of(bytes, name)
+  local file <close> = assert(io.open(path(name or "x.npy"), "wb"))
   assert(file:write(bytes))
-  return path "x.npy"
+  return path(name or "x.npy")
 end
 
 local function npy(literal, data, version)
@@ -34,11 +34,11 @@ local function array(descr, shape, data)
   return npy(("{'descr': '%s', 'fortran_order': False, 'shape': %s}"):format(descr, shape), data)
 end
 
-local function assert_refused(bytes, cause)
+local function assert_refused(bytes, cause, name)
   local live = lf.memory().live
-  local ok, message = pcall(lf.load, file_of(bytes))
+  local ok, message = pcall(lf.load, file_of(bytes, name))
   lu.assertFalse(ok, cause)
-  lu.assertStrContains(message, path "x.npy")
+  lu.assertStrContains(message, path(name or "x.npy"))
   lu.assertStrContains(message, cause)
   lu.assertTrue(lf.memory().live <= live)
 end
@@ -183,13 +183,182 @@ end
 
 -- A limit on file size makes a write fail halfway, as a full disk does.
 function tests.test_a_failed_save_leaves_the_old_file_whole()
-  lf.save(path "x.npy", lf.tensor { 1, 2 })
-  local script = 'print(pcall(lf.save, "x.npy", lf.ones { 100000 }))'
-  local command = "trap '' XFSZ; ulimit -f 8; /proc/$PPID/exe --device cpu -e '%s'"
-  local output = shell(command:format(script))
-  lu.assertStrContains(output, "x.npy: File too large")
-  lu.assertEquals(lf.load(path "x.npy"):totable(), { 1, 2 })
-  lu.assertEquals(shell "ls -A", "x.npy")
+  for name, value in pairs { ["x.npy"] = "%s", ["x.npz"] = "{x = %s}", ["x.safetensors"] = "{x = %s}" } do
+    local function saving(tensor)
+      return ('print(pcall(lf.save, "%s", %s))'):format(name, value:format(tensor))
+    end
+    local command = "trap '' XFSZ; ulimit -f 8; /proc/$PPID/exe --device cpu -e '%s' -e '%s'"
+    local output = shell(command:format(saving "lf.tensor { 1, 2 }", saving "lf.ones { 100000 }"))
+    lu.assertStrContains(output, name .. ": File too large")
+    local old = lf.load(path(name))
+    lu.assertEquals((type(old) == "table" and old.x or old):totable(), { 1, 2 })
+    lu.assertEquals(shell "ls -A; rm x.*", name)
+  end
+end
+
+local function safetensors(json, data)
+  return string.pack("<s8", json) .. (data or "")
+end
+
+local function entry(name, dtype, shape, first, last)
+  local form = '"%s":{"dtype":"%s","shape":%s,"data_offsets":[%s,%s]}'
+  return form:format(name, dtype, shape, first, last)
+end
+
+local function bytes_of(name)
+  local file <close> = assert(io.open(path(name), "rb"))
+  return file:read "a"
+end
+
+local function each_table_format(check)
+  check "x.npz"
+  check("x.npz", { compress = true })
+  check "x.safetensors"
+end
+
+local function described(tensors)
+  local result = {}
+  for name, t in pairs(tensors) do
+    result[name] = { t:dtype(), t:shape(), t:totable() }
+  end
+  return result
+end
+
+function tests.test_tables_come_back()
+  each_table_format(function(name, options)
+    local tensors = {
+      ['a/b "é"\\\n.npy'] = lf.randn { 3, 5 }:t(),
+      [""] = lf.tensor(3),
+      none = lf.zeros { 0, 2 },
+      bf16 = name == "x.safetensors" and lf.randn({ 3 }, { dtype = "bf16" }) or nil,
+    }
+    for _, dtype in ipairs { "f32", "f64", "f16", "i64", "i32", "u8", "bool" } do
+      tensors[dtype] = lf.randint({ 3, 3 }, 0, 2):to(dtype)
+    end
+    lf.save(path(name), tensors, options)
+    lu.assertEquals(described(lf.load(path(name))), described(tensors))
+  end)
+end
+
+function tests.test_large_tensors_are_converted_in_little_memory()
+  each_table_format(function(name, options)
+    local t = lf.arange(1, 4500001) % 251
+    lf.save(path(name), { t = t }, options)
+    lf.trim()
+    lf.set_memory_limit(lf.memory().live + t:numel() * 4)
+    local ok, loaded = pcall(lf.load, path(name), { dtype = "u8" })
+    lf.set_memory_limit()
+    lu.assertTrue(ok, loaded)
+    lu.assertEquals(loaded.t:dtype(), "u8")
+    lu.assertTrue(loaded.t:eq(t):all())
+  end)
+end
+
+function tests.test_loading_collects_garbage_before_it_gives_up()
+  lf.save(path "x.npz", { a = lf.ones { 1000 }, b = lf.ones { 1000 } })
+  lf.trim()
+  local live = lf.memory().live
+  lf.set_memory_limit(live + 9000)
+  local ok, message = pcall(function()
+    for _ = 1, 5 do
+      lf.load(path "x.npz")
+    end
+    lf.set_memory_limit(live + 5000)
+    lu.assertErrorMsgContains("x.npz: 'b': out of memory", lf.load, path "x.npz")
+    lu.assertEquals(lf.memory().live, live)
+  end)
+  lf.set_memory_limit()
+  lu.assertTrue(ok, message)
+end
+
+function tests.test_files_in_fused_functions_and_captures()
+  each_table_format(function(name, options)
+    local function read()
+      local tensors = lf.load(path(name), { dtype = "f64" })
+      tensors.a:copy(tensors.a + tensors.b)
+      return tensors
+    end
+    local fused = lf.fuse(function(x)
+      lf.save(path(name), { a = x + 1, b = x * 10 }, options)
+      return read()
+    end)
+    lu.assertEquals(fused(lf.tensor { 1, 2 }).a:totable(), { 12, 23 })
+    local replay = lf.capture(read)
+    replay()
+    lu.assertEquals(replay().a:totable(), { 12, 23 })
+  end)
+end
+
+function tests.test_tables_cut_anywhere_are_truncated()
+  each_table_format(function(name, options)
+    lf.save(path(name), { a = lf.ones { 2 }, b = lf.ones { 1 } }, options)
+    local whole = bytes_of(name)
+    for length = 1, #whole - 1 do
+      assert_refused(whole:sub(1, length), "truncated", name)
+    end
+  end)
+end
+
+function tests.test_a_damaged_archive_fails_its_checksum()
+  lf.save(path "x.npz", { a = lf.tensor({ 65, 66, 67 }, { dtype = "u8" }) })
+  assert_refused(bytes_of("x.npz"):gsub("\nABC", "\nABD"), "CRC error", "x.npz")
+end
+
+function tests.test_safetensors_need_no_padding_or_order()
+  local entries = { entry("b", "I16", "[1]", 9, 11), entry("a", "F32", "[2]", 1, 9) }
+  entries[3], entries[4] = entry("c", "U8", "[]", 0, 1), '"__metadata__":{"format":"pt"}'
+  local json = "{" .. table.concat(entries, ",") .. "}"
+  local loaded = lf.load(file_of(safetensors(json, string.pack("<Bffi2", 7, 1, 2, -3)), "weights"))
+  lu.assertEquals(described(loaded), {
+    a = { "f32", { 2 }, { 1, 2 } },
+    b = { "i32", { 1 }, { -3 } },
+    c = { "u8", {}, 7 },
+  })
+end
+
+function tests.test_bad_safetensors_name_their_cause()
+  local a = entry("a", "U8", "[2]", 0, 2)
+  for cause, entries in pairs {
+    ["duplicate object key"] = a .. "," .. a,
+    ["tensors overlap"] = a .. "," .. entry("b", "U8", "[3]", 1, 4),
+    ["there is a gap"] = a .. "," .. entry("b", "U8", "[1]", 3, 4),
+    ["longer than its header says"] = a,
+    ["'a': F32 [2] needs 8 bytes, but its offsets are 0 to 4"] = entry("a", "F32", "[2]", 0, 4),
+    ["offsets are -4 to 0"] = entry("a", "U8", "[4]", -4, 0),
+    ["'F8_E4M3' are not supported"] = entry("a", "F8_E4M3", "[4]", 0, 4),
+    ["size 2 is not an integer"] = entry("a", "U8", "[1, 4.0]", 0, 4),
+    ["the shape is not a list"] = entry("a", "U8", "4", 0, 4),
+    ["negative"] = entry("a", "U8", "[-2, -2]", 0, 4),
+    ["overflows"] = entry("a", "U8", "[4294967296, 4294967296]", 0, 0),
+    ["more than 8 dimensions"] = entry("a", "U8", "[1, 1, 1, 1, 1, 1, 1, 1, 4]", 0, 4),
+    ["not found: shape"] = '"a":{"dtype":"U8"}',
+    ["the header is malformed"] = '"a":',
+  } do
+    assert_refused(safetensors("{" .. entries .. "}", "1234"), cause, "x.safetensors")
+  end
+  assert_refused("<!DOCTYPE html>", "not a .safetensors file", "x.safetensors")
+  assert_refused("version https://git-lfs.github.com/spec/v1\n", "git lfs pull", "x.safetensors")
+  assert_refused("1,2\n", "not a .npy, .npz or .safetensors file", "x.csv")
+end
+
+function tests.test_what_cannot_be_saved_leaves_no_file()
+  local t = lf.ones { 1 }
+  for cause, call in pairs {
+    ["must end in .npy, .npz or .safetensors"] = { "x.csv", t },
+    ["holds one tensor"] = { "x.npy", { a = t } },
+    ["a table of named tensors"] = { "x.npz", t },
+    ["each key must be a name"] = { "x.npz", { t } },
+    ["no NUL"] = { "x.npz", { ["a\0b"] = t } },
+    ["the entry 'b' must be a tensor, not 3"] = { "x.safetensors", { a = t, b = 3 } },
+    ["holds no tensors"] = { "x.npz", {} },
+    ["'a': NumPy has no bf16"] = { "x.npz", { a = t:to "bf16" } },
+    ["reserves this name"] = { "x.safetensors", { __metadata__ = t } },
+    ["not UTF-8"] = { "x.safetensors", { ["\xff"] = t } },
+    ["only .npz"] = { "x.npy", t, { compress = true } },
+  } do
+    lu.assertErrorMsgContains(cause, lf.save, path(call[1]), call[2], call[3])
+  end
+  lu.assertEquals(shell "ls -A", "")
 end
 
 return tests

@@ -1,13 +1,15 @@
-"""Checks .npy files against NumPy, in both directions.   test_numpy.py PATH_TO_LUNAFUSE"""
+"""Checks files against NumPy and safetensors, both ways.   test_numpy.py PATH_TO_LUNAFUSE"""
 
 import itertools
 import subprocess
 import sys
 import tempfile
 import unittest
+import zipfile
 from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 
 LUNAFUSE = str(Path(sys.argv.pop(1)).resolve())
 WIDENED = {"i1": "i4", "i2": "i4", "u2": "i4", "u4": "i8", "u8": "i8"}
@@ -61,6 +63,48 @@ class NumpyTest(unittest.TestCase):
     def test_pickled_arrays_are_refused(self):
         np.save(self.folder / "x.npy", np.array([{}, 1], dtype=object))
         self.assertIn("x.npy: holds pickled", self.lua("print(pcall(lf.load, 'x.npy'))"))
+
+    def test_tables_survive_a_round_trip_between_any_formats(self):
+        shapes = [(), (0, 3), (2, 3, 40)]
+        arrays = {f"{code} é/{shape}": sample(code, shape) for code in CODES for shape in shapes}
+        np.savez(self.folder / "stored.npz", **arrays)
+        swapped = {n: a.astype(a.dtype.newbyteorder(), order="F") for n, a in arrays.items()}
+        np.savez_compressed(self.folder / "deflated.npz", **swapped)
+        safetensors.numpy.save_file(arrays, self.folder / "in.safetensors", {"format": "np"})
+        for source in ["stored.npz", "deflated.npz", "in.safetensors"]:
+            self.lua(f"""local t = lf.load '{source}'
+                lf.save('a.npz', t) lf.save('b.npz', t, {{compress = true}})
+                lf.save('c.safetensors', t)""")
+            with np.load(self.folder / "a.npz") as a, np.load(self.folder / "b.npz") as b:
+                methods = [file.zip.infolist()[0].compress_type for file in (a, b)]
+                results = (
+                    dict(a),
+                    dict(b),
+                    safetensors.numpy.load_file(self.folder / "c.safetensors"),
+                )
+            self.assertEqual(methods, [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+            for back, (name, array) in itertools.product(results, arrays.items()):
+                expected = array.astype(WIDENED.get(name[:2], name[:2]))
+                self.assertEqual(back.keys(), arrays.keys())
+                np.testing.assert_array_equal(back[name], expected, name, strict=True)
+
+    def test_more_members_than_plain_zip_can_count(self):
+        np.savez(self.folder / "x.npz", **{str(i): np.int32(i) for i in range(66000)})
+        self.lua("lf.save('x.npz', lf.load('x.npz', {device = 'cpu'}))")
+        with np.load(self.folder / "x.npz") as back:
+            self.assertEqual((len(back), back["65999"]), (66000, 65999))
+
+    def test_other_archives_name_their_cause(self):
+        np.savez(self.folder / "objects.npz", a=np.ones(2), b=np.array([{}], dtype=object))
+        for name, member in [("model.pt", "model/data.pkl"), ("notes.npz", "notes.txt")]:
+            with zipfile.ZipFile(self.folder / name, "w") as archive:
+                archive.writestr(member, "text")
+        for name, cause in [
+            ("objects.npz", "'b': holds pickled"),
+            ("model.pt", "holds a Python pickle"),
+            ("notes.npz", "'notes.txt': not a .npy file"),
+        ]:
+            self.assertIn(f"{name}: {cause}", self.lua(f"print(pcall(lf.load, '{name}'))"))
 
 
 unittest.main()
