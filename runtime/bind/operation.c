@@ -72,8 +72,10 @@ static inline Node *build(const Call *call, Operation operation) {
 static void shorten_if_long(const Call *call, Node *newest) {
   bool is_deep = newest && newest->depth > MAX_PENDING_DEPTH;
   if (!is_deep && ++call->runtime->scope.operations < MAX_PENDING_OPERATIONS) return;
-  if (is_deep) graph_request(call->graph, newest, NEED_WIDE);
-  scope_settle(call);
+  if (is_deep)
+    graph_request(call->graph, newest, NEED_WIDE);
+  else // slow, as Lua searches its list of objects for each handle that gets a finalizer
+    scope_settle(call);
   check(call, run_pending(call, EVALUATE_LONG));
 }
 
