@@ -43,6 +43,7 @@ python = import('python').find_installation('python3', modules: 'numpy', require
 if python.found()
   python_tests = {
     'command': [command, lua_module],
+    'gpt2': [command],
     'hosts': [meson.project_build_root()],
     'numpy': [command],
   }
