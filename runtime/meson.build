@@ -64,5 +64,5 @@ import('pkgconfig').generate(
   name: 'lunafuse',
   description: 'A GPU compute runtime, scripted in Lua',
   libraries: ['-L${libdir}', '-llunafuse'],
-  libraries_private: [lua_dep, cpu_needs],
+  libraries_private: [lua_dep, io_deps, cpu_needs],
 )
