@@ -36,7 +36,8 @@ lua_module = shared_module(
 command = executable(
   'lunafuse',
   cli_sources,
-  include_directories: 'runtime/include',
+  include_directories: ['runtime', 'runtime/include'],
+  dependencies: [dependency('libedit'), dependency('threads')],
   link_with: library,
   install: true,
   install_rpath: get_option('prefix') / get_option('libdir'),

@@ -62,11 +62,8 @@ function arguments.options(given, types)
         names[#names + 1] = name
       end
       table.sort(names)
-      arguments.fail(
-        "unknown option %s; expected %s",
-        core.describe(key),
-        table.concat(names, ", ")
-      )
+      local expected = table.concat(names, ", ") .. core.suggest(key, types)
+      arguments.fail("unknown option %s; expected %s", core.describe(key), expected)
     elseif not types[key]:find(type(value), 1, true) then
       arguments.fail("%s must be a %s, not %s", key, types[key], core.describe(value))
     end

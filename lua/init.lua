@@ -30,6 +30,7 @@ for module, names in pairs {
   joining = { "cat", "stack" },
   explain = { "explain" },
   capture = { "capture" },
+  help = { "help" },
   ["experiment.compare"] = { "compare", "check" },
   ["experiment.bench"] = { "bench" },
   ["experiment.run"] = { "experiment" },
@@ -43,4 +44,10 @@ local format = deferred("printing", "format", "tostring")
 core.owning_metatable.__tostring = format
 core.borrowing_metatable.__tostring = format
 
-return lf
+-- Only a near miss raises. Any other name is nil, so that a script can test for a function.
+return setmetatable(lf, {
+  __index = function(_, name)
+    local suggestion = core.suggest(name, lf)
+    return suggestion ~= "" and error(("lunafuse has no '%s'%s"):format(name, suggestion), 2) or nil
+  end,
+})

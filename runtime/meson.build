@@ -29,6 +29,7 @@ api_lib = static_library(
   files(
     'embed/calls.c',
     'embed/dlpack.c',
+    'embed/interactive.c',
     'embed/limits.c',
     'embed/queue.c',
     'embed/runtime.c',
@@ -40,7 +41,7 @@ api_lib = static_library(
   gnu_symbol_visibility: 'hidden',
   pic: true,
 )
-cli_sources = files('cli/main.c')
+cli_sources = files('cli/editor.c', 'cli/interrupt.c', 'cli/main.c', 'cli/repl.c')
 install_headers('include/lunafuse.h')
 
 # Worker threads and exit handlers outlive a dlclose, so the code must too.

@@ -46,6 +46,7 @@ if python.found()
     'gpt2': [command],
     'hosts': [meson.project_build_root()],
     'numpy': [command],
+    'repl': [command],
   }
   if has_cuda
     python_tests += {'standin': [command, standin_folder]}

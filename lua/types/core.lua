@@ -14,6 +14,8 @@
 ---@field raise fun(message: string)
 ---@field named fun(name: string, f: function): function
 ---@field fuse_as fun(name: string, f: function): function
+---@field suggest fun(name: any, known: table<string, any>): string "; did you mean ...?", or ""
+---@field source fun(path: string): string the text of a file under lua/
 ---@field promote fun(a: DType, b: DType): DType
 ---@field shares_memory fun(a: Tensor, b: Tensor): boolean
 ---@field explain fun(fused: function, ...: any): ExplainedStep[]

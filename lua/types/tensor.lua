@@ -3,17 +3,6 @@
 
 ---@alias DType "f32"|"f64"|"f16"|"bf16"|"i64"|"i32"|"u8"|"bool"
 ---@alias Operand Tensor|number|boolean
----@alias Dims integer|integer[]|nil
-
----@class ReduceOptions
----@field keepdim boolean?
-
----@class MatmulOptions
----@field precision "auto"|"ieee"|"tf32"?
----@field engine "auto"|"cublas"?
-
----@class NormOptions
----@field eps number? 1e-5 by default
 
 ---@class Tensor
 ---@field [integer|table|Tensor] any
@@ -32,59 +21,97 @@
 ---@operator bxor(Operand): Tensor
 local Tensor = {}
 
+-- # Inspecting
+
 ---The sizes, as a list.
+---```lua
+---lf.zeros({ 2, 3 }):shape() --> {2, 3}
+---```
 ---@param t Tensor
 ---@return integer[]
 function Tensor.shape(t) end
 
 ---The size of dimension d.
+---```lua
+---lf.zeros({ 2, 3 }):size(-1) --> 3
+---```
 ---@param t Tensor
 ---@param d integer
 ---@return integer
 function Tensor.size(t, d) end
 
 ---How many elements apart neighbours along dimension d lie.
+---```lua
+---lf.zeros({ 2, 3 }):stride(1) --> 3
+---```
 ---@param t Tensor
 ---@param d integer
 ---@return integer
 function Tensor.stride(t, d) end
 
 ---The number of dimensions.
+---```lua
+---lf.zeros({ 2, 3 }):dim() --> 2
+---```
 ---@param t Tensor
 ---@return integer
 function Tensor.dim(t) end
 
 ---The number of elements.
+---```lua
+---lf.zeros({ 2, 3 }):numel() --> 6
+---```
 ---@param t Tensor
 ---@return integer
 function Tensor.numel(t) end
 
 ---The type of the elements.
+---```lua
+---lf.arange(1, 3):dtype() --> i64
+---```
 ---@param t Tensor
 ---@return DType
 function Tensor.dtype(t) end
 
 ---Where the tensor lives: "cpu" or "cuda:N". Without a tensor, the default device.
+---```lua
+---lf.zeros({ 2 }, { device = "cpu" }):device() --> cpu
+---```
 ---@param t? Tensor
 ---@return string
 function Tensor.device(t) end
 
 ---The only element, as a Lua value.
+---```lua
+---lf.tensor({ 1, 2 }):sum():item() --> 3.0
+---```
 ---@param t Tensor
 ---@return any
 function Tensor.item(t) end
 
 ---The elements as nested lists, or a Lua value if there are no dimensions.
+---```lua
+---lf.arange(1, 4):reshape({ 2, 2 }):totable() --> {{1, 2}, {3, 4}}
+---```
 ---@param t Tensor
 ---@return any
 function Tensor.totable(t) end
 
+-- # Views
+
 ---A view with the last two dimensions swapped.
+---```lua
+---local m = lf.tensor { { 1, 2, 3 }, { 4, 5, 6 } }
+---m:t() --> [[1, 4], [2, 5], [3, 6]]
+---```
 ---@param t Tensor
 ---@return Tensor
 function Tensor.t(t) end
 
 ---A view with two dimensions swapped, by default the last two.
+---```lua
+---lf.zeros({ 2, 3, 4 }):transpose(1, 3):shape() --> {4, 3, 2}
+---```
 ---@param t Tensor
 ---@param d1? integer
 ---@param d2? integer
@@ -92,18 +119,28 @@ function Tensor.t(t) end
 function Tensor.transpose(t, d1, d2) end
 
 ---A view whose dimension i is order[i] of this tensor.
+---```lua
+---lf.zeros({ 2, 3, 4 }):permute({ 3, 1, 2 }):shape() --> {4, 2, 3}
+---```
 ---@param t Tensor
 ---@param order integer[]
 ---@return Tensor
 function Tensor.permute(t, order) end
 
 ---The same elements in another shape; one size may be -1. Copies only if it must.
+---```lua
+---lf.arange(1, 6):reshape { -1, 3 } --> [[1, 2, 3], [4, 5, 6]]
+---```
 ---@param t Tensor
 ---@param shape integer[]
 ---@return Tensor
 function Tensor.reshape(t, shape) end
 
 ---A view of n elements from `first` along dimension d.
+---```lua
+---local m = lf.tensor { { 1, 2, 3 }, { 4, 5, 6 } }
+---m:narrow(2, 2, 2) --> [[2, 3], [5, 6]]
+---```
 ---@param t Tensor
 ---@param d integer
 ---@param first integer
@@ -112,6 +149,10 @@ function Tensor.reshape(t, shape) end
 function Tensor.narrow(t, d, first, n) end
 
 ---A view of index i along dimension d, without that dimension.
+---```lua
+---local m = lf.tensor { { 1, 2, 3 }, { 4, 5, 6 } }
+---m:select(2, -1) --> [3, 6]
+---```
 ---@param t Tensor
 ---@param d integer
 ---@param i integer
@@ -119,65 +160,86 @@ function Tensor.narrow(t, d, first, n) end
 function Tensor.select(t, d, i) end
 
 ---A read-only view in which sizes of 1 repeat; -1 keeps a size.
+---```lua
+---lf.tensor({ 1, 2 }):expand { 2, -1 } --> [[1, 2], [1, 2]]
+---```
 ---@param t Tensor
 ---@param shape integer[]
 ---@return Tensor
 function Tensor.expand(t, shape) end
 
 ---A view without dimension d if its size is 1, or without every such dimension.
+---```lua
+---lf.zeros({ 1, 3, 1 }):squeeze(1):shape() --> {3, 1}
+---```
 ---@param t Tensor
 ---@param d? integer
 ---@return Tensor
 function Tensor.squeeze(t, d) end
 
 ---A view with a size of 1 inserted as dimension d.
+---```lua
+---lf.tensor({ 1, 2 }):unsqueeze(2) --> [[1], [2]]
+---```
 ---@param t Tensor
 ---@param d integer
 ---@return Tensor
 function Tensor.unsqueeze(t, d) end
 
+-- # Copies
+
 ---The tensor in row-major order, copied only if it is not.
+---```lua
+---lf.zeros({ 2, 3 }):t():contiguous():stride(2) --> 1
+---```
 ---@param t Tensor
 ---@return Tensor
 function Tensor.contiguous(t) end
 
 ---A row-major copy.
+---```lua
+---local t = lf.ones { 2 }
+---t:clone():fill(0), t --> [0, 0] [1, 1]
+---```
 ---@param t Tensor
 ---@return Tensor
 function Tensor.clone(t) end
 
 ---The tensor with another dtype, on another device, or both. Copies only if it must.
+---```lua
+---lf.tensor({ 1.7, -1.7 }):to "i32" --> [1, -1]
+---lf.ones({ 2 }):to("cpu", "f64") --> [1, 1] f64 [2] on cpu
+---```
 ---@param t Tensor
----@param where string|Placement
----@param and_where? string
+---@param where DType|DeviceName|Placement
+---@param and_where? DType|DeviceName
 ---@return Tensor
 function Tensor.to(t, where, and_where) end
 
 ---A copy with zeros above the diagonal that is k right of the main one.
+---```lua
+---lf.ones({ 2, 3 }):tril() --> [[1, 0, 0], [1, 1, 0]]
+---```
 ---@param t Tensor
 ---@param k? integer
 ---@return Tensor
 function Tensor.tril(t, k) end
 
 ---A copy with zeros below the diagonal that is k right of the main one.
+---```lua
+---lf.ones({ 2, 3 }):triu(1) --> [[0, 1, 1], [0, 0, 1]]
+---```
 ---@param t Tensor
 ---@param k? integer
 ---@return Tensor
 function Tensor.triu(t, k) end
 
----Writes `source` into the tensor, casting and broadcasting it, and returns the tensor.
----@param t Tensor
----@param source Operand|table
----@return Tensor
-function Tensor.copy(t, source) end
-
----Sets every element, and returns the tensor.
----@param t Tensor
----@param value Operand
----@return Tensor
-function Tensor.fill(t, value) end
-
 ---Picks along dimension d. The dimensions of `ids` take the place of d.
+---`t[ids]` does this along the first dimension.
+---```lua
+---local m = lf.tensor { { 1, 2, 3 }, { 4, 5, 6 } }
+---m:index(2, { 3, 1 }) --> [[3, 1], [6, 4]]
+---```
 ---@param t Tensor
 ---@param d integer
 ---@param ids Tensor|integer[]
@@ -185,414 +247,42 @@ function Tensor.fill(t, value) end
 function Tensor.index(t, d, ids) end
 
 ---For each element of `ids`, the element at its place, but with that index along d.
+---```lua
+---local m = lf.tensor { { 1, 2, 3 }, { 4, 5, 6 } }
+---m:gather(2, { { 3 }, { 1 } }) --> [[3], [4]]
+---```
 ---@param t Tensor
 ---@param d integer
 ---@param ids Tensor|table
 ---@return Tensor
 function Tensor.gather(t, d, ids) end
 
+-- # Writing and freeing
+
+---Writes `source` into the tensor, casting and broadcasting it, and returns the tensor.
+---```lua
+---lf.empty({ 2, 2 }):copy(lf.arange(1, 2)) --> [[1, 2], [1, 2]]
+---```
+---@param t Tensor
+---@param source Operand|table
+---@return Tensor
+function Tensor.copy(t, source) end
+
+---Sets every element, and returns the tensor.
+---```lua
+---lf.empty({ 3 }):fill(7) --> [7, 7, 7]
+---```
+---@param t Tensor
+---@param value Operand
+---@return Tensor
+function Tensor.fill(t, value) end
+
 ---Drops the handle now. The memory is reused once no view or pending work needs it.
+---```lua
+---local t = lf.ones { 2, 2 }
+---local row = t[1]
+---t:free()
+---row --> [1, 1]
+---```
 ---@param t Tensor
 function Tensor.free(t) end
-
-----t.
----@param t Tensor
----@return Tensor
-function Tensor.neg(t) end
-
----The absolute value.
----@param t Tensor
----@return Tensor
-function Tensor.abs(t) end
-
-----1, 0 or 1.
----@param t Tensor
----@return Tensor
-function Tensor.sign(t) end
-
----Rounds down.
----@param t Tensor
----@return Tensor
-function Tensor.floor(t) end
-
----Rounds up.
----@param t Tensor
----@return Tensor
-function Tensor.ceil(t) end
-
----Rounds to the nearest integer, and ties to the even one.
----@param t Tensor
----@return Tensor
-function Tensor.round(t) end
-
----The square root.
----@param t Tensor
----@return Tensor
-function Tensor.sqrt(t) end
-
----1 / sqrt(t).
----@param t Tensor
----@return Tensor
-function Tensor.rsqrt(t) end
-
----e ^ t.
----@param t Tensor
----@return Tensor
-function Tensor.exp(t) end
-
----exp(t) - 1, accurate near zero.
----@param t Tensor
----@return Tensor
-function Tensor.expm1(t) end
-
----The natural logarithm.
----@param t Tensor
----@return Tensor
-function Tensor.log(t) end
-
----log(1 + t), accurate near zero.
----@param t Tensor
----@return Tensor
-function Tensor.log1p(t) end
-
----The sine.
----@param t Tensor
----@return Tensor
-function Tensor.sin(t) end
-
----The cosine.
----@param t Tensor
----@return Tensor
-function Tensor.cos(t) end
-
----The hyperbolic tangent.
----@param t Tensor
----@return Tensor
-function Tensor.tanh(t) end
-
----The error function.
----@param t Tensor
----@return Tensor
-function Tensor.erf(t) end
-
----max(t, 0); NaN stays NaN.
----@param t Tensor
----@return Tensor
-function Tensor.relu(t) end
-
----1 / (1 + exp(-t)).
----@param t Tensor
----@return Tensor
-function Tensor.sigmoid(t) end
-
----t * sigmoid(t).
----@param t Tensor
----@return Tensor
-function Tensor.silu(t) end
-
----log(1 + exp(t)), or t itself above 20.
----@param t Tensor
----@return Tensor
-function Tensor.softplus(t) end
-
----t * tanh(softplus(t)).
----@param t Tensor
----@return Tensor
-function Tensor.mish(t) end
-
----The tanh form of gelu.
----@param t Tensor
----@return Tensor
-function Tensor.gelu_tanh(t) end
-
----Whether each element is NaN.
----@param t Tensor
----@return Tensor
-function Tensor.isnan(t) end
-
----Whether each element is neither infinite nor NaN.
----@param t Tensor
----@return Tensor
-function Tensor.isfinite(t) end
-
----a + b.
----@param a Operand
----@param b Operand
----@return Tensor
-function Tensor.add(a, b) end
-
----a - b.
----@param a Operand
----@param b Operand
----@return Tensor
-function Tensor.sub(a, b) end
-
----a * b.
----@param a Operand
----@param b Operand
----@return Tensor
-function Tensor.mul(a, b) end
-
----a / b, always a float.
----@param a Operand
----@param b Operand
----@return Tensor
-function Tensor.div(a, b) end
-
----a // b.
----@param a Operand
----@param b Operand
----@return Tensor
-function Tensor.floor_div(a, b) end
-
----a % b, with the sign of b.
----@param a Operand
----@param b Operand
----@return Tensor
-function Tensor.mod(a, b) end
-
----a ^ b.
----@param a Operand
----@param b Operand
----@return Tensor
-function Tensor.pow(a, b) end
-
----The smaller of each pair; NaN wins.
----@param a Operand
----@param b Operand
----@return Tensor
-function Tensor.minimum(a, b) end
-
----The larger of each pair; NaN wins.
----@param a Operand
----@param b Operand
----@return Tensor
-function Tensor.maximum(a, b) end
-
----a == b, element by element.
----@param a Operand
----@param b Operand
----@return Tensor
-function Tensor.eq(a, b) end
-
----a ~= b, element by element.
----@param a Operand
----@param b Operand
----@return Tensor
-function Tensor.ne(a, b) end
-
----a < b, element by element.
----@param a Operand
----@param b Operand
----@return Tensor
-function Tensor.lt(a, b) end
-
----a <= b, element by element.
----@param a Operand
----@param b Operand
----@return Tensor
-function Tensor.le(a, b) end
-
----a > b, element by element.
----@param a Operand
----@param b Operand
----@return Tensor
-function Tensor.gt(a, b) end
-
----a >= b, element by element.
----@param a Operand
----@param b Operand
----@return Tensor
-function Tensor.ge(a, b) end
-
----a & b, for bool and integers.
----@param a Operand
----@param b Operand
----@return Tensor
-function Tensor.band(a, b) end
-
----a | b, for bool and integers.
----@param a Operand
----@param b Operand
----@return Tensor
-function Tensor.bor(a, b) end
-
----a ~ b, for bool and integers.
----@param a Operand
----@param b Operand
----@return Tensor
-function Tensor.bxor(a, b) end
-
----`yes` where the bool condition holds, and `no` elsewhere.
----@param condition Tensor|boolean
----@param yes Operand
----@param no Operand
----@return Tensor
-function Tensor.where(condition, yes, no) end
-
----Limits each element to a range; either bound may be nil.
----@param t Tensor
----@param low? Operand
----@param high? Operand
----@return Tensor
-function Tensor.clamp(t, low, high) end
-
----t where it is positive, and t * slope elsewhere. The slope is 0.01 by default.
----@param t Tensor
----@param slope? Operand
----@return Tensor
-function Tensor.leaky_relu(t, slope) end
-
----t where it is positive, and alpha * expm1(t) elsewhere. alpha is 1 by default.
----@param t Tensor
----@param alpha? Operand
----@return Tensor
-function Tensor.elu(t, alpha) end
-
----t times the normal distribution function of t.
----@param t Tensor
----@param options? {approximate: "none"|"tanh"}
----@return Tensor
-function Tensor.gelu(t, options) end
-
----The sum along one dimension, a list of them, or all. Integers and bool give i64.
----@param t Tensor
----@param d? Dims|ReduceOptions
----@param options? ReduceOptions
----@return Tensor
-function Tensor.sum(t, d, options) end
-
----The mean.
----@param t Tensor
----@param d? Dims|ReduceOptions
----@param options? ReduceOptions
----@return Tensor
-function Tensor.mean(t, d, options) end
-
----The largest element; NaN wins.
----@param t Tensor
----@param d? Dims|ReduceOptions
----@param options? ReduceOptions
----@return Tensor
-function Tensor.max(t, d, options) end
-
----The smallest element; NaN wins.
----@param t Tensor
----@param d? Dims|ReduceOptions
----@param options? ReduceOptions
----@return Tensor
-function Tensor.min(t, d, options) end
-
----The index of the first largest element; without d, its place in row-major order.
----@param t Tensor
----@param d? Dims|ReduceOptions
----@param options? ReduceOptions
----@return Tensor
-function Tensor.argmax(t, d, options) end
-
----The index of the first smallest element; without d, its place in row-major order.
----@param t Tensor
----@param d? Dims|ReduceOptions
----@param options? ReduceOptions
----@return Tensor
-function Tensor.argmin(t, d, options) end
-
----The Euclidean norm.
----@param t Tensor
----@param d? Dims|ReduceOptions
----@param options? ReduceOptions
----@return Tensor
-function Tensor.norm(t, d, options) end
-
----log(sum(exp(t))), without overflow.
----@param t Tensor
----@param d? Dims|ReduceOptions
----@param options? ReduceOptions
----@return Tensor
-function Tensor.logsumexp(t, d, options) end
-
----The variance: the squared deviations over n - correction, which is 1 by default.
----@param t Tensor
----@param d? Dims|table
----@param options? {keepdim: boolean?, correction: number?}
----@return Tensor
-function Tensor.var(t, d, options) end
-
----Whether some element is not zero; without d, as a Lua boolean.
----@param t Tensor
----@param d? Dims|ReduceOptions
----@param options? ReduceOptions
----@return any
-function Tensor.any(t, d, options) end
-
----Whether no element is zero; without d, as a Lua boolean.
----@param t Tensor
----@param d? Dims|ReduceOptions
----@param options? ReduceOptions
----@return any
-function Tensor.all(t, d, options) end
-
----exp(t), scaled to sum to 1 along dimension d.
----@param t Tensor
----@param d integer
----@return Tensor
-function Tensor.softmax(t, d) end
-
----The logarithm of softmax, without underflow.
----@param t Tensor
----@param d integer
----@return Tensor
-function Tensor.log_softmax(t, d) end
-
----Zero mean and unit variance along the last dimension (or as many as w has), times w, plus b.
----@param t Tensor
----@param w? Tensor|NormOptions
----@param b? Tensor|NormOptions
----@param options? NormOptions
----@return Tensor
-function Tensor.layer_norm(t, w, b, options) end
-
----Unit root mean square along the last dimension (or as many as w has), times w.
----@param t Tensor
----@param w? Tensor|NormOptions
----@param options? NormOptions
----@return Tensor
-function Tensor.rms_norm(t, w, options) end
-
----Normalises [samples, channels, ...] within each group of channels; w and b are per channel.
----@param t Tensor
----@param groups integer
----@param w? Tensor|NormOptions
----@param b? Tensor|NormOptions
----@param options? NormOptions
----@return Tensor
-function Tensor.group_norm(t, groups, w, b, options) end
-
----Normalises each channel of [samples, channels, ...] by this batch's statistics.
----@param t Tensor
----@param w? Tensor|NormOptions
----@param b? Tensor|NormOptions
----@param options? NormOptions
----@return Tensor
-function Tensor.batch_norm(t, w, b, options) end
-
----Zeros each element with probability p, and scales the rest by 1 / (1 - p).
----@param t Tensor
----@param p number
----@return Tensor
-function Tensor.dropout(t, p) end
-
----The matrix product. Vectors and broadcast batches are taken as in PyTorch.
----@param a Tensor
----@param b Tensor
----@param options? MatmulOptions
----@return Tensor
-function Tensor.matmul(a, b, options) end
-
----x w^T + b, where w is [outputs, inputs].
----@param x Tensor
----@param w Tensor
----@param b? Tensor|MatmulOptions
----@param options? MatmulOptions
----@return Tensor
-function Tensor.linear(x, w, b, options) end

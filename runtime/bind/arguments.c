@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "bind/suggestion.h"
+
 ValueText value_text(const Call *call, int index) {
   lua_State *L = call->L;
   ValueText value;
@@ -142,9 +144,11 @@ static const char *string_or_empty(lua_State *L, int index) {
 
 DType dtype_argument(const Call *call, int index) {
   DType dtype;
-  if (!dtype_from_name(string_or_empty(call->L, index), &dtype))
-    raise_error(call, "unknown dtype %s; the dtypes are f32, f64, f16, bf16, i64, i32, u8 and bool",
-                value_text(call, index).text);
+  const char *given = string_or_empty(call->L, index);
+  if (!dtype_from_name(given, &dtype))
+    raise_error(call,
+                "unknown dtype %s; the dtypes are f32, f64, f16, bf16, i64, i32, u8 and bool%s",
+                value_text(call, index).text, suggest_dtype(given).text);
   return dtype;
 }
 
@@ -170,7 +174,8 @@ int choice_argument(const Call *call, int index, const char *what, const char *c
                        : choices[i + 1] ? ", "
                                         : " or ",
                        choices[i]);
-  raise_error(call, "unknown %s %s; expected %s", what, value_text(call, index).text, list);
+  raise_error(call, "unknown %s %s; expected %s%s", what, value_text(call, index).text, list,
+              suggest_from_list(given, choices).text);
 }
 
 int push_options(const Call *call, int index, const char *const *names) {

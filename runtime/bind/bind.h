@@ -16,3 +16,5 @@ void bind_open(lua_State *L, DeviceOpener open_device, int default_device);
 
 // Pushes the chunk of a file under lua/, named as for `require`.
 void load_embedded_lua(lua_State *L, const char *module);
+// Pushes what the Lua half gets from `require`. The module must be open.
+void require_embedded_lua(lua_State *L, const char *module);

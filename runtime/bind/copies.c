@@ -1,5 +1,6 @@
 // Copies, casts, moves between devices, and writes.
 #include "bind/exports.h"
+#include "bind/suggestion.h"
 
 static Status cloned(const Call *call, Node **result) {
   Node *input = tensor_argument(call, 1);
@@ -34,8 +35,9 @@ static Placement destination(const Call *call) {
              !dtype_from_name(lua_tostring(L, i), &placement.dtype))
       raise_error(call,
                   "%s is neither a dtype (f32, f64, f16, bf16, i64, i32, u8, bool) nor a "
-                  "device (cpu, cuda, cuda:N)",
-                  value_text(call, i).text);
+                  "device (cpu, cuda, cuda:N)%s",
+                  value_text(call, i).text,
+                  suggest_dtype(lua_type(L, i) == LUA_TSTRING ? lua_tostring(L, i) : "").text);
   }
   return placement;
 }

@@ -1,6 +1,7 @@
 // What each topic's file adds to the module. Each list ends with a NULL name.
 #pragma once
 #include "bind/operation.h"
+#include "core/embedded.h"
 
 // lf.name(...)
 extern const Export CREATION_FUNCTIONS[], MEMORY_FUNCTIONS[], FUSION_FUNCTIONS[], LOAD_FUNCTIONS[],
@@ -16,6 +17,8 @@ extern const Export FUSION_INTERNALS[], CAPTURE_INTERNALS[], SUPPORT_INTERNALS[]
 
 // Shared between topics.
 
+// module.c: a file under lua/. Raises if there is none.
+const EmbeddedFile *find_embedded_lua(lua_State *L, const char *path);
 // tables.c: a tensor of the nested table or the number at `index`.
 Status tensor_from_lua(const Call *call, int index, Placement placement, Node **result);
 // tables.c: data that was put in memory directly, as the result of an operation.

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "bind/exports.h"
+#include "bind/suggestion.h"
 
 // {} is everything, {i} keeps one element and its dimension, and {first, last} is inclusive.
 static void narrow_to_range(const Call *call, Layout *layout, int dim) {
@@ -60,12 +61,19 @@ static Status picked(const Call *call, Node **result) {
   return op_index(call->graph, input, 0, tensor_argument(call, 2), result);
 }
 
+// Any other name is nil, as in a table, so that generic code can probe a tensor.
+static void refuse_near_miss(lua_State *L) {
+  const char *name = lua_tostring(L, 2);
+  Suggestion suggestion = suggest_from_keys(name, L, -2);
+  if (*suggestion.text) luaL_error(L, "a tensor has no method '%s'%s", name, suggestion.text);
+}
+
 static int get(lua_State *L) {
   if (lua_type(L, 2) == LUA_TSTRING) {
     const Runtime *runtime = lua_touserdata(L, lua_upvalueindex(1));
     lua_rawgeti(L, LUA_REGISTRYINDEX, runtime->methods);
     lua_pushvalue(L, 2);
-    lua_rawget(L, -2);
+    if (lua_rawget(L, -2) == LUA_TNIL) refuse_near_miss(L);
     return 1;
   }
   Call call = enter(L);

@@ -17,6 +17,7 @@ bind_sources = files(
   'reductions.c',
   'runtime.c',
   'save.c',
+  'suggestion.c',
   'support.c',
   'tables.c',
   'views.c',

@@ -5,6 +5,7 @@
 #include "core/embedded.h"
 
 #define MODULE_KEY "lunafuse.module"
+#define REQUIRE_KEY "lunafuse.require"
 
 static const Export *const FUNCTIONS[] = {CREATION_FUNCTIONS, MEMORY_FUNCTIONS, FUSION_FUNCTIONS,
                                           LOAD_FUNCTIONS,     SAVE_FUNCTIONS,   NULL};
@@ -63,11 +64,16 @@ static void push_core(lua_State *L, Runtime *runtime) {
   runtime->borrowed_handles = luaL_ref(L, LUA_REGISTRYINDEX);
 }
 
-void load_embedded_lua(lua_State *L, const char *module) {
-  const char *path = lua_pushfstring(L, "%s.lua", luaL_gsub(L, module, ".", "/"));
+const EmbeddedFile *find_embedded_lua(lua_State *L, const char *path) {
   const EmbeddedFile *file = EMBEDDED_LUA;
   while (file->name && strcmp(file->name, path) != 0) file++;
-  if (!file->name) luaL_error(L, "no embedded module '%s'", module);
+  if (!file->name) luaL_error(L, "no embedded file '%s'", path);
+  return file;
+}
+
+void load_embedded_lua(lua_State *L, const char *module) {
+  const char *path = lua_pushfstring(L, "%s.lua", luaL_gsub(L, module, ".", "/"));
+  const EmbeddedFile *file = find_embedded_lua(L, path);
   const char *chunk_name = lua_pushfstring(L, INTERNAL_CHUNK "%s", path);
   if (luaL_loadbufferx(L, file->text, file->length, chunk_name, "t") != LUA_OK) lua_error(L);
   lua_replace(L, -4);
@@ -106,13 +112,19 @@ static void push_require(lua_State *L, Runtime *runtime) {
   lua_remove(L, -2);
 }
 
+void require_embedded_lua(lua_State *L, const char *module) {
+  lua_getfield(L, LUA_REGISTRYINDEX, REQUIRE_KEY);
+  lua_pushstring(L, module);
+  lua_call(L, 1, 1);
+}
+
 void bind_open(lua_State *L, DeviceOpener open_device, int default_ordinal) {
   luaL_checkversion(L);
   if (lua_getfield(L, LUA_REGISTRYINDEX, MODULE_KEY) == LUA_TTABLE) return;
   lua_pop(L, 1);
   push_require(L, runtime_create(L, open_device, default_ordinal));
-  lua_pushliteral(L, "init");
-  lua_call(L, 1, 1);
+  lua_setfield(L, LUA_REGISTRYINDEX, REQUIRE_KEY);
+  require_embedded_lua(L, "init");
   lua_pushvalue(L, -1);
   lua_setfield(L, LUA_REGISTRYINDEX, MODULE_KEY);
 }

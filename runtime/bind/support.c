@@ -1,5 +1,6 @@
 // Small services that the Lua half needs.
 #include "bind/exports.h"
+#include "bind/suggestion.h"
 
 static int is_tensor(lua_State *L) {
   Call call = enter(L);
@@ -32,6 +33,20 @@ static int named(lua_State *L) {
   lua_pushvalue(L, lua_upvalueindex(1));
   lua_insert(L, 1);
   lua_pushcclosure(L, call_named, 3);
+  return 1;
+}
+
+// Takes any value, and a table whose keys are the known names.
+static int suggest(lua_State *L) {
+  const char *given = lua_type(L, 1) == LUA_TSTRING ? lua_tostring(L, 1) : "";
+  luaL_checktype(L, 2, LUA_TTABLE);
+  lua_pushstring(L, suggest_from_keys(given, L, 2).text);
+  return 1;
+}
+
+static int source(lua_State *L) {
+  const EmbeddedFile *file = find_embedded_lua(L, luaL_checkstring(L, 1));
+  lua_pushlstring(L, file->text, file->length);
   return 1;
 }
 
@@ -78,6 +93,8 @@ const Export SUPPORT_INTERNALS[] = {
     {.name = "describe", .function = describe_value},
     {.name = "raise", .function = raise_message},
     {.name = "named", .function = named},
+    {.name = "suggest", .function = suggest},
+    {.name = "source", .function = source},
     {.name = "promote", .function = promote},
     {.name = "shares_memory", .function = shares_memory},
     {.name = "device_model", .function = device_model},

@@ -1,18 +1,22 @@
 // The lunafuse command: a client of the public API.
 #include <getopt.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "cli/interrupt.h"
+#include "cli/repl.h"
 #include "lunafuse.h"
 
 enum { EXIT_USAGE = 2 };
 
 static const char USAGE[] =
     "usage: lunafuse [options] [script [arguments]]\n"
+    "Runs a Lua script that computes on a GPU or the CPU. With nothing to run, it is a REPL.\n"
     "  -e CODE        run CODE, with the module in the global lf\n"
+    "  -i             enter the REPL after the script\n"
     "  --device NAME  auto (a GPU if there is one), cpu, cuda or cuda:N; also LUNAFUSE_DEVICE\n"
     "  --info         print the versions and devices, and why a GPU cannot be used\n"
     "  -v, --version  print the version\n"
@@ -24,7 +28,7 @@ typedef struct {
   const char **chunks; // of -e, in order
   int chunk_count;
   int script; // its place in argv, or 0
-  bool info;
+  bool info, interactive;
 } Command;
 
 static int exit_with_usage(void) {
@@ -41,9 +45,10 @@ static int parse(int argc, char **argv, Command *command) {
       {"help", no_argument, NULL, 'h'},
       {0},
   };
-  for (int option; (option = getopt_long(argc, argv, "+e:vh", OPTIONS, NULL)) != -1;) {
+  for (int option; (option = getopt_long(argc, argv, "+e:ivh", OPTIONS, NULL)) != -1;) {
     switch (option) {
     case 'e': command->chunks[command->chunk_count++] = optarg; break;
+    case 'i': command->interactive = true; break;
     case 'd': command->options.device = optarg; break;
     case 'I': command->info = true; break;
     case 'v': return printf("lunafuse %s\n", lf_version()) < 0;
@@ -52,8 +57,11 @@ static int parse(int argc, char **argv, Command *command) {
     }
   }
   command->script = optind < argc ? optind : 0;
-  bool has_work = command->script || command->chunk_count || command->info;
-  return has_work || !isatty(STDIN_FILENO) ? -1 : exit_with_usage();
+  return -1;
+}
+
+static bool enters_repl(const Command *command) {
+  return command->interactive || !(command->script || command->chunk_count || command->info);
 }
 
 static lf_status run(lf_runtime *runtime, const Command *command, int argc, char **argv) {
@@ -63,23 +71,28 @@ static lf_status run(lf_runtime *runtime, const Command *command, int argc, char
     status = lf_run_string(runtime, "lf = require 'lunafuse'", "lunafuse");
   for (int i = 0; status == LF_OK && i < command->chunk_count; i++)
     status = lf_run_string(runtime, command->chunks[i], "(command line)");
-  if (status != LF_OK || (!command->script && (command->chunk_count || command->info)))
-    return status;
-  if (!command->script) status = lf_set_arguments(runtime, 1, argv, 0);
-  bool from_input = !command->script || strcmp(argv[command->script], "-") == 0;
-  return status == LF_OK ? lf_run_file(runtime, from_input ? NULL : argv[command->script]) : status;
+  const char *script = argv[command->script];
+  if (status == LF_OK && command->script)
+    status = lf_run_file(runtime, strcmp(script, "-") == 0 ? NULL : script);
+  if (status != LF_OK || !enters_repl(command)) return status;
+  return run_repl(runtime, command->interactive);
 }
 
 static int execute(Command *command, int argc, char **argv) {
   // --info must be able to say why the device that was asked for does not open.
-  if (command->info && !command->script && !command->chunk_count) command->options.device = "cpu";
+  if (command->info && !command->script && !command->chunk_count && !command->interactive)
+    command->options.device = "cpu";
   lf_runtime *runtime;
   lf_status status = lf_open(&command->options, &runtime);
+  interrupt_on_signal(runtime);
   if (status == LF_OK) status = run(runtime, command, argc, argv);
+  interrupt_on_signal(NULL);
   fflush(stdout);
   if (status != LF_OK) fprintf(stderr, "lunafuse: %s\n", lf_error(runtime));
   bool failed = status != LF_OK || lf_failed_experiments(runtime);
   lf_close(runtime);
+  // Dying of the signal tells a shell to stop its own loop too.
+  if (status != LF_OK && take_interrupt()) raise(SIGINT);
   return status == LF_ERROR_ARGUMENT ? EXIT_USAGE : failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 

@@ -9,4 +9,6 @@ Status cuda_open(MemoryUse *memory, int ordinal, Device **device) {
   return FAIL(STATUS_UNAVAILABLE, "cuda:%d is not usable: " REASON, ordinal);
 }
 
+bool cuda_has_driver(void) { return false; }
+
 void cuda_describe(Text *text) { text_append(text, "CUDA: not usable: " REASON "\n"); }

@@ -4,5 +4,7 @@
 
 // Fails with STATUS_UNAVAILABLE, and the reason, if there is no such GPU or it cannot be used.
 Status cuda_open(MemoryUse *memory, int ordinal, Device **device);
+// Whether the driver is installed. It is not started, which takes far longer.
+bool cuda_has_driver(void);
 // Appends a line each on the compiler, the driver and every GPU: what it is, or why it is unusable.
 void cuda_describe(Text *text);

@@ -1,6 +1,7 @@
 #include "cuda/driver.h"
 
 #include "core/numbers.h"
+#include "cuda/cuda_device.h"
 
 Driver driver;
 bool driver_was_forked;
@@ -17,6 +18,8 @@ static Library library = {
 
 static void note_fork(void) { driver_was_forked = true; }
 static void watch_for_forks(void) { pthread_atfork(NULL, NULL, note_fork); }
+
+bool cuda_has_driver(void) { return library_load(&library) == STATUS_OK; }
 
 Status driver_start(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;

@@ -17,6 +17,8 @@ Status choose_device(const char *name, int *ordinal) {
   return status == STATUS_OK ? status : FAIL(status, "LUNAFUSE_DEVICE: %s", failure_message());
 }
 
+bool may_have_gpu(void) { return cuda_has_driver(); }
+
 void describe_devices(Text *text) {
   MemoryUse memory = {0};
   Device *cpu;

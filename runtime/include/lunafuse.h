@@ -211,6 +211,17 @@ LF_API lf_status lf_raise(lf_runtime *runtime, const char *message);
 /* How many experiments have ended with a result that is not ok. */
 LF_API int lf_failed_experiments(const lf_runtime *runtime);
 
+/* ---- Consoles ---- */
+
+/* Runs the first entry of `text` as the REPL does, and sets *used to its length. An entry is the
+ * fewest whole lines that compile. An expression's values are printed, locals are kept for later
+ * entries, and `lf` and `help` are defined. If the text ends first, it fails with *used at 0. */
+LF_API lf_status lf_run_entry(lf_runtime *runtime, const char *text, size_t length, size_t *used);
+/* The words that could finish the one at the end of `text`, each followed by a newline. */
+LF_API const char *lf_complete(lf_runtime *runtime, const char *text);
+/* The default device, or "auto" while only starting the GPU could tell. It starts none. */
+LF_API const char *lf_device_name(lf_runtime *runtime);
+
 /* Opens the module, unrestricted, in a host's own Lua 5.4 state; pass it to luaL_requiref. */
 struct lua_State;
 LF_API int luaopen_lunafuse(struct lua_State *state);
