@@ -1,5 +1,5 @@
 -- lunafuse's half of cpu.py. Reads lines such as "softmax f32 512x1000", and answers each with the
--- lower quartile of a call's time. The argument is the time to spend on each. All are in seconds.
+-- least time of a call. The argument is the time to spend on each. All are in seconds.
 local lf = require "lunafuse"
 
 ---@type table<string, function>
@@ -37,7 +37,12 @@ for line in io.lines() do
   local name, dtype, shape = line:match "(%S+) (%S+) (%S+)"
   local sizes = {}
   for size in shape:gmatch "%d+" do sizes[#sizes + 1] = tonumber(size) end
-  local options = { args = inputs_for(name, dtype, sizes), cold = false, budget = budget }
-  print(lf.bench(OPERATIONS[name], options).low)
+  local options = { args = inputs_for(name, dtype, sizes), cold = false, budget = 0 }
+  local least, spent = math.huge, 0
+  repeat -- each of these takes five samples, of 2 ms or one call
+    local timing = lf.bench(OPERATIONS[name], options)
+    least, spent = math.min(least, timing.low), spent + 5 * math.max(timing.seconds, 2e-3)
+  until spent >= budget
+  print(least)
   io.stdout:flush()
 end
