@@ -1,5 +1,5 @@
 -- lunafuse's half of cpu.py. Reads lines such as "softmax f32 512x1000", and answers each with the
--- least time of a call. The argument is the time to spend on each. All are in seconds.
+-- least time of a call. The arguments are the seconds to spend on each, and "wall" or "cpu" time.
 local lf = require "lunafuse"
 
 ---@type table<string, function>
@@ -32,17 +32,41 @@ local function inputs_for(name, dtype, sizes)
   return inputs
 end
 
-local budget = tonumber(arg[1])
+---@param operation function
+---@param inputs table
+---@return number
+local function wall_time(operation, inputs)
+  return lf.bench(operation, { args = inputs, cold = false, budget = 0 }).low
+end
+
+---@param operation function
+---@param inputs table
+---@return number
+local function cpu_time(operation, inputs)
+  local x, y, z = table.unpack(inputs)
+  local calls, start = 0, os.clock()
+  repeat
+    for _ = 0, calls do
+      operation(x, y, z)
+    end
+    calls = 2 * calls + 1
+  until os.clock() - start > 2e-3
+  return (os.clock() - start) / calls
+end
+
+local budget, time = tonumber(arg[1]), arg[2] == "cpu" and cpu_time or wall_time
 for line in io.lines() do
   local name, dtype, shape = line:match "(%S+) (%S+) (%S+)"
   local sizes = {}
-  for size in shape:gmatch "%d+" do sizes[#sizes + 1] = tonumber(size) end
-  local options = { args = inputs_for(name, dtype, sizes), cold = false, budget = 0 }
-  local least, spent = math.huge, 0
-  repeat -- each of these takes five samples, of 2 ms or one call
-    local timing = lf.bench(OPERATIONS[name], options)
-    least, spent = math.min(least, timing.low), spent + 5 * math.max(timing.seconds, 2e-3)
-  until spent >= budget
+  for size in shape:gmatch "%d+" do
+    sizes[#sizes + 1] = tonumber(size)
+  end
+  local inputs = inputs_for(name, dtype, sizes)
+  local least, samples, deadline = math.huge, 0, os.clock() + budget
+  repeat
+    collectgarbage()
+    least, samples = math.min(least, time(OPERATIONS[name], inputs)), samples + 1
+  until os.clock() > deadline and (samples >= 3 or time == wall_time)
   print(least)
   io.stdout:flush()
 end

@@ -98,15 +98,21 @@ class Case:
         return [(GENERATOR.random(shape, np.float32) * 8).astype(dtype) for shape in shapes]
 
 
-def least_time(operation: Operation, inputs: list[Any], budget: float) -> float:
+@dataclass(frozen=True)
+class Budget:
+    seconds: float
+    clock: Callable[[], float]
+
+
+def least_time(operation: Operation, inputs: list[Any], budget: Budget) -> float:
     """The least mean over batches of about a millisecond."""
     least, calls, batches = float("inf"), 1, 0
-    deadline = time.perf_counter() + budget
-    while batches < 3 or time.perf_counter() < deadline:
-        start = time.perf_counter()
+    deadline = budget.clock() + budget.seconds
+    while batches < 3 or budget.clock() < deadline:
+        start = budget.clock()
         for _ in range(calls):
             operation(*inputs)
-        least = min(least, (time.perf_counter() - start) / calls)
+        least = min(least, (budget.clock() - start) / calls)
         calls, batches = max(1, int(1e-3 / least)), batches + 1
     return least
 
@@ -117,7 +123,7 @@ def time_lunafuse(server: subprocess.Popen[str], case: Case) -> float:
     return float(server.stdout.readline())
 
 
-def time_sgemm(x: Any, w: Any, budget: float) -> float:
+def time_sgemm(x: Any, w: Any, budget: Budget) -> float:
     (m, k), n = x.shape, len(w)
     out = np.empty((m, n), np.float32)
     a, b, c = (ctypes.c_void_p(matrix.ctypes.data) for matrix in (x, w, out))
@@ -127,7 +133,7 @@ def time_sgemm(x: Any, w: Any, budget: float) -> float:
     return least_time(ctypes.CDLL("libopenblas.so.0").cblas_sgemm, arguments, budget)
 
 
-def time_round(server: subprocess.Popen[str], case: Case, budget: float) -> list[float]:
+def time_round(server: subprocess.Popen[str], case: Case, budget: Budget) -> list[float]:
     arrays = case.inputs()
     tensors = [torch.tensor(array) for array in arrays]
     is_product = case.name == "linear"
@@ -146,7 +152,7 @@ def time_round(server: subprocess.Popen[str], case: Case, budget: float) -> list
 
 
 def microseconds(seconds: float) -> str:
-    return "" if seconds == float("inf") else f"{float(f'{seconds * 1e6:.3g}'):,g}"
+    return "" if seconds == float("inf") else f"{float(f'{seconds * 1e6:.3g}'):,.10g}"
 
 
 def main() -> None:
@@ -154,7 +160,17 @@ def main() -> None:
     parser.add_argument("pattern", nargs="?", default="", help="times only the cases that match")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=0.1, help="for each case in each round")
+    parser.add_argument(
+        "--clock",
+        choices=["wall", "cpu"],
+        default="wall",
+        help="cpu is steady on a busy machine, but only fair with one thread each: set "
+        "LUNAFUSE_THREADS, OMP_NUM_THREADS and OPENBLAS_NUM_THREADS to 1",
+    )
     options = parser.parse_args()
+    budget = Budget(
+        options.seconds, time.thread_time if options.clock == "cpu" else time.perf_counter
+    )
     every = [
         Case(kind.split()[0], kind.split()[1], shape)
         for kind, shapes in SHAPES.items()
@@ -162,12 +178,12 @@ def main() -> None:
     ]
     cases = [case for case in every if re.search(options.pattern, str(case))]
 
-    command = [f"{SCRIPTS}/run", "--device=cpu", f"{SCRIPTS}/bench/cpu.lua", str(options.seconds)]
+    command = [f"{SCRIPTS}/run", "--device=cpu", f"{SCRIPTS}/bench/cpu.lua"]
+    command += [str(options.seconds), options.clock]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as server:
         rounds = [
-            [time_round(server, case, options.seconds) for case in cases]
-            for _ in range(options.rounds)
+            [time_round(server, case, budget) for case in cases] for _ in range(options.rounds)
         ]
 
     print(f"NumPy {np.__version__}, PyTorch {torch.__version__}; least microseconds a call\n")
