@@ -45,6 +45,19 @@ function arguments.float_tensor(value)
   end
 end
 
+---The device of the first tensor, or else the default one.
+---@param ... any
+---@return string
+function arguments.device_among(...)
+  for i = 1, select("#", ...) do
+    local value = select(i, ...)
+    if core.is_tensor(value) then
+      return value:device()
+    end
+  end
+  return core.functions.device()
+end
+
 ---Checks a table of options, which may be absent.
 ---@param given any
 ---@param types table<string, string> the Lua type of each option, or several joined by " or "

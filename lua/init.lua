@@ -32,7 +32,9 @@ for module, names in pairs {
   capture = { "capture" },
   help = { "help" },
   ["experiment.compare"] = { "compare", "check" },
-  ["experiment.bench"] = { "bench" },
+  ["experiment.stopwatch"] = { "bench" },
+  ["experiment.kernel"] = { "kernel" },
+  ["experiment.tune"] = { "grid", "tune" },
   ["experiment.run"] = { "experiment" },
 } do
   for _, name in ipairs(names) do

@@ -30,6 +30,7 @@ api_lib = static_library(
     'embed/calls.c',
     'embed/dlpack.c',
     'embed/interactive.c',
+    'embed/experiments.c',
     'embed/limits.c',
     'embed/queue.c',
     'embed/runtime.c',
@@ -41,7 +42,7 @@ api_lib = static_library(
   gnu_symbol_visibility: 'hidden',
   pic: true,
 )
-cli_sources = files('cli/editor.c', 'cli/interrupt.c', 'cli/main.c', 'cli/repl.c')
+cli_sources = files('cli/editor.c', 'cli/experiments.c', 'cli/interrupt.c', 'cli/main.c', 'cli/repl.c', 'cli/supervisor.c')
 install_headers('include/lunafuse.h')
 
 # Worker threads and exit handlers outlive a dlclose, so the code must too.

@@ -17,11 +17,13 @@ endforeach
 # They run on the default device, which LUNAFUSE_DEVICE sets.
 lua_tests = [
   'capture',
+  'checker',
   'errors',
   'examples',
   'experiment',
   'files',
   'fuse',
+  'kernel',
   'kernelbench',
   'layers',
   'maps',
@@ -38,6 +40,10 @@ lua_tests = [
 foreach name : lua_tests
   test(name, command, args: files('run.lua', 'lua/test_@0@.lua'.format(name)), suite: 'lua', timeout: 900)
 endforeach
+if has_cuda
+  standin = {'LD_LIBRARY_PATH': standin_folder, 'LUNAFUSE_DEVICE': 'cuda'}
+  test('kernel_standin', command, args: files('run.lua', 'lua/test_kernel.lua'), env: standin, suite: 'lua', timeout: 900)
+endif
 
 python = import('python').find_installation('python3', modules: 'numpy', required: get_option('tests'))
 if python.found()
@@ -47,6 +53,7 @@ if python.found()
     'hosts': [meson.project_build_root()],
     'numpy': [command],
     'repl': [command],
+    'reports': has_cuda ? [command, standin_folder] : [command],
   }
   if has_cuda
     python_tests += {'standin': [command, standin_folder]}

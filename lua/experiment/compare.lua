@@ -8,41 +8,78 @@ local comparison = {}
 
 -- In f32 this passes any order of summation, and fails TF32 and half precision.
 local RELATIVE_TOLERANCE = { f64 = 1e-12, f32 = 5e-5, f16 = 4e-3, bf16 = 3e-2 }
+-- Rounding errors have a long tail: of a million long sums, a few are ten times as far off as most.
+-- So where the errors as a whole are well within their allowance, single ones may go beyond it.
+local OUTLIER_FACTOR, TYPICAL_SHARE = { f32 = 4, f64 = 4 }, 0.5
 
----@class Tolerance
----@field rtol number?
----@field atol number? by default, rtol times the root mean square of what is expected
+---@class Bounds an element may be off by atol + rtol * |expected|
+---@field rtol number
+---@field atol number
+---@field rounds boolean whether the expected value, rounded to the dtype, is always right
+---@field outlier_factor number?
 
----@class Comparison
----@field reason string? why they differ
----@field max_diff number
----@field mismatches integer
-
----How far each element may be off. Scaling with the output is what fails zeros where the answer is
----tiny.
----@param expected Tensor f64
----@param dtype DType of the result
----@param tolerance Tolerance
----@return Tensor
-function comparison.allowance(expected, dtype, tolerance)
-  local rtol = tolerance.rtol or RELATIVE_TOLERANCE[dtype] or 0
-  local size = lf.where(expected:isfinite(), expected:abs(), 0)
-  if tolerance.atol then
-    return size * rtol + tolerance.atol
-  end
-  local largest = size:max():clamp(0x1p-1022) -- dividing by it keeps the squares finite
-  return (size + ((size / largest) ^ 2):mean():sqrt() * largest) * rtol
+---@param t Tensor
+---@return Tensor f64, with 0 for NaN and Inf
+function comparison.finite_size(t)
+  t = t:to "f64"
+  return lf.where(t:isfinite(), t:abs(), 0)
 end
 
----@type fun(actual: Tensor, expected: Tensor, dtype: DType, tolerance: Tolerance): Tensor, Tensor, Tensor
-local measure = lf.fuse(function(actual, expected, dtype, tolerance)
+---@type fun(expected: Tensor): Tensor
+local measure_scale = lf.fuse(function(expected)
+  local size = comparison.finite_size(expected)
+  local largest = size:max():clamp(0x1p-1022) -- dividing by it keeps the squares finite
+  return (((size / largest) ^ 2):sum() / size:gt(0):sum():clamp(1)):sqrt() * largest
+end)
+
+---The root mean square of the elements that are finite and not zero. Zeros are left out because a
+---ReLU or a mask makes them without making the rounding errors of the rest any smaller.
+---@param expected Tensor
+---@return number
+function comparison.scale(expected)
+  return expected:numel() > 0 and measure_scale(expected):item() --[[@as number]] or 0
+end
+
+---@param tolerance Tolerance
+function comparison.check_tolerance(tolerance)
+  for _, key in ipairs { "rtol", "atol" } do
+    local value = tolerance[key] or 0
+    if value < 0 or value ~= value then
+      arguments.fail("%s must be 0 or more, not %s", key, core.describe(value))
+    end
+  end
+end
+
+---Scaling with the output is what fails zeros where the answer is tiny.
+---@param tolerance Tolerance
+---@param dtype DType of the result
+---@param scale number
+---@return Bounds
+function comparison.bounds(tolerance, dtype, scale)
+  local rtol = tolerance.rtol or RELATIVE_TOLERANCE[dtype] or 0
+  local rounds = RELATIVE_TOLERANCE[dtype] ~= nil and not tolerance.rtol and not tolerance.atol
+  return {
+    rtol = rtol + 0.0,
+    atol = (tolerance.atol or rtol * scale) + 0.0,
+    rounds = rounds,
+    outlier_factor = rounds and OUTLIER_FACTOR[dtype] or nil,
+  }
+end
+
+---@type fun(actual: Tensor, expected: Tensor, bounds: Bounds): Tensor, Tensor, Tensor, Tensor
+local measure = lf.fuse(function(actual, expected, bounds)
   local same = actual:eq(expected) | (actual:isnan() & expected:isnan())
-  actual, expected = actual:to("f64"), expected:to("f64")
-  local distance = (actual - expected):abs()
+  local distance = (actual:to "f64" - expected:to "f64"):abs()
   distance = lf.where(same, 0, lf.where(distance:isnan(), math.huge, distance))
-  local allowance = comparison.allowance(expected, dtype, tolerance)
-  local wrong = ~same & (distance:gt(allowance) | allowance:eq(0))
-  return wrong:sum(), distance:max(), lf.where(wrong, distance, -1):argmax()
+  if bounds.rounds then -- as where the dtype overflows or underflows
+    same = same | actual:eq(expected:to(actual:dtype()))
+  end
+  local allowance = comparison.finite_size(expected) * bounds.rtol + bounds.atol
+  local wrong = ~same & (distance:gt(allowance) | allowance:eq(0) | ~distance:isfinite())
+  local share = lf.where(same, 0, distance / allowance)
+  local typical = ((share ^ 2):sum() / (~same):sum()):sqrt()
+  local excused = share:max():le(bounds.outlier_factor or 0) & typical:le(TYPICAL_SHARE)
+  return wrong:sum(), distance:max(), lf.where(wrong, distance, -1):argmax(), excused
 end)
 
 ---@param t Tensor
@@ -57,31 +94,51 @@ local function index_of(t, position)
 end
 
 ---@param actual Tensor
+---@param expected Tensor
+---@param bounds Bounds
+---@return Comparison
+function comparison.within(actual, expected, bounds)
+  if not arguments.same_shape(actual, expected) then
+    local shapes = { arguments.shape_text(actual), arguments.shape_text(expected) }
+    local reason = ("the shape is %s, not %s"):format(table.unpack(shapes))
+    return { reason = reason, max_diff = math.huge, mismatches = expected:numel() }
+  elseif actual:numel() == 0 then
+    return { max_diff = 0, mismatches = 0 }
+  end
+  local mismatches, max_diff, worst, excused = measure(actual, expected:to(actual:device()), bounds)
+  local stats = { mismatches = mismatches:item(), max_diff = max_diff:item() }
+  if stats.mismatches > 0 and bounds.outlier_factor and excused:item() then
+    stats.mismatches = 0
+  elseif stats.mismatches > 0 then
+    local index = index_of(actual, worst:item() --[[@as integer]])
+    stats.index, stats.actual, stats.expected = index, actual[index], expected[index]
+    stats.reason = ("%d of %d elements differ; the worst, at [%s], is %s and should be %s"):format(
+      stats.mismatches,
+      actual:numel(),
+      table.concat(index, ", "),
+      stats.actual ~= stats.actual and "nan" or stats.actual,
+      stats.expected
+    )
+  end
+  return stats
+end
+
+---@param actual Tensor
 ---@param expected Tensor|table|number
 ---@param tolerance? Tolerance
 ---@return boolean ok, Comparison stats
 function comparison.compare(actual, expected, tolerance)
   arguments.tensor(actual, "argument 1")
   tolerance = arguments.options(tolerance, { rtol = "number", atol = "number" })
+  comparison.check_tolerance(tolerance)
   if not core.is_tensor(expected) then
     expected = lf.tensor(expected --[[@as table]], { dtype = "f64", device = actual:device() })
   end
   ---@cast expected Tensor
-  if not arguments.same_shape(actual, expected) then
-    local shapes = { arguments.shape_text(actual), arguments.shape_text(expected) }
-    local reason = ("the shape is %s, not %s"):format(table.unpack(shapes))
-    return false, { reason = reason, max_diff = math.huge, mismatches = expected:numel() }
-  elseif actual:numel() == 0 then
-    return true, { max_diff = 0, mismatches = 0 }
-  end
-  local mismatches, max_diff, worst = measure(actual, expected:to(actual:device()), actual:dtype(), tolerance)
-  local stats = { mismatches = mismatches:item(), max_diff = max_diff:item() }
-  if stats.mismatches > 0 then
-    local index = index_of(actual, worst:item() --[[@as integer]])
-    stats.reason = ("%d of %d elements differ; the worst, at [%s], is %s and should be %s"):format(
-      stats.mismatches, actual:numel(), table.concat(index, ", "), actual[index], expected[index])
-  end
-  return stats.mismatches == 0, stats
+  local scale = tolerance.atol and 0 or comparison.scale(expected)
+  local stats =
+    comparison.within(actual, expected, comparison.bounds(tolerance, actual:dtype(), scale))
+  return not stats.reason, stats
 end
 
 ---@param actual Tensor

@@ -1,98 +1,283 @@
--- Checks and times each candidate on each case.
+-- lf.experiment: takes a description, holds a contest on each case, and reports.
 local arguments = require "arguments"
+local comparison = require "experiment.compare"
+local contest = require "experiment.contest"
 local core = require "core"
-local leaderboard = require "experiment.leaderboard"
-local timing = require "experiment.bench"
-local verdict = require "experiment.verdict"
+local format = require "report.format"
+local session = require "experiment.session"
+local standings = require "experiment.standings"
+local terminal = require "report.terminal"
+local text = require "report.text"
 
----@class Experiment
----@field name string
----@field cases table[]?
----@field inputs fun(case: table): ...
----@field reference function run with the float inputs widened to f64
----@field candidates table<string, function>
----@field baseline string?
----@field rtol number?
----@field atol number?
----@field expect table<string, Verdict>?
+local fail = arguments.fail
 
----@class Row
----@field case table
----@field candidate string
----@field verdict Verdict
----@field reason string?
----@field seconds number?
----@field speedup number?
----@field max_diff number?
+local run = {}
 
-local KEYS = {
-  name = "string", cases = "table", inputs = "function", reference = "function",
-  candidates = "table", baseline = "string", rtol = "number", atol = "number", expect = "table",
+local DEFAULT_MAX_SLOWDOWN = 1.1
+local COMMON_KEYS = {
+  name = "string",
+  cases = "table",
+  inputs = "function",
+  reference = "function",
+  baseline = "string or table",
+  rtol = "number",
+  atol = "number",
+  timeout = "number",
+  expect = "table",
+  previous = "string",
+  max_slowdown = "number",
+  cold = "boolean",
+  flops = "function",
 }
 
----@param spec Experiment
----@return string[] names of the candidates, sorted
-local function check_spec(spec)
-  spec = arguments.options(spec, KEYS)
-  for _, key in ipairs { "name", "inputs", "reference", "candidates" } do
-    if spec[key] == nil then
-      arguments.fail("needs the key '%s'", key)
+---@param list table
+---@param what string
+---@param member string the Lua type of each
+local function check_list(list, what, member)
+  local count = 0
+  for key, value in pairs(list) do
+    count = count + 1
+    if math.type(key) ~= "integer" or type(value) ~= member then
+      fail(
+        "%s must be a list of %ss, but has %s = %s",
+        what,
+        member,
+        core.describe(key),
+        core.describe(value)
+      )
     end
   end
-  local names = {}
-  for name, candidate in pairs(spec.candidates) do
-    if type(name) ~= "string" or type(candidate) ~= "function" then
-      arguments.fail("candidates must map names to functions, not %s to %s", core.describe(name), core.describe(candidate))
-    end
-    names[#names + 1] = name
+  if count == 0 or count ~= #list then
+    fail("%s %s", what, count == 0 and "is empty" or "has a nil in it")
   end
-  if spec.baseline and not spec.candidates[spec.baseline] then
-    arguments.fail("the baseline '%s' is not a candidate", spec.baseline)
-  end
-  table.sort(names)
-  return names
 end
 
----@param spec Experiment
----@param case table
----@param names string[]
----@return Row[]
-local function run_case(spec, case, names)
-  local findings, rows, baseline = verdict.judge(spec, case, names), {}, nil
-  for i, name in ipairs(names) do
-    local finding = findings[name]
-    local row = { case = case, candidate = name, verdict = finding.verdict, reason = finding.reason }
-    row.max_diff = finding.verdict ~= "error" and finding.max_diff or nil
-    if row.verdict == "pass" then
-      row.seconds = timing.bench(spec.candidates[name], { args = verdict.inputs(spec, case, 0) }).seconds
-    end
-    rows[i], baseline = row, name == spec.baseline and row.seconds or baseline
+---Checks all that does not depend on the candidates.
+---@param spec any
+---@param own_keys table<string, string> besides the common ones; those named in `needed` must be there
+---@param needed string[]
+function run.check_spec(spec, own_keys, needed)
+  for key, types in pairs(COMMON_KEYS) do
+    own_keys[key] = types
   end
-  for _, row in ipairs(rows) do
-    row.speedup = baseline and row.seconds and baseline / row.seconds
+  spec = arguments.options(spec, own_keys)
+  for _, key in ipairs { "name", "inputs", "reference", table.unpack(needed) } do
+    if spec[key] == nil then
+      fail("needs the key '%s'", key)
+    end
+  end
+  check_list(spec.cases or { {} }, "cases", "table")
+  comparison.check_tolerance(spec)
+  local timeout, max_slowdown = spec.timeout or 1, spec.max_slowdown or 1
+  if timeout <= 0 or timeout ~= timeout then
+    fail("timeout must be a positive number of seconds, not %s", core.describe(timeout))
+  elseif max_slowdown < 1 or max_slowdown ~= max_slowdown then
+    fail(
+      "max_slowdown is a ratio of times, such as 1.1 for 10%% slower, not %s",
+      core.describe(max_slowdown)
+    )
+  elseif spec.max_slowdown and not spec.previous then
+    fail "max_slowdown needs the key 'previous', the report to compare with"
+  end
+end
+
+---@param spec Setup
+---@param candidates Candidate[]
+---@return string[] baselines
+local function check_names(spec, candidates)
+  local known = {}
+  for _, candidate in ipairs(candidates) do
+    known[candidate.name] = true
+  end
+  local baselines = type(spec.baseline) == "string" and { spec.baseline } or spec.baseline
+  if baselines then
+    check_list(baselines --[[@as table]], "baseline", "string")
+  end
+  for _, name in
+    ipairs(baselines --[[@as table]] or {})
+  do
+    if not known[name] then
+      fail("the baseline '%s' is not a candidate", name)
+    end
+  end
+  for name, verdict in pairs(spec.expect or {}) do
+    if not known[name] then
+      fail("expect names %s, which is not a candidate", core.describe(name))
+    elseif not format.VERDICTS[verdict] then
+      fail(
+        "expect has %s; the verdicts are %s",
+        core.describe(verdict),
+        table.concat(text.sorted_keys(format.VERDICTS), ", ")
+      )
+    end
+  end
+  return baselines --[[@as string[] ]] or {}
+end
+
+---@param spec Setup
+---@return table<string, {row: Row, model: string}> by the case's text and the candidate's name
+local function previous_rows(spec)
+  if not spec.previous then
+    return {}
+  end
+  local report, problem = session.read_report(spec.previous)
+  local rows, found = {}, false
+  for _, record in ipairs((report or fail("previous: %s", problem)).experiments) do
+    local matches = record.name == text.valid(spec.name)
+    found = found or matches
+    for _, row in ipairs(matches and record.rows or {}) do
+      rows[row.case_text .. "\0" .. row.candidate] = row.seconds
+        and { row = row, model = record.machines[row.machine].model }
+    end
+  end
+  if not found then
+    fail("previous: %s has no results of an experiment named '%s'", spec.previous, spec.name)
   end
   return rows
 end
 
----@param spec Experiment
----@return {ok: boolean, rows: Row[]}
-local function experiment(spec)
-  local names, rows = check_spec(spec), {}
-  local device = core.functions.device()
-  print(("%s on %s (%s)"):format(spec.name, device, core.device_model(device)))
-  for _, case in ipairs(spec.cases or { {} }) do
-    local case_rows = run_case(spec, case, names)
-    print(leaderboard.format(leaderboard.case_text(case), case_rows) .. "\n")
-    table.move(case_rows, 1, #case_rows, #rows + 1, rows)
-  end
-  local ok = #rows > 0
+---@class Plan an experiment whose description has been checked
+---@field spec Setup
+---@field candidates Candidate[]
+---@field tuning {store: TimingStore, conclude: fun(record: Record)}?
+
+---@param plan Plan
+---@param record Record
+---@param previous table<string, {row: Row, model: string}>
+---@param rows Row[] of one case
+local function score(plan, record, previous, rows)
   for _, row in ipairs(rows) do
-    ok = ok and (row.verdict == "pass" or row.verdict == (spec.expect or {})[row.candidate])
+    local before = previous[row.case_text .. "\0" .. text.valid(row.candidate)]
+    local machine = record.machines[row.machine]
+    if row.seconds then
+      standings.add_rates(row, machine)
+    end
+    if before and before.model ~= machine.model then
+      fail(
+        "previous: %s was measured on %s, and this is %s",
+        plan.spec.previous,
+        before.model,
+        machine.model
+      )
+    elseif before and row.seconds then
+      standings.compare_with_previous(
+        row,
+        before.row,
+        plan.spec.max_slowdown or DEFAULT_MAX_SLOWDOWN
+      )
+    end
+    -- Tuning is expected to try configurations that do not compile or launch.
+    local expected = (plan.spec.expect or {})[row.candidate] or plan.tuning and "error"
+    row.expected = row.verdict ~= "pass" and row.verdict == expected or nil
   end
-  if not ok then
-    core.count_failed_experiment()
-  end
-  return { ok = ok, rows = rows }
+  standings.rank(rows)
+  standings.add_speedups(rows, record.baselines)
 end
 
-return { experiment = experiment }
+---@param record Record
+---@param device string
+---@return integer its place among the record's machines, to which it is added if need be
+local function machine_number(record, device)
+  local machines, place = record.machines, 1
+  while machines[place] and machines[place].device ~= device do
+    place = place + 1
+  end
+  machines[place] = machines[place] or core.describe_machine(device)
+  return place
+end
+
+---@param plan Plan
+---@param record Record
+---@param seed integer
+local function run_cases(plan, record, seed)
+  local spec, key = plan.spec, session.next_key()
+  local previous = previous_rows(spec)
+  for index, case in ipairs(spec.cases or { {} }) do
+    -- Every shard needs the outcome of tuning, so each does all of it.
+    if plan.tuning or session.takes_next_case() then
+      local case_key, case_text = key .. "/" .. index, text.case(case)
+      local rows = session.recall(case_key)
+      if not rows then
+        rows = contest.hold({
+          spec = spec,
+          case = case,
+          key = case_key,
+          device = core.functions.device(),
+          seed = seed,
+          title = ("%s, case %d of %d"):format(spec.name, index, record.case_count),
+          store = plan.tuning and plan.tuning.store,
+          entrants = {},
+        }, plan.candidates)
+        session.keep(case_key, rows)
+      end
+      local machine = machine_number(record, rows[1].device)
+      for i, row in ipairs(rows) do
+        row.candidate, row.case, row.machine = plan.candidates[i].name, case, machine
+        row.case_text, row.case_index = case_text, index
+      end
+      score(plan, record, previous, rows)
+      session.progress()
+      local heading = #record.rows == 0 and terminal.heading(record) .. "\n" or ""
+      print(heading .. terminal.leaderboard(record, rows, core.wants_colour()))
+      table.move(rows, 1, #rows, #record.rows + 1, record.rows)
+    end
+  end
+end
+
+---@param plan Plan
+---@return Result
+function run.carry_out(plan)
+  local spec = plan.spec
+  local record = {
+    name = spec.name,
+    kind = plan.tuning and "tuning" or "experiment",
+    rows = {},
+    baselines = check_names(spec, plan.candidates),
+    case_count = #(spec.cases or { {} }),
+    machines = {},
+  }
+  -- The script's random numbers go on as if there had been no experiment, which also makes them the
+  -- same in every shard and after a restart.
+  local seed, offset = core.swap_random_state()
+  local _ <close> = setmetatable({}, {
+    __close = function()
+      core.swap_random_state(seed, offset)
+      session.progress()
+    end,
+  })
+  run_cases(plan, record, seed)
+  record.ok = format.is_ok(record, session.is_partial() and not plan.tuning)
+  if plan.tuning then
+    plan.tuning.conclude(record)
+  end
+  print(terminal.conclusion(record, core.wants_colour()))
+  session.add(record)
+  return { ok = record.ok, rows = record.rows }
+end
+
+---@param spec Experiment
+---@return Result
+function run.experiment(spec)
+  run.check_spec(spec, { candidates = "table" }, { "candidates" })
+  local candidates = {}
+  for name, f in pairs(spec.candidates) do
+    if type(name) ~= "string" or type(f) ~= "function" then
+      fail(
+        "candidates must map names to functions, not %s to %s",
+        core.describe(name),
+        core.describe(f)
+      )
+    end
+    candidates[#candidates + 1] = { name = name, f = f }
+  end
+  if #candidates == 0 then
+    fail "candidates is empty"
+  end
+  table.sort(candidates, function(a, b)
+    return a.name < b.name
+  end)
+  local result = run.carry_out { spec = spec, candidates = candidates }
+  return result
+end
+
+return run

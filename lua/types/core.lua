@@ -22,8 +22,31 @@
 ---@field record fun(f: function, ...: any): Recording, ...
 ---@field replay fun(recording: Recording)
 ---@field writes_to fun(recording: Recording, t: Tensor): boolean
----@field device_model fun(device: string): string
----@field time fun(device: string, cold: boolean, f: function, ...: any): number
+---@field require_cuda_source fun()
+---@field load_kernel fun(device: string, entry: string, defines: string, assertions: string, files: string[], options: string[]): lightuserdata
+---@field launch fun(kernel: lightuserdata, ...: any)
+---@field observe fun(device: string, f: function): {work: integer, breach: string?, kernels: KernelProfile[]}
+---@field find_breach fun(t: Tensor, what: string): string?
+---@field supervise fun(patience: number, limit: number, line: string, f: function): boolean, any
+---@field time fun(device: string, cold: boolean, gated: boolean, f: function, ...: any): number, ...
+---@field clock fun(): number
+---@field product_flops fun(): number
+---@field locate fun(t: Tensor): integer, integer
+---@field storage_bytes fun(t: Tensor): Tensor
+---@field view_over fun(t: Tensor, bytes: Tensor): Tensor
+---@field swap_random_state fun(seed: integer?, offset: integer?): integer, integer
+---@field encode_json fun(value: any, indented: boolean?): string
+---@field decode_json fun(json: string): table?, string?
+---@field read_file fun(path: string): string?, string
+---@field write_file fun(path: string, text: string?): boolean?, string?
+---@field cache_path fun(name: string): string?
+---@field digest fun(text: string): string
+---@field date fun(): string
+---@field describe_machine fun(device: string): Machine
+---@field show_progress fun(text: string)
+---@field wants_colour fun(): boolean
+---@field keep_in_journal fun(line: string)
+---@field restart fun()
 ---@field count_failed_experiment fun()
 local core = {}
 

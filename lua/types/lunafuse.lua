@@ -282,29 +282,4 @@ function lf.explain(f, ...) end
 ---@return function
 function lf.capture(f, ...) end
 
----Whether a result matches what was expected, and how closely.
----@param actual Tensor
----@param expected Tensor|table|number
----@param tolerance? Tolerance
----@return boolean ok, Comparison stats
-function lf.compare(actual, expected, tolerance) end
-
----Raises unless a result matches what was expected.
----@param actual Tensor
----@param expected Tensor|table|number
----@param tolerance? Tolerance
----@return Comparison
-function lf.check(actual, expected, tolerance) end
-
----Times a function.
----@param f function
----@param options? BenchOptions
----@return Timing
-function lf.bench(f, options) end
-
----Checks and times each candidate on each case, and prints a leaderboard.
----@param spec Experiment
----@return {ok: boolean, rows: Row[]}
-function lf.experiment(spec) end
-
 return lf

@@ -14,6 +14,7 @@ extern const Export ELEMENTWISE_OPERATORS[], INSPECTION_OPERATORS[], INDEX_OPERA
     MEMORY_OPERATORS[];
 // For the Lua half alone
 extern const Export FUSION_INTERNALS[], CAPTURE_INTERNALS[], SUPPORT_INTERNALS[];
+extern const Export KERNEL_INTERNALS[], TRIAL_INTERNALS[], JSON_INTERNALS[], SYSTEM_INTERNALS[];
 
 // Shared between topics.
 

@@ -1,5 +1,6 @@
 // fuse and explain.
 #include "bind/exports.h"
+#include "bind/fields.h"
 #include "graph/explain.h"
 
 enum { FUSED_FUNCTION = 3 }; // its upvalue
@@ -114,11 +115,6 @@ typedef struct {
 
 static void release_explanation(Resource *resource) {
   explanation_free(&((ExplanationBox *)resource)->explanation);
-}
-
-static void set_text(lua_State *L, const char *key, const char *text) {
-  lua_pushstring(L, text ? text : "");
-  lua_setfield(L, -2, key);
 }
 
 static void push_steps(lua_State *L, const Explanation *explanation) {

@@ -9,6 +9,9 @@ bind_sources = files(
   'handle.c',
   'indexing.c',
   'inspection.c',
+  'json.c',
+  'kernel.c',
+  'kernel_arguments.c',
   'load.c',
   'matmul.c',
   'memory.c',
@@ -19,6 +22,8 @@ bind_sources = files(
   'save.c',
   'suggestion.c',
   'support.c',
+  'system.c',
   'tables.c',
+  'trial.c',
   'views.c',
 )

@@ -3,6 +3,7 @@
 #include <lauxlib.h>
 
 #include "bind/bind.h"
+#include "bind/trial.h"
 #include "graph/ops.h"
 #include "graph/planner.h"
 
@@ -37,6 +38,8 @@ typedef struct {
   size_t least_held, allowance; // a full collection is due when tensors hold more than their sum
   Resource *resources;
   int failed_experiments;
+  Supervisor supervisor;
+  Breach breach;
   Status last_failure; // the cause of the last error that a binding raised
 
   unsigned withheld;           // the Grants that the host has not given

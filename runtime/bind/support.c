@@ -63,31 +63,6 @@ static int shares_memory(lua_State *L) {
   return 1;
 }
 
-static int device_model(lua_State *L) {
-  Call call = enter(L);
-  lua_pushstring(L, device_argument(&call, 1)->model);
-  return 1;
-}
-
-// Takes a device, whether to empty its caches first, a function and its arguments. Returns seconds.
-static int time_function(lua_State *L) {
-  Call call = enter(L);
-  Device *device = device_argument(&call, 1);
-  if (call.runtime->scope.id || call.graph->recording)
-    raise_error(&call, "cannot time inside a fused function or a capture, where work is put off");
-  check(&call, device->backend->start_timer(device, lua_toboolean(L, 2)));
-  lua_call(L, lua_gettop(L) - 3, 0);
-  double seconds;
-  check(&call, device->backend->stop_timer(device, &seconds));
-  lua_pushnumber(L, seconds);
-  return 1;
-}
-
-static int count_failed_experiment(lua_State *L) {
-  enter(L).runtime->failed_experiments++;
-  return 0;
-}
-
 const Export SUPPORT_INTERNALS[] = {
     {.name = "is_tensor", .function = is_tensor},
     {.name = "describe", .function = describe_value},
@@ -97,8 +72,5 @@ const Export SUPPORT_INTERNALS[] = {
     {.name = "source", .function = source},
     {.name = "promote", .function = promote},
     {.name = "shares_memory", .function = shares_memory},
-    {.name = "device_model", .function = device_model},
-    {.name = "time", .function = time_function},
-    {.name = "count_failed_experiment", .function = count_failed_experiment},
     {0},
 };

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cli/experiments.h"
 #include "cli/interrupt.h"
 #include "cli/repl.h"
 #include "lunafuse.h"
@@ -18,6 +19,9 @@ static const char USAGE[] =
     "  -e CODE        run CODE, with the module in the global lf\n"
     "  -i             enter the REPL after the script\n"
     "  --device NAME  auto (a GPU if there is one), cpu, cuda or cuda:N; also LUNAFUSE_DEVICE\n"
+    "  --report FILE  write the experiments' results as .json, .csv or .html; may be repeated\n"
+    "  --shard I/N    run every Nth case, from the Ith; auto takes I and N from mpirun or Slurm\n"
+    "  --merge FILES  join the shards' .json reports, in place of running a script\n"
     "  --info         print the versions and devices, and why a GPU cannot be used\n"
     "  -v, --version  print the version\n"
     "  -h, --help     print this\n"
@@ -29,6 +33,7 @@ typedef struct {
   int chunk_count;
   int script; // its place in argv, or 0
   bool info, interactive;
+  Experiments experiments;
 } Command;
 
 static int exit_with_usage(void) {
@@ -40,6 +45,9 @@ static int exit_with_usage(void) {
 static int parse(int argc, char **argv, Command *command) {
   static const struct option OPTIONS[] = {
       {"device", required_argument, NULL, 'd'},
+      {"report", required_argument, NULL, OPTION_REPORT},
+      {"shard", required_argument, NULL, OPTION_SHARD},
+      {"merge", required_argument, NULL, OPTION_MERGE},
       {"info", no_argument, NULL, 'I'},
       {"version", no_argument, NULL, 'v'},
       {"help", no_argument, NULL, 'h'},
@@ -53,11 +61,15 @@ static int parse(int argc, char **argv, Command *command) {
     case 'I': command->info = true; break;
     case 'v': return printf("lunafuse %s\n", lf_version()) < 0;
     case 'h': return fputs(USAGE, stdout) < 0;
-    default: return exit_with_usage();
+    default:
+      if (!take_experiment_option(&command->experiments, option, argc, argv))
+        return exit_with_usage();
     }
   }
   command->script = optind < argc ? optind : 0;
-  return -1;
+  bool runs_code =
+      command->script || command->chunk_count || command->interactive || command->experiments.shard;
+  return command->experiments.merged && runs_code ? exit_with_usage() : -1;
 }
 
 static bool enters_repl(const Command *command) {
@@ -82,14 +94,19 @@ static int execute(Command *command, int argc, char **argv) {
   // --info must be able to say why the device that was asked for does not open.
   if (command->info && !command->script && !command->chunk_count && !command->interactive)
     command->options.device = "cpu";
+  Experiments *experiments = &command->experiments;
+  command->options.device = device_of_shard(experiments, command->options.device);
+  const char *script = enters_repl(command) ? NULL : command->script ? argv[command->script] : "";
   lf_runtime *runtime;
   lf_status status = lf_open(&command->options, &runtime);
   interrupt_on_signal(runtime);
-  if (status == LF_OK) status = run(runtime, command, argc, argv);
+  if (status == LF_OK) status = begin_experiments(experiments, runtime, argv, script);
+  if (status == LF_OK && !experiments->merged) status = run(runtime, command, argc, argv);
+  if (status == LF_OK) status = end_experiments(experiments, runtime);
   interrupt_on_signal(NULL);
   fflush(stdout);
   if (status != LF_OK) fprintf(stderr, "lunafuse: %s\n", lf_error(runtime));
-  bool failed = status != LF_OK || lf_failed_experiments(runtime);
+  bool failed = status != LF_OK || experiments_failed(experiments, runtime);
   lf_close(runtime);
   // Dying of the signal tells a shell to stop its own loop too.
   if (status != LF_OK && take_interrupt()) raise(SIGINT);
@@ -102,6 +119,7 @@ int main(int argc, char **argv) {
   if (!command.chunks) return EXIT_FAILURE;
   int status = parse(argc, argv, &command);
   if (status < 0) status = execute(&command, argc, argv);
+  experiments_free(&command.experiments);
   free(command.chunks);
   return status;
 }

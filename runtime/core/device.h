@@ -1,7 +1,6 @@
 // The interface that each back end implements.
 #pragma once
-#include "core/step.h"
-#include "core/text.h"
+#include "core/own_kernel.h"
 #include "fault.h"
 
 typedef enum { DRAW_BITS, DRAW_UNIFORM, DRAW_NORMAL } DrawKind;
@@ -33,6 +32,17 @@ typedef struct {
 // Steps made ready to run again and again. Each back end has its own.
 typedef struct Replay Replay;
 
+typedef struct {
+  bool cold;  // empty the caches first
+  bool gated; // start no work until all of it is queued, or something waits for it
+} TimerMode;
+
+// For reports. What is unknown stays empty or 0.
+typedef struct {
+  char architecture[16], driver[64], compiler[32];
+  double bytes_per_second, flops[DTYPE_COUNT]; // the peaks
+} DeviceFacts;
+
 // Work runs in the order in which it was queued. A call may return before its work is done, unless
 // it is said to wait. A Fault is reported once, by `run` or by the next call that waits.
 typedef struct {
@@ -43,6 +53,7 @@ typedef struct {
   // The host memory may be reused on return. Downloading waits.
   Status (*upload)(Device *device, void *to, const void *from, size_t bytes);
   Status (*download)(Device *device, void *to, const void *from, size_t bytes);
+  Status (*fill)(Device *device, void *data, uint16_t pattern, size_t bytes);
   Status (*wait)(Device *device);
 
   // On STATUS_NO_MEMORY nothing has been stored.
@@ -50,13 +61,18 @@ typedef struct {
   Status (*describe)(Device *device, const Step *step, StepDescription *description);
   Status (*draw)(Device *device, const Draw *draw);
 
+  // Optional: only a GPU has them.
+  Status (*load_kernel)(Device *device, const KernelSource *source, OwnKernel **kernel);
+  Status (*launch)(Device *device, const Launch *launch);
+  Status (*facts)(Device *device, DeviceFacts *facts);
+
   // Optional: without them, recorded steps are run one by one.
-  Status (*record)(Device *device, const Step *steps, size_t count, Replay **replay);
+  Status (*record)(Device *device, const Sequence *sequence, Replay **replay);
   Status (*replay)(Device *device, Replay *replay);
   void (*discard)(Device *device, Replay *replay);
 
-  // Times the work queued between the two calls; `cold` empties the caches first. Stopping waits.
-  Status (*start_timer)(Device *device, bool cold);
+  // Times the work queued between the two calls. Stopping waits.
+  Status (*start_timer)(Device *device, TimerMode mode);
   Status (*stop_timer)(Device *device, double *seconds);
 
   // Optional, for a device that has streams. A stream is the driver's handle.
@@ -88,7 +104,24 @@ struct Device {
   size_t exports;
   bool closed;
   MemoryUse last_accounts;
+
+  // Set while a candidate is under test.
+  bool guarded; // see guard.h
+  unsigned guarded_count;
+  double patience; // the most seconds that a wait may take; 0 for no limit
+  Trace *trace;
+
+  uint64_t steps_and_launches; // so far, replays aside
+  double product_flops;        // of the matmuls among them
 };
+
+// A back end's `run` calls this.
+static inline void device_count_step(Device *device, const Step *step) {
+  device->steps_and_launches++;
+  if (step->program.kind == STEP_MATMUL)
+    device->product_flops +=
+        2.0 * (double)product_of(step->shape, step->rank) * (double)step->product.k;
+}
 
 // Waits, gives memory back and closes the back end. If there are exports, call again after the
 // last.

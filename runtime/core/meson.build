@@ -1,9 +1,12 @@
 core_sources = files(
+  'cache_folder.c',
   'device.c',
   'dtype.c',
+  'guard.c',
   'library.c',
   'loan.c',
   'op.c',
+  'own_kernel.c',
   'status.c',
   'step.c',
   'storage.c',

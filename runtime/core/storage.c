@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "core/device.h"
+#include "core/guard.h"
 
 #define MIB ((size_t)1 << 20)
 
@@ -76,7 +77,7 @@ Status storage_allocate(Device *device, size_t bytes, Storage **storage) {
                 "out of memory: %zu bytes are needed, %zu are in use and the memory limit is %zu",
                 bytes, memory->live, memory->limit);
   if (memory->ceiling) TRY(memory_check_fits(memory, bytes));
-  size_t capacity = capacity_for(bytes);
+  size_t capacity = capacity_for(device->guarded ? bytes + 2 * GUARD_MARGIN : bytes);
   Storage *block = take_cached(device, capacity);
   if (!block) TRY(take_fresh(device, capacity, &block));
   block->bytes = bytes;
@@ -84,8 +85,13 @@ Status storage_allocate(Device *device, size_t bytes, Storage **storage) {
   block->next = NULL;
   memory->live += bytes;
   if (memory->live > memory->peak) memory->peak = memory->live;
-  *storage = block;
-  return STATUS_OK;
+  block->poison = block->overdrawn = 0;
+  Status status = device->guarded ? guard_arm(block) : STATUS_OK;
+  if (status == STATUS_OK)
+    *storage = block;
+  else
+    storage_release(block);
+  return status;
 }
 
 static void free_block(Storage *block) {
@@ -100,6 +106,7 @@ void storage_release(Storage *storage) {
     return;
   }
   Device *device = storage->device;
+  if (storage->poison) storage->data = (char *)storage->data - GUARD_MARGIN;
   device->memory->live -= storage->bytes;
   if (storage->used_elsewhere) {
     free_block(storage);

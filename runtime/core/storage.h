@@ -2,6 +2,7 @@
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #include "core/status.h"
 
@@ -25,6 +26,9 @@ typedef struct Storage {
   bool is_loan, revoked;
   Loan loan;
   void *marker; // of an ended loan: the point in the queue after which it is unused
+
+  uint16_t poison;    // what its margins hold, or 0 if it has none; see guard.h
+  uint16_t overdrawn; // bytes of the padding that random numbers were written to
 } Storage;
 
 enum { STORAGE_ALIGNMENT = 256, POOL_CLASSES = 8 * 64 };

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "core/clock.h"
 #include "cpu/processor.h"
 #include "cpu/small_product.h"
 #include "cpu/state.h"
@@ -35,6 +36,12 @@ static Status cpu_transfer(Device *device, void *to, const void *from, size_t by
   return STATUS_OK;
 }
 
+static Status cpu_fill(Device *device, void *data, uint16_t pattern, size_t bytes) {
+  (void)device;
+  for (size_t i = 0; i < bytes / 2; i++) ((uint16_t *)data)[i] = pattern;
+  return STATUS_OK;
+}
+
 // Work is done before the call that queues it returns.
 static Status cpu_wait(Device *device) {
   (void)device;
@@ -42,6 +49,7 @@ static Status cpu_wait(Device *device) {
 }
 
 static Status cpu_run(Device *device, const Step *step) {
+  device_count_step(device, step);
   Cpu *cpu = (Cpu *)device;
   if (step->program.kind == STEP_REDUCE) return reduce_run(cpu, step);
   if (step->program.kind == STEP_MATMUL && !product_is_small(step))
@@ -73,8 +81,8 @@ static Status cpu_draw(Device *device, const Draw *draw) {
 }
 
 // There is no portable way to empty a processor's caches, so timings are never cold.
-static Status cpu_start_timer(Device *device, bool cold) {
-  (void)cold;
+static Status cpu_start_timer(Device *device, TimerMode mode) {
+  (void)mode;
   ((Cpu *)device)->timer_start = monotonic_seconds();
   return STATUS_OK;
 }
@@ -90,6 +98,7 @@ static const Backend CPU_BACKEND = {
     .free = cpu_free,
     .upload = cpu_transfer,
     .download = cpu_transfer,
+    .fill = cpu_fill,
     .wait = cpu_wait,
     .run = cpu_run,
     .describe = cpu_describe,

@@ -5,10 +5,11 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "core/numbers.h"
+
+#include "core/clock.h"
 
 // A thread is given at least this many nanoseconds of work, to repay the cost of waking it.
 #define LEAST_SHARE 8e3
@@ -46,12 +47,6 @@ struct Workers {
   int share_count;
   int64_t claim;
 };
-
-double monotonic_seconds(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
 
 static void poll_briefly(const _Atomic uint64_t *value, uint64_t unwanted) {
   const double deadline = monotonic_seconds() + PATIENCE;

@@ -29,5 +29,3 @@ void team_close(Team *team);
 void team_run(Team *team, Work *work, void *context, int64_t count, double cost);
 // How many threads team_run would use.
 int team_share(const Team *team, int64_t count, double cost);
-
-double monotonic_seconds(void);

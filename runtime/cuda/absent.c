@@ -10,5 +10,6 @@ Status cuda_open(MemoryUse *memory, int ordinal, Device **device) {
 }
 
 bool cuda_has_driver(void) { return false; }
+int cuda_count(void) { return 0; }
 
 void cuda_describe(Text *text) { text_append(text, "CUDA: not usable: " REASON "\n"); }

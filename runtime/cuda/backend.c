@@ -1,9 +1,12 @@
 // The back end's entry points. Each makes the GPU's context current, and puts the thread's own
 // back.
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/clock.h"
 #include "cuda/launch.h"
+#include "cuda/profile.h"
 
 static Status enter(Gpu *gpu) {
   if (driver_was_forked) return driver_start();
@@ -32,8 +35,23 @@ static Status take_fault(Gpu *gpu) {
   return fault_status(&fault);
 }
 
-static Status finish_work(Gpu *gpu) {
-  TRY(DRIVER(cuStreamSynchronize, gpu->stream));
+// A running kernel cannot be stopped, so one that outlasts the device's patience loses the device.
+static Status wait_for_stream(Gpu *gpu) {
+  timer_open_gate(gpu);
+  double patience = gpu->device.patience;
+  if (!patience) return DRIVER(cuStreamSynchronize, gpu->stream);
+  for (double deadline = monotonic_seconds() + patience; monotonic_seconds() < deadline;) {
+    CUresult result = driver.cuStreamQuery(gpu->stream);
+    if (result != CUDA_ERROR_NOT_READY) return driver_status(result, "cuStreamQuery");
+    sched_yield();
+  }
+  gpu->hung = true;
+  snprintf(gpu->lost, sizeof gpu->lost, "a kernel ran past the timeout of %g s", patience);
+  return FAIL(STATUS_DEVICE, "%s", gpu->lost);
+}
+
+Status gpu_finish_work(Gpu *gpu) {
+  TRY(wait_for_stream(gpu));
   return take_fault(gpu);
 }
 
@@ -46,20 +64,26 @@ static void free_memory(Device *device, void *data, size_t bytes) {
   (void)bytes;
   Gpu *gpu = (Gpu *)device;
   if (enter(gpu) != STATUS_OK) return;
-  // Any stream may be using memory that was exported.
-  Status status = driver_status(driver.cuCtxSynchronize(), "cuCtxSynchronize");
-  driver.cuMemFree((CUdeviceptr)data);
+  Status status = wait_for_stream(gpu);
+  if (!gpu->hung) {
+    // Any stream may be using memory that was exported.
+    if (status == STATUS_OK) status = driver_status(driver.cuCtxSynchronize(), "cuCtxSynchronize");
+    driver.cuMemFree((CUdeviceptr)data);
+  }
   leave(gpu, status);
 }
 
 static Status upload(Device *device, void *to, const void *from, size_t bytes) {
   Gpu *gpu = (Gpu *)device;
+  timer_open_gate(gpu);
   RETURN_IN_CONTEXT(gpu, DRIVER(cuMemcpyHtoDAsync, (CUdeviceptr)to, from, bytes, gpu->stream));
 }
 
 static Status copy_to_host(Gpu *gpu, void *to, const void *from, size_t bytes) {
+  timer_open_gate(gpu);
+  if (gpu->device.patience) TRY(wait_for_stream(gpu)); // the copy would wait with no limit
   TRY(DRIVER(cuMemcpyDtoHAsync, to, (CUdeviceptr)from, bytes, gpu->stream));
-  return finish_work(gpu);
+  return gpu_finish_work(gpu);
 }
 
 static Status download(Device *device, void *to, const void *from, size_t bytes) {
@@ -67,9 +91,15 @@ static Status download(Device *device, void *to, const void *from, size_t bytes)
   RETURN_IN_CONTEXT(gpu, copy_to_host(gpu, to, from, bytes));
 }
 
+static Status fill(Device *device, void *data, uint16_t pattern, size_t bytes) {
+  Gpu *gpu = (Gpu *)device;
+  RETURN_IN_CONTEXT(gpu,
+                    DRIVER(cuMemsetD16Async, (CUdeviceptr)data, pattern, bytes / 2, gpu->stream));
+}
+
 static Status wait_for_work(Device *device) {
   Gpu *gpu = (Gpu *)device;
-  RETURN_IN_CONTEXT(gpu, finish_work(gpu));
+  RETURN_IN_CONTEXT(gpu, gpu_finish_work(gpu));
 }
 
 // A step that checks its data is waited for, so that the call at fault is the one that fails.
@@ -78,12 +108,13 @@ static Status run_checked(Gpu *gpu, const Step *step) {
   const Program *program = &step->program;
   for (int i = 0; program->kind == STEP_MAP && i < program->length; i++)
     if (program->code[i].op == OP_GATHER || program->code[i].op == OP_DIVISOR)
-      return finish_work(gpu);
+      return gpu_finish_work(gpu);
   return STATUS_OK;
 }
 
 static Status run(Device *device, const Step *step) {
   Gpu *gpu = (Gpu *)device;
+  device_count_step(device, step);
   RETURN_IN_CONTEXT(gpu, run_checked(gpu, step));
 }
 
@@ -103,9 +134,20 @@ static Status draw(Device *device, const Draw *request) {
   RETURN_IN_CONTEXT(gpu, gpu_draw(gpu, request));
 }
 
-static Status record(Device *device, const Step *steps, size_t count, Replay **recorded) {
+static Status load_kernel(Device *device, const KernelSource *source, OwnKernel **kernel) {
   Gpu *gpu = (Gpu *)device;
-  RETURN_IN_CONTEXT(gpu, gpu_record(gpu, steps, count, recorded));
+  RETURN_IN_CONTEXT(gpu, gpu_load_own(gpu, source, kernel));
+}
+
+static Status launch(Device *device, const Launch *own) {
+  Gpu *gpu = (Gpu *)device;
+  device->steps_and_launches++;
+  RETURN_IN_CONTEXT(gpu, gpu_launch_own(gpu, own));
+}
+
+static Status record(Device *device, const Sequence *sequence, Replay **recorded) {
+  Gpu *gpu = (Gpu *)device;
+  RETURN_IN_CONTEXT(gpu, gpu_record(gpu, sequence, recorded));
 }
 
 static Status replay(Device *device, Replay *recorded) {
@@ -120,16 +162,18 @@ static void discard(Device *device, Replay *recorded) {
   if (entered) leave(gpu, STATUS_OK);
 }
 
-static Status start_timer(Device *device, bool cold) {
+static Status start_timer(Device *device, TimerMode mode) {
   Gpu *gpu = (Gpu *)device;
-  RETURN_IN_CONTEXT(gpu, gpu_start_timer(gpu, cold));
+  RETURN_IN_CONTEXT(gpu, gpu_start_timer(gpu, mode));
 }
 
 static Status stop_timer(Device *device, double *seconds) {
   Gpu *gpu = (Gpu *)device;
-  TRY(enter(gpu));
-  Status status = gpu_stop_timer(gpu, seconds);
-  return leave(gpu, status == STATUS_OK ? take_fault(gpu) : status);
+  RETURN_IN_CONTEXT(gpu, gpu_stop_timer(gpu, seconds));
+}
+
+static Status facts(Device *device, DeviceFacts *result) {
+  return gpu_facts((Gpu *)device, result);
 }
 
 static Status make_wait(Gpu *gpu, CUstream other) {
@@ -183,12 +227,13 @@ static bool has_passed(Device *device, void **marker, bool idle) {
 // Also takes a GPU that is only partly open. Failures are ignored: nothing more could be done.
 static void close_gpu(Device *device) {
   Gpu *gpu = (Gpu *)device;
-  if (gpu->context && !driver_was_forked) {
+  if (gpu->context && !driver_was_forked && !gpu->hung) {
     driver.cuCtxPushCurrent(gpu->context);
     timer_close(gpu);
     curand_close(gpu);
     cublas_close(gpu);
     kernel_table_close(gpu);
+    own_kernels_close(gpu);
     if (gpu->fault) driver.cuMemFreeHost(gpu->fault);
     if (gpu->own_stream) driver.cuStreamDestroy(gpu->own_stream);
     leave(gpu, STATUS_OK);
@@ -212,15 +257,19 @@ Status gpu_start(Gpu *gpu) {
       .free = free_memory,
       .upload = upload,
       .download = download,
+      .fill = fill,
       .wait = wait_for_work,
       .run = run,
       .describe = describe,
       .draw = draw,
+      .load_kernel = load_kernel,
+      .launch = launch,
       .record = record,
       .replay = replay,
       .discard = discard,
       .start_timer = start_timer,
       .stop_timer = stop_timer,
+      .facts = facts,
       .use_stream = use_stream,
       .hold_back = hold_back,
       .check_address = check_address,

@@ -12,9 +12,18 @@
 
 #define NVRTC_FUNCTIONS(X)                                                                         \
   X(nvrtcVersion)                                                                                  \
-  X(nvrtcGetErrorString) X(nvrtcCreateProgram) X(nvrtcDestroyProgram) X(nvrtcCompileProgram)       \
-      X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN)        \
-          X(nvrtcGetPTXSize) X(nvrtcGetPTX)
+  X(nvrtcGetErrorString)                                                                           \
+  X(nvrtcCreateProgram)                                                                            \
+  X(nvrtcDestroyProgram)                                                                           \
+  X(nvrtcAddNameExpression)                                                                        \
+  X(nvrtcCompileProgram)                                                                           \
+  X(nvrtcGetProgramLogSize)                                                                        \
+  X(nvrtcGetProgramLog)                                                                            \
+  X(nvrtcGetLoweredName)                                                                           \
+  X(nvrtcGetCUBINSize)                                                                             \
+  X(nvrtcGetCUBIN)                                                                                 \
+  X(nvrtcGetPTXSize)                                                                               \
+  X(nvrtcGetPTX)
 
 static struct { NVRTC_FUNCTIONS(LIBRARY_POINTER) } nvrtc;
 
@@ -28,14 +37,15 @@ static Library library = {
     .symbol_count = COUNT_OF(SYMBOLS),
 };
 
-enum { MAX_HEADERS = 128, MAX_OPTIONS = 16 };
+enum { MAX_HEADERS = 512, MAX_OPTIONS = 64, OWN_NAMES = 2 };
 
 typedef struct {
   const char *source;
-  bool as_ptx;
+  bool as_ptx, uncached;
   char architecture[48];
-  const char *options[MAX_OPTIONS];
-  int option_count;
+  const char *options[MAX_OPTIONS], *header_names[MAX_HEADERS], *header_texts[MAX_HEADERS];
+  const char *names[OWN_NAMES]; // C++ expressions whose mangled names are wanted
+  int version, option_count, header_count, name_count;
 } Job;
 
 static Status nvrtc_status(nvrtcResult result) {
@@ -52,29 +62,45 @@ Status compiler_version(int *version) {
   return STATUS_OK;
 }
 
-static void job_init(Job *job, const char *source, Target target, int version) {
-  *job = (Job){.source = source, .as_ptx = target.as_ptx};
+static void add_option(Job *job, const char *option) { job->options[job->option_count++] = option; }
+
+static void add_header(Job *job, const char *name, const char *text) {
+  job->header_names[job->header_count] = name;
+  job->header_texts[job->header_count++] = text;
+}
+
+// Only the embedded files whose names start with `prefix` can be included.
+static Status job_init(Job *job, Target target, const char *prefix) {
+  *job = (Job){.as_ptx = target.as_ptx};
+  TRY(compiler_version(&job->version));
   // wgmma exists only in the target that runs on 9.0 and nothing later.
   snprintf(job->architecture, sizeof job->architecture, "--gpu-architecture=%s_%d%s",
            target.as_ptx ? "compute" : "sm", target.arch,
            target.arch == 90 && !target.as_ptx ? "a" : "");
-  job->options[job->option_count++] = job->architecture;
-  job->options[job->option_count++] = "--std=c++17";
-  job->options[job->option_count++] = "--fmad=false";
-  job->options[job->option_count++] = "--device-as-default-execution-space";
+  add_option(job, job->architecture);
+  add_option(job, "--std=c++17");
+  add_option(job, "--device-as-default-execution-space");
   // By default a compile changes the process's stack limit, and starts CUDA for a cache of its own.
-  if (version >= 12030) job->options[job->option_count++] = "--modify-stack-limit=false";
-  if (version >= 12090) job->options[job->option_count++] = "--no-cache";
+  if (job->version >= 12030) add_option(job, "--modify-stack-limit=false");
+  if (job->version >= 12090) add_option(job, "--no-cache");
+  for (const EmbeddedFile *file = EMBEDDED_KERNELS; file->name; file++)
+    if (strncmp(file->name, prefix, strlen(prefix)) == 0) add_header(job, file->name, file->text);
+  return STATUS_OK;
 }
 
-static CacheKey key_of(const Job *job, int version) {
+static void add_texts(CacheKey *key, const char *const *texts, int count) {
+  cache_key_add(key, &count, sizeof count);
+  for (int i = 0; i < count; i++) cache_key_add(key, texts[i], strlen(texts[i]));
+}
+
+static CacheKey key_of(const Job *job) {
   CacheKey key = {0};
-  cache_key_add(&key, &version, sizeof version);
-  cache_key_add(&key, job->source, strlen(job->source));
-  for (int i = 0; i < job->option_count; i++)
-    cache_key_add(&key, job->options[i], strlen(job->options[i]));
-  for (const EmbeddedFile *file = EMBEDDED_KERNELS; file->name; file++)
-    cache_key_add(&key, file->text, file->length);
+  cache_key_add(&key, &job->version, sizeof job->version);
+  add_texts(&key, &job->source, 1);
+  add_texts(&key, job->options, job->option_count);
+  add_texts(&key, job->header_names, job->header_count);
+  add_texts(&key, job->header_texts, job->header_count);
+  add_texts(&key, job->names, job->name_count);
   return key;
 }
 
@@ -84,48 +110,124 @@ static Status failure_with_log(nvrtcProgram program, nvrtcResult result) {
   char *log = calloc(size + 1, 1);
   if (!log) return FAIL_NO_HOST_MEMORY();
   nvrtc.nvrtcGetProgramLog(program, log);
-  Status status = nvrtc_status(result);
-  set_failure_message("%s\n%s", failure_message(), log);
+  for (size_t end = strlen(log); end && log[end - 1] == '\n';) log[--end] = '\0';
+  Status status = FAIL(STATUS_INVALID, "%s", log);
+  if (result != NVRTC_ERROR_COMPILATION) status = nvrtc_status(result);
+  if (result != NVRTC_ERROR_COMPILATION) set_failure_message("%s\n%s", failure_message(), log);
   free(log);
   return status;
 }
 
+// A binary is the code, then each mangled name after a NUL, then a last NUL.
 static Status build(nvrtcProgram program, const Job *job, Binary *binary) {
+  for (int i = 0; i < job->name_count; i++)
+    TRY(nvrtc_status(nvrtc.nvrtcAddNameExpression(program, job->names[i])));
   nvrtcResult result = nvrtc.nvrtcCompileProgram(program, job->option_count, job->options);
   if (result != NVRTC_SUCCESS) return failure_with_log(program, result);
-  TRY(nvrtc_status(
-      (job->as_ptx ? nvrtc.nvrtcGetPTXSize : nvrtc.nvrtcGetCUBINSize)(program, &binary->size)));
-  binary->data = malloc(binary->size);
+  size_t end;
+  TRY(nvrtc_status((job->as_ptx ? nvrtc.nvrtcGetPTXSize : nvrtc.nvrtcGetCUBINSize)(program, &end)));
+  const char *mangled[OWN_NAMES];
+  binary->size = end + 1;
+  for (int i = 0; i < job->name_count; i++) {
+    TRY(nvrtc_status(nvrtc.nvrtcGetLoweredName(program, job->names[i], &mangled[i])));
+    binary->size += 1 + strlen(mangled[i]);
+  }
+  binary->data = calloc(binary->size, 1);
   if (!binary->data) return FAIL_NO_HOST_MEMORY();
+  char *next = binary->data + end;
+  for (int i = 0; i < job->name_count; i++) next = stpcpy(next + 1, mangled[i]);
   Status status =
       nvrtc_status((job->as_ptx ? nvrtc.nvrtcGetPTX : nvrtc.nvrtcGetCUBIN)(program, binary->data));
   if (status != STATUS_OK) free(binary->data);
   return status;
 }
 
-static Status run_nvrtc(const Job *job, Binary *binary) {
-  const char *names[MAX_HEADERS], *texts[MAX_HEADERS];
-  int count = 0;
-  for (; count < MAX_HEADERS && EMBEDDED_KERNELS[count].name; count++) {
-    names[count] = EMBEDDED_KERNELS[count].name;
-    texts[count] = EMBEDDED_KERNELS[count].text;
-  }
+const char *binary_name(const Binary *binary, int which) {
+  const char *end = binary->data + binary->size - 1;
+  for (int i = OWN_NAMES; i > which; i--)
+    end = memrchr(binary->data, 0, (size_t)(end - binary->data));
+  return end + 1;
+}
+
+static Status run_job(const Job *job, Binary *binary) {
+  CacheKey key = key_of(job);
+  if (!job->uncached && disk_cache_load(key, binary)) return STATUS_OK;
   nvrtcProgram program;
-  TRY(nvrtc_status(
-      nvrtc.nvrtcCreateProgram(&program, job->source, "step.cu", count, texts, names)));
+  // NVRTC looks for headers beside the source. The cache would miss changes to any that it found.
+  TRY(nvrtc_status(nvrtc.nvrtcCreateProgram(&program, job->source, "/nowhere/lunafuse.cu",
+                                            job->header_count, job->header_texts,
+                                            job->header_names)));
   Status status = build(program, job, binary);
   nvrtc.nvrtcDestroyProgram(&program);
+  if (status == STATUS_OK && !job->uncached) disk_cache_store(key, binary);
   return status;
 }
 
 Status compile(const char *source, Target target, Binary *binary) {
-  int version;
-  TRY(compiler_version(&version));
   Job job;
-  job_init(&job, source, target, version);
-  CacheKey key = key_of(&job, version);
-  if (disk_cache_load(key, binary)) return STATUS_OK;
-  TRY(run_nvrtc(&job, binary));
-  disk_cache_store(key, binary);
+  TRY(job_init(&job, target, ""));
+  job.source = source;
+  add_option(&job, "--fmad=false");
+  return run_job(&job, binary);
+}
+
+// Such an option brings in files whose changes the cache's key would miss.
+static bool reads_files(const char *option) {
+  return strncmp(option, "-I", 2) == 0 || strstr(option, "-include");
+}
+
+static Status add_own_inputs(Job *job, const KernelSource *source) {
+  static const char *const C_HEADERS[] = {
+      "assert.h", "cassert", "cfloat",   "climits", "cmath",    "cstddef",  "cstdint", "cstdio",
+      "cstdlib",  "float.h", "limits.h", "math.h",  "stddef.h", "stdint.h", "stdio.h", "stdlib.h"};
+  static const char *const OPTIONS[] = {"--disable-warnings", "-I" CUDA_INCLUDE_FOLDER,
+                                        "-I" CUDA_INCLUDE_FOLDER "/cccl"};
+  int header_room = MAX_HEADERS - job->header_count - COUNT_OF(C_HEADERS);
+  int option_room = MAX_OPTIONS - job->option_count - COUNT_OF(OPTIONS);
+  if (source->header_count > header_room || source->option_count > option_room)
+    return FAIL(STATUS_INVALID, "a kernel may have at most %d headers and %d options", header_room,
+                option_room);
+  for (int i = 0; i < source->header_count; i++)
+    add_header(job, source->headers[i].name, source->headers[i].text);
+  for (int i = 0; i < COUNT_OF(C_HEADERS); i++)
+    add_header(job, C_HEADERS[i], "#include \"own/standard.h\"\n");
+  for (int i = 0; i < COUNT_OF(OPTIONS); i++) add_option(job, OPTIONS[i]);
+  for (int i = 0; i < source->option_count; i++) {
+    add_option(job, source->options[i]);
+    job->uncached |= reads_files(source->options[i]);
+  }
   return STATUS_OK;
+}
+
+Status compile_own(const KernelSource *source, Target target, Binary *binary) {
+  Job job;
+  TRY(job_init(&job, target, "own/"));
+  TRY(add_own_inputs(&job, source));
+  Text whole = {0}, signature = {0};
+  text_append(&whole, "#include \"own/signature.cuh\"\n%s#line 1 \"%s\"\n%s\n\n%s", source->defines,
+              source->main.name, source->main.text, source->assertions);
+  text_append(&signature,
+              "&lunafuse_own::lunafuse_signature<decltype(lunafuse_own::lunafuse_numbers(%s))>",
+              source->entry);
+  job.source = whole.data;
+  job.names[job.name_count++] = source->entry;
+  job.names[job.name_count++] = signature.data;
+  Status status = whole.failed || signature.failed ? FAIL_NO_HOST_MEMORY() : run_job(&job, binary);
+  // Errors about the name come after all others, in a file of NVRTC's own making.
+  if (status == STATUS_INVALID && strstr(failure_message(), "__nv_name_map") == failure_message())
+    set_failure_message("%s has no kernel, or more than one, that is named %s; give a template its "
+                        "arguments, as in scale<float>",
+                        source->main.name, source->entry);
+  text_free(&whole);
+  text_free(&signature);
+  return status;
+}
+
+CacheKey own_source_key(const KernelSource *source) {
+  CacheKey key = {0};
+  add_texts(&key, (const char *[]){source->main.text, source->entry, source->defines}, 3);
+  add_texts(&key, source->options, source->option_count);
+  for (int i = 0; i < source->header_count; i++)
+    add_texts(&key, (const char *[]){source->headers[i].name, source->headers[i].text}, 2);
+  return key;
 }

@@ -1,6 +1,6 @@
 // CUDA source to machine code, through NVRTC and a cache on disk.
 #pragma once
-#include "core/text.h"
+#include "core/own_kernel.h"
 
 typedef struct {
   int arch;
@@ -12,7 +12,18 @@ typedef struct {
   size_t size;
 } Binary;
 
+// A hash of all that a binary depends on. Start from {0}.
+typedef struct {
+  uint64_t low, high;
+} CacheKey;
+
 // Loads NVRTC if need be. The version is 13000 for 13.0.
 Status compiler_version(int *version);
 // The source may include the files under kernels/.
 Status compile(const char *source, Target target, Binary *binary);
+
+// The same for a user's kernel. A failure's message is the compiler's own.
+Status compile_own(const KernelSource *source, Target target, Binary *binary);
+// Two mangled names follow such a binary's code: 0 is the kernel's, and 1 spells its signature.
+const char *binary_name(const Binary *binary, int which);
+CacheKey own_source_key(const KernelSource *source);

@@ -5,7 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cuda/disk_cache.h"
+#include "core/cache_folder.h"
+#include "cuda/compiler.h"
 #include "cuda/gpu.h"
 
 enum { OLDEST_ARCH = 75 };
@@ -73,6 +74,11 @@ Status cuda_open(MemoryUse *memory, int ordinal, Device **device) {
   return FAIL(status, "cuda:%d is not usable: %s", ordinal, failure_message());
 }
 
+int cuda_count(void) {
+  int count;
+  return driver_start() == STATUS_OK && DRIVER(cuDeviceGetCount, &count) == STATUS_OK ? count : 0;
+}
+
 static void describe_version(Text *text, const char *label, Status status, int version) {
   if (status == STATUS_OK)
     text_append(text, "%s: %d.%d\n", label, version / 1000, version % 1000 / 10);
@@ -97,6 +103,5 @@ void cuda_describe(Text *text) {
                   gpu.traits.arch, gpu.traits.processors);
   }
   char folder[PATH_MAX];
-  text_append(text, "kernel cache: %s\n",
-              disk_cache_folder(folder, sizeof folder) ? folder : "none");
+  text_append(text, "kernel cache: %s\n", cache_folder(folder, sizeof folder) ? folder : "none");
 }

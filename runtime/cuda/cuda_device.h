@@ -8,3 +8,5 @@ Status cuda_open(MemoryUse *memory, int ordinal, Device **device);
 bool cuda_has_driver(void);
 // Appends a line each on the compiler, the driver and every GPU: what it is, or why it is unusable.
 void cuda_describe(Text *text);
+// 0 if the driver cannot be used.
+int cuda_count(void);

@@ -12,6 +12,8 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "core/cache_folder.h"
+
 // An entry is the binary, then a checksum of its key and the binary. The driver is given no length
 // with a binary, so it must never see a damaged one.
 enum { MAX_ENTRY_BYTES = 256 << 20 };
@@ -28,19 +30,9 @@ static CacheKey checksum(CacheKey key, const Binary *binary) {
   return key;
 }
 
-bool disk_cache_folder(char *path, size_t size) {
-  static const char *const PLACES[][2] = {
-      {"LUNAFUSE_CACHE", ""}, {"XDG_CACHE_HOME", "/lunafuse"}, {"HOME", "/.cache/lunafuse"}};
-  for (int i = 0; i < 3; i++) {
-    const char *base = secure_getenv(PLACES[i][0]);
-    if (base && *base) return (size_t)snprintf(path, size, "%s%s", base, PLACES[i][1]) < size;
-  }
-  return false;
-}
-
 static bool entry_path(CacheKey key, char path[PATH_MAX]) {
   enum { NAME_ROOM = 64 };
-  if (!disk_cache_folder(path, PATH_MAX - NAME_ROOM)) return false;
+  if (!cache_folder(path, PATH_MAX - NAME_ROOM)) return false;
   snprintf(path + strlen(path), NAME_ROOM, "/%016" PRIx64 "%016" PRIx64 ".kernel", key.high,
            key.low);
   return true;
@@ -69,14 +61,6 @@ bool disk_cache_load(CacheKey key, Binary *binary) {
   bool found = read_entry(file, key, binary);
   close(file);
   return found;
-}
-
-static void make_parent_folders(char *path) {
-  for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-    *slash = '\0';
-    mkdir(path, 0700);
-    *slash = '/';
-  }
 }
 
 // The entry appears by a rename, so that no other process sees half of it.

@@ -23,6 +23,7 @@
   X(cuEventQuery)                                                                                  \
   X(cuStreamCreate)                                                                                \
   X(cuStreamDestroy)                                                                               \
+  X(cuStreamQuery)                                                                                 \
   X(cuStreamSynchronize)                                                                           \
   X(cuStreamBeginCapture)                                                                          \
   X(cuStreamEndCapture)                                                                            \
@@ -33,7 +34,6 @@
   X(cuEventCreate)                                                                                 \
   X(cuEventDestroy)                                                                                \
   X(cuEventRecord)                                                                                 \
-  X(cuEventSynchronize)                                                                            \
   X(cuEventElapsedTime)                                                                            \
   X(cuMemAlloc)                                                                                    \
   X(cuMemFree)                                                                                     \
@@ -42,9 +42,12 @@
   X(cuMemcpyHtoDAsync)                                                                             \
   X(cuMemcpyDtoHAsync)                                                                             \
   X(cuMemsetD8Async)                                                                               \
+  X(cuMemsetD16Async)                                                                              \
   X(cuModuleLoadData)                                                                              \
   X(cuModuleUnload)                                                                                \
   X(cuModuleGetFunction)                                                                           \
+  X(cuFuncGetAttribute)                                                                            \
+  X(cuOccupancyMaxActiveBlocksPerMultiprocessor)                                                   \
   X(cuFuncSetAttribute)                                                                            \
   X(cuLaunchKernelEx)                                                                              \
   X(cuTensorMapEncodeTiled)

@@ -2,6 +2,7 @@
 // the GPU's context is current.
 #pragma once
 #include "core/device.h"
+#include "cuda/compiler.h"
 #include "cuda/driver.h"
 
 // All that the choice of a kernel may depend on, besides the step.
@@ -13,6 +14,7 @@ typedef struct {
 } GpuTraits;
 
 typedef struct KernelTable KernelTable;
+typedef struct LoadedKernel LoadedKernel;
 typedef struct Cublas Cublas;
 typedef struct curandGenerator_st Curand;
 typedef struct Timer Timer;
@@ -26,6 +28,7 @@ typedef struct {
   CUstream stream, own_stream; // they differ when the host gives one, and in a capture
   Fault *fault;                // host memory that kernels can write to
   char lost[256];              // why the device can no longer be used, or empty
+  bool hung;                   // lost with work still running, which nothing may wait for
 
   // In a rehearsal a step goes through all its choices, but nothing may be queued. Its kernels are
   // compiled, or, if there is a description, described.
@@ -36,10 +39,15 @@ typedef struct {
 
   // Each is made on first use.
   KernelTable *kernels;
+  LoadedKernel *own_kernels;
   Cublas *cublas;
   Curand *curand;
   Timer *timer;
 } Gpu;
+
+static inline Target gpu_target(const Gpu *gpu) {
+  return (Target){.arch = gpu->traits.arch, .as_ptx = gpu->traits.arch != gpu->native_arch};
+}
 
 // Memory for the current step alone. Take all of it before queueing anything that stores.
 Status gpu_scratch(Gpu *gpu, size_t bytes, void **data);
@@ -57,6 +65,13 @@ void cublas_close(Gpu *gpu);
 // Sets the back end, and takes the context and a stream. On failure the device must still be
 // closed.
 Status gpu_start(Gpu *gpu);
+// Waits for the stream, and reports a fault.
+Status gpu_finish_work(Gpu *gpu);
+
+// own_kernel.c
+Status gpu_load_own(Gpu *gpu, const KernelSource *source, OwnKernel **kernel);
+Status gpu_launch_own(Gpu *gpu, const Launch *launch);
+void own_kernels_close(Gpu *gpu);
 
 // run.c
 // Runs a step of any kind, and gives back its scratch memory.
@@ -67,7 +82,7 @@ struct Replay {
   CUgraphExec graph;
   Storage *scratch;
 };
-Status gpu_record(Gpu *gpu, const Step *steps, size_t count, Replay **replay);
+Status gpu_record(Gpu *gpu, const Sequence *sequence, Replay **replay);
 void gpu_discard(Replay *replay);
 
 // random.c
@@ -75,6 +90,8 @@ Status gpu_draw(Gpu *gpu, const Draw *draw);
 void curand_close(Gpu *gpu);
 
 // timer.c
-Status gpu_start_timer(Gpu *gpu, bool cold);
+Status gpu_start_timer(Gpu *gpu, TimerMode mode);
 Status gpu_stop_timer(Gpu *gpu, double *seconds);
+// Must come before anything that waits for the stream.
+void timer_open_gate(Gpu *gpu);
 void timer_close(Gpu *gpu);

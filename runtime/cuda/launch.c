@@ -6,6 +6,7 @@
 #include <xxhash.h>
 
 #include "cuda/compiler.h"
+#include "cuda/profile.h"
 #include "cuda/program_source.h"
 
 typedef struct Kernel {
@@ -33,10 +34,9 @@ static void write_source(Text *source, const KernelKey *key) {
 static Status load_kernel(const Gpu *gpu, const KernelKey *key, Kernel *kernel) {
   Text source = {0};
   write_source(&source, key);
-  Target target = {.arch = gpu->traits.arch, .as_ptx = gpu->traits.arch != gpu->native_arch};
   Binary binary;
   Status status = text_status(&source);
-  if (status == STATUS_OK) status = compile(source.data, target, &binary);
+  if (status == STATUS_OK) status = compile(source.data, gpu_target(gpu), &binary);
   text_free(&source);
   TRY(status);
   status = DRIVER(cuModuleLoadData, &kernel->module, binary.data);
@@ -127,6 +127,12 @@ Status gpu_launch(Gpu *gpu, const KernelKey *key, const LaunchShape *shape, void
                   : shape->cluster      ? 2
                                         : 1,
   };
+  KernelProfile *profile = NULL;
+  if (gpu->device.trace) TRY(trace_launch(gpu, kernel->function, &config, &profile));
+  if (profile) {
+    text_append(&profile->name, "%s", key->family->name);
+    write_source(&profile->source, key);
+  }
   return DRIVER(cuLaunchKernelEx, &config, kernel->function, arguments, NULL);
 }
 

@@ -20,6 +20,7 @@ endif
 cuda_headers = declare_dependency(
   compile_args: toolkit_include + [
     '-DCUDA_MAJOR="@0@"'.format(cuda_major),
+    '-DCUDA_INCLUDE_FOLDER="@0@"'.format(toolkit / 'include'),
     '-DCUDA_LIBRARY_FOLDER="@0@"'.format(toolkit / 'lib64'),
   ],
 )
@@ -30,6 +31,8 @@ cuda_sources = files(
   'disk_cache.c',
   'driver.c',
   'launch.c',
+  'own_kernel.c',
+  'profile.c',
   'program_source.c',
   'random.c',
   'replay.c',

@@ -3,15 +3,22 @@
 
 #include "cuda/gpu.h"
 
-static Status run_steps(Gpu *gpu, const Step *steps, size_t count) {
-  for (size_t i = 0; i < count; i++) TRY(gpu_run_step(gpu, &steps[i]));
-  return STATUS_OK;
+static Status run_step(Device *device, const Step *step) {
+  return gpu_run_step((Gpu *)device, step);
+}
+
+static Status launch(Device *device, const Launch *own) {
+  return gpu_launch_own((Gpu *)device, own);
+}
+
+static Status run_sequence(Gpu *gpu, const Sequence *sequence) {
+  return sequence_run(sequence, &gpu->device, run_step, launch);
 }
 
 // Relaxed, so that other threads of the host are free to use CUDA meanwhile.
-static Status capture(Gpu *gpu, const Step *steps, size_t count, CUgraphExec *result) {
+static Status capture(Gpu *gpu, const Sequence *sequence, CUgraphExec *result) {
   TRY(DRIVER(cuStreamBeginCapture, gpu->stream, CU_STREAM_CAPTURE_MODE_RELAXED));
-  Status status = run_steps(gpu, steps, count);
+  Status status = run_sequence(gpu, sequence);
   CUgraph graph = NULL;
   CUresult ended = driver.cuStreamEndCapture(gpu->stream, &graph);
   if (status == STATUS_OK) status = driver_status(ended, "cuStreamEndCapture");
@@ -21,25 +28,25 @@ static Status capture(Gpu *gpu, const Step *steps, size_t count, CUgraphExec *re
 }
 
 // A stream of its own leaves the device's usable, whatever becomes of the capture.
-static Status capture_aside(Gpu *gpu, const Step *steps, size_t count, CUgraphExec *result) {
+static Status capture_aside(Gpu *gpu, const Sequence *sequence, CUgraphExec *result) {
   CUstream stream = gpu->stream, aside;
   TRY(DRIVER(cuStreamCreate, &aside, CU_STREAM_NON_BLOCKING));
   gpu->stream = aside;
-  Status status = capture(gpu, steps, count, result);
+  Status status = capture(gpu, sequence, result);
   gpu->stream = stream;
   driver.cuStreamDestroy(aside);
   return status;
 }
 
-Status gpu_record(Gpu *gpu, const Step *steps, size_t count, Replay **result) {
+Status gpu_record(Gpu *gpu, const Sequence *sequence, Replay **result) {
   Replay *replay = calloc(1, sizeof *replay);
   if (!replay) return FAIL_NO_HOST_MEMORY();
   // The rehearsal compiles and allocates, neither of which a capture should see.
   gpu->recording = replay;
   gpu->rehearsing = true;
-  Status status = run_steps(gpu, steps, count);
+  Status status = run_sequence(gpu, sequence);
   gpu->rehearsing = false;
-  if (status == STATUS_OK) status = capture_aside(gpu, steps, count, &replay->graph);
+  if (status == STATUS_OK) status = capture_aside(gpu, sequence, &replay->graph);
   gpu->recording = NULL;
   if (status == STATUS_OK)
     *result = replay;

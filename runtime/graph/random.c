@@ -34,6 +34,7 @@ Status op_random(Graph *graph, Device *device, DrawKind kind, DType dtype, const
   Storage *storage = values->view.storage; // padded enough to round the count up
   Draw draw = {.kind = kind, .dtype = values->view.dtype, .data = storage->data};
   draw.count = round_up(node_count(values), 4);
+  storage->overdrawn = (uint16_t)((size_t)draw.count * dtype_size(draw.dtype) - storage->bytes);
   if (draw.count)
     TRY(graph->recording ? recording_add_draw(graph->recording, &draw, storage)
                          : graph_draw(graph, device, draw));

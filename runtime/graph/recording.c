@@ -33,12 +33,30 @@ Status recording_hold(Recording *recording, Storage *storage, bool written) {
 Status recording_add_step(Recording *recording, Device *device, const Step *step) {
   TRY(use_device(recording, device));
   TRY(memory_check_fits(device->memory, STEP_COST));
-  Step *steps = with_room(recording->steps, recording->step_count, sizeof *steps);
+  Sequence *sequence = &recording->sequence;
+  Step *steps = with_room(sequence->steps, sequence->step_count, sizeof *steps);
   if (!steps) return FAIL_NO_HOST_MEMORY();
-  recording->steps = steps;
-  steps[recording->step_count++] = *step;
+  sequence->steps = steps;
+  steps[sequence->step_count++] = *step;
   device->memory->bookkeeping += STEP_COST;
   return STATUS_OK;
+}
+
+Status recording_add_launch(Recording *recording, const Launch *launch) {
+  TRY(use_device(recording, launch->kernel->device));
+  TRY(memory_check_fits(recording->device->memory, STEP_COST));
+  Sequence *sequence = &recording->sequence;
+  Launch *launches = with_room(sequence->launches, sequence->launch_count, sizeof *launches);
+  if (!launches) return FAIL_NO_HOST_MEMORY();
+  sequence->launches = launches;
+  launches[sequence->launch_count] = *launch;
+  launches[sequence->launch_count++].after_steps = sequence->step_count;
+  recording->device->memory->bookkeeping += STEP_COST;
+  return STATUS_OK;
+}
+
+static bool is_empty(const Sequence *sequence) {
+  return !sequence->step_count && !sequence->launch_count;
 }
 
 Status recording_add_draw(Recording *recording, const Draw *draw, Storage *storage) {
@@ -53,9 +71,8 @@ Status recording_add_draw(Recording *recording, const Draw *draw, Storage *stora
 
 Status recording_finish(Recording *recording) {
   Device *device = recording->device;
-  if (!recording->step_count || !device->backend->record) return STATUS_OK;
-  return device->backend->record(device, recording->steps, recording->step_count,
-                                 &recording->replay);
+  if (is_empty(&recording->sequence) || !device->backend->record) return STATUS_OK;
+  return device->backend->record(device, &recording->sequence, &recording->replay);
 }
 
 Status recording_replay(Recording *recording, Graph *graph) {
@@ -68,9 +85,8 @@ Status recording_replay(Recording *recording, Graph *graph) {
   for (size_t i = 0; i < recording->draw_count; i++)
     TRY(graph_draw(graph, device, recording->draws[i]));
   if (recording->replay) return device->backend->replay(device, recording->replay);
-  for (size_t i = 0; i < recording->step_count; i++)
-    TRY(device->backend->run(device, &recording->steps[i]));
-  return STATUS_OK;
+  if (is_empty(&recording->sequence)) return STATUS_OK;
+  return sequence_run(&recording->sequence, device, device->backend->run, device->backend->launch);
 }
 
 bool recording_writes_to(const Recording *recording, const Storage *storage) {
@@ -82,9 +98,10 @@ bool recording_writes_to(const Recording *recording, const Storage *storage) {
 void recording_free(Recording *recording) {
   if (recording->replay) recording->device->backend->discard(recording->device, recording->replay);
   for (size_t i = 0; i < recording->held_count; i++) storage_release(recording->held[i].storage);
-  if (recording->device)
-    recording->device->memory->bookkeeping -= recording->step_count * STEP_COST;
-  free(recording->steps);
+  size_t queued = recording->sequence.step_count + recording->sequence.launch_count;
+  if (recording->device) recording->device->memory->bookkeeping -= queued * STEP_COST;
+  free(recording->sequence.steps);
+  free(recording->sequence.launches);
   free(recording->draws);
   free(recording->held);
   *recording = (Recording){0};

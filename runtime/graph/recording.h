@@ -10,10 +10,10 @@ typedef struct {
 // Start from {0}.
 struct Recording {
   Device *device;
-  Step *steps;
+  Sequence sequence;
   Draw *draws;
   HeldStorage *held;
-  size_t step_count, draw_count, held_count;
+  size_t draw_count, held_count;
   size_t revocations_seen; // on the device, when the held storage was last checked
   Replay *replay;
 };
@@ -21,6 +21,7 @@ struct Recording {
 // `storage` may be NULL.
 Status recording_hold(Recording *recording, Storage *storage, bool written);
 Status recording_add_step(Recording *recording, Device *device, const Step *step);
+Status recording_add_launch(Recording *recording, const Launch *launch);
 Status recording_add_draw(Recording *recording, const Draw *draw, Storage *storage);
 // Call after the last step, and before the first replay.
 Status recording_finish(Recording *recording);

@@ -208,6 +208,37 @@ LF_API lf_status lf_register(lf_runtime *runtime, const char *name, lf_host_func
                              void *context);
 LF_API lf_status lf_raise(lf_runtime *runtime, const char *message);
 
+/* ---- Experiments ---- */
+
+/* Start from all zeros. Reports need LF_GRANT_FILES. */
+typedef struct {
+  const char *const
+      *reports; /* .json, .csv and .html files, written after each experiment; ends with NULL */
+  int shard, shard_count; /* run every shard_count-th case, from the shard-th; 0 for all */
+  int colour;             /* in the leaderboards that are printed */
+
+  void *context; /* for the callbacks, which must not call the runtime */
+  void (*progress)(void *context, const char *text); /* "" takes the last text away */
+
+  /* For a host that can run the script again in a new process, and so outlive a candidate that
+   * faults or hangs. Without them, the rows after such a candidate are errors marked "not run". */
+  const char *journal; /* the lines that earlier processes kept, each with a newline */
+  void (*keep)(void *context, const char *line);
+  void (*restart)(void *context); /* returns only on failure */
+  /* Unless this is called again within `seconds` (0 for no limit), keep `line` and restart. */
+  void (*watch)(void *context, double seconds, const char *line);
+} lf_experiment_options;
+
+/* Call it once, before any script. */
+LF_API lf_status lf_configure_experiments(lf_runtime *runtime,
+                                          const lf_experiment_options *options);
+/* Writes the reports now, even if no experiment has run. */
+LF_API lf_status lf_write_reports(lf_runtime *runtime);
+/* Joins the JSON reports of all of a sweep's shards, a list that ends with NULL, then prints the
+ * result and writes it to the reports. */
+LF_API lf_status lf_merge_reports(lf_runtime *runtime, const char *const *paths);
+/* 0 if the driver cannot be used. */
+LF_API int lf_gpu_count(void);
 /* How many experiments have ended with a result that is not ok. */
 LF_API int lf_failed_experiments(const lf_runtime *runtime);
 

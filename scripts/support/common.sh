@@ -6,7 +6,7 @@ build=$(realpath -m "${LUNAFUSE_BUILD:-$root/build}")
 
 build_packages=(gcc libc6-dev pkg-config meson ninja-build liblua5.4-dev libopenblas0 libxxhash-dev
   libzip-dev libjansson-dev libedit-dev)
-test_packages=(g++ lua5.4 lua-unit libcmocka-dev python3-numpy python3-pip python3-pexpect luarocks git)
+test_packages=(g++ openmpi-bin lua5.4 lua-unit libcmocka-dev python3-numpy python3-pip python3-pexpect luarocks git)
 
 say() { echo "${0##*/}: $*" >&2; }
 

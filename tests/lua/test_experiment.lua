@@ -1,99 +1,169 @@
--- check, compare, bench and experiment.
+-- bench, experiment, grid and tune. tests/python/test_reports.py has what needs a command line.
 local expect = require "support.expect"
+local experiments = require "support.experiments"
 local lf = require "lunafuse"
 local lu = require "luaunit"
 
+local model, run = experiments.model, experiments.run
+local FIXTURES = debug.getinfo(1, "S").source:match "^@(.-)[^/]*$" .. "../fixtures/"
+
 local tests = {}
 
-local function quietly(spec)
-  local loud, lines = print, {}
-  rawset(_G, "print", function(text) lines[#lines + 1] = text end)
-  local ok, result = pcall(lf.experiment, spec)
-  rawset(_G, "print", loud)
-  assert(ok, result)
-  local rows = {}
-  for _, row in ipairs(result.rows) do
-    rows[row.candidate] = row
-  end
-  return result.ok, rows, table.concat(lines, "\n")
-end
-
-local function model(x, w)
-  return lf.relu((lf.linear(x, w) - 2) * 1.5)
-end
-
-local function spec_with(candidates, scale)
-  return {
-    name = "test",
-    cases = { { m = 32 } },
-    inputs = function(c) return lf.randn { c.m, 64 }, lf.randn { 16, 64 } * scale end,
-    reference = model,
-    candidates = candidates,
-  }
-end
-
 local function zeros(x)
-  return lf.zeros { #x, 16 }
+  return lf.zeros { #x, 17 }
 end
 
-function tests.test_the_tolerance_scales_with_the_output()
-  lu.assertFalse((lf.compare(lf.zeros { 1, 1 }, lf.tensor { { 1e-6 } })))
-  lu.assertTrue((lf.compare(lf.tensor { 1e6 + 1, 0.01 }, { 1e6, 0 })))
-  lu.assertFalse((lf.compare(lf.tensor({ 1 + 1e-9 }, { dtype = "f64" }), { 1 })))
-  lu.assertTrue((lf.compare(lf.tensor { 1.1 }, { 1 }, { rtol = 0, atol = 0.2 })))
-end
-
-function tests.test_special_values_shapes_and_integers_must_match()
-  local special = { 0 / 0, 1 / 0, 1 }
-  lu.assertTrue((lf.compare(lf.tensor(special), special)))
-  for _, other in ipairs { { 0, 1 / 0, 1 }, { 0 / 0, -1 / 0, 1 }, { 0 / 0, 1 / 0, 0 / 0 }, { special } } do
-    lu.assertFalse((lf.compare(lf.tensor(other), special)))
+local function repeated(times)
+  return function(x, w)
+    for _ = 2, times do
+      model(x, w)
+    end
+    return model(x, w)
   end
-  local large = lf.arange(1 << 60, 1 << 60)
-  lu.assertFalse((lf.compare(large + 1, large)))
-end
-
-function tests.test_check_says_where()
-  expect.error(function()
-    lf.check(lf.tensor { { 1, 2 }, { 5, 4.5 } }, { { 1, 2 }, { 3, 4 } })
-  end, "check: 2 of 4 elements differ; the worst, at [2, 1], is 5.0 and should be 3.0")
 end
 
 function tests.test_bench_gives_a_median_within_its_spread()
-  local calls, x = 0, lf.ones { 8 }
-  local timing = lf.bench(function(t) calls = calls + 1 return t + 1 end, { args = { x } })
-  lu.assertTrue(calls > 5 and 0 < timing.low and timing.low <= timing.seconds and timing.seconds <= timing.high)
-end
-
-function tests.test_verdicts()
-  local spec = spec_with({
-    eager = model,
-    fused = lf.fuse(model),
-    zeros = zeros,
-    rounded = function(x, w) return model(x:to("f16"):to "f32", w) end,
-    narrow = function(x, w) return model(x, w):to "f16" end,
-    broken = function() error "no luck" end,
-  }, 1)
-  spec.baseline = "eager"
-  local ok, rows, text = quietly(spec)
-  lu.assertFalse(ok)
-  for name, verdict in pairs { eager = "pass", fused = "pass", zeros = "fail", rounded = "fail", narrow = "fail", broken = "error" } do
-    lu.assertEquals(rows[name].verdict, verdict, name)
-    lu.assertEquals(rows[name].seconds ~= nil, verdict == "pass")
+  for _, options in ipairs { {}, { cold = true }, { cold = false }, { host = true } } do
+    local calls = 0
+    options.args = { lf.ones { 8 }, nil, 2, n = 3 }
+    local timing = lf.bench(function(t, _, step)
+      calls = calls + 1
+      return t + step
+    end, options)
+    lu.assertTrue(calls > 5 and timing.samples > 5)
+    lu.assertTrue(0 < timing.low and timing.low <= timing.seconds and timing.seconds <= timing.high)
   end
-  lu.assertEquals(rows.eager.speedup, 1)
-  lu.assertStrContains(text, "no luck")
-  spec.expect = { zeros = "fail", rounded = "fail", narrow = "fail", broken = "error" }
-  lu.assertTrue((quietly(spec)))
 end
 
-function tests.test_zeros_never_pass_where_the_answer_is_zeros()
-  local ok, rows = quietly(spec_with({ zeros = zeros, honest = model }, 1e-3))
-  lu.assertEquals({ ok, rows.zeros.verdict, rows.honest.verdict }, { false, "inconclusive", "inconclusive" })
+function tests.test_bench_takes_functions_that_read_values_replay_or_raise()
+  local x = lf.ones { 8 }
+  lu.assertTrue(lf.bench(function()
+    return x:sum():item()
+  end).seconds > 0)
+  lu.assertTrue(lf.bench(lf.capture(lf.exp, x)).seconds > 0)
+  expect.error(function()
+    lf.bench(error, { args = { "no luck" } })
+  end, "no luck")
+  expect.error(
+    lf.fuse(function()
+      lf.bench(print)
+    end),
+    "inside a fused function"
+  )
+  lu.assertEquals(x:sum():item(), 8)
 end
 
-function tests.test_a_misspelt_key_is_an_error()
-  expect.error(function() lf.experiment { name = "x", canidates = {} } end, "experiment: unknown option 'canidates'")
+function tests.test_rows_have_ranks_speedups_and_rates()
+  local rows, ok, text = run {
+    candidates = { once = model, often = repeated(50), zeros = zeros },
+    baseline = { "often", "once" },
+  }
+  local once, often = rows.once, rows.often
+  lu.assertEquals({ ok, once.rank, often.rank, rows.zeros.rank }, { false, 1, 2, nil })
+  lu.assertEquals({ often.speedup, once.speedup }, { 1, often.seconds / once.seconds })
+  lu.assertEquals(often.speedups, { often = 1, once = once.seconds / often.seconds })
+  lu.assertEquals({ once.flops, once.bytes }, { 2 * 33 * 64 * 17, 4 * (50 * 64 + 33 * 17) })
+  lu.assertEquals(once.case, { m = 33 })
+  lu.assertStrContains(text, "vs often.*1  once.*2  often.*%-  zeros.*NOT OK", true)
+  lu.assertNotStrContains(text, "\27")
+end
+
+function tests.test_ok_needs_passes_or_expected_verdicts()
+  local candidates = { honest = model, zeros = zeros }
+  lu.assertTrue(select(2, run { candidates = candidates, expect = { zeros = "fail" } }))
+  lu.assertFalse(select(2, run { candidates = candidates, expect = { zeros = "error" } }))
+end
+
+function tests.test_the_scripts_random_numbers_are_left_alone()
+  lf.seed(5)
+  local expected = lf.rand({ 8 }):totable()
+  lf.seed(5)
+  run { candidates = { honest = model } }
+  pcall(run, { candidates = { honest = model }, reference = error })
+  expect.values(lf.rand { 8 }, expected)
+end
+
+function tests.test_bad_descriptions_are_errors()
+  for message, changes in pairs {
+    ["unknown option 'canidates'"] = { canidates = {} },
+    ["candidates is empty"] = { candidates = {} },
+    ["not 'a' to 3"] = { candidates = { a = 3 } },
+    ["cases is empty"] = { cases = {} },
+    ["cases must be a list of tables, but has 'm' = 3"] = { cases = { m = 3 } },
+    ["the baseline 'b' is not a candidate"] = { baseline = "b" },
+    ["expect names 'b'"] = { expect = { b = "fail" } },
+    ["expect has 'failed'"] = { expect = { a = "failed" } },
+    ["timeout must be a positive"] = { timeout = 0 },
+    ["max_slowdown is a ratio"] = { max_slowdown = 0.1 },
+    ["needs the key 'previous'"] = { max_slowdown = 2 },
+    ["previous: /no/such.json: No such file"] = { previous = "/no/such.json" },
+    ["has no results of an experiment named 'test'"] = { previous = FIXTURES .. "report-v1.json" },
+    ["each result of the reference must be a tensor"] = {
+      reference = function()
+        return 1
+      end,
+    },
+  } do
+    changes.candidates = changes.candidates or { a = model }
+    expect.error(function()
+      run(changes)
+    end, "experiment: ", message)
+  end
+end
+
+function tests.test_grid_is_every_combination_in_a_fixed_order()
+  lu.assertEquals(
+    lf.grid { n = { 1, 2 }, m = { "a", false } },
+    { { m = "a", n = 1 }, { m = "a", n = 2 }, { m = false, n = 1 }, { m = false, n = 2 } }
+  )
+  expect.error(function()
+    lf.grid { m = 3 }
+  end, "grid: ", "'m' has 3")
+  expect.error(function()
+    lf.grid { m = {} }
+  end, "'m' has none")
+end
+
+local function tune(changes)
+  local _, best, result = experiments.quietly(lf.tune, experiments.spec(changes))
+  return best, result
+end
+
+function tests.test_tune_finds_the_fastest_that_is_right()
+  local function build(p)
+    assert(p.times >= 0, "does not compile")
+    return p.times == 0 and zeros or repeated(p.times)
+  end
+  local best, result = tune { params = { times = { 60, -1, 1, 30 } }, build = build, retune = true }
+  lu.assertEquals({ best, result.ok, result.rows[2].verdict }, { { times = 1 }, true, "error" })
+  lu.assertStrContains(result.rows[2].reason, "does not compile")
+  best, result = tune { params = { times = { 0, 2 } }, build = build }
+  lu.assertEquals({ best, result.ok }, { { times = 2 }, false })
+  best, result = tune { params = { times = { -1 } }, build = build }
+  lu.assertEquals({ best, result.ok }, { nil, false })
+end
+
+function tests.test_tune_keeps_times_but_never_verdicts()
+  local f = model
+  local function first_row(retune)
+    local spec = {
+      params = { p = { 1 } },
+      build = function()
+        return f
+      end,
+      retune = retune,
+    }
+    return select(2, tune(spec)).rows[1]
+  end
+  local measured, again = first_row(true), first_row(false)
+  lu.assertEquals({ measured.kept, again.kept }, { nil, true })
+  lu.assertAlmostEquals(again.seconds, measured.seconds, 1e-12)
+  f = repeated(2)
+  lu.assertNotAlmostEquals(first_row(false).seconds, measured.seconds, 1e-12)
+  f = function(x, w)
+    return model(x, w:t():t()):narrow(1, 1, 1)
+  end
+  lu.assertEquals(first_row(false).verdict, "fail")
 end
 
 return tests

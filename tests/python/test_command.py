@@ -44,7 +44,7 @@ class CommandTest(unittest.TestCase):
         self.assertIn("fail", self.lunafuse("-e", script, status=1))
 
     def test_the_founding_experiment_passes(self):
-        self.assertEqual(self.lunafuse(str(FOUNDING)).count(" pass"), 12)
+        self.assertEqual(self.lunafuse(str(FOUNDING)).count("  pass\n"), 18)
 
     def test_the_stock_interpreter_loads_the_module_and_closes_cleanly(self):
         script = """holder = setmetatable({}, {__gc = function() print(pcall(lf.ones, {1})) end})

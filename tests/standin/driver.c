@@ -10,6 +10,9 @@
 
 static char something; // what every handle points to
 static _Thread_local int context_depth;
+// Kernels named `faults` and `spins` do so.
+static char faults, spins;
+static bool has_faulted, is_spinning;
 
 #define SUCCEED return context_depth ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT
 #define GIVE(handle)                                                                               \
@@ -57,6 +60,10 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
   case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
     *value = (arch == 90 ? 227 : arch == 80 ? 163 : arch < 80 ? 64 : 99) << 10;
     break;
+  case CU_DEVICE_ATTRIBUTE_CLOCK_RATE: *value = 1980000; break;
+  case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: *value = 2619000; break;
+  case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: *value = 5120; break;
+  case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: *value = 2048; break;
   default: return CUDA_ERROR_INVALID_VALUE;
   }
   return CUDA_SUCCESS;
@@ -91,7 +98,12 @@ CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdev
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) { GIVE(stream); }
 CUresult cuStreamDestroy(CUstream stream) { SUCCEED; }
-CUresult cuStreamSynchronize(CUstream stream) { return (CUresult)setting("STANDIN_WAIT_ERROR", 0); }
+CUresult cuStreamSynchronize(CUstream stream) {
+  return has_faulted ? CUDA_ERROR_ILLEGAL_ADDRESS : (CUresult)setting("STANDIN_WAIT_ERROR", 0);
+}
+CUresult cuStreamQuery(CUstream stream) {
+  return is_spinning ? CUDA_ERROR_NOT_READY : cuStreamSynchronize(stream);
+}
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) { SUCCEED; }
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) { GIVE(graph); }
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *result, CUgraph graph, unsigned long long flags) {
@@ -103,7 +115,6 @@ CUresult cuGraphExecDestroy(CUgraphExec graph) { SUCCEED; }
 CUresult cuEventCreate(CUevent *event, unsigned flags) { GIVE(event); }
 CUresult cuEventDestroy(CUevent event) { SUCCEED; }
 CUresult cuEventRecord(CUevent event, CUstream stream) { SUCCEED; }
-CUresult cuEventSynchronize(CUevent event) { SUCCEED; }
 CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
   *milliseconds = 1;
   SUCCEED;
@@ -135,6 +146,10 @@ CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream st
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream) {
   SUCCEED;
 }
+CUresult cuMemsetD16Async(CUdeviceptr to, unsigned short value, size_t count, CUstream stream) {
+  for (size_t i = 0; i < count; i++) ((unsigned short *)to)[i] = value;
+  SUCCEED;
+}
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
   if (memcmp(image, "\177ELF", 4) != 0 && memcmp(image, "//", 2) != 0)
@@ -143,7 +158,21 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
 }
 CUresult cuModuleUnload(CUmodule module) { SUCCEED; }
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
-  GIVE(function);
+  *(void **)function = strcmp(name, "faults") == 0  ? &faults
+                       : strcmp(name, "spins") == 0 ? &spins
+                                                    : &something;
+  SUCCEED;
+}
+CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function) {
+  *value = attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? 1024
+           : attribute == CU_FUNC_ATTRIBUTE_NUM_REGS            ? 32
+                                                                : 0;
+  SUCCEED;
+}
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction function, int threads,
+                                                     size_t shared_bytes) {
+  *blocks = 1;
+  SUCCEED;
 }
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
   SUCCEED;
@@ -154,6 +183,8 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
   if (!config->gridDimX || config->gridDimX > 0x7fffffff || config->gridDimY > 65535 ||
       config->gridDimZ > 65535 || !config->blockDimX || config->blockDimX > 1024)
     return CUDA_ERROR_INVALID_VALUE;
+  has_faulted |= (char *)function == &faults;
+  is_spinning |= (char *)function == &spins;
   SUCCEED;
 }
 

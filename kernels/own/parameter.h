@@ -1,0 +1,11 @@
+// The kinds of an own kernel's parameters. Both C and CUDA compile this.
+#pragma once
+
+typedef enum {
+  PARAMETER_OTHER, // void, or a struct
+  PARAMETER_BOOL,
+  PARAMETER_SIGNED,
+  PARAMETER_UNSIGNED,
+  PARAMETER_FLOAT,
+  PARAMETER_BFLOAT,
+} ParameterKind;

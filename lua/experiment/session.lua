@@ -1,0 +1,172 @@
+-- What the experiments of one run of a script share: the reports, the shard and the journal.
+-- The host sets these through runtime/embed/experiments.c, to which a failure is a returned message.
+local arguments = require "arguments"
+local core = require "core"
+local format = require "report.format"
+local text = require "report.text"
+
+local session = {}
+
+local WRITERS = { json = "report.format", csv = "report.csv", html = "report.html" }
+local QUIET_SECONDS, SECONDS_BETWEEN_UPDATES = 1, 0.1
+
+local reports, records, journal = {}, {}, {}
+local shard = { index = 1, count = 1 }
+local experiments_seen, cases_seen, next_update = 0, 0, core.clock() + QUIET_SECONDS
+
+---@param key string
+---@param value any
+---@return string
+function session.line(key, value)
+  return core.encode_json(format.plain { key, value })
+end
+
+---Puts a value where a restarted process will find it.
+---@param key string
+---@param value any
+function session.keep(key, value)
+  core.keep_in_journal(session.line(key, value))
+end
+
+---@param key string
+---@return any
+function session.recall(key)
+  return journal[key]
+end
+
+---Returns only if the host cannot restart.
+---@param key string of the candidate that lost the device
+---@param reason string
+function session.restart_without(key, reason)
+  session.keep(key, reason)
+  session.progress()
+  core.restart()
+end
+
+---Keys are places and not names, so that even a script whose names vary restarts only so often.
+---@return string
+function session.next_key()
+  experiments_seen = experiments_seen + 1
+  return tostring(experiments_seen)
+end
+
+---Cases are dealt to the shards in turn, across all of a script's experiments.
+---@return boolean
+function session.takes_next_case()
+  cases_seen = cases_seen + 1
+  return (cases_seen - 1) % shard.count + 1 == shard.index
+end
+
+---@return boolean
+function session.is_partial()
+  return shard.count > 1
+end
+
+local showing = false
+
+---With no arguments, takes the line away.
+---@param title string?
+---@param stage string?
+---@param name string?
+function session.progress(title, stage, name)
+  if title and core.clock() >= next_update then
+    showing, next_update = true, core.clock() + SECONDS_BETWEEN_UPDATES
+    core.show_progress(text.printable(("%s: %s %s"):format(title, stage, name)))
+  elseif showing and not title then
+    showing = false
+    core.show_progress ""
+  end
+end
+
+---A report that this run has replaced is read as it was.
+---@param path string
+---@return Report? report, string? problem
+function session.read_report(path)
+  local json, detail = core.read_file(path)
+  if not json then
+    return nil, detail
+  end
+  local report, problem = format.parse(journal[detail] or json)
+  return report, problem and path .. ": " .. problem
+end
+
+---@param path string
+---@return string? module
+local function writer_of(path)
+  return WRITERS[(path:match "%.(%a+)$" or ""):lower()]
+end
+
+---@return string? problem
+function session.write_reports()
+  local report, first_problem = #reports > 0 and format.assemble(records, shard), nil
+  for _, path in ipairs(reports) do
+    local _, problem = core.write_file(path, require(writer_of(path)).render(report))
+    first_problem = first_problem or problem
+  end
+  return first_problem and "cannot write the report " .. first_problem
+end
+
+---The reports are written after each experiment, so a script that then fails or exits loses nothing.
+---@param record Record
+function session.add(record)
+  if not record.ok then
+    core.count_failed_experiment()
+  end
+  records[#records + 1] = #reports > 0 and format.stored(record) or nil
+  local problem = session.write_reports()
+  if problem then
+    arguments.fail("%s", problem)
+  end
+end
+
+---@param options {reports: string[], shard: integer, shard_count: integer, journal: string}
+---@return string? problem
+function session.configure(options)
+  for line in options.journal:gmatch "[^\n]+" do
+    local entry = core.decode_json(line) or { "" }
+    journal[entry[1]] = entry[2]
+  end
+  for _, path in ipairs(options.reports) do
+    if not writer_of(path) then
+      return ("the report '%s' must end in .json, .csv or .html"):format(path)
+    end
+    local writable, problem = core.write_file(path)
+    if not writable then
+      return "cannot write the report " .. problem
+    end
+    local old, true_path = core.read_file(path)
+    if old and writer_of(path) == WRITERS.json and not journal[true_path] then
+      journal[true_path] = old
+      session.keep(true_path, old)
+    end
+  end
+  reports = options.reports
+  shard = { index = options.shard, count = options.shard_count }
+end
+
+---@param paths string[]
+---@return string? problem
+function session.merge(paths)
+  local parts = {}
+  for i, path in ipairs(paths) do
+    local report, problem = session.read_report(path)
+    if not report then
+      return "merge: " .. problem
+    end
+    parts[i] = { path = path, report = report }
+  end
+  local merged, problem = require("report.merge").merge(parts)
+  if not merged then
+    return "merge: " .. problem
+  end
+  records, shard = merged, { index = 1, count = 1 }
+  for _, record in ipairs(records) do
+    print(require("report.terminal").whole(record, core.wants_colour()))
+    if not record.ok then
+      core.count_failed_experiment()
+    end
+  end
+  return session.write_reports()
+end
+
+return session

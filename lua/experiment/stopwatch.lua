@@ -1,0 +1,209 @@
+-- Times one function on its device, a sample at a time.
+local arguments = require "arguments"
+local core = require "core"
+
+local lf = core.functions
+
+-- A pair of GPU events reads microseconds around nothing, so a hot sample is a run of calls.
+local SAMPLE_SECONDS, MOST_CALLS = 1e-3, 200
+-- Launches in a stream are more than a microsecond apart, so quick calls run as a CUDA graph. That
+-- keeps the memory of every call's results.
+local QUICK_CALL, MOST_BYTES_A_CALL, MOST_BYTES = 40e-6, 4 << 20, 128 << 20
+-- Beside a longer call the launch is nothing, and the queue might not hold all of its work.
+local LONG_CALL = 2e-3
+local FEWEST_SAMPLES, FEWEST_SLOW_SAMPLES, SLOW_SAMPLE, MOST_SAMPLES = 9, 3, 0.02, 500
+local NOISE_TARGET, DEFAULT_BUDGET = 0.004, 0.1
+
+---@alias Temperature "cold"|"hot"
+
+---@class Stopwatch
+---@field f function
+---@field args table packed
+---@field device string
+---@field estimate number seconds
+---@field gated boolean
+---@field calls integer in a hot sample
+---@field recording Recording?
+---@field recorded table? packed: what the recording's last call returned
+---@field samples table<Temperature, number[]> in order of size
+---@field spent table<Temperature, number> seconds on the host's clock
+local Stopwatch = {}
+Stopwatch.__index = Stopwatch
+
+---@param calls integer
+---@param f function
+---@param ... any
+---@return any ... the last call's results
+local function repeat_call(calls, f, ...)
+  for _ = 2, calls do
+    f(...)
+  end
+  return f(...)
+end
+
+---@param cold boolean
+---@param calls integer
+---@return number seconds, any ... the last call's results
+function Stopwatch:time_calls(cold, calls)
+  collectgarbage() -- so that earlier results' memory is free to be used again
+  local args = self.args
+  return core.time(
+    self.device,
+    cold,
+    self.gated,
+    repeat_call,
+    calls,
+    self.f,
+    table.unpack(args, 1, args.n)
+  )
+end
+
+---A function that reads a value cannot be recorded. It waits for the GPU anyway, and is timed as
+---it is.
+---@param calls integer
+---@return Recording? recording, table results packed
+function Stopwatch:record(calls)
+  local args = self.args
+  local all =
+    table.pack(pcall(core.record, repeat_call, calls, self.f, table.unpack(args, 1, args.n)))
+  return all[1] and all[2] or nil, table.pack(table.unpack(all, 3, all.n))
+end
+
+function Stopwatch:record_if_small()
+  collectgarbage()
+  local live = lf.memory().live
+  local recording = self:record(1)
+  local bytes = math.max(lf.memory().live - live, 1)
+  if recording and bytes <= MOST_BYTES_A_CALL then
+    local calls = math.min(self.calls, MOST_BYTES // bytes)
+    self.recording, self.recorded = self:record(calls)
+    self.calls = calls
+  end
+end
+
+---@class StopwatchOptions
+---@field warm boolean? the function has been called before, so its kernels are compiled
+---@field host boolean? count the time that the host takes to launch
+---@field only_cold boolean?
+
+---@param f function
+---@param args table packed
+---@param device string
+---@param options StopwatchOptions
+---@return Stopwatch
+function Stopwatch.new(f, args, device, options)
+  local on_gpu = device ~= "cpu"
+  local self = setmetatable({
+    f = f,
+    args = args,
+    device = device,
+    gated = on_gpu and not options.host,
+    samples = { cold = {}, hot = {} },
+    spent = { cold = 0, hot = 0 },
+  }, Stopwatch)
+  if not options.warm then
+    core.time(device, false, false, f, table.unpack(args, 1, args.n))
+  end
+  self.estimate = math.max(self:time_calls(false, 1), 1e-7)
+  if self.estimate < SLOW_SAMPLE then -- one stall must not decide how it is timed
+    self.estimate = math.max(math.min(self.estimate, (self:time_calls(false, 1))), 1e-7)
+  end
+  self.gated = self.gated and self.estimate < LONG_CALL
+  self.calls = math.min(math.ceil(SAMPLE_SECONDS / self.estimate), MOST_CALLS)
+  if self.gated and self:is_quick() and not options.only_cold then
+    self:record_if_small()
+  end
+  return self
+end
+
+---@return boolean
+function Stopwatch:is_quick()
+  return self.estimate < QUICK_CALL
+end
+
+---@return boolean
+function Stopwatch:is_long()
+  return self.estimate >= LONG_CALL
+end
+
+---@param temperature Temperature
+---@return number seconds a call, table results packed, of the last call
+function Stopwatch:measure(temperature)
+  local cold = temperature == "cold"
+  if self.recording and not cold then
+    return core.time(self.device, false, true, core.replay, self.recording) / self.calls,
+      self.recorded
+  end
+  local calls = cold and 1 or self.calls
+  local all = table.pack(self:time_calls(cold, calls))
+  return all[1] / calls, table.pack(table.unpack(all, 2, all.n))
+end
+
+---@param temperature Temperature
+function Stopwatch:sample(temperature)
+  local started, samples = core.clock(), self.samples[temperature]
+  samples[#samples + 1] = self:measure(temperature)
+  table.sort(samples)
+  self.spent[temperature] = self.spent[temperature] + core.clock() - started
+end
+
+---@param temperature Temperature
+---@return Timing
+function Stopwatch:timing(temperature)
+  local samples = self.samples[temperature]
+  local function quantile(share)
+    local place = 1 + share * (#samples - 1)
+    local below, above = samples[math.floor(place)], samples[math.ceil(place)]
+    return math.min(below + (above - below) * (place % 1), above)
+  end
+  return {
+    seconds = quantile(0.5),
+    low = quantile(0.25),
+    high = quantile(0.75),
+    samples = #samples,
+    cold = temperature == "cold",
+  }
+end
+
+---Whether the median is known well enough, or the budget is spent.
+---@param temperature Temperature
+---@param budget number? seconds
+---@return boolean
+function Stopwatch:is_settled(temperature, budget)
+  local count = #self.samples[temperature]
+  if count < (self.estimate < SLOW_SAMPLE and FEWEST_SAMPLES or FEWEST_SLOW_SAMPLES) then
+    return false
+  end
+  local timing = self:timing(temperature)
+  local standard_error = 0.93 * (timing.high - timing.low) / math.sqrt(count) -- of a median
+  return standard_error <= NOISE_TARGET * timing.seconds
+    or self.spent[temperature] >= (budget or DEFAULT_BUDGET)
+    or count >= MOST_SAMPLES
+end
+
+---@param f function
+---@param options? BenchOptions
+---@return Timing
+function Stopwatch.bench(f, options)
+  if type(f) ~= "function" then
+    arguments.fail("argument 1 must be a function, not %s", core.describe(f))
+  end
+  options = arguments.options(
+    options,
+    { args = "table", cold = "boolean", host = "boolean", budget = "number" }
+  )
+  local given = options.args or {}
+  local args = table.pack(table.unpack(given, 1, given["n"] or #given))
+  local device = arguments.device_among(table.unpack(args, 1, args.n))
+  local stopwatch =
+    Stopwatch.new(f, args, device, { host = options.host, only_cold = options.cold })
+  local cold = options.cold
+    or (options.cold == nil and not options.host and not stopwatch:is_quick())
+  local temperature = cold and device ~= "cpu" and "cold" or "hot"
+  repeat
+    stopwatch:sample(temperature)
+  until stopwatch:is_settled(temperature, options.budget)
+  return stopwatch:timing(temperature)
+end
+
+return Stopwatch

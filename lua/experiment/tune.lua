@@ -1,0 +1,158 @@
+-- lf.grid, and lf.tune: an experiment whose candidates are built from a grid of parameters.
+local arguments = require "arguments"
+local core = require "core"
+local format = require "report.format"
+local run = require "experiment.run"
+local session = require "experiment.session"
+local text = require "report.text"
+
+local tuning = {}
+
+local FORMAT, VERSION = "lunafuse-tuning", 1
+
+---@param lists table<string, any[]>
+---@return table[]
+function tuning.grid(lists)
+  if type(lists) ~= "table" then
+    arguments.fail("needs a table of lists, as in {m = {1, 2}}, not %s", core.describe(lists))
+  end
+  for name, values in pairs(lists) do
+    if type(name) ~= "string" or type(values) ~= "table" or #values == 0 then
+      arguments.fail(
+        "each name needs a list of one or more values, as in {m = {1, 2}}, but %s has %s",
+        core.describe(name),
+        type(values) == "table" and "none" or core.describe(values)
+      )
+    end
+  end
+  local points = { {} }
+  for _, name in ipairs(text.sorted_keys(lists)) do
+    local longer = {}
+    for _, point in ipairs(points) do
+      for i = 1, #lists[name] do
+        longer[#longer + 1] = { [name] = lists[name][i] }
+        for key, value in pairs(point) do
+          longer[#longer][key] = value
+        end
+      end
+    end
+    points = longer
+  end
+  return points
+end
+
+---The times that an earlier run kept. It is only a cache: a file that cannot be read is replaced.
+---@param path string?
+---@return table<string, table>
+local function load_times(path)
+  local file = path and core.decode_json(core.read_file(path) or "")
+  local usable = file and file.format == FORMAT and file.format_version == VERSION
+  return usable and type(file.times) == "table" and file.times or {}
+end
+
+---Only times are kept. Every run checks every configuration, so a verdict is never stale.
+---@param spec Tuning
+---@return TimingStore store, function save
+local function open_store(spec)
+  local machine = core.describe_machine(core.functions.device())
+  local identity = { spec.name, machine.model, machine.architecture or "" }
+  local path = core.cache_path("tuning/" .. core.digest(table.concat(identity, "\0")) .. ".json")
+  local kept, code, added =
+    spec.retune and {} or load_times(path), string.dump(spec.build, true), {}
+
+  ---All that was seen to run: each kernel's source and shape, and the Lua that launches them.
+  local function key_of(entrant, form)
+    local parts = {
+      code,
+      form,
+      entrant.row.candidate,
+      entrant.work,
+      machine.driver or "",
+      machine.compiler or "",
+    }
+    for _, kernel in ipairs(entrant.row.kernels) do
+      parts[#parts + 1] = core.encode_json(format.plain(kernel))
+    end
+    return core.digest(table.concat(parts, "\0"))
+  end
+  local store = {
+    find = function(entrant, form)
+      entrant.store_key = key_of(entrant, form)
+      return format.read_times(kept[entrant.store_key])
+    end,
+    add = function(entrant, times)
+      added[entrant.store_key] = times
+    end,
+  }
+  return store,
+    function()
+      local times = load_times(path) -- again, as another process may have added to it
+      for key, value in pairs(added) do
+        times[key] = value
+      end
+      if path and next(added) then
+        core.write_file(
+          path,
+          core.encode_json(
+            format.plain {
+              format = FORMAT,
+              format_version = VERSION,
+              name = spec.name,
+              model = machine.model,
+              times = times,
+            },
+            true
+          )
+        )
+      end
+    end
+end
+
+---@param spec Tuning
+---@param points table[]
+---@return Candidate[]
+local function build_candidates(spec, points)
+  local candidates, uses = {}, {}
+  for i, point in ipairs(points) do
+    local name = text.case(point)
+    uses[name] = (uses[name] or 0) + 1
+    name = uses[name] > 1 and ("%s (%d)"):format(name, uses[name]) or name
+    session.progress(spec.name, "building", name)
+    local built, f = pcall(spec.build, point)
+    local problem = not built and tostring(f)
+      or type(f) ~= "function" and "build returned " .. core.describe(f) .. ", not a function"
+    candidates[i] = { name = name, f = not problem and f or nil, problem = problem or nil }
+  end
+  return candidates
+end
+
+---@param spec Tuning
+---@return table? best, Result result
+function tuning.tune(spec)
+  run.check_spec(
+    spec,
+    { params = "table", build = "function", retune = "boolean" },
+    { "params", "build" }
+  )
+  local points, best = tuning.grid(spec.params), nil
+  local candidates = build_candidates(spec, points)
+  local store, save = open_store(spec)
+  local function conclude(record)
+    save()
+    local least = math.huge
+    for i, trial in ipairs(format.trials(record)) do
+      if trial.seconds and trial.seconds < least then
+        best, least, record.best = points[i], trial.seconds, trial.name
+      end
+    end
+    record.ok = record.ok and best ~= nil
+  end
+  local result = run.carry_out {
+    spec = spec,
+    candidates = candidates,
+    tuning = { store = store, conclude = conclude },
+  }
+  return best, result
+end
+
+return tuning

@@ -1,0 +1,165 @@
+-- One case's leaderboard as cells of text, for the terminal and the page alike.
+local text = require "report.text"
+
+local board = {}
+
+---@class Column
+---@field title string
+---@field cell fun(row: Row): string?
+---@field is_text boolean? and so set to the left
+---@field cells string[]?
+
+---@param title string
+---@param key string
+---@param pattern string
+---@param factor number?
+---@return Column
+local function number_column(title, key, pattern, factor)
+  return {
+    title = title,
+    cell = function(row)
+      return row[key] and text.number(pattern, row[key] * (factor or 1))
+    end,
+  }
+end
+
+---@param record Record
+---@param rows Row[] fastest first
+---@return Column[]
+local function all_columns(record, rows)
+  local shared_ranks, timing = {}, rows[1].timing or "hot"
+  for i, row in ipairs(rows) do
+    if i > 1 and row.rank and row.rank == rows[i - 1].rank then
+      shared_ranks[row.rank] = "="
+    end
+  end
+  local other = timing == "hot" and "cold" or "hot"
+  local on_cpu = record.machines[rows[1].machine].device == "cpu"
+  local columns = {
+    {
+      title = "rank",
+      cell = function(row)
+        return row.rank and (shared_ranks[row.rank] or "") .. row.rank
+      end,
+    },
+    {
+      title = "candidate",
+      is_text = true,
+      cell = function(row)
+        return row.candidate
+      end,
+    },
+    {
+      title = on_cpu and "time" or "time, " .. timing,
+      cell = function(row)
+        return row.seconds and text.duration(row.seconds)
+      end,
+    },
+    {
+      title = "spread",
+      cell = function(row)
+        return row.seconds and text.number("±%.1f%%", 50 * (row.high - row.low) / row.seconds)
+      end,
+    },
+    {
+      title = other,
+      cell = function(row)
+        return row[other .. "_seconds"] and text.duration(row[other .. "_seconds"])
+      end,
+    },
+  }
+  for _, name in ipairs(record.baselines) do
+    columns[#columns + 1] = {
+      title = "vs " .. name,
+      cell = function(row)
+        local speedup = row.speedups and row.speedups[name]
+        return speedup and text.number(speedup < 0.1 and "%.3fx" or "%.2fx", speedup)
+      end,
+    }
+  end
+  return table.move({
+    number_column("slowdown", "slowdown", "%.2fx"),
+    number_column("TFLOP/s", "teraflops", "%.3g"),
+    number_column("GB/s", "gigabytes_per_second", "%.1f"),
+    number_column("roofline", "roofline", "%.1f%%", 100),
+    number_column("max diff", "max_diff", "%.1e"),
+    {
+      title = "verdict",
+      is_text = true,
+      cell = function(row)
+        return row.verdict .. (row.expected and ", as expected" or "")
+      end,
+    },
+  }, 1, 6, #columns + 1, columns)
+end
+
+---@param rows Row[]
+---@return Row[]
+function board.fastest_first(rows)
+  local sorted, places = table.move(rows, 1, #rows, 1, {}), {}
+  for place, row in ipairs(rows) do
+    places[row] = place
+  end
+  table.sort(sorted, function(a, b)
+    local first, second = a.rank and a.seconds or math.huge, b.rank and b.seconds or math.huge
+    return first < second or (first == second and places[a] < places[b])
+  end)
+  return sorted
+end
+
+---@param record Record
+---@param rows Row[] fastest first
+---@return Column[] those that have anything in them, with their cells
+function board.columns(record, rows)
+  local columns = {}
+  for _, column in ipairs(all_columns(record, rows)) do
+    local used = false
+    column.cells = {}
+    for i, row in ipairs(rows) do
+      local cell = column.cell(row)
+      column.cells[i], used = cell or "-", used or cell ~= nil
+    end
+    columns[#columns + 1] = used and column or nil
+  end
+  return columns
+end
+
+---@param machine Machine
+---@return string
+function board.machine_text(machine)
+  local parts = { machine.model }
+  parts[#parts + 1] = machine.architecture
+  parts[#parts + 1] = machine.driver and "driver " .. machine.driver
+  parts[#parts + 1] = machine.compiler
+  parts[#parts + 1] = "lunafuse " .. machine.lunafuse
+  return ("%s (%s)"):format(machine.device, table.concat(parts, ", "))
+end
+
+---@param record Record
+---@return string[] each different one
+function board.machine_texts(record)
+  local seen = {}
+  for _, machine in ipairs(record.machines) do
+    seen[board.machine_text(machine)] = true
+  end
+  return text.sorted_keys(seen)
+end
+
+---Such as "7 pass, 1 fail".
+---@param record Record
+---@return string
+function board.tally(record)
+  local counts, parts, kept = {}, {}, 0
+  for _, row in ipairs(record.rows) do
+    counts[row.verdict] = (counts[row.verdict] or 0) + 1
+    kept = kept + (row.kept and 1 or 0)
+  end
+  for _, verdict in ipairs { "pass", "fail", "inconclusive", "error", "skipped" } do
+    parts[#parts + 1] = counts[verdict] and counts[verdict] .. " " .. verdict
+  end
+  local tally = #parts > 0 and table.concat(parts, ", ") or "no cases in this shard"
+  tally = tally .. (kept > 0 and ("; %d of the times are from an earlier run"):format(kept) or "")
+  return tally .. (record.best and "; the best is " .. record.best or "")
+end
+
+return board

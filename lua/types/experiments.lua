@@ -1,0 +1,167 @@
+---@meta
+-- Own kernels, checks, timing, experiments and tuning.
+
+---@class lunafuse
+local lf = {}
+
+---@class KernelSpec
+---@field source string? CUDA C++, in place of `file`
+---@field file string?
+---@field name string such as "add" or "gemm<float>"
+---@field defines table<string, number|string|boolean>?
+---@field options string[]? for NVRTC, such as "--use_fast_math"
+
+---@class LaunchShape
+---@field grid integer|integer[]
+---@field block integer|integer[]
+---@field shared integer? bytes of dynamic shared memory
+
+---@alias Kernel fun(shape: LaunchShape, ...: any)
+
+---@class Tolerance
+---@field rtol number?
+---@field atol number? by default, rtol times the root mean square of the expected non-zero values
+
+---@class Comparison
+---@field max_diff number
+---@field mismatches integer
+---@field reason string? why they differ
+---@field index integer[]? of the worst element
+---@field actual number? its value
+---@field expected number? the value that it should have
+
+---@class BenchOptions
+---@field args any[]?
+---@field cold boolean? flush the GPU's L2 cache before each call; by default for calls over 40 us
+---@field host boolean? also count the time that the host takes to launch
+---@field budget number? the most seconds to spend on samples, roughly
+
+---@class Timing
+---@field seconds number the median time of a call
+---@field low number the lower quartile
+---@field high number the upper quartile
+---@field samples integer
+---@field cold boolean
+
+---@alias Verdict "pass"|"fail"|"inconclusive"|"error"|"skipped"
+
+---@class Setup: Tolerance what an experiment and a tuning run have in common
+---@field name string
+---@field cases table[]?
+---@field inputs fun(case: table): ...
+---@field reference function run with the float inputs widened to f64
+---@field baseline (string|string[])? the candidates to give speed-ups over
+---@field timeout number? seconds that a call may take; 60 by default
+---@field expect table<string, Verdict>?
+---@field previous string? the path of an earlier JSON report
+---@field max_slowdown number? as a ratio; 1.1 by default
+---@field cold boolean? rank by cold or by hot times; by default cold from 8 MiB of tensors on
+---@field flops (fun(case: table): number)? by default, those of the reference's matmuls
+
+---@class Experiment: Setup
+---@field candidates table<string, function>
+
+---@class Tuning: Setup
+---@field params table<string, any[]>
+---@field build fun(params: table): function
+---@field retune boolean? measure again what an earlier run has kept
+
+---@class KernelProfile
+---@field name string
+---@field source string
+---@field grid integer[]
+---@field block integer[]
+---@field launches integer
+---@field registers integer
+---@field shared_bytes integer
+---@field local_bytes integer spills and the stack
+---@field occupancy number
+
+---@class Machine
+---@field device string
+---@field model string
+---@field lunafuse string
+---@field lua string
+---@field architecture string?
+---@field driver string?
+---@field compiler string?
+---@field peak_bytes_per_second number?
+---@field peak_flops table<DType, number>?
+
+---@class Row one candidate on one case; docs/reports.md explains each field
+---@field case table
+---@field case_text string
+---@field case_index integer
+---@field candidate string
+---@field device string
+---@field machine integer
+---@field verdict Verdict
+---@field reason string?
+---@field expected boolean?
+---@field max_diff number?
+---@field rank integer?
+---@field seconds number?
+---@field low number?
+---@field high number?
+---@field samples integer?
+---@field timing "cold"|"hot"?
+---@field cold_seconds number?
+---@field hot_seconds number?
+---@field kept boolean?
+---@field speedup number?
+---@field speedups table<string, number>?
+---@field previous_seconds number?
+---@field slowdown number?
+---@field dtype DType?
+---@field flops number?
+---@field bytes integer?
+---@field teraflops number?
+---@field gigabytes_per_second number?
+---@field roofline number?
+---@field kernels KernelProfile[]?
+
+---@class Result
+---@field ok boolean
+---@field rows Row[]
+
+-- # Experiments
+
+---Compiles a CUDA kernel, and returns a function that launches it: k({grid=, block=}, ...).
+---@param spec KernelSpec
+---@return Kernel
+function lf.kernel(spec) end
+
+---Whether a result matches what was expected, and how closely.
+---@param actual Tensor
+---@param expected Tensor|table|number
+---@param tolerance? Tolerance
+---@return boolean ok, Comparison stats
+function lf.compare(actual, expected, tolerance) end
+
+---Raises unless a result matches what was expected.
+---@param actual Tensor
+---@param expected Tensor|table|number
+---@param tolerance? Tolerance
+---@return Comparison
+function lf.check(actual, expected, tolerance) end
+
+---Times a function on its device, with compiles and launch latency kept out.
+---@param f function
+---@param options? BenchOptions
+---@return Timing
+function lf.bench(f, options) end
+
+---Checks and times each candidate on each case, and prints a leaderboard.
+---@param spec Experiment
+---@return Result
+function lf.experiment(spec) end
+
+---Every combination of the lists' values, as a list of tables.
+---@param lists table<string, any[]>
+---@return table[]
+function lf.grid(lists) end
+
+---Builds a candidate for each combination of parameters, and finds the fastest that is right.
+---@param spec Tuning
+---@return table? best, Result result
+function lf.tune(spec) end

@@ -1,0 +1,177 @@
+// Loading and launching own kernels. lua/experiment/kernel.lua prepares their source.
+#include <string.h>
+
+#include "bind/exports.h"
+#include "bind/kernel_arguments.h"
+#include "graph/recording.h"
+
+// The table keeps the string alive.
+static const char *text_at(lua_State *L, int table, lua_Integer place) {
+  luaL_argexpected(L, lua_rawgeti(L, table, place) == LUA_TSTRING, table, "a list of strings");
+  const char *text = lua_tostring(L, -1);
+  lua_pop(L, 1);
+  return text;
+}
+
+static const char **push_texts(lua_State *L, int table, int *count) {
+  luaL_checktype(L, table, LUA_TTABLE);
+  *count = (int)lua_rawlen(L, table);
+  const char **texts = (const char **)lua_newuserdatauv(L, (size_t)*count * sizeof *texts, 0);
+  for (int i = 0; i < *count; i++) texts[i] = text_at(L, table, i + 1);
+  return texts;
+}
+
+// Takes a device, then a KernelSource: its entry, defines and assertions, its files as names and
+// texts in turn, the main one first, and its options.
+static int load_kernel(lua_State *L) {
+  Call call = enter(L);
+  require_grant(&call, GRANT_CUDA_SOURCE);
+  Device *device = device_argument(&call, 1);
+  KernelSource source = {.entry = luaL_checkstring(L, 2),
+                         .defines = luaL_checkstring(L, 3),
+                         .assertions = luaL_checkstring(L, 4)};
+  int count;
+  const SourceFile *files = (const SourceFile *)push_texts(L, 5, &count);
+  luaL_argcheck(L, count >= 2 && device->backend->load_kernel, 5, "needs a file and a GPU");
+  source.main = files[0];
+  source.headers = files + 1;
+  source.header_count = count / 2 - 1;
+  source.options = push_texts(L, 6, &source.option_count);
+  OwnKernel *kernel;
+  check(&call, device->backend->load_kernel(device, &source, &kernel));
+  lua_pushlightuserdata(L, kernel);
+  return 1;
+}
+
+static void read_sizes(const Call *call, int index, const char *what, unsigned sizes[3]) {
+  lua_pushvalue(call->L, index);
+  lua_pushnil(call->L);
+  Layout given = sizes_argument(call, lua_gettop(call->L) - 1, what);
+  lua_pop(call->L, 2);
+  for (int d = 0; d < 3; d++) {
+    int64_t size = d < given.rank ? given.shape[d] : 1;
+    if (given.rank < 1 || given.rank > 3 || size < 1 || size > INT32_MAX)
+      raise_error(call, "%s must be one to three sizes from 1 to 2^31 - 1, not %s", what,
+                  shape_text(&given).text);
+    sizes[d] = (unsigned)size;
+  }
+}
+
+static void read_shape(const Call *call, int index, Launch *launch) {
+  lua_State *L = call->L;
+  if (!lua_istable(L, index))
+    raise_error(call, "first takes the launch's shape, as in {grid = {4}, block = {256}}, not %s",
+                value_text(call, index).text);
+  int grid = push_options(call, index, (const char *const[]){"grid", "block", "shared", NULL});
+  read_sizes(call, grid, "grid", launch->grid);
+  read_sizes(call, grid + 1, "block", launch->block);
+  int64_t shared = lua_isnil(L, grid + 2) ? 0 : integer_argument(call, grid + 2, "shared");
+  if (shared < 0 || shared > INT32_MAX)
+    raise_error(call, "shared must be a number of bytes, not %s", value_text(call, grid + 2).text);
+  launch->shared_bytes = (unsigned)shared;
+  lua_settop(L, grid - 1);
+}
+
+static bool may_write(const Launch *launch, int i) {
+  return !launch->kernel->parameters[i].is_const;
+}
+
+static Status record(Recording *recording, const Launch *launch, Storage **storages) {
+  for (int i = 0; i < launch->kernel->parameter_count; i++)
+    TRY(recording_hold(recording, storages[i], may_write(launch, i)));
+  return recording_add_launch(recording, launch);
+}
+
+static Status copy_storage(const Storage *from, const Storage *to) {
+  if (!from->bytes) return STATUS_OK;
+  Step step;
+  step_init_copy(&step, 1, (int64_t[]){(int64_t)from->bytes},
+                 &(Operand){.data = from->data, .dtype = DTYPE_U8, .stride = {1}},
+                 &(Operand){.data = to->data, .dtype = DTYPE_U8, .stride = {1}});
+  Trace *trace = from->device->trace;
+  from->device->trace = NULL; // the copy is none of the candidate's kernels
+  Status status = from->device->backend->run(from->device, &step);
+  from->device->trace = trace;
+  return status;
+}
+
+// Points the launch's argument at storage with margins. One that was made before the trial has
+// none, so a copy stands in for it.
+static Status guard_argument(Launch *launch, Storage **storages, Storage **guarded, int i) {
+  Storage *storage = storages[i];
+  if (storage->poison) guarded[i] = storage_retain(storage);
+  for (int earlier = 0; earlier < i && !guarded[i]; earlier++)
+    if (storages[earlier] == storage) guarded[i] = storage_retain(guarded[earlier]);
+  if (!guarded[i]) {
+    TRY(storage_allocate(storage->device, storage->bytes, &guarded[i]));
+    TRY(copy_storage(storage, guarded[i]));
+  }
+  char *address, *slot = &launch->arguments[launch->offsets[i]];
+  memcpy((void *)&address, slot, sizeof address);
+  address = (char *)guarded[i]->data + (address - (char *)storage->data);
+  memcpy(slot, (void *)&address, sizeof address);
+  return STATUS_OK;
+}
+
+static Status launch_and_search(Launch *launch, Storage **storages, Storage **guarded,
+                                Breach *breach) {
+  Device *device = launch->kernel->device;
+  int count = launch->kernel->parameter_count;
+  for (int i = 0; i < count; i++)
+    if (storages[i]) TRY(guard_argument(launch, storages, guarded, i));
+  TRY(device->backend->launch(device, launch));
+  for (int i = 0; i < count; i++) {
+    if (!storages[i]) continue;
+    char what[48];
+    snprintf(what, sizeof what, "the kernel's argument %d", i + 1);
+    TRY(breach_search(breach, guarded[i], what));
+    if (guarded[i] != storages[i] && may_write(launch, i))
+      TRY(copy_storage(guarded[i], storages[i]));
+  }
+  return STATUS_OK;
+}
+
+static Status launch_guarded(Launch *launch, Storage **storages, Breach *breach) {
+  Storage *guarded[KERNEL_MAX_PARAMETERS] = {0};
+  Status status = launch_and_search(launch, storages, guarded, breach);
+  for (int i = 0; i < launch->kernel->parameter_count; i++)
+    if (guarded[i]) storage_release(guarded[i]);
+  return status;
+}
+
+// Takes what load_kernel gave, the launch's shape and the kernel's arguments.
+static int launch_kernel(lua_State *L) {
+  enum { SHAPE = 2, FIRST_ARGUMENT };
+  Call call = enter(L);
+  luaL_checktype(L, 1, LUA_TLIGHTUSERDATA);
+  Launch launch; // not cleared, as it is large
+  launch.kernel = lua_touserdata(L, 1);
+  read_shape(&call, SHAPE, &launch);
+  if (call.runtime->scope.id) {
+    for (int i = FIRST_ARGUMENT; i <= lua_gettop(L); i++) {
+      const Handle *handle = handle_test(&call, i);
+      if (handle) graph_request(call.graph, handle_node(&call, handle, i - SHAPE), NEED_EXACT);
+    }
+    check(&call, run_pending(&call, EVALUATE_BARRIER));
+  }
+  Storage *storages[KERNEL_MAX_PARAMETERS];
+  pack_kernel_arguments(&call, FIRST_ARGUMENT, &launch, storages);
+  Device *device = launch.kernel->device;
+  check(&call, call.graph->recording ? record(call.graph->recording, &launch, storages)
+               : device->guarded     ? launch_guarded(&launch, storages, &call.runtime->breach)
+                                     : device->backend->launch(device, &launch));
+  return 0;
+}
+
+static int require_cuda_source(lua_State *L) {
+  Call call = enter(L);
+  require_grant(&call, GRANT_CUDA_SOURCE);
+  return 0;
+}
+
+const Export KERNEL_INTERNALS[] = {
+    {.name = "require_cuda_source", .function = require_cuda_source},
+    {.name = "load_kernel", .function = load_kernel},
+    {.name = "launch", .function = launch_kernel},
+    {0},
+};

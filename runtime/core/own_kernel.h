@@ -1,0 +1,71 @@
+// Kernels that the user wrote, and what can be learned of any kernel that runs.
+#pragma once
+#include "core/step.h"
+#include "core/text.h"
+#include "own/parameter.h"
+
+enum { KERNEL_MAX_PARAMETERS = 64, KERNEL_MAX_ARGUMENT_BYTES = 4096, TRACE_MAX_KERNELS = 16 };
+
+typedef struct {
+  const char *name, *text;
+} SourceFile;
+
+typedef struct {
+  SourceFile main;
+  const char *entry;         // a C++ name, such as gemm<float>
+  const char *defines;       // lines for the preprocessor, put before the main file
+  const char *assertions;    // put after it
+  const SourceFile *headers; // all that it includes, besides the toolkit's
+  const char *const *options;
+  int header_count, option_count;
+} KernelSource;
+
+typedef struct {
+  ParameterKind kind; // of the value, or of what is pointed to
+  bool is_pointer, is_const;
+  unsigned size, alignment; // likewise
+  unsigned lane_size;       // of one number: 4 in a float4
+} Parameter;
+
+// The first member of the back end's own state. It lasts as long as the device.
+typedef struct {
+  Device *device;
+  int parameter_count;
+  Parameter parameters[KERNEL_MAX_PARAMETERS];
+} OwnKernel;
+
+typedef struct {
+  OwnKernel *kernel;
+  unsigned grid[3], block[3], shared_bytes;
+  size_t after_steps; // its place in a Sequence
+  unsigned offsets[KERNEL_MAX_PARAMETERS];
+  char arguments[KERNEL_MAX_ARGUMENT_BYTES];
+} Launch;
+
+// Steps with launches among them.
+typedef struct {
+  Step *steps;
+  Launch *launches;
+  size_t step_count, launch_count;
+} Sequence;
+
+typedef Status (*StepRunner)(Device *device, const Step *step);
+typedef Status (*LaunchRunner)(Device *device, const Launch *launch);
+Status sequence_run(const Sequence *sequence, Device *device, StepRunner run, LaunchRunner launch);
+
+typedef struct {
+  const void *identity;
+  Text name, source;
+  unsigned grid[3], block[3];
+  int registers, shared_bytes, local_bytes; // local memory holds spills and the stack
+  double occupancy;                         // the share of a multiprocessor's warps it can fill
+  int launches;
+} KernelProfile;
+
+// The first distinct kernels that were launched while it was set on a device.
+typedef struct {
+  KernelProfile kernels[TRACE_MAX_KERNELS];
+  int count;
+} Trace;
+
+void trace_free(Trace *trace);

@@ -1,0 +1,147 @@
+// Compiles, loads and launches the kernels that users write.
+#include <stdlib.h>
+#include <string.h>
+
+#include "cuda/compiler.h"
+#include "cuda/profile.h"
+
+struct LoadedKernel {
+  OwnKernel kernel;
+  LoadedKernel *next;
+  CacheKey key;
+  CUmodule module;
+  CUfunction function;
+  int most_threads, static_shared_bytes;
+  unsigned shared_bytes; // the most that it may be launched with so far
+  Text entry, source;
+};
+
+// A mangled name has each number of kernels/own/signature.cuh as Lj<digits>E.
+static Status read_signature(const char *mangled, OwnKernel *kernel) {
+  enum { FIELDS = 6 };
+  unsigned n[FIELDS];
+  int count = 0;
+  for (const char *next = mangled; (next = strstr(next, "Lj"));) {
+    n[count++] = (unsigned)strtoul(next += 2, NULL, 10);
+    if (count < FIELDS) continue;
+    count = 0;
+    if (kernel->parameter_count == KERNEL_MAX_PARAMETERS)
+      return FAIL(STATUS_INVALID, "a kernel may have at most %d parameters", KERNEL_MAX_PARAMETERS);
+    kernel->parameters[kernel->parameter_count++] =
+        (Parameter){(ParameterKind)n[0], n[1], n[2], n[3], n[4], n[5]};
+  }
+  return STATUS_OK;
+}
+
+static Status load_binary(LoadedKernel *loaded, const Binary *binary) {
+  const char *name = binary_name(binary, 0);
+  TRY(read_signature(binary_name(binary, 1), &loaded->kernel));
+  TRY(DRIVER(cuModuleLoadData, &loaded->module, binary->data));
+  if (DRIVER(cuModuleGetFunction, &loaded->function, loaded->module, name) != STATUS_OK)
+    return FAIL(STATUS_INVALID, "%s is not a __global__ function", loaded->entry.data);
+  TRY(DRIVER(cuFuncGetAttribute, &loaded->most_threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
+             loaded->function));
+  return DRIVER(cuFuncGetAttribute, &loaded->static_shared_bytes,
+                CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, loaded->function);
+}
+
+static Status build(const Gpu *gpu, const KernelSource *source, LoadedKernel *loaded) {
+  text_append(&loaded->entry, "%s", source->entry);
+  text_append(&loaded->source, "%s%s", source->defines, source->main.text);
+  for (int i = 0; i < source->header_count; i++)
+    text_append(&loaded->source, "\n// ==> %s <==\n%s", source->headers[i].name,
+                source->headers[i].text);
+  for (int i = 0; i < source->option_count; i++)
+    text_append(&loaded->source, "\n// compiled with %s", source->options[i]);
+  TRY(text_status(&loaded->entry));
+  TRY(text_status(&loaded->source));
+  Binary binary;
+  TRY(compile_own(source, gpu_target(gpu), &binary));
+  Status status = load_binary(loaded, &binary);
+  free(binary.data);
+  return status;
+}
+
+static void unload(LoadedKernel *loaded) {
+  if (loaded->module) driver.cuModuleUnload(loaded->module);
+  text_free(&loaded->entry);
+  text_free(&loaded->source);
+  free(loaded);
+}
+
+Status gpu_load_own(Gpu *gpu, const KernelSource *source, OwnKernel **kernel) {
+  CacheKey key = own_source_key(source);
+  LoadedKernel *loaded = gpu->own_kernels;
+  while (loaded && memcmp(&loaded->key, &key, sizeof key) != 0) loaded = loaded->next;
+  if (!loaded) {
+    if (gpu->device.compiles_forbidden)
+      return FAIL(STATUS_INVALID, "%s is not loaded, and the host has forbidden compiles",
+                  source->entry);
+    if (!(loaded = malloc(sizeof *loaded))) return FAIL_NO_HOST_MEMORY();
+    *loaded = (LoadedKernel){.kernel.device = &gpu->device, .next = gpu->own_kernels, .key = key};
+    Status status = build(gpu, source, loaded);
+    if (status != STATUS_OK) {
+      unload(loaded);
+      return status;
+    }
+    gpu->own_kernels = loaded;
+  }
+  *kernel = &loaded->kernel;
+  return STATUS_OK;
+}
+
+void own_kernels_close(Gpu *gpu) {
+  for (LoadedKernel *loaded = gpu->own_kernels, *next; loaded; loaded = next) {
+    next = loaded->next;
+    unload(loaded);
+  }
+}
+
+// The driver would refuse each of these too, but only as "invalid argument".
+static Status make_room(const Gpu *gpu, LoadedKernel *loaded, const Launch *launch) {
+  enum { MOST_BLOCKS_YZ = 65535, MOST_THREADS_Z = 64 };
+  const unsigned *grid = launch->grid, *block = launch->block;
+  if (grid[1] > MOST_BLOCKS_YZ || grid[2] > MOST_BLOCKS_YZ)
+    return FAIL(STATUS_INVALID, "the grid is {%u, %u, %u}, but its y and z stop at %d", grid[0],
+                grid[1], grid[2], MOST_BLOCKS_YZ);
+  if ((double)block[0] * block[1] * block[2] > loaded->most_threads || block[2] > MOST_THREADS_Z)
+    return FAIL(STATUS_INVALID,
+                "the block is {%u, %u, %u}, but this kernel can have at most %d threads in one, "
+                "and %d along z",
+                block[0], block[1], block[2], loaded->most_threads, MOST_THREADS_Z);
+  if (launch->shared_bytes <= loaded->shared_bytes) return STATUS_OK;
+  int room = gpu->traits.shared_per_block - loaded->static_shared_bytes;
+  if ((int)launch->shared_bytes > room)
+    return FAIL(STATUS_INVALID, "shared is %u bytes, but this kernel has room for %d",
+                launch->shared_bytes, room);
+  TRY(DRIVER(cuFuncSetAttribute, loaded->function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+             (int)launch->shared_bytes));
+  loaded->shared_bytes = launch->shared_bytes;
+  return STATUS_OK;
+}
+
+Status gpu_launch_own(Gpu *gpu, const Launch *launch) {
+  LoadedKernel *loaded = (LoadedKernel *)launch->kernel;
+  TRY(make_room(gpu, loaded, launch));
+  if (gpu->rehearsing) return STATUS_OK;
+  void *arguments[KERNEL_MAX_PARAMETERS];
+  for (int i = 0; i < loaded->kernel.parameter_count; i++)
+    arguments[i] = (void *)&launch->arguments[launch->offsets[i]];
+  CUlaunchConfig config = {
+      .gridDimX = launch->grid[0],
+      .gridDimY = launch->grid[1],
+      .gridDimZ = launch->grid[2],
+      .blockDimX = launch->block[0],
+      .blockDimY = launch->block[1],
+      .blockDimZ = launch->block[2],
+      .sharedMemBytes = launch->shared_bytes,
+      .hStream = gpu->stream,
+  };
+  KernelProfile *profile = NULL;
+  if (gpu->device.trace) TRY(trace_launch(gpu, loaded->function, &config, &profile));
+  if (profile) {
+    text_append(&profile->name, "%s", loaded->entry.data);
+    text_append(&profile->source, "%s", loaded->source.data);
+  }
+  return DRIVER(cuLaunchKernelEx, &config, loaded->function, arguments, NULL);
+}

@@ -1,0 +1,65 @@
+// Reports, shards and supervision, which lua/experiment/session.lua carries out.
+#include "bind/fields.h"
+#include "cuda/cuda_device.h"
+#include "embed/runtime.h"
+
+// Calls the session's function on the values at the top of the stack. It returns a message to fail.
+static int call_session(lua_State *L, const char *name, int argument_count) {
+  require_embedded_lua(L, "experiment.session");
+  lua_getfield(L, -1, name);
+  lua_replace(L, -2);
+  lua_insert(L, -1 - argument_count);
+  lua_call(L, argument_count, 1);
+  return 1;
+}
+
+static void push_paths(lua_State *L, const char *const *paths) {
+  lua_newtable(L);
+  for (int i = 0; paths && paths[i]; i++) {
+    lua_pushstring(L, paths[i]);
+    lua_rawseti(L, -2, i + 1);
+  }
+}
+
+static int configure(lua_State *L) {
+  const lf_experiment_options *options = lua_touserdata(L, 1);
+  lua_newtable(L);
+  push_paths(L, options->reports);
+  lua_setfield(L, -2, "reports");
+  set_integer(L, "shard", options->shard_count ? options->shard : 1);
+  set_integer(L, "shard_count", options->shard_count ? options->shard_count : 1);
+  set_text(L, "journal", options->journal);
+  return call_session(L, "configure", 1);
+}
+
+lf_status lf_configure_experiments(lf_runtime *runtime, const lf_experiment_options *options) {
+  REQUIRE(runtime, options);
+  REQUIRE(runtime,
+          !options->shard_count || (options->shard >= 1 && options->shard <= options->shard_count));
+  runtime->module->supervisor = (Supervisor){options->colour, options->context, options->progress,
+                                             options->keep,   options->watch,   options->restart};
+  // Most runs have none of these, and so start without loading the session.
+  if (!(options->reports && options->reports[0]) && !options->shard_count && !options->journal)
+    return LF_OK;
+  lf_status status = protect(runtime, configure, (void *)options);
+  return status == LF_ERROR_SCRIPT ? LF_ERROR_ARGUMENT : status;
+}
+
+static int write_reports(lua_State *L) { return call_session(L, "write_reports", 0); }
+
+lf_status lf_write_reports(lf_runtime *runtime) {
+  REQUIRE(runtime, true);
+  return protect(runtime, write_reports, NULL);
+}
+
+static int merge(lua_State *L) {
+  push_paths(L, (const char *const *)lua_touserdata(L, 1));
+  return call_session(L, "merge", 1);
+}
+
+lf_status lf_merge_reports(lf_runtime *runtime, const char *const *paths) {
+  REQUIRE(runtime, paths && paths[0]);
+  return protect(runtime, merge, (void *)paths);
+}
+
+int lf_gpu_count(void) { return cuda_count(); }

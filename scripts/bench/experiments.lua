@@ -1,0 +1,75 @@
+-- Measures the experiment machinery itself, on a GPU. docs/experiments.md has the figures.
+--
+--   time lunafuse experiments.lua twenty   compiles, checks and ranks twenty small kernels
+--   lunafuse experiments.lua resolution    times kernels that spin for known times
+--   lunafuse experiments.lua check         times a check of a large output
+local lf = require "lunafuse"
+
+local parts = {}
+
+function parts.twenty()
+  local candidates = {}
+  for _, p in ipairs(lf.grid { BLOCK = { 32, 64, 128, 256, 512 }, EACH = { 1, 2, 4, 8 } }) do
+    local kernel = lf.kernel {
+      name = "leaky",
+      defines = p,
+      source = [[
+      __global__ void leaky(const float *x, float *y, int n) {
+        for (int j = 0, i = blockIdx.x * BLOCK * EACH + threadIdx.x; j < EACH; j++, i += BLOCK)
+          if (i < n) y[i] = x[i] > 0 ? x[i] : 0.25f * x[i];
+      }]],
+    }
+    candidates[("%d threads, %d each"):format(p.BLOCK, p.EACH)] = function(x)
+      local y, span = lf.empty { #x }, p.BLOCK * p.EACH
+      kernel({ grid = (#x + span - 1) // span, block = p.BLOCK }, x, y, #x)
+      return y
+    end
+  end
+  lf.experiment {
+    name = "twenty variants",
+    inputs = function()
+      return lf.randn { 100000 }
+    end,
+    reference = function(x)
+      return lf.leaky_relu(x, 0.25)
+    end,
+    candidates = candidates,
+  }
+end
+
+function parts.resolution()
+  local spin = lf.kernel {
+    name = "spin",
+    source = [[
+    __global__ void spin(long long cycles) {
+      for (long long start = clock64(); clock64() - start < cycles;) {}
+    }]],
+  }
+  local function time(cycles, cold)
+    return lf.bench(spin, { args = { { grid = 1, block = 1 }, cycles }, cold = cold })
+  end
+  local per_microsecond = 1e7 / time(10000000, false).seconds / 1e6
+  for _, microseconds in ipairs { 0, 0.25, 0.5, 0.75, 1, 1.5, 10, 100 } do
+    local cycles = math.floor(microseconds * per_microsecond)
+    local hot, cold = time(cycles, false), time(cycles, true)
+    print(
+      ("spinning %6.2f us: hot %7.3f us (%.3f to %.3f), cold %7.3f us"):format(
+        microseconds,
+        1e6 * hot.seconds,
+        1e6 * hot.low,
+        1e6 * hot.high,
+        1e6 * cold.seconds
+      )
+    )
+  end
+end
+
+function parts.check()
+  local actual = lf.randn { 1024, 8192 }
+  local timing = lf.bench(lf.check, { args = { actual, actual:to "f64" }, host = true })
+  print(("a check of 1024 x 8192 takes %.3f ms"):format(1e3 * timing.seconds))
+end
+
+for _, name in ipairs(arg) do
+  assert(parts[name], "the parts are twenty, resolution and check")()
+end

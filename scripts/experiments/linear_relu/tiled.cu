@@ -1,0 +1,18 @@
+// 16 x 16 shared tiles with threadIdx.x along the batch, as in the task's published winner.
+// Neighbouring threads read x, and write y, a whole row apart.
+#include "task.cuh"
+
+template <class T> __global__ void linear_relu(TASK_PARAMETERS) {
+  __shared__ T xs[16][16], ws[16][16];
+  int r = threadIdx.x, c = threadIdx.y, row = blockIdx.x * 16 + r, column = blockIdx.y * 16 + c;
+  T sum = 0;
+  for (int start = 0; start < k; start += 16) {
+    xs[r][c] = padded(x, row, start + c, m, k);
+    ws[c][r] = padded(w, column, start + r, n, k);
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < 16; i++) sum += xs[r][i] * ws[c][i];
+    __syncthreads();
+  }
+  if (row < m && column < n) y[(size_t)row * n + column] = epilogue(sum, b[column]);
+}
