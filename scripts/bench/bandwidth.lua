@@ -53,7 +53,8 @@ local function bandwidth(run, shape, dtype)
   local fused = lf.fuse(run)
   local y <close> = fused(x, w, b)
   local seconds = lf.bench(function() fused(x, w, b):free() end, QUICK).seconds
-  return (bytes_of(x) + bytes_of(y)) / seconds
+  local parameters = math.max(debug.getinfo(run, "u").nparams - 1, 0)
+  return (bytes_of(x) + parameters * bytes_of(w) + bytes_of(y)) / seconds
 end
 
 ---@param length integer

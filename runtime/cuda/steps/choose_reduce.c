@@ -5,7 +5,7 @@ enum {
   // Threads to a block.
   ROW_THREADS = 128,
   THREADS = 256,
-  STREAMED_COLUMN_THREADS = 512,
+  STREAMED_COLUMN_THREADS = 1024,
   WIDE_COLUMN_THREADS = 512, // past this, narrower strips of columns are the lesser evil
   MOST_THREADS = 1024,
   MOST_CLUSTER_BLOCKS = 8,
@@ -20,10 +20,9 @@ enum {
   COLUMN_BYTES = 128,
   NARROW_COLUMN_BYTES = 32,
   STREAMED_COLUMN_BYTES = 256,
-  UNALIGNED_COLUMN_BYTES = 1024,
 
   STAGED_LENGTH = 64,
-  THREADS_TO_FILL = 4096, // to each processor, when rows are split
+  THREADS_TO_FILL = 12288, // to each processor, when rows are split
   LEAST_TILES = 4,        // to each block that shares a row
 };
 
@@ -182,11 +181,9 @@ static bool choose_resident(const GpuTraits *traits, const Problem *problem, Cho
   return false;
 }
 
-// Strips of columns that begin inside a sector each fetch the ones at their edges, so are wider.
+// Columns take large blocks, so that few partial results are left, and many threads to merge them.
 static bool lay_out_streamed(const Problem *problem, int threads) {
-  bool aligned = problem->rows * problem->vector_bytes % NARROW_COLUMN_BYTES == 0;
-  int bytes = aligned ? STREAMED_COLUMN_BYTES : UNALIGNED_COLUMN_BYTES;
-  int teams = problem->tiling->columns ? threads_for_bytes(problem, bytes) : 1;
+  int teams = problem->tiling->columns ? threads_for_bytes(problem, STREAMED_COLUMN_BYTES) : 1;
   Axis *along = problem->along, *across = problem->across;
   across->threads = (int16_t)teams;
   across->steps = 1;
