@@ -23,6 +23,15 @@ struct ReduceIo : TileIo<RowTile> {
     return COLUMNS ? RowTile::fast_step(at) * Inner::VECTOR + lane : RowTile::slow_step(at);
   }
 
+  // Keeps the compiler from carrying widened copies of the held loads into the next pass.
+  DEVICE void forget_unpacked() {
+    for_each_operand<ROLE_HELD>([&](auto operand) {
+#pragma unroll
+      for (int at = 0; at < RowTile::STEPS; at++) held<operand.VALUE>(at).pin();
+    });
+  }
+
+  // Leaves this thread's share of the phase's reductions in `partials`.
   template <int PHASE> DEVICE void reduce_tile();
   DEVICE void store_tile();
 };
@@ -36,7 +45,7 @@ template <int PASS> struct Pass : ReduceIo {
       bool counts = !is_same<Kind, OP_SUM> || along().inside(along_step(step));
 #pragma unroll
       for (int lane = 0; lane < Across::VECTOR; lane++) {
-        Partial<SLOT> next = merge_lanes_of<Partial<SLOT>, Along::VECTOR>(lane, inputs...);
+        Partial<SLOT> next = merge_vector<Partial<SLOT>, Along::VECTOR>(lane, inputs...);
         rows[thread_row(step, lane)].merge(counts ? next : next.identity());
       }
     }
@@ -55,12 +64,12 @@ template <int PASS> struct Pass : ReduceIo {
 
 private:
   template <class T, int COUNT, class... Inputs>
-  static DEVICE T merge_lanes_of(int first, const Inputs &...inputs) {
+  static DEVICE T merge_vector(int first, const Inputs &...inputs) {
     if constexpr (COUNT == 1) {
       return {inputs[first]...};
     } else {
-      T total = merge_lanes_of<T, COUNT / 2>(first, inputs...);
-      total.merge(merge_lanes_of<T, COUNT / 2>(first + COUNT / 2, inputs...));
+      T total = merge_vector<T, COUNT / 2>(first, inputs...);
+      total.merge(merge_vector<T, COUNT / 2>(first + COUNT / 2, inputs...));
       return total;
     }
   }
@@ -82,5 +91,5 @@ DEVICE void ReduceIo::store_tile() {
 #pragma unroll
   for (int at = 0; at < RowTile::STEPS; at++)
     if (along_step(at) == 0 && along().start == 0) pass.flush<ROLE_ROW_STORE>(at);
-  registers = pass.registers;
+  registers = pass.registers; // for the stores that are staged
 }

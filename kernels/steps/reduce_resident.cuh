@@ -16,11 +16,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_PROCESSOR)
   for_each<Program::PHASES>([&](auto done) {
     io.reduce_tile<done.VALUE + 1>();
     merge_team<done.VALUE + 1>(io.partials);
-    if constexpr (STAYS_PACKED)
-      for_each_operand<ROLE_HELD>([&](auto operand) {
-#pragma unroll
-        for (int step = 0; step < RowTile::STEPS; step++) io.held<operand.VALUE>(step).pin();
-      });
+    if constexpr (STAYS_PACKED) io.forget_unpacked();
   });
   io.store_tile();
   for_each_operand<ROLE_STAGED_STORE>(

@@ -21,6 +21,7 @@ template <int SLOT> DEVICE Partial<SLOT> &saved(const Split &split, int part, in
   return partials[((i64)blockIdx.x * split.parts + part) * BLOCK_ROWS + row_in_block(thread_row)];
 }
 
+// A phase's totals come from the partial results of an earlier launch, or else from the rows.
 template <int PHASE> DEVICE void run_from_phase(ReduceIo &io, const Split &split) {
   if constexpr (PHASE <= Program::PHASES) {
     Tuple<RunningPartials, REDUCTIONS> running;

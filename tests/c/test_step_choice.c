@@ -58,7 +58,7 @@ static void check_launchable(void) {
   assert_int_equal(threads & (threads - 1), 0);
   assert_in_range(choice.blocks, 1, INT32_MAX);
   assert_in_range(choice.parts, 1, 65535);
-  assert_in_range(choice.shared_bytes, 0, 48 << 10);
+  assert_in_range(choice.shared_bytes, 0, 48LL << 10);
 }
 
 static void vectors_follow_alignment(void **state) {
@@ -114,7 +114,7 @@ static void check_reduction(const GpuTraits *gpu, int64_t m, int64_t n, int dim,
   check_launchable();
   assert_int_equal(tiling->columns, dim == 0);
   assert_in_range(along->blocks, 1, gpu->arch >= 90 ? 8 : 1);
-  assert_true(axis_span(along) / along->steps * along->sure_steps <= length);
+  assert_true((int64_t)axis_span(along) / along->steps * along->sure_steps <= length);
   if (tiling->kernel == KERNEL_REDUCE_RESIDENT)
     assert_true(axis_span(along) >= length);
   else

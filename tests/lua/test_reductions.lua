@@ -25,13 +25,21 @@ local DOWN_COLUMNS = {
 
 -- A matrix whose rows, in the sense of a reduction, run along dimension `dim`.
 local function matrix(rows, length, dim, value, dtype)
-  if dim == 2 then return tensor({ rows, length }, value, dtype) end
-  return tensor({ length, rows }, function(j, i) return value(i, j) end, dtype)
+  if dim == 2 then
+    return tensor({ rows, length }, value, dtype)
+  end
+  return tensor({ length, rows }, function(j, i)
+    return value(i, j)
+  end, dtype)
 end
 
 local function check_matrix(actual, rows, length, dim, value, tolerance, label)
-  if dim == 2 then return check(actual, { rows, length }, value, tolerance, label) end
-  check(actual, { length, rows }, function(j, i) return value(i, j) end, tolerance, label)
+  if dim == 2 then
+    return check(actual, { rows, length }, value, tolerance, label)
+  end
+  check(actual, { length, rows }, function(j, i)
+    return value(i, j)
+  end, tolerance, label)
 end
 
 local function statistics(length, value)
@@ -40,8 +48,12 @@ local function statistics(length, value)
   for j = 1, length do
     local x = value(j)
     values[j], s.sum = x, s.sum + x
-    if x > s.max then s.max, s.argmax = x, j end
-    if x < s.min then s.min, s.argmin = x, j end
+    if x > s.max then
+      s.max, s.argmax = x, j
+    end
+    if x < s.min then
+      s.min, s.argmin = x, j
+    end
   end
   s.mean = s.sum / length
   for _, x in ipairs(values) do
@@ -53,13 +65,17 @@ end
 
 local function row_statistics(rows, length, value)
   local all = {}
-  for i = 1, rows do all[i] = statistics(length, function(j) return value(i, j) end) end
+  for i = 1, rows do
+    all[i] = statistics(length, function(j)
+      return value(i, j)
+    end)
+  end
   return all
 end
 
 local summarize = lf.fuse(function(x, dim)
   local results = {}
-  for _, name in ipairs{ "sum", "max", "min", "argmax", "argmin" } do
+  for _, name in ipairs { "sum", "max", "min", "argmax", "argmin" } do
     results[name] = lf[name](x, dim)
   end
   return results
@@ -70,12 +86,16 @@ local function check_summary(rows, length, dim, dtype)
   local expected = row_statistics(rows, length, value)
   for name, actual in pairs(summarize(matrix(rows, length, dim, value, dtype), dim)) do
     local rounding = name == "sum" and dtype == "bf16" and TOLERANCE.bf16 or nil
-    check(actual, { rows }, function(i) return expected[i][name] end, rounding, name)
+    check(actual, { rows }, function(i)
+      return expected[i][name]
+    end, rounding, name)
   end
 end
 
 local function check_softmax(rows, length, dim, dtype)
-  local function value(i, j) return A(i, j) / 8 end
+  local function value(i, j)
+    return A(i, j) / 8
+  end
   local s = row_statistics(rows, length, value)
   local scaled = lf.softmax(matrix(rows, length, dim, value, dtype), dim):to("f64") * length
   check_matrix(scaled, rows, length, dim, function(i, j)
@@ -86,7 +106,9 @@ end
 local function check_norm(rows, length, dim, dtype)
   local s = row_statistics(rows, length, A)
   local x = matrix(rows, length, dim, A, dtype)
-  local function weight(k) return B(k) / 64 end
+  local function weight(k)
+    return B(k) / 64
+  end
   local w, b = tensor({ x:size(2) }, weight, dtype), tensor({ x:size(2) }, C, dtype)
   local norm = dim == 2 and lf.layer_norm or lf.batch_norm
   check_matrix(norm(x, w, b), rows, length, dim, function(i, j)
@@ -97,11 +119,13 @@ end
 
 local tests = {}
 
-for dim, teams in ipairs{ DOWN_COLUMNS, ALONG_ROWS } do
+for dim, teams in ipairs { DOWN_COLUMNS, ALONG_ROWS } do
   for team, shapes in pairs(teams) do
     local function define(name, check_shape, dtype)
       tests[("test_%s_%s_along_%d_by_%s"):format(name, dtype, dim, team)] = function()
-        for _, shape in ipairs(shapes) do check_shape(shape[1], shape[2], dim, dtype) end
+        for _, shape in ipairs(shapes) do
+          check_shape(shape[1], shape[2], dim, dtype)
+        end
       end
     end
     define("summary", check_summary, "f32")
@@ -110,7 +134,7 @@ for dim, teams in ipairs{ DOWN_COLUMNS, ALONG_ROWS } do
   end
 end
 
-for _, dtype in ipairs{ "u8", "i32", "i64", "bf16", "f64" } do
+for _, dtype in ipairs { "u8", "i32", "i64", "bf16", "f64" } do
   tests["test_summary_" .. dtype] = function()
     check_summary(9, 208, 2, dtype)
     check_summary(2, 70000, 2, dtype)
@@ -126,15 +150,36 @@ end
 
 function tests.test_short_odd_rows_of_several_operands()
   local shape = { 259, 19 }
-  local s = row_statistics(259, 19, function(i, j) return A(i, j) + B(i, j) end)
+  local s = row_statistics(259, 19, function(i, j)
+    return A(i, j) + B(i, j)
+  end)
   local below, is_top = lf.fuse(function(a, b)
     local sum = a + b
     local top = sum:max(2, { keepdim = true })
     return top - sum, sum:eq(top)
   end)(tensor(shape, A, "u8"), tensor(shape, B, "f16"))
-  check(below, shape, function(i, j) return s[i].max - A(i, j) - B(i, j) end)
-  check(is_top, shape, function(i, j) return s[i].max == A(i, j) + B(i, j) end)
+  check(below, shape, function(i, j)
+    return s[i].max - A(i, j) - B(i, j)
+  end)
+  check(is_top, shape, function(i, j)
+    return s[i].max == A(i, j) + B(i, j)
+  end)
   check_summary(259, 19, 2, "u8")
+end
+
+function tests.test_a_long_program()
+  local rows, length = 3, 5001
+  local function value(i, j)
+    return math.sin(A(i, j)) ^ 2 + math.cos(B(j))
+  end
+  local s = row_statistics(rows, length, value)
+  local centred = lf.fuse(function(a, b)
+    local x = a:sin() ^ 2 + b:cos()
+    return x - x:mean(2, { keepdim = true })
+  end)(tensor({ rows, length }, A), tensor({ length }, B))
+  check(centred, { rows, length }, function(i, j)
+    return value(i, j) - s[i].mean
+  end, TOLERANCE.f32)
 end
 
 function tests.test_doubles_in_a_cluster()
@@ -143,7 +188,7 @@ function tests.test_doubles_in_a_cluster()
 end
 
 function tests.test_any_and_all()
-  for _, length in ipairs{ 5, 4096, 100003 } do
+  for _, length in ipairs { 5, 4096, 100003 } do
     local x = tensor({ 3, length }, function(i, j)
       return (i == 3 or i == 2 and j == length) and 1 or 0
     end, "bool")
@@ -153,50 +198,78 @@ function tests.test_any_and_all()
 end
 
 function tests.test_integer_sums_are_exact()
-  local x = tensor({ 50000 }, function(i) return (1 << 40) + i end, "i64")
+  local x = tensor({ 50000 }, function(i)
+    return (1 << 40) + i
+  end, "i64")
   lu.assertEquals(x:sum():item(), 50000 * (1 << 40) + 50000 * 50001 // 2)
 end
 
 for dim = 1, 2 do
   tests["test_nan_and_infinities_along_" .. dim] = function()
-    for _, length in ipairs{ 9, 70001 } do
-      local s = summarize(matrix(4, length, dim, function(i, j)
-        if i == 1 then return (j == 4 or j == length) and NAN or j == 2 and INF or 1 end
-        if i == 2 then return -INF end
-        if i == 3 then return j == 3 and INF or 1 end
-        return j == 1 and INF or j == length and -INF or 1
-      end), dim)
-      for name, expected in pairs{
-        sum = { NAN, -INF, INF, NAN }, max = { NAN, -INF, INF, INF }, min = { NAN, -INF, 1, -INF },
-        argmax = { 4, 1, 3, 1 }, argmin = { 4, 1, 1, length },
+    for _, length in ipairs { 9, 70001 } do
+      local s = summarize(
+        matrix(4, length, dim, function(i, j)
+          if i == 1 then
+            return (j == 4 or j == length) and NAN or j == 2 and INF or 1
+          end
+          if i == 2 then
+            return -INF
+          end
+          if i == 3 then
+            return j == 3 and INF or 1
+          end
+          return j == 1 and INF or j == length and -INF or 1
+        end),
+        dim
+      )
+      for name, expected in pairs {
+        sum = { NAN, -INF, INF, NAN },
+        max = { NAN, -INF, INF, INF },
+        min = { NAN, -INF, 1, -INF },
+        argmax = { 4, 1, 3, 1 },
+        argmin = { 4, 1, 1, length },
       } do
-        check(s[name], { 4 }, function(i) return expected[i] end, nil, name)
+        check(s[name], { 4 }, function(i)
+          return expected[i]
+        end, nil, name)
       end
     end
   end
 end
 
 function tests.test_the_middle_of_three_dimensions()
-  for _, shape in ipairs{ { 5, 30, 24 }, { 50, 30, 6 }, { 2, 600, 35 } } do
+  for _, shape in ipairs { { 5, 30, 24 }, { 50, 30, 6 }, { 2, 600, 35 } } do
     check(tensor(shape, A):sum(2), { shape[1], shape[3] }, function(i, k)
-      return statistics(shape[2], function(j) return A(i, j, k) end).sum
+      return statistics(shape[2], function(j)
+        return A(i, j, k)
+      end).sum
     end)
   end
 end
 
 function tests.test_views()
   local x = tensor({ 40, 72 }, A, "f32", 1)
-  local s = row_statistics(40, 64, function(i, j) return A(i, j + 2) end)
+  local s = row_statistics(40, 64, function(i, j)
+    return A(i, j + 2)
+  end)
   local window = x:narrow(2, 3, 64)
-  check(window:sum(2), { 40 }, function(i) return s[i].sum end)
-  check(window:t():argmax(1), { 40 }, function(i) return s[i].argmax end)
-  local turned = statistics(64 * 40, function(k) return A((k - 1) % 40 + 1, (k - 1) // 40 + 3) end)
+  check(window:sum(2), { 40 }, function(i)
+    return s[i].sum
+  end)
+  check(window:t():argmax(1), { 40 }, function(i)
+    return s[i].argmax
+  end)
+  local turned = statistics(64 * 40, function(k)
+    return A((k - 1) % 40 + 1, (k - 1) // 40 + 3)
+  end)
   lu.assertEquals(window:t():argmax():item(), turned.argmax)
-  check(x:narrow(2, 1, 1):expand{ 40, 50 }:sum(2), { 40 }, function(i) return 50 * A(i, 1) end)
+  check(x:narrow(2, 1, 1):expand { 40, 50 }:sum(2), { 40 }, function(i)
+    return 50 * A(i, 1)
+  end)
 end
 
 function tests.test_batch_norm_over_two_dimensions()
-  for _, shape in ipairs{ { 6, 5, 64 }, { 6, 5, 49 }, { 40, 2, 500 } } do
+  for _, shape in ipairs { { 6, 5, 64 }, { 6, 5, 49 }, { 40, 2, 500 } } do
     local n, channels, area = table.unpack(shape)
     local s = row_statistics(channels, n * area, function(c, k)
       return A((k - 1) // area + 1, c, (k - 1) % area + 1)
@@ -208,7 +281,7 @@ function tests.test_batch_norm_over_two_dimensions()
 end
 
 function tests.test_group_norm()
-  for _, area in ipairs{ 1, 49, 64 } do
+  for _, area in ipairs { 1, 49, 64 } do
     local shape = { 3, 12, area }
     local s = row_statistics(9, 4 * area, function(row, k)
       return A((row - 1) // 3 + 1, (row - 1) % 3 * 4 + (k - 1) // area + 1, (k - 1) % area + 1)
@@ -222,7 +295,7 @@ function tests.test_group_norm()
 end
 
 function tests.test_in_place_with_a_result_for_each_row()
-  for _, case in ipairs{ { 70, 33, 2 }, { 2, 9000, 2 }, { 1, 270001, 2 }, { 12, 300, 1 } } do
+  for _, case in ipairs { { 70, 33, 2 }, { 2, 9000, 2 }, { 1, 270001, 2 }, { 12, 300, 1 } } do
     local rows, length, dim = table.unpack(case)
     local x, s = matrix(rows, length, dim, A), row_statistics(rows, length, A)
     local top = lf.fuse(function()
@@ -230,8 +303,12 @@ function tests.test_in_place_with_a_result_for_each_row()
       x:copy(x - max)
       return max
     end)()
-    check(top:reshape{ rows }, { rows }, function(i) return s[i].max end)
-    check_matrix(x, rows, length, dim, function(i, j) return A(i, j) - s[i].max end)
+    check(top:reshape { rows }, { rows }, function(i)
+      return s[i].max
+    end)
+    check_matrix(x, rows, length, dim, function(i, j)
+      return A(i, j) - s[i].max
+    end)
   end
 end
 
@@ -240,10 +317,14 @@ function tests.test_long_sums_stay_accurate_and_repeat_exactly()
   local tenth = string.unpack("f", string.pack("f", 0.1))
   local x = lf.full({ n }, 0.1)
   lu.assertAlmostEquals(x:sum():item() / n, tenth, 1e-7)
-  check(x:reshape{ -1, 4 }:sum(1) / (n / 4), { 4 }, function() return tenth end, 1e-7)
-  local random = lf.randn{ n }
+  check(x:reshape { -1, 4 }:sum(1) / (n / 4), { 4 }, function()
+    return tenth
+  end, 1e-7)
+  local random = lf.randn { n }
   local first = random:sum():item()
-  for _ = 1, 5 do lu.assertEquals(random:sum():item(), first) end
+  for _ = 1, 5 do
+    lu.assertEquals(random:sum():item(), first)
+  end
 end
 
 function tests.test_many_long_rows()
@@ -251,7 +332,9 @@ function tests.test_many_long_rows()
   local rows, length = 5000, 20001
   local x <close> = tensor({ rows, 1 }, A) + tensor({ length }, B)
   local total = statistics(length, B).sum
-  check(x:sum(2), { rows }, function(i) return total + length * A(i, 1) end)
+  check(x:sum(2), { rows }, function(i)
+    return total + length * A(i, 1)
+  end)
 end
 
 function tests.test_past_two_to_the_31_elements()
@@ -261,9 +344,11 @@ function tests.test_past_two_to_the_31_elements()
   x[n - 1] = 3
   lu.assertEquals(x:sum():item(), n + 2)
   lu.assertEquals(x:argmax():item(), n - 1)
-  local tops <close> = x:reshape{ -1, 16 }:max(2)
+  local tops <close> = x:reshape { -1, 16 }:max(2)
   lu.assertEquals({ tops[1], tops[-2], tops[-1] }, { 1, 1, 3 })
-  check(x:reshape{ -1, 16 }:sum(1), { 16 }, function(j) return n // 16 + (j == 15 and 2 or 0) end)
+  check(x:reshape { -1, 16 }:sum(1), { 16 }, function(j)
+    return n // 16 + (j == 15 and 2 or 0)
+  end)
 end
 
 return tests

@@ -19,7 +19,7 @@ void choose_map(const Step *step, Choice *choice) {
   axis->threads = THREADS;
   axis->steps = (int16_t)min_i64(BYTES_IN_FLIGHT / (axis->vector * element), MOST_STEPS);
   axis->sure_steps = axis->steps;
-  tiling->outer.sure_steps = 1;
+  tiling->outer.sure_steps = 1; // it has no dimensions
 
   int64_t count = axis_size(step, axis);
   choice->blocks = count / axis_span(axis) + divide_up(count % axis_span(axis), THREADS);

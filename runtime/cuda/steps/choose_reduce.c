@@ -23,7 +23,7 @@ enum {
 
   STAGED_LENGTH = 64,
   THREADS_TO_FILL = 12288, // to each processor, when rows are split
-  LEAST_TILES = 4,        // to each block that shares a row
+  LEAST_TILES = 4,         // to each block that shares a row
 };
 
 // A reduction step, as the choice of its tiling sees it.
@@ -55,6 +55,19 @@ static bool keeps_values(const Program *program) {
   return false;
 }
 
+// The code of the program's functions, in units of an exp. A thread has a copy for each element and
+// pass, so long code gets fewer elements: it would be slow to compile, and is not short of loads.
+static int64_t code_length(const Program *program) {
+  int64_t length = 0;
+  for (const Instruction *at = program->code; at < program->code + program->length; at++) {
+    if (at->per_row || at->op >= ELEMENTWISE_OP_COUNT) continue;
+    bool has_slow_path = at->op == OP_SIN || at->op == OP_COS || at->op == OP_POW ||
+                         at->op == OP_MOD || at->op == OP_FLOOR_DIV;
+    length += has_slow_path ? 4 : OP_INFO[at->op].rule == RULE_FLOAT;
+  }
+  return length;
+}
+
 // Narrow elements can stay two to a register if each pass unpacks them anew. That pays only where
 // teams would be large, and the registers are not needed for a scale and a shift along the row.
 static bool gains_by_packing(const Step *step, const Tiling *tiling) {
@@ -74,7 +87,8 @@ static int64_t bytes_per_step(const Step *step, const Tiling *tiling) {
     if (access->role == ROLE_STORE) stored += bytes;
   }
   int64_t values = max_i64(vector * (gains_by_packing(step, tiling) ? 2 : 4), 4);
-  return max_i64(max_i64(loaded, stored), values);
+  int64_t thinning = min_i64(divide_up(code_length(&step->program), 3), 4);
+  return max_i64(max_i64(loaded, stored), values) * max_i64(thinning, 1);
 }
 
 // At least the size of a reduction's Partial in partial.cuh.

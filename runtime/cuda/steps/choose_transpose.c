@@ -115,7 +115,8 @@ bool choose_transpose(const Step *step, Choice *choice) {
   int staged = assign_roles(step, tiling);
   int64_t inner_size = axis_size(step, inner), outer_size = axis_size(step, outer);
   tiling_vectorize(tiling, step, inner, 1U << ROLE_STORE, vector_limit(inner_size, element));
-  int64_t share = TILE_BYTES / element / THREADS; // a vector cannot be more than a thread's elements
+  int64_t share =
+      TILE_BYTES / element / THREADS; // a vector cannot be more than a thread's elements
   tiling_vectorize(tiling, step, &tiling->turned_outer, 1U << ROLE_STAGED,
                    (int)min_i64(vector_limit(outer_size, staged ? staged : element), share));
 

@@ -9,12 +9,18 @@ formula.DTYPES = { "bool", "u8", "i32", "i64", "f16", "bf16", "f32", "f64" }
 -- Calls visit(coordinates...) in row-major order.
 function formula.each(shape, visit)
   local at, rank = {}, #shape
-  for d = 1, rank do at[d] = 1 end
+  for d = 1, rank do
+    at[d] = 1
+  end
   repeat
     visit(table.unpack(at))
     local d = rank
-    while d > 0 and at[d] == shape[d] do at[d], d = 1, d - 1 end
-    if d > 0 then at[d] = at[d] + 1 end
+    while d > 0 and at[d] == shape[d] do
+      at[d], d = 1, d - 1
+    end
+    if d > 0 then
+      at[d] = at[d] + 1
+    end
   until d == 0
 end
 
@@ -33,7 +39,9 @@ end
 function formula.tensor(shape, value, dtype, skip)
   skip = skip or 0
   local flat, count = {}, skip
-  for i = 1, skip do flat[i] = 0 end
+  for i = 1, skip do
+    flat[i] = 0
+  end
   formula.each(shape, function(...)
     count = count + 1
     flat[count] = value(...)
@@ -44,17 +52,29 @@ end
 -- The tolerance is relative to the expected value, or to 1 if that is larger.
 function formula.check(tensor, shape, value, tolerance, label)
   lu.assertEquals(tensor:shape(), shape, label)
-  local flat, count = tensor:reshape{ -1 }:totable(), 0
+  local flat, count = tensor:reshape { -1 }:totable(), 0
   formula.each(shape, function(...)
     count = count + 1
     local actual, expected = flat[count], value(...)
-    if type(actual) == "boolean" and type(expected) == "number" then actual = actual and 1 or 0 end
-    if actual == expected or (actual ~= actual and expected ~= expected) then return end
+    if type(actual) == "boolean" and type(expected) == "number" then
+      actual = actual and 1 or 0
+    end
+    if actual == expected or (actual ~= actual and expected ~= expected) then
+      return
+    end
     if tolerance and math.abs(actual - expected) / math.max(1, math.abs(expected)) <= tolerance then
       return
     end
-    lu.fail(("%s %s [%s]: at {%s} expected %s, got %s"):format(label or "", tensor:dtype(),
-      table.concat(shape, ", "), table.concat({ ... }, ", "), expected, actual))
+    lu.fail(
+      ("%s %s [%s]: at {%s} expected %s, got %s"):format(
+        label or "",
+        tensor:dtype(),
+        table.concat(shape, ", "),
+        table.concat({ ... }, ", "),
+        expected,
+        actual
+      )
+    )
   end)
 end
 
