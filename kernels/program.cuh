@@ -50,12 +50,19 @@ template <int RANK, int OPERANDS, int SCALARS> struct StepArguments {
   }
 };
 
+// Lets the next kernel start, as far as its own wait. await_previous_kernel does so too.
+DEVICE void allow_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 // From sm_90 on, a kernel is launched while the one before it still runs. Every thread must call
 // this before it touches global memory, and must not read tensors through ld.global.nc, which the
 // compiler may hoist above it.
 DEVICE void await_previous_kernel() {
+  allow_next_kernel();
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }

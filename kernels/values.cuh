@@ -70,8 +70,10 @@ template <class T, int N> struct Pack {
 #define OP(identifier, name, arity, rule, float_expression, integer_expression)                    \
   struct identifier {                                                                              \
     template <class T> static DEVICE auto of(T a, T b = T(), T c = T()) {                          \
-      if constexpr (is_float<T>) return float_expression;                                          \
-      else return integer_expression;                                                              \
+      if constexpr (is_float<T>)                                                                   \
+        return float_expression;                                                                   \
+      else                                                                                         \
+        return integer_expression;                                                                 \
     }                                                                                              \
   };
 #include "ops.def"
@@ -87,10 +89,14 @@ template <class Op, class Result, class T, int... N> DEVICE auto apply(const Pac
 }
 
 template <class To, class From> DEVICE Value<To> cast_value(From value) {
-  if constexpr (is_half<To>) return widen(narrow<To>((f32)value));
-  else if constexpr (is_float<To> || is_same<To, bool> || !is_float<From>) return (To)value;
-  else if constexpr (is_same<To, i64>) return FLOAT_TO_I64(value);
-  else return (To)FLOAT_TO_I32(value);
+  if constexpr (is_half<To>)
+    return widen(narrow<To>((f32)value));
+  else if constexpr (is_float<To> || is_same<To, bool> || !is_float<From>)
+    return (To)value;
+  else if constexpr (is_same<To, i64>)
+    return FLOAT_TO_I64(value);
+  else
+    return (To)FLOAT_TO_I32(value);
 }
 
 template <class To, class From, int N> DEVICE auto cast(const Pack<From, N> &in) {

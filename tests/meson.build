@@ -8,7 +8,7 @@ c_test_deps = [runtime_dep, declare_dependency(link_with: api_lib), lua_dep, cmo
 if has_cuda
   subdir('standin')
   c_tests += ['api_gpu', 'matmul_choice', 'step_choice']
-  c_test_deps += declare_dependency(dependencies: cuda_headers, compile_args: '-DHAVE_CURAND')
+  c_test_deps += cuda_headers
 endif
 foreach name : c_tests
   test(name, executable('test_' + name, 'c/test_@0@.c'.format(name), dependencies: c_test_deps), suite: 'c', timeout: 300)

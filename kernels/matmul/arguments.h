@@ -22,6 +22,8 @@ typedef struct {
   long long k, outputs;
 } SmallArguments;
 
+enum { SMALL_ROUND = 16 }; // how many terms a thread loads at once
+
 enum { MAX_SLICED_PARTS = 2048 };
 
 // A warp's share of the long factor in one round, if its lanes load `run` neighbours at a time.

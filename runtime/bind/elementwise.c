@@ -57,8 +57,8 @@ static int refuse_ordering(lua_State *L) {
 
 // A later entry replaces an earlier one of the same name.
 const Export ELEMENTWISE_METHODS[] = {
-#define OP(identifier, lua_name, ...)                                                              \
-  {.name = #lua_name, .operation = elementwise, .variant = (identifier)},
+#define OP(identifier, lua_name, inputs, ...)                                                      \
+  {.name = #lua_name, .operation = elementwise, .variant = (identifier), .arity = (inputs)},
 #include "ops.def"
 #undef OP
     {.name = "leaky_relu", .operation = with_default_parameter, .variant = OP_LEAKY_RELU},
@@ -69,17 +69,17 @@ const Export ELEMENTWISE_METHODS[] = {
 };
 
 const Export ELEMENTWISE_OPERATORS[] = {
-    {.name = "add", .operation = elementwise, .variant = OP_ADD},
-    {.name = "sub", .operation = elementwise, .variant = OP_SUB},
-    {.name = "mul", .operation = elementwise, .variant = OP_MUL},
-    {.name = "div", .operation = elementwise, .variant = OP_DIV},
-    {.name = "idiv", .operation = elementwise, .variant = OP_FLOOR_DIV},
-    {.name = "mod", .operation = elementwise, .variant = OP_MOD},
-    {.name = "pow", .operation = elementwise, .variant = OP_POW},
-    {.name = "unm", .operation = elementwise, .variant = OP_NEG},
-    {.name = "band", .operation = elementwise, .variant = OP_AND},
-    {.name = "bor", .operation = elementwise, .variant = OP_OR},
-    {.name = "bxor", .operation = elementwise, .variant = OP_XOR},
+    {.name = "add", .operation = elementwise, .variant = OP_ADD, .arity = 2},
+    {.name = "sub", .operation = elementwise, .variant = OP_SUB, .arity = 2},
+    {.name = "mul", .operation = elementwise, .variant = OP_MUL, .arity = 2},
+    {.name = "div", .operation = elementwise, .variant = OP_DIV, .arity = 2},
+    {.name = "idiv", .operation = elementwise, .variant = OP_FLOOR_DIV, .arity = 2},
+    {.name = "mod", .operation = elementwise, .variant = OP_MOD, .arity = 2},
+    {.name = "pow", .operation = elementwise, .variant = OP_POW, .arity = 2},
+    {.name = "unm", .operation = elementwise, .variant = OP_NEG, .arity = 1},
+    {.name = "band", .operation = elementwise, .variant = OP_AND, .arity = 2},
+    {.name = "bor", .operation = elementwise, .variant = OP_OR, .arity = 2},
+    {.name = "bxor", .operation = elementwise, .variant = OP_XOR, .arity = 2},
     {.name = "bnot", .operation = invert},
     {.name = "lt", .function = refuse_ordering},
     {.name = "le", .function = refuse_ordering},

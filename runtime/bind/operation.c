@@ -137,7 +137,7 @@ static int call_operation(lua_State *L) {
   Call call = enter(L);
   const Export *export = lua_touserdata(L, lua_upvalueindex(3));
   call.variant = export->variant;
-  lua_settop(L, MAX_ARGUMENTS);
+  if (!export->arity || lua_gettop(L) < export->arity) lua_settop(L, MAX_ARGUMENTS);
   push_result(&call, export->operation);
   return 1;
 }

@@ -5,9 +5,10 @@
 
 #define CURAND_FUNCTIONS(X)                                                                        \
   X(curandCreateGenerator)                                                                         \
-  X(curandDestroyGenerator) X(curandSetStream) X(curandSetPseudoRandomGeneratorSeed)               \
-      X(curandSetGeneratorOffset) X(curandGenerate) X(curandGenerateUniform)                       \
-          X(curandGenerateUniformDouble) X(curandGenerateNormal) X(curandGenerateNormalDouble)
+  X(curandDestroyGenerator)                                                                        \
+  X(curandSetStream) X(curandSetPseudoRandomGeneratorSeed) X(curandSetGeneratorOffset)             \
+      X(curandGenerate) X(curandGenerateUniform) X(curandGenerateUniformDouble)                    \
+          X(curandGenerateNormal) X(curandGenerateNormalDouble)
 
 static struct { CURAND_FUNCTIONS(LIBRARY_POINTER) } curand;
 

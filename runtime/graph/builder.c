@@ -145,6 +145,7 @@ static Obstacle read(Builder *builder, Node *node, const Access *access, int *va
   } else {
     Instruction load = {.op = node->kind == NODE_VALUE ? OP_LOAD : OP_POSITION};
     ATTEMPT(emit_operand(builder, load, &node->view, access, value));
+    builder->operand_nodes[builder->step.program.operand_count - 1] = node;
   }
   if (builder->state.bindings == COUNT_OF(builder->bindings)) return OBSTACLE_FULL;
   builder->bindings[builder->state.bindings++] = (Binding){node, *value, *access};
@@ -154,8 +155,11 @@ static Obstacle read(Builder *builder, Node *node, const Access *access, int *va
 // The elements of `input`, as `type`, for a reader of shape `shape` under `access`.
 static Obstacle read_input(Builder *builder, const Layout *shape, const Access *access, Node *input,
                            DType type, int *value) {
-  if (input->kind == NODE_CONSTANT)
-    return emit_scalar(builder, input->view.dtype, input->constant, type, value);
+  if (input->kind == NODE_CONSTANT) {
+    ATTEMPT(emit_scalar(builder, input->view.dtype, input->constant, type, value));
+    builder->scalar_nodes[builder->step.program.scalar_count - 1] = input;
+    return OBSTACLE_NONE;
+  }
   Node *source = node_source(builder->graph, input);
   Access inner;
   if (!node_is_pending(input) || !layout_same_shape(shape, &input->view.layout)) {
@@ -333,6 +337,11 @@ Obstacle builder_add(Builder *builder, Node *node) {
   member->node = node;
   member->per_row = node->kind == NODE_REDUCE || node_count(node) != builder->points;
   ATTEMPT(add_member(builder, node, member));
+  member->input_count = 0;
+  for (int i = 0; i < node->input_count; i++) {
+    int input = member_under(builder->graph, node->inputs[i]);
+    if (input >= 0) member->inputs[member->input_count++] = input;
+  }
   node->plan.member = ++builder->state.members;
   return OBSTACLE_NONE;
 }
@@ -373,6 +382,7 @@ void builder_store(Builder *builder, const Member *member, const View *view) {
   const Access *access =
       member->node->kind == NODE_WRITE ? &member->target : home_of(builder, member);
   int slot = add_operand(builder, view, access);
+  builder->operand_nodes[slot] = member->node;
   append(builder,
          (Instruction){.op = OP_STORE, .dtype = view->dtype, .slot = slot, .in = {member->value}});
 }

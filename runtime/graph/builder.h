@@ -32,6 +32,7 @@ typedef struct {
 typedef struct {
   Node *node;
   int value;
+  int input_count, inputs[3]; // the members that it reads
   bool per_row;
   bool stored;   // chosen by the planner
   Access target; // of a write, in its target's storage
@@ -56,6 +57,7 @@ typedef struct {
   Node *largest;
   Binding bindings[2 * STEP_MAX_INSTRUCTIONS];
   Member members[STEP_MAX_INSTRUCTIONS];
+  const Node *operand_nodes[STEP_MAX_OPERANDS], *scalar_nodes[STEP_MAX_SCALARS]; // for each slot
   Step step;
 } Builder;
 
@@ -63,6 +65,12 @@ typedef struct {
   uint8_t program[offsetof(Program, code)];
   BuilderState state;
 } Checkpoint;
+
+// The member that `input` comes from, or -1.
+static inline int member_under(Graph *graph, Node *input) {
+  const Node *source = node_source(graph, input);
+  return node_is_pending(source) ? source->plan.member - 1 : -1;
+}
 
 // No heavy work that the seed reads may be pending, nor anything that it needs in memory.
 Obstacle builder_start(Builder *builder, Graph *graph, Node *seed);

@@ -125,7 +125,7 @@ static bool is_plain_float_work(Op op, Node *const *inputs) {
 Status op_elementwise(Graph *graph, Op op, Node *const *given, Node **result) {
   const OpInfo *info = &OP_INFO[op];
   int count = info->arity;
-  Node *tensor = given[0], *inputs[3] = {0};
+  Node *tensor = given[0], *inputs[3] = {tensor, tensor, tensor};
   if (is_plain_float_work(op, given))
     return node_create_work(graph, NODE_MAP, op, tensor->device, tensor->view.dtype,
                             &tensor->view.layout, given, count, result);

@@ -8,6 +8,7 @@ graph_sources = files(
   'matmul.c',
   'needs.c',
   'node.c',
+  'plan_cache.c',
   'planner.c',
   'random.c',
   'recording.c',

@@ -24,6 +24,7 @@ void graph_close(Graph *graph) {
       if (node->references && node->view.storage) storage_release(node->view.storage);
     free(slab);
   }
+  for (int i = 0; i < CACHED_PLANS; i++) free(graph->plans[i]);
   graph_init(graph, graph->memory);
 }
 
@@ -149,6 +150,7 @@ void node_complete(Graph *graph, Node *node, Storage *result) {
   unlink_node(node);
   release_inputs(graph, node);
   node->kind = NODE_VALUE;
+  node->requested = NEED_NONE;
   node->view.storage = result;
   if (is_write) node_release(graph, node);
 }

@@ -66,8 +66,11 @@ struct Node {
 };
 
 typedef struct Slab Slab;
+typedef struct CachedPlan CachedPlan;
 typedef struct Recording Recording;
 typedef struct Explanation Explanation;
+
+enum { CACHED_PLANS = 128 };
 
 typedef struct {
   Node pending; // the head of a ring, in program order
@@ -79,6 +82,7 @@ typedef struct {
   uint64_t seed, random_offset;
   Recording *recording;     // if set, steps go here and do not run
   Explanation *explanation; // if set, steps are described here
+  CachedPlan *plans[CACHED_PLANS];
 } Graph;
 
 void graph_init(Graph *graph, MemoryUse *memory);

@@ -5,6 +5,7 @@
 #include "graph/builder.h"
 #include "graph/explain.h"
 #include "graph/needs.h"
+#include "graph/plan_cache.h"
 #include "graph/recording.h"
 
 // How many nodes a search passes without a find before it gives up. It keeps planning linear.
@@ -15,7 +16,9 @@ typedef struct {
   Occasion occasion;
   Node *due; // the first node that must run
   uint64_t searches;
-  Obstacle obstacle; // the first thing that kept a reader of the step's work out of it
+  Obstacle obstacle;          // the first thing that kept a reader of the step's work out of it
+  const Signature *signature; // until the first step has been noted under it
+  CachedPlan *only_step;
   Builder builder;
 } Planner;
 
@@ -23,15 +26,9 @@ static bool is_due(const Node *node) {
   return node->plan.need || (node_is_heavy(node) && node->plan.uses);
 }
 
-// The member that the node's input comes from, or -1.
-static int member_under(Graph *graph, const Node *node, int input) {
-  const Node *source = node_source(graph, node->inputs[input]);
-  return node_is_pending(source) ? source->plan.member - 1 : -1;
-}
-
 static bool reads_member(Graph *graph, const Node *node) {
   for (int i = 0; i < node->input_count; i++)
-    if (member_under(graph, node, i) >= 0) return true;
+    if (member_under(graph, node->inputs[i]) >= 0) return true;
   return false;
 }
 
@@ -48,19 +45,13 @@ static int choose_stores(Builder *builder) {
     // After a reduction it is the rows that are worth storing: the rest can be redone from them.
     bool redone = builder->state.reduced_dims && !member->per_row && !node->plan.need && readers[m];
     if (redone) readers[m] = 0;
-    for (int i = 0; i < node->input_count && !redone; i++) {
-      int input = member_under(builder->graph, node, i);
-      if (input >= 0) readers[input]--;
-    }
+    for (int i = 0; i < member->input_count && !redone; i++) readers[member->inputs[i]]--;
   }
   for (int m = 0; m < count; m++) {
     Member *member = &builder->members[m];
     const Node *node = member->node;
     reachable[m] = !node_is_heavy(node);
-    for (int i = 0; i < node->input_count && reachable[m]; i++) {
-      int input = member_under(builder->graph, node, i);
-      reachable[m] = input < 0 || reachable[input];
-    }
+    for (int i = 0; i < member->input_count; i++) reachable[m] &= reachable[member->inputs[i]];
     member->stored = node->plan.need || (readers[m] && !reachable[m]);
     reachable[m] |= member->stored;
     stores += member->stored;
@@ -110,15 +101,12 @@ static void grow(Planner *planner, Node *seed) {
 // Builds the step again if some members turned out to lead to no store.
 static void drop_idle_members(Builder *builder) {
   int count = builder->state.members, useful_count = 0;
-  bool useful[STEP_MAX_INSTRUCTIONS];
+  bool useful[STEP_MAX_INSTRUCTIONS] = {0};
   for (int m = 0; m < count; m++) useful[m] = builder->members[m].stored;
   for (int m = count - 1; m >= 0; m--) {
-    const Node *node = builder->members[m].node;
+    const Member *member = &builder->members[m];
     useful_count += useful[m];
-    for (int i = 0; i < node->input_count && useful[m]; i++) {
-      int input = member_under(builder->graph, node, i);
-      if (input >= 0) useful[input] = true;
-    }
+    for (int i = 0; i < member->input_count && useful[m]; i++) useful[member->inputs[i]] = true;
   }
   if (useful_count == count) return;
   builder_clear(builder);
@@ -188,6 +176,11 @@ static Status launch(Planner *planner, Results *results) {
     if (builder->members[m].stored) TRY(add_store(builder, &builder->members[m], results));
   const Step *step = builder_finish(builder);
   TRY(graph->recording ? record(builder, results, step) : device->backend->run(device, step));
+  for (int i = 0; i < results->count; i++)
+    if (results->of[i].wide) planner->signature = NULL;
+  planner->only_step =
+      planner->signature ? plan_cache_add(graph, planner->signature, builder) : NULL;
+  planner->signature = NULL;
   if (graph->explanation)
     explain_step(graph->explanation, device, step, planner->obstacle, planner->occasion);
   return STATUS_OK;
@@ -261,8 +254,10 @@ static Node *reduction_to_hoist(Planner *planner, Node *matmul) {
   return NULL;
 }
 
-Status graph_evaluate(Graph *graph, Occasion occasion) {
+static Status plan_and_run(Graph *graph, Occasion occasion, const Signature *signature) {
   Planner planner;
+  planner.signature = signature;
+  planner.only_step = NULL;
   planner.graph = graph;
   planner.occasion = occasion;
   planner.searches = 0;
@@ -270,10 +265,22 @@ Status graph_evaluate(Graph *graph, Occasion occasion) {
   for (;;) {
     Node *due = graph->pending.next;
     while (due != &graph->pending && !is_due(due)) due = due->next;
-    if (due == &graph->pending) return STATUS_OK;
+    if (due == &graph->pending) break;
     planner.due = due;
     Node *hoisted =
         has_reductions && due->kind == NODE_MATMUL ? reduction_to_hoist(&planner, due) : NULL;
     TRY(advance_towards(&planner, hoisted ? hoisted : due));
   }
+  if (planner.only_step) cached_plan_confirm(planner.only_step);
+  return STATUS_OK;
+}
+
+Status graph_evaluate(Graph *graph, Occasion occasion) {
+  Signature signature;
+  if (occasion != EVALUATE_LAST || graph->recording || graph->explanation ||
+      !signature_init(&signature, graph))
+    return plan_and_run(graph, occasion, NULL);
+  CachedPlan *plan = plan_cache_find(graph, &signature);
+  return plan ? cached_plan_run(plan, graph, &signature)
+              : plan_and_run(graph, occasion, &signature);
 }

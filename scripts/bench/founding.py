@@ -79,7 +79,9 @@ def main() -> None:
         subprocess.check_call([*build, "-o", folder / "peers"])
         peers = figures(folder / "peers")
         flags = subprocess.check_output(["pkg-config", "--cflags", "--libs", "lunafuse"], text=True)
-        subprocess.check_call(["cc", "-O2", HERE / "embedding.c", *flags.split(), "-o", folder / "host"])
+        subprocess.check_call(
+            ["cc", "-O2", HERE / "embedding.c", *flags.split(), "-o", folder / "host"]
+        )
         host = figures(folder / "host")
 
     ours = figures("lunafuse", HERE / "founding.lua", "small", "large")

@@ -93,7 +93,9 @@ class Runtime:
             for i, array in enumerate(arrays):
                 values[i] = self.borrow(array)
             self.invoke("lf_call", function.encode(), values, len(values), byref(result), 1)
-            self.invoke("lf_to_dlpack", c_uint64(result.tensor), c_void_p(self.stream), byref(managed))
+            self.invoke(
+                "lf_to_dlpack", c_uint64(result.tensor), c_void_p(self.stream), byref(managed)
+            )
             return from_dlpack(Export(managed))
         finally:
             for value in [*values, result]:

@@ -17,7 +17,7 @@ static DLManagedTensorVersioned six_floats(int *deletions) {
       .version = {1, 0},
       .deleter = count_deletion,
       .dl_tensor =
-          {.data = values, .device = {DL_CPU}, .ndim = 2, .dtype = {2, 32, 1}, .shape = shape},
+          {.data = values, .device = {DL_CPU, 0}, .ndim = 2, .dtype = {2, 32, 1}, .shape = shape},
   };
   managed.manager_ctx = deletions;
   return managed;

@@ -18,9 +18,8 @@ static const char *const ENDLESS[] = {
     "xpcall(error, function() while true do end end)",
     "while true do coroutine.resume(coroutine.create(function() while true do end end)) end",
     "older()",
-    "coroutine.wrap(function() local _ <close> = endless_close while true do end end)()",
-    "stopped = coroutine.create(function() local _ <close> = endless_close while true do end end) "
-    "coroutine.resume(stopped)",
+    "coroutine.wrap(loop_then_close)()",
+    "stopped = coroutine.create(loop_then_close) coroutine.resume(stopped)",
     "local _ <close> = endless_close",
     "table.sort({3, 2, 1}, function() while true do end end)",
     "lf.fuse(function() local x = lf.ones{1} while true do x = x + 1 end end)()",
@@ -34,7 +33,8 @@ static lf_runtime *open_for_loops(lf_options options) {
   lf_runtime *runtime = open_with(options);
   OK(runtime,
      run(runtime, "endless_close = setmetatable({}, {__close = function() while true do end end})\n"
-                  "older = coroutine.wrap(function() while true do end end)"));
+                  "function loop_then_close() local _ <close> = endless_close while true do end end\n"
+"older = coroutine.wrap(function() while true do end end)"));
   return runtime;
 }
 

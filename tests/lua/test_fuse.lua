@@ -20,6 +20,22 @@ function tests.test_the_function_runs_on_every_call()
   expect.values(f(lf.tensor { 1 }), { -1 })
 end
 
+function tests.test_a_repeated_plan_follows_offsets_strides_constants_and_aliasing()
+  local f = lf.fuse(function(a, b, scale)
+    return (a * scale - b):narrow(1, 2, 2) + 0
+  end)
+  local line = lf.arange(1, 9)
+  local first, last, column =
+    line:narrow(1, 1, 3), line:narrow(1, 7, 3), line:reshape({ 3, 3 }):t()[1]
+  for _ = 1, 2 do
+    expect.values(f(first, first, 10), { 18, 27 })
+    expect.values(f(first, last, 10), { 12, 21 })
+    expect.values(f(last, first, 2), { 14, 15 })
+    expect.values(f(column, first, 2), { 6, 11 })
+    expect.values(f(last, first, 0.5), { 2, 1.5 })
+  end
+end
+
 function tests.test_constants_and_sizes_are_not_in_the_source()
   local function source(rows, scale)
     return lf.explain(function(x)

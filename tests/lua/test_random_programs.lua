@@ -54,6 +54,7 @@ local function plainly(f, ...) return f(...) end
 local WAYS = {
   { name = "plain", call = plainly },
   { name = "fused", call = function(f, ...) return lf.fuse(f)(...) end },
+  { name = "fused again, from a cached plan", call = function(f, ...) return lf.fuse(f)(...) end },
   {
     name = "captured",
     cannot_read = true,

@@ -13,7 +13,14 @@ FOUNDING = Path(__file__).parents[2] / "scripts" / "experiments" / "linear_relu.
 
 class CommandTest(unittest.TestCase):
     def run_program(self, *command, status=0, stdin="", **settings):
-        done = subprocess.run(command, input=stdin, env={**os.environ, **settings}, capture_output=True, text=True, check=False)
+        done = subprocess.run(
+            command,
+            input=stdin,
+            env={**os.environ, **settings},
+            capture_output=True,
+            text=True,
+            check=False,
+        )
         self.assertEqual(done.returncode, status, done.stderr)
         return done.stdout + done.stderr
 
@@ -24,10 +31,14 @@ class CommandTest(unittest.TestCase):
         with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
             script.write("#!/usr/bin/env lunafuse\nprint(lf, arg[-1], #arg, ...)\n")
             script.flush()
-            self.assertEqual(self.lunafuse("--device", "cpu", script.name, "-e", "b c"), "nil\tcpu\t2\t-e\tb c\n")
+            self.assertEqual(
+                self.lunafuse("--device", "cpu", script.name, "-e", "b c"), "nil\tcpu\t2\t-e\tb c\n"
+            )
 
     def test_chunks_run_in_order_before_standard_input(self):
-        output = self.lunafuse("-e", "x = lf.ones{2}", "-e", "x = x * 3", "-", "a", stdin="print(x[2], ...)")
+        output = self.lunafuse(
+            "-e", "x = lf.ones{2}", "-e", "x = x * 3", "-", "a", stdin="print(x[2], ...)"
+        )
         self.assertEqual(output, "3.0\ta\n")
 
     def test_exit_statuses(self):
@@ -36,7 +47,9 @@ class CommandTest(unittest.TestCase):
         self.assertIn("usage", self.lunafuse("--frobnicate", status=2))
         self.assertIn("'tpu'", self.lunafuse("--device", "tpu", "-e", "", status=2))
         self.assertIn("LUNAFUSE_DEVICE", self.lunafuse("-e", "", status=2, LUNAFUSE_DEVICE="tpu"))
-        self.assertIn("cuda:63 is not usable: ", self.lunafuse("--device", "cuda:63", "-e", "", status=1))
+        self.assertIn(
+            "cuda:63 is not usable: ", self.lunafuse("--device", "cuda:63", "-e", "", status=1)
+        )
 
     def test_a_failed_experiment_fails_the_command(self):
         script = """lf.experiment{name = 'x', inputs = function() return lf.randn{9} end,

@@ -47,7 +47,9 @@ class HostsTest(unittest.TestCase):
         os.environ["LD_LIBRARY_PATH"] = f"{cls.libraries}:{os.environ.get('LD_LIBRARY_PATH', '')}"
         query = f"pkg-config --define-variable=prefix={prefix} --cflags --libs lunafuse"
         cls.flags = shell(query).strip() + " -Wall -Wextra -pedantic -Werror"
-        cls.static_flags = shell(query + " --static").strip().replace("-llunafuse", "-l:liblunafuse.a")
+        cls.static_flags = (
+            shell(query + " --static").strip().replace("-llunafuse", "-l:liblunafuse.a")
+        )
 
     def test_only_public_names_are_exported(self):
         for names in ["--dynamic liblunafuse.so.0", "--extern-only liblunafuse.a"]:
@@ -58,7 +60,9 @@ class HostsTest(unittest.TestCase):
 
     def test_the_minimal_host_in_c99_shared_and_static(self):
         for flags in [self.flags, self.static_flags]:
-            self.assertEqual(shell(f"cc -std=c99 '{HOSTS}/minimal.c' {flags} && ./a.out"), "0 1 2.5 4, sum 7.5\n")
+            self.assertEqual(
+                shell(f"cc -std=c99 '{HOSTS}/minimal.c' {flags} && ./a.out"), "0 1 2.5 4, sum 7.5\n"
+            )
 
     def test_a_host_with_its_own_lua_state(self):
         Path("own.c").write_text(OWN_STATE)
@@ -71,7 +75,9 @@ class HostsTest(unittest.TestCase):
         flags = self.flags.split(" -Wall")[0] if on_gpu else self.flags
         shell(f"{compiler} -std=c++17 '{HOSTS}/frame_loop.cpp' {flags} -o frames")
         script, pipe = Path("step.lua"), subprocess.PIPE
-        with subprocess.Popen(["./frames", script], stdin=pipe, stdout=pipe, stderr=pipe, text=True) as host:
+        with subprocess.Popen(
+            ["./frames", script], stdin=pipe, stdout=pipe, stderr=pipe, text=True
+        ) as host:
 
             def height_after(frames, source, saved_at):
                 script.write_text(source)
@@ -81,16 +87,22 @@ class HostsTest(unittest.TestCase):
 
             fallen = height_after(1, (HOSTS / "particles.lua").read_text(), 1)
             self.assertAlmostEqual(fallen, -10 / 64**2, places=6)
-            self.assertAlmostEqual(height_after(3, "function step(p) p:copy(p + 1) end", 2), 3, places=1)
+            self.assertAlmostEqual(
+                height_after(3, "function step(p) p:copy(p + 1) end", 2), 3, places=1
+            )
             self.assertAlmostEqual(height_after(2, "function step(", 3), 5, places=1)
-            self.assertAlmostEqual(height_after(2, "function step(p) p:fill(99) error 'no' end", 4), 7, places=1)
+            self.assertAlmostEqual(
+                height_after(2, "function step(p) p:fill(99) error 'no' end", 4), 7, places=1
+            )
             self.assertEqual(host.communicate()[1].count("keeping the old script"), 2)
         self.assertEqual(host.returncode, 0)
 
     @unittest.skipIf(np.lib.NumpyVersion(np.__version__) < "2.1.0", "DLPack 1.x needs NumPy 2.1")
     def test_numpy_exchanges_arrays_through_dlpack(self):
         ctypes.CDLL(str(self.libraries / "liblunafuse.so.0"))
-        runtime = from_python.Runtime("lf = require 'lunafuse' matmul, copy, t = lf.matmul, lf.copy, lf.t")
+        runtime = from_python.Runtime(
+            "lf = require 'lunafuse' matmul, copy, t = lf.matmul, lf.copy, lf.t"
+        )
         a = np.arange(24, dtype="f4").reshape(4, 6)[1:, ::2]
         references = sys.getrefcount(a)
         product = runtime.call("matmul", np.from_dlpack, a, a.T)
@@ -100,7 +112,9 @@ class HostsTest(unittest.TestCase):
             self.assertTrue(np.shares_memory(view, array) and view.dtype == dtype)
             np.testing.assert_array_equal(view, array.T)
         frozen = np.broadcast_to(np.float32(1), (1,))
-        self.assertRaisesRegex(RuntimeError, "for reading", runtime.call, "copy", None, frozen, frozen)
+        self.assertRaisesRegex(
+            RuntimeError, "for reading", runtime.call, "copy", None, frozen, frozen
+        )
         self.assertRaisesRegex(RuntimeError, "negative", runtime.call, "t", None, a[::-1])
         runtime.close()
         self.assertEqual(sys.getrefcount(a), references)

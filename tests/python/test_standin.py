@@ -32,14 +32,26 @@ class StandinTest(unittest.TestCase):
         return sorted(self.cache.iterdir())
 
     def test_every_family_compiles_for_every_architecture(self):
-        everywhere = ["map", "transpose", "reduce_resident", "reduce_streamed", "matmul_small", "matmul_dots", "cuBLASLt"]
+        everywhere = [
+            "map",
+            "transpose",
+            "reduce_resident",
+            "reduce_streamed",
+            "matmul_small",
+            "matmul_dots",
+            "cuBLASLt",
+        ]
         hopper = ["matmul_tiles", "matmul_presplit"]
         architectures = [75, 80, 90, 120]
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            outputs = pool.map(lambda arch: self.lunafuse(EVERY_FAMILY, STANDIN_ARCH=arch), architectures)
+            outputs = pool.map(
+                lambda arch: self.lunafuse(EVERY_FAMILY, STANDIN_ARCH=arch), architectures
+            )
         for arch, kernels in zip(architectures, outputs):
             for family in everywhere + hopper:
-                self.assertEqual(family in kernels, arch == 90 or family in everywhere, (arch, family))
+                self.assertEqual(
+                    family in kernels, arch == 90 or family in everywhere, (arch, family)
+                )
 
     def test_the_key_has_the_architecture_but_no_sizes_or_constants(self):
         self.lunafuse("-e", "local _ = lf.empty{64} * 2, lf.empty{640} * 3.5")
@@ -76,7 +88,9 @@ class StandinTest(unittest.TestCase):
         ]:
             self.assertIn(reason, self.lunafuse("-e", "", status=1, **settings))
             self.assertIn(reason, self.lunafuse("--info", **settings))
-            self.assertEqual(self.lunafuse("-e", "print(lf.device())", device="auto", **settings), "cpu\n")
+            self.assertEqual(
+                self.lunafuse("-e", "print(lf.device())", device="auto", **settings), "cpu\n"
+            )
         self.assertIn("there are 2 GPUs", self.lunafuse("-e", "", status=1, device="cuda:2"))
 
     def test_after_a_fault_every_call_reports_it_and_closing_is_quiet(self):

@@ -3,7 +3,7 @@
 #include "cuda/matmul/routes.h"
 
 typedef struct {
-  uint8_t dtype, rank, wide;
+  uint8_t dtype, rank, wide, dense, is_short;
 } Variant;
 
 static void instantiate(Text *source, const void *data) {
@@ -14,9 +14,10 @@ static void instantiate(Text *source, const void *data) {
               "arguments,\n"
               "    const __grid_constant__ StepArguments<%d, Program::OPERANDS, Program::SCALARS> "
               "step) {\n"
-              "  multiply_small<%s, %s, Program>(arguments, step);\n"
+              "  multiply_small<%s, %s, %d, %d, Program>(arguments, step);\n"
               "}\n",
-              variant->rank, dtype_name(variant->dtype), variant->wide ? "u64" : "u32");
+              variant->rank, dtype_name(variant->dtype), variant->wide ? "u64" : "u32",
+              variant->dense, variant->is_short);
 }
 
 static const KernelFamily FAMILY = {"matmul_small", instantiate};
@@ -26,8 +27,13 @@ Status run_small(Gpu *gpu, const Problem *problem) {
   SmallArguments arguments = {problem->a, problem->b, problem->k, problem_outputs(problem)};
   StepArguments step_arguments;
   pack_arguments(step, &step_arguments);
-  Variant variant = {problem->dtype, step->rank, arguments.outputs > INT32_MAX || problem->k > 512};
+  Variant variant = {problem->dtype, step->rank, arguments.outputs > INT32_MAX || problem->k > 512,
+                     problem->a.k_stride == 1 && problem->b.k_stride == 1,
+                     problem->k <= SMALL_ROUND};
   KernelKey key = {&FAMILY, &step->program, &variant, sizeof variant};
-  LaunchShape shape = {.grid = {(unsigned)divide_up(arguments.outputs, 128)}, .threads = 128};
+  // Few warps to a processor while there are processors to spare, as each has one load unit.
+  unsigned threads = arguments.outputs <= 64L * gpu->traits.processors ? 64 : 128;
+  LaunchShape shape = {.grid = {(unsigned)divide_up(arguments.outputs, threads)},
+                       .threads = threads};
   return gpu_launch(gpu, &key, &shape, (void *[]){&arguments, &step_arguments});
 }
