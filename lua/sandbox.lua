@@ -92,7 +92,7 @@ end)
 package.searchers[2] = search_granted_files
 
 if not granted.native then
-  package.loadlib, package.searchers[3], package.searchers[4] = nil, nil, nil
+  G.package.loadlib, package.searchers[3], package.searchers[4] = nil, nil, nil
 end
 
 if not granted.os then
@@ -102,7 +102,7 @@ if not granted.os then
 end
 
 if not granted.files then
-  package.searchpath = nil
+  G.package.searchpath = nil
   replace("io", nil)
 end
 

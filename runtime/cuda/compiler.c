@@ -10,20 +10,22 @@
 #include "cuda/disk_cache.h"
 #include "cuda/driver.h"
 
-#define NVRTC_FUNCTIONS(X)                                                                         \
-  X(nvrtcVersion)                                                                                  \
-  X(nvrtcGetErrorString)                                                                           \
-  X(nvrtcCreateProgram)                                                                            \
-  X(nvrtcDestroyProgram)                                                                           \
-  X(nvrtcAddNameExpression)                                                                        \
-  X(nvrtcCompileProgram)                                                                           \
-  X(nvrtcGetProgramLogSize)                                                                        \
-  X(nvrtcGetProgramLog)                                                                            \
-  X(nvrtcGetLoweredName)                                                                           \
-  X(nvrtcGetCUBINSize)                                                                             \
-  X(nvrtcGetCUBIN)                                                                                 \
-  X(nvrtcGetPTXSize)                                                                               \
+// clang-format off
+#define NVRTC_FUNCTIONS(X) \
+  X(nvrtcVersion) \
+  X(nvrtcGetErrorString) \
+  X(nvrtcCreateProgram) \
+  X(nvrtcDestroyProgram) \
+  X(nvrtcAddNameExpression) \
+  X(nvrtcCompileProgram) \
+  X(nvrtcGetProgramLogSize) \
+  X(nvrtcGetProgramLog) \
+  X(nvrtcGetLoweredName) \
+  X(nvrtcGetCUBINSize) \
+  X(nvrtcGetCUBIN) \
+  X(nvrtcGetPTXSize) \
   X(nvrtcGetPTX)
+// clang-format on
 
 static struct { NVRTC_FUNCTIONS(LIBRARY_POINTER) } nvrtc;
 

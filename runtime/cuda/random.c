@@ -3,12 +3,19 @@
 
 #include "cuda/gpu.h"
 
-#define CURAND_FUNCTIONS(X)                                                                        \
-  X(curandCreateGenerator)                                                                         \
-  X(curandDestroyGenerator)                                                                        \
-  X(curandSetStream) X(curandSetPseudoRandomGeneratorSeed) X(curandSetGeneratorOffset)             \
-      X(curandGenerate) X(curandGenerateUniform) X(curandGenerateUniformDouble)                    \
-          X(curandGenerateNormal) X(curandGenerateNormalDouble)
+// clang-format off
+#define CURAND_FUNCTIONS(X) \
+  X(curandCreateGenerator) \
+  X(curandDestroyGenerator) \
+  X(curandSetStream) \
+  X(curandSetPseudoRandomGeneratorSeed) \
+  X(curandSetGeneratorOffset) \
+  X(curandGenerate) \
+  X(curandGenerateUniform) \
+  X(curandGenerateUniformDouble) \
+  X(curandGenerateNormal) \
+  X(curandGenerateNormalDouble)
+// clang-format on
 
 static struct { CURAND_FUNCTIONS(LIBRARY_POINTER) } curand;
 

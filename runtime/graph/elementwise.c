@@ -136,8 +136,8 @@ Status op_elementwise(Graph *graph, Op op, Node *const *given, Node **result) {
   }
   Layout shape;
   TRY(broadcast_inputs(inputs, count, tensor, &shape));
-  int skipped = info->rule == RULE_SELECT;
-  DType promoted = promoted_type(inputs + skipped, count - skipped);
+  DType promoted =
+      info->rule == RULE_SELECT ? promoted_type(inputs + 1, 2) : promoted_type(inputs, count);
   if (info->rule == RULE_FLOAT && !dtype_is_float(promoted)) promoted = DTYPE_F32;
   TRY(check_types(op, promoted, inputs));
   DType type = operand_type(info->rule, promoted, inputs, count);

@@ -32,9 +32,10 @@ static lf_runtime *open_for_loops(lf_options options) {
   options.device = "cpu";
   lf_runtime *runtime = open_with(options);
   OK(runtime,
-     run(runtime, "endless_close = setmetatable({}, {__close = function() while true do end end})\n"
-                  "function loop_then_close() local _ <close> = endless_close while true do end end\n"
-"older = coroutine.wrap(function() while true do end end)"));
+     run(runtime,
+         "endless_close = setmetatable({}, {__close = function() while true do end end})\n"
+         "function loop_then_close() local _ <close> = endless_close while true do end end\n"
+         "older = coroutine.wrap(function() while true do end end)"));
   return runtime;
 }
 

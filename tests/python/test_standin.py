@@ -1,4 +1,4 @@
-"""The CUDA back end's host side, on the stand-in driver.   test_standin.py LUNAFUSE STANDIN_FOLDER"""
+"""The CUDA back end on the stand-in driver.   test_standin.py LUNAFUSE STANDIN_FOLDER"""
 
 import os
 import subprocess
@@ -47,7 +47,7 @@ class StandinTest(unittest.TestCase):
             outputs = pool.map(
                 lambda arch: self.lunafuse(EVERY_FAMILY, STANDIN_ARCH=arch), architectures
             )
-        for arch, kernels in zip(architectures, outputs):
+        for arch, kernels in zip(architectures, outputs, strict=True):
             for family in everywhere + hopper:
                 self.assertEqual(
                     family in kernels, arch == 90 or family in everywhere, (arch, family)
@@ -103,7 +103,8 @@ class StandinTest(unittest.TestCase):
         self.assertEqual(cpu, "1.0")
 
     def test_data_moves_between_two_gpus(self):
-        script = "local t = lf.tensor{1, 2}:to 'cuda:1' print(t:device(), t[2], pcall(lf.add, t, lf.empty{2}))"
+        script = """local t = lf.tensor{1, 2}:to 'cuda:1'
+                    print(t:device(), t[2], pcall(lf.add, t, lf.empty{2}))"""
         self.assertRegex(self.lunafuse("-e", script), "cuda:1\t2.0\tfalse.*cuda:1 and cuda:0")
 
 
