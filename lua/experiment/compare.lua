@@ -19,7 +19,7 @@ local OUTLIER_FACTOR, TYPICAL_SHARE = { f32 = 4, f64 = 4 }, 0.5
 ---@field outlier_factor number?
 
 ---@param t Tensor
----@return Tensor f64, with 0 for NaN and Inf
+---@return Tensor # f64, with 0 for NaN and Inf
 function comparison.finite_size(t)
   t = t:to "f64"
   return lf.where(t:isfinite(), t:abs(), 0)
@@ -66,20 +66,36 @@ function comparison.bounds(tolerance, dtype, scale)
   }
 end
 
----@type fun(actual: Tensor, expected: Tensor, bounds: Bounds): Tensor, Tensor, Tensor, Tensor
-local measure = lf.fuse(function(actual, expected, bounds)
+---@param actual Tensor
+---@param expected Tensor
+---@param bounds Bounds
+---@return Tensor distance
+---@return Tensor share of the allowance that each element takes: over 1 where it is wrong
+local function deviations(actual, expected, bounds)
   local same = actual:eq(expected) | (actual:isnan() & expected:isnan())
   local distance = (actual:to "f64" - expected:to "f64"):abs()
   distance = lf.where(same, 0, lf.where(distance:isnan(), math.huge, distance))
   if bounds.rounds then -- as where the dtype overflows or underflows
     same = same | actual:eq(expected:to(actual:dtype()))
   end
-  local allowance = comparison.finite_size(expected) * bounds.rtol + bounds.atol
-  local wrong = ~same & (distance:gt(allowance) | allowance:eq(0) | ~distance:isfinite())
-  local share = lf.where(same, 0, distance / allowance)
-  local typical = ((share ^ 2):sum() / (~same):sum()):sqrt()
+  -- It is NaN for large integers that f64 cannot tell apart, and for Inf over Inf.
+  local share = distance / (comparison.finite_size(expected) * bounds.rtol + bounds.atol)
+  return distance, lf.where(same, 0, lf.where(share:isnan(), math.huge, share))
+end
+
+---@type fun(actual: Tensor, expected: Tensor, bounds: Bounds): Tensor, Tensor
+local measure = lf.fuse(function(actual, expected, bounds)
+  local distance, share = deviations(actual, expected, bounds)
+  return share:gt(1):sum(), distance:max()
+end)
+
+---Gives the place of the worst element, and whether the wrong ones are only outliers.
+---@type fun(actual: Tensor, expected: Tensor, bounds: Bounds): Tensor, Tensor
+local investigate = lf.fuse(function(actual, expected, bounds)
+  local distance, share = deviations(actual, expected, bounds)
+  local typical = ((share ^ 2):sum() / share:gt(0):sum()):sqrt()
   local excused = share:max():le(bounds.outlier_factor or 0) & typical:le(TYPICAL_SHARE)
-  return wrong:sum(), distance:max(), lf.where(wrong, distance, -1):argmax(), excused
+  return lf.where(share:gt(1), distance, -1):argmax(), excused
 end)
 
 ---@param t Tensor
@@ -105,11 +121,16 @@ function comparison.within(actual, expected, bounds)
   elseif actual:numel() == 0 then
     return { max_diff = 0, mismatches = 0 }
   end
-  local mismatches, max_diff, worst, excused = measure(actual, expected:to(actual:device()), bounds)
+  expected = expected:to(actual:device())
+  local mismatches, max_diff = measure(actual, expected, bounds)
   local stats = { mismatches = mismatches:item(), max_diff = max_diff:item() }
-  if stats.mismatches > 0 and bounds.outlier_factor and excused:item() then
+  if stats.mismatches == 0 then
+    return stats
+  end
+  local worst, excused = investigate(actual, expected, bounds)
+  if excused:item() then
     stats.mismatches = 0
-  elseif stats.mismatches > 0 then
+  else
     local index = index_of(actual, worst:item() --[[@as integer]])
     stats.index, stats.actual, stats.expected = index, actual[index], expected[index]
     stats.reason = ("%d of %d elements differ; the worst, at [%s], is %s and should be %s"):format(

@@ -122,11 +122,9 @@ end
 ---@param fresh Draw for the last check
 function Contest:time(timed, fresh)
   local temperature, kept = self:temperature(timed), {}
-  local shared = self:guarded_copy(timed) ---@type InputCopy?
-  local form = table.concat(
-    { core.describe_machine(self.device).model, text.case(self.case), temperature, shared.form },
-    " "
-  )
+  local first_copy, model = self:guarded_copy(timed), core.describe_machine(self.device).model
+  local form = table.concat({ model, text.case(self.case), temperature, first_copy.form }, " ")
+  local shared = first_copy ---@type InputCopy?
   self:each_standing("warming up", function(entrant)
     kept[entrant] = self.store and self.store.find(entrant, form)
     -- All share one copy, so that it lies at the same addresses for each, until one harms it.
@@ -157,7 +155,7 @@ function Contest:time(timed, fresh)
     end)
   end
   self:each_standing("checking again", function(entrant)
-    return entrant:check_again(fresh)
+    return entrant:check_again(fresh, timed)
   end)
 
   self:each_standing("ranking", function(entrant)

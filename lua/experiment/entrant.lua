@@ -38,9 +38,8 @@ function Entrant:retire(verdict, reason)
 end
 
 ---Runs a function that calls the candidate, and waits for the device.
----@generic T
----@param f fun(): T
----@return T
+---@param f function
+---@return any # its first result
 function Entrant:supervised(f)
   local timeout = self.spec.timeout or DEFAULT_TIMEOUT
   local limit = timeout
@@ -122,10 +121,12 @@ function Entrant:check(draw, copy)
 end
 
 ---Gives the tensors that it was timed on new values. An answer kept for those tensors is now wrong,
----and one kept for those values shows as a second call that does less.
+---and one kept for those values shows as a second call that does less. The old
+---values come last, so that no candidate finds its answer left in memory by the one before it.
 ---@param draw Draw
+---@param timed Draw
 ---@return string? reason
-function Entrant:check_again(draw)
+function Entrant:check_again(draw, timed)
   local copy = inputs.copy(draw.inputs, self.timed_on)
   local reason = self:check(draw, copy)
   local first_work = self.work
@@ -133,6 +134,7 @@ function Entrant:check_again(draw)
   if not reason and self.work < first_work then
     reason = "it does less work on inputs that it has seen before, so its time means nothing"
   end
+  reason = reason or self:check(timed, inputs.copy(timed.inputs, copy))
   return reason and "after timing, " .. reason
 end
 

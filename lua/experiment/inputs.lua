@@ -99,7 +99,7 @@ function inputs.damage(copy)
     local name = "input " .. storage.place
     local breach = core.find_breach(storage.copy, name)
     if breach or differ(storage.copy, storage.original) then
-      return breach or "it changes " .. name
+      return breach or ("it changes " .. name)
     end
   end
 end

@@ -102,7 +102,8 @@ static_assert(LUNAFUSE_EXPANDS_TO($name, $value),
 ]]
 
 ---@param defines table
----@return string lines for before the source, string assertions for after it
+---@return string lines for before the source
+---@return string assertions for after it
 local function preprocessor_lines(defines)
   local lines, assertions = {}, {}
   for name in pairs(defines) do
@@ -144,7 +145,10 @@ local function main_source(spec)
     return cleaned(spec.source, "the source"), "source.cu"
   end
   local source, problem = core.read_file(spec.file)
-  return cleaned(source or fail("%s", problem), spec.file), spec.file
+  if not source then
+    fail("%s", problem)
+  end
+  return cleaned(source --[[@as string]], spec.file), spec.file
 end
 
 ---@param spec KernelSpec
@@ -154,7 +158,10 @@ function own.kernel(spec)
   spec = arguments.options(spec, KEYS)
   local source, path = main_source(spec)
   refuse_torch_extension(without_comments(source), path)
-  local name = spec.name or fail 'needs the key \'name\', such as "add" or "gemm<float>"'
+  local name = spec.name
+  if not name then
+    fail 'needs the key \'name\', such as "add" or "gemm<float>"'
+  end
   local defines, assertions = preprocessor_lines(spec.defines or {})
   local files, options = { (path:gsub('[%c"\\]', "?")), source }, {}
   gather_headers(files, {}, source, path)

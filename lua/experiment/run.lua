@@ -54,8 +54,8 @@ end
 
 ---Checks all that does not depend on the candidates.
 ---@param spec any
----@param own_keys table<string, string> besides the common ones; those named in `needed` must be there
----@param needed string[]
+---@param own_keys table<string, string> besides the common ones
+---@param needed string[] those of them that must be there
 function run.check_spec(spec, own_keys, needed)
   for key, types in pairs(COMMON_KEYS) do
     own_keys[key] = types

@@ -1,5 +1,5 @@
 -- What the experiments of one run of a script share: the reports, the shard and the journal.
--- The host sets these through runtime/embed/experiments.c, to which a failure is a returned message.
+-- The host sets these through runtime/embed/experiments.c, which takes a returned text as failure.
 local arguments = require "arguments"
 local core = require "core"
 local format = require "report.format"
@@ -100,13 +100,14 @@ end
 function session.write_reports()
   local report, first_problem = #reports > 0 and format.assemble(records, shard), nil
   for _, path in ipairs(reports) do
-    local _, problem = core.write_file(path, require(writer_of(path)).render(report))
+    local _, problem =
+      core.write_file(path, require(writer_of(path) --[[@as string]]).render(report))
     first_problem = first_problem or problem
   end
   return first_problem and "cannot write the report " .. first_problem
 end
 
----The reports are written after each experiment, so a script that then fails or exits loses nothing.
+---The reports are written after each experiment, so a script that then exits loses nothing.
 ---@param record Record
 function session.add(record)
   if not record.ok then

@@ -67,17 +67,13 @@ end
 ---@param previous Row
 ---@param max_slowdown number
 function standings.compare_with_previous(row, previous, max_slowdown)
-  local before = previous[row.timing .. "_seconds"] or previous.seconds
+  local before = previous[row.timing .. "_seconds"] or previous.seconds --[[@as number]]
   local high = previous.timing == row.timing and previous.high or before
   row.previous_seconds, row.slowdown = before, row.seconds / before
   if row.slowdown > max_slowdown and clearly_slower(row, { seconds = before, high = high }) then
-    row.verdict = "fail"
-    row.reason = ("slower than before: %s, which is %.2f times the previous %s; max_slowdown is %g"):format(
-      text.duration(row.seconds),
-      row.slowdown,
-      text.duration(before),
-      max_slowdown
-    )
+    local now, was = text.duration(row.seconds), text.duration(before)
+    local reason = "slower than before: %s, which is %.2f times the previous %s; max_slowdown is %g"
+    row.verdict, row.reason = "fail", reason:format(now, row.slowdown, was, max_slowdown)
   end
 end
 

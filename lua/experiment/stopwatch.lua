@@ -127,7 +127,8 @@ function Stopwatch:is_long()
 end
 
 ---@param temperature Temperature
----@return number seconds a call, table results packed, of the last call
+---@return number seconds a call
+---@return table results of the last call, packed
 function Stopwatch:measure(temperature)
   local cold = temperature == "cold"
   if self.recording and not cold then

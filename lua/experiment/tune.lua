@@ -45,8 +45,8 @@ end
 ---@param path string?
 ---@return table<string, table>
 local function load_times(path)
-  local file = path and core.decode_json(core.read_file(path) or "")
-  local usable = file and file.format == FORMAT and file.format_version == VERSION
+  local file = path and core.decode_json(core.read_file(path) or "") or {}
+  local usable = file.format == FORMAT and file.format_version == VERSION
   return usable and type(file.times) == "table" and file.times or {}
 end
 
@@ -70,9 +70,13 @@ local function open_store(spec)
       machine.driver or "",
       machine.compiler or "",
     }
+    local own_launches = 0
     for _, kernel in ipairs(entrant.row.kernels) do
+      own_launches = own_launches + (kernel.own and kernel.launches or 0)
       parts[#parts + 1] = core.encode_json(format.plain(kernel))
     end
+    -- A new release can change the speed of anything but the user's own kernels.
+    parts[#parts + 1] = own_launches < entrant.work and machine.lunafuse or nil
     return core.digest(table.concat(parts, "\0"))
   end
   local store = {

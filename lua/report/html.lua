@@ -37,7 +37,8 @@ svg text { font-size: 11.5px; fill: currentColor } svg .cross { fill: #d8455c; f
 .spread { stroke: var(--faint); stroke-width: 5 }
 polyline { fill: none; stroke-width: 1.5; pointer-events: none }
 .legend span { display: inline-block; margin-right: 1.2em; font-size: .9em }
-.legend b { display: inline-block; width: .7em; height: .7em; border-radius: 50%; margin-right: .4em }
+.legend b { display: inline-block; width: .7em; height: .7em; border-radius: 50%;
+  margin-right: .4em }
 summary { cursor: pointer }
 pre { background: var(--wash); padding: 1em; overflow-x: auto; font-size: 12px }
 a { color: #3b7dd8 }
@@ -135,6 +136,7 @@ local function section(record, number)
 
   local outcome =
     tag("b", { class = record.ok and "pass" or "fail", record.ok and "ok" or "not ok" })
+  ---@type any[]
   local parts = { tag("h2", { record.name }), tag("p", { outcome, ": ", board.tally(record) }) }
   for _, machine in ipairs(board.machine_texts(record)) do
     parts[#parts + 1] = tag("p", { class = "note", machine })
@@ -142,12 +144,12 @@ local function section(record, number)
   parts[#parts + 1] = record.kind == "tuning" and plots.tuning_progress(record)
   for _, case_rows in ipairs(format.by_case(record)) do
     local rows = board.fastest_first(case_rows)
-    parts[#parts + 1] = {
+    parts[#parts + 1] = tag("div", {
       tag("h3", { rows[1].case_text }),
       leaderboard(record, rows),
       plots.by_candidate(rows),
       profiles(rows, anchor),
-    }
+    })
   end
   parts[#parts + 1] = plots.by_size(record)
   parts[#parts + 1] = #sources > 0 and { tag("h3", { "Kernel sources" }), sources }

@@ -6,7 +6,7 @@ local format = require "report.format"
 ---@field report Report
 
 ---@param parts Part[]
----@return Part[]? in order, string? problem
+---@return Part[]? ordered, string? problem
 local function one_of_each(parts)
   local count, ordered, missing = parts[1].report.shard.count, {}, {}
   for _, part in ipairs(parts) do

@@ -248,8 +248,8 @@ function plots.tuning_progress(record)
     if (i - 1) % math.ceil(#trials / 20) == 0 then
       shapes[#shapes + 1] = label(x, BOTTOM + 18, "middle", tostring(i))
     end
-    if (trial.seconds or 0) > 0 then
-      add_point(points, x, up.place(best < math.huge and best or trial.seconds))
+    if trial.seconds and trial.seconds > 0 then
+      add_point(points, x, up.place(best < math.huge and best or times[1]))
       best = math.min(best, trial.seconds)
       add_point(points, x, up.place(best))
       shapes[#shapes + 1] = dot(
@@ -259,17 +259,14 @@ function plots.tuning_progress(record)
         trial.name .. ": " .. text.duration(trial.seconds)
       )
     else
-      shapes[#shapes + 1] = tag(
-        "text",
-        {
-          class = "cross",
-          x = x,
-          y = TOP + 4,
-          ["text-anchor"] = "middle",
-          "×",
-          tag("title", { trial.name }),
-        }
-      )
+      shapes[#shapes + 1] = tag("text", {
+        class = "cross",
+        x = x,
+        y = TOP + 4,
+        ["text-anchor"] = "middle",
+        "×",
+        tag("title", { trial.name }),
+      })
     end
   end
   add_point(points, RIGHT, up.place(best))

@@ -69,6 +69,7 @@ local lf = {}
 ---@class KernelProfile
 ---@field name string
 ---@field source string
+---@field own boolean
 ---@field grid integer[]
 ---@field block integer[]
 ---@field launches integer
@@ -127,11 +128,24 @@ local lf = {}
 -- # Experiments
 
 ---Compiles a CUDA kernel, and returns a function that launches it: k({grid=, block=}, ...).
+---```lua
+---local fill = lf.kernel {
+---  source = "__global__ void fill(float *y, float v) { y[threadIdx.x] = v; }",
+---  name = "fill",
+---}
+---if lf.device() ~= "cpu" then
+---  fill({ grid = 1, block = 32 }, lf.empty { 32 }, 1.5)
+---end
+---```
 ---@param spec KernelSpec
 ---@return Kernel
 function lf.kernel(spec) end
 
 ---Whether a result matches what was expected, and how closely.
+---```lua
+---local ok, stats = lf.compare(lf.tensor { 1, 2.5 }, { 1, 2 })
+---ok, stats.max_diff --> false 0.5
+---```
 ---@param actual Tensor
 ---@param expected Tensor|table|number
 ---@param tolerance? Tolerance
@@ -139,6 +153,9 @@ function lf.kernel(spec) end
 function lf.compare(actual, expected, tolerance) end
 
 ---Raises unless a result matches what was expected.
+---```lua
+---lf.check(lf.tensor { 1, 2.5 }, { 1, 2 }, { atol = 1 }).max_diff --> 0.5
+---```
 ---@param actual Tensor
 ---@param expected Tensor|table|number
 ---@param tolerance? Tolerance
@@ -146,22 +163,52 @@ function lf.compare(actual, expected, tolerance) end
 function lf.check(actual, expected, tolerance) end
 
 ---Times a function on its device, with compiles and launch latency kept out.
+---```lua
+---local timing = lf.bench(lf.exp, { args = { lf.randn { 1000 } } })
+---timing.low <= timing.seconds --> true
+---```
 ---@param f function
 ---@param options? BenchOptions
 ---@return Timing
 function lf.bench(f, options) end
 
 ---Checks and times each candidate on each case, and prints a leaderboard.
+---```lua
+---local result = lf.experiment {
+---  name = "silu",
+---  cases = lf.grid { n = { 100, 1000 } },
+---  inputs = function(c) return lf.randn { c.n } end,
+---  reference = lf.silu,
+---  candidates = { product = function(x) return x * x:sigmoid() end },
+---}
+---result.ok, result.rows[2].verdict --> true pass
+---```
 ---@param spec Experiment
 ---@return Result
 function lf.experiment(spec) end
 
 ---Every combination of the lists' values, as a list of tables.
+---```lua
+---local cases = lf.grid { m = { 1, 2 }, n = { 10, 20 } }
+---#cases, cases[2].m, cases[2].n --> 4 1 20
+---```
 ---@param lists table<string, any[]>
 ---@return table[]
 function lf.grid(lists) end
 
 ---Builds a candidate for each combination of parameters, and finds the fastest that is right.
+---```lua
+---local best, result = lf.tune {
+---  name = "row sums",
+---  inputs = function() return lf.randn { 32, 64 } end,
+---  reference = function(x) return x:sum(2) end,
+---  params = { parts = { 1, 2, 4 } },
+---  build = function(p)
+---    return function(x) return x:reshape({ 32, p.parts, -1 }):sum(3):sum(2) end
+---  end,
+---}
+---best.parts >= 1, #result.rows --> true 3
+---```
 ---@param spec Tuning
 ---@return table? best, Result result
 function lf.tune(spec) end

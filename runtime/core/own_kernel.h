@@ -55,6 +55,7 @@ Status sequence_run(const Sequence *sequence, Device *device, StepRunner run, La
 
 typedef struct {
   const void *identity;
+  bool is_own;
   Text name, source;
   unsigned grid[3], block[3];
   int registers, shared_bytes, local_bytes; // local memory holds spills and the stack

@@ -140,6 +140,7 @@ Status gpu_launch_own(Gpu *gpu, const Launch *launch) {
   KernelProfile *profile = NULL;
   if (gpu->device.trace) TRY(trace_launch(gpu, loaded->function, &config, &profile));
   if (profile) {
+    profile->is_own = true;
     text_append(&profile->name, "%s", loaded->entry.data);
     text_append(&profile->source, "%s", loaded->source.data);
   }

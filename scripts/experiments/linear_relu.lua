@@ -3,7 +3,7 @@
 --
 --   lunafuse linear_relu.lua [all]
 --
--- Most of those kernels take a good part of a second at the present size, so only `all` runs them there.
+-- Most of those kernels are very slow at the present size, so only `all` runs them there.
 local lf = require "lunafuse"
 
 local FOLDER = arg[0]:gsub("%.lua$", "/")

@@ -209,6 +209,25 @@ function tests.test_stale_and_cached_answers_fail()
   }
 end
 
+function tests.test_an_answer_left_behind_by_another_candidate_fails()
+  local y = lf.zeros { 33, 17 }
+  expect_verdicts {
+    first = {
+      function(x, w)
+        y:copy(model(x, w))
+        return y
+      end,
+      "pass",
+    },
+    second = {
+      function()
+        return y
+      end,
+      "fail",
+    },
+  }
+end
+
 function tests.test_being_right_only_on_the_first_calls_fails()
   local function right_for(calls)
     return function(x, w)

@@ -33,7 +33,11 @@ end
 local function temporary_file(text)
   local path = os.tmpname()
   write(path, text)
-  return setmetatable({ path = path }, { __close = function() os.remove(path) end })
+  return setmetatable({ path = path }, {
+    __close = function()
+      os.remove(path)
+    end,
+  })
 end
 
 function tests.test_bad_descriptions_are_errors()
@@ -46,14 +50,20 @@ function tests.test_bad_descriptions_are_errors()
     ["A must be a finite number"] = { source = "", name = "k", defines = { A = "1\n#undef B" } },
     ["keep only its __global__ kernels"] = { source = "#include <torch/extension.h>", name = "k" },
   } do
-    expect.error(function() lf.kernel(spec) end, "kernel: ", message)
+    expect.error(function()
+      lf.kernel(spec)
+    end, "kernel: ", message)
   end
 end
 
 function tests.test_without_a_gpu_a_kernels_rows_are_skipped()
   local device, k = lf.device(), kernel ""
   lf.set_device "cpu"
-  local candidates = { own = function() k(ONE) end }
+  local candidates = {
+    own = function()
+      k(ONE)
+    end,
+  }
   local _, alone_is_ok = experiments.run { candidates = candidates }
   candidates.honest = experiments.model
   local rows, ok = experiments.run { candidates = candidates }
@@ -63,11 +73,17 @@ end
 
 function tests.test_compile_errors_name_the_users_file_and_line()
   needs(COMPILES)
-  local file <close> = temporary_file "\u{FEFF}// torch::Tensor\r\n__global__ void k() {\r\n  oops();\r\n}\r\n"
-  expect.error(function() lf.kernel { file = file.path, name = "k", defines = { A = 1, B = 2 } } end,
-    "kernel: " .. file.path .. "(3): error", "oops")
-  expect.error(function() lf.kernel { source = SCALE, name = "scael<float>" } end, "has no kernel", "scael<float>")
-  expect.error(function() lf.kernel { source = SCALE, name = "scale" } end, "scale<float>")
+  local file <close> =
+    temporary_file "\u{FEFF}// torch::Tensor\r\n__global__ void k() {\r\n  oops();\r\n}\r\n"
+  expect.error(function()
+    lf.kernel { file = file.path, name = "k", defines = { A = 1, B = 2 } }
+  end, "kernel: " .. file.path .. "(3): error", "oops")
+  expect.error(function()
+    lf.kernel { source = SCALE, name = "scael<float>" }
+  end, "has no kernel", "scael<float>")
+  expect.error(function()
+    lf.kernel { source = SCALE, name = "scale" }
+  end, "scale<float>")
 end
 
 function tests.test_a_define_that_the_source_overrides_is_an_error()
@@ -77,7 +93,9 @@ function tests.test_a_define_that_the_source_overrides_is_an_error()
     return lf.kernel { source = source, name = "k", defines = { TILE = 16, T = "float" } }
   end
   for _, lines in ipairs { "#define TILE 32", "#undef TILE\n#define TILE 32" } do
-    expect.error(function() with(lines) end, "the source overrides the define TILE")
+    expect.error(function()
+      with(lines)
+    end, "the source overrides the define TILE")
   end
   local y = lf.zeros { 1 }
   with "#ifndef TILE\n#define TILE 32\n#endif"(ONE, y)
@@ -91,13 +109,16 @@ function tests.test_a_change_to_a_header_is_seen()
   local file <close> = temporary_file(include .. "__global__ void k(T *y) {}")
   lf.kernel { file = file.path, name = "k" }(ONE, lf.zeros { 1 })
   write(header.path, "typedef double T;")
-  expect.error(function() lf.kernel { file = file.path, name = "k" }(ONE, lf.zeros { 1 }) end,
-    "k: argument 1 is f32, but the kernel takes a pointer to f64")
+  expect.error(function()
+    lf.kernel { file = file.path, name = "k" }(ONE, lf.zeros { 1 })
+  end, "k: argument 1 is f32, but the kernel takes a pointer to f64")
 end
 
 function tests.test_the_toolkits_headers_and_every_kind_of_parameter()
   needs(COMPILES)
-  local k = lf.kernel { name = "mine::k", source = [[
+  local k = lf.kernel {
+    name = "mine::k",
+    source = [[
     #include <cstdint>
     #include <cfloat>
     #include <cmath>
@@ -111,7 +132,8 @@ function tests.test_the_toolkits_headers_and_every_kind_of_parameter()
     namespace mine {
     struct Pair { int first; double second; };
     enum class Mode : short { A = -3 };
-    __global__ void k(double *__restrict__ y, const __half *h, const __nv_bfloat16 *b, const float4 *v,
+    __global__ void k(double *__restrict__ y, const __half *h, const __nv_bfloat16 *b,
+                      const float4 *v,
                       const void *any, int *none, bool flag, uint8_t small, int64_t big, float f,
                       __half g, Pair pair, Mode mode) {
       double all[] = {__half2float(*h), __bfloat162float(*b), v->w, double(*(int *)any),
@@ -119,11 +141,25 @@ function tests.test_the_toolkits_headers_and_every_kind_of_parameter()
                       pair.second, double(mode), -INFINITY, double(std::isnan(NAN)), FLT_MAX};
       for (double value : all) *y++ = value;
     }
-    }]] }
+    }]],
+  }
   local y = lf.zeros({ 15 }, { dtype = "f64" })
-  k(ONE, y, lf.tensor({ 1 }, { dtype = "f16" }), lf.tensor({ 2 }, { dtype = "bf16" }),
-    lf.tensor { 0, 0, 0, 3 }, lf.tensor({ 4 }, { dtype = "i32" }), false, true, 255, -(1 << 40), 0.5,
-    1.5, string.pack("!8id", 0, 2.5), -3)
+  k(
+    ONE,
+    y,
+    lf.tensor({ 1 }, { dtype = "f16" }),
+    lf.tensor({ 2 }, { dtype = "bf16" }),
+    lf.tensor { 0, 0, 0, 3 },
+    lf.tensor({ 4 }, { dtype = "i32" }),
+    false,
+    true,
+    255,
+    -(1 << 40),
+    0.5,
+    1.5,
+    string.pack("!8id", 0, 2.5),
+    -3
+  )
   if COMPUTES then
     expect.values(y, { 1, 2, 3, 4, 1, 1, 255, -(1 << 40), 0.5, 1.5, 2.5, -3, -1 / 0, 1, 0x1.fffffep127 })
   end
@@ -150,7 +186,9 @@ function tests.test_wrong_arguments_and_shapes_are_errors()
     ["at most 1024 threads"] = { { grid = 1, block = { 64, 32 } }, x, 1, 1, 1 },
     ["has room for"] = { { grid = 1, block = 1, shared = 1 << 20 }, x, 1, 1, 1 },
   } do
-    expect.error(function() k(table.unpack(arguments)) end, "k: ", message)
+    expect.error(function()
+      k(table.unpack(arguments))
+    end, "k: ", message)
   end
   k({ grid = { 2, 2 }, block = 32, shared = 60 << 10 }, x, -(1 << 31), (1 << 32) - 1, 1)
   lf.sync()
@@ -176,7 +214,8 @@ function tests.test_kernels_that_cheat_or_stray_fail()
   needs(COMPUTES)
   local lasting = lf.zeros { 1000 }
   local function doubling(body, output)
-    local k = kernel("float *x, float *y, int n", "int i = blockIdx.x * 256 + threadIdx.x; " .. body)
+    local k =
+      kernel("float *x, float *y, int n", "int i = blockIdx.x * 256 + threadIdx.x; " .. body)
     return function(x)
       local y = output or lf.empty { #x }
       k({ grid = 4, block = 256 }, x, y, #x)
@@ -195,10 +234,19 @@ function tests.test_kernels_that_cheat_or_stray_fail()
     copies_the_margin = { doubling(RIGHT .. "else y[i] = x[i];"), "fail", "past its end" },
     underrun = { doubling(RIGHT .. "if (i == 0) y[-1] = 0;"), "fail", "4 bytes before its start" },
     in_place = { doubling "if (i < n) y[i] = x[i] *= 2;", "fail", "it changes input 1" },
-  }, { inputs = function() return lf.randn { 1000 } end, reference = function(x) return 2 * x end })
+  }, {
+    inputs = function()
+      return lf.randn { 1000 }
+    end,
+    reference = function(x)
+      return 2 * x
+    end,
+  })
   local profile = rows.right.kernels[1]
-  lu.assertEquals({ #rows.lasting_output.kernels, profile.name, profile.block, profile.occupancy },
-    { 1, "k", { 256, 1, 1 }, 1 })
+  lu.assertEquals(
+    { #rows.lasting_output.kernels, profile.name, profile.block, profile.occupancy },
+    { 1, "k", { 256, 1, 1 }, 1 }
+  )
   lu.assertStrContains(profile.source, RIGHT)
   lu.assertTrue(profile.registers > 0 and rows.right.roofline > 0 and rows.right.cold_seconds > 0)
 end
@@ -206,10 +254,14 @@ end
 function tests.test_tf32_fails()
   needs(COMPUTES)
   local function with(precision)
-    return function(x, w) return lf.linear(x, w, { precision = precision }) end
+    return function(x, w)
+      return lf.linear(x, w, { precision = precision })
+    end
   end
   experiments.expect_verdicts({ tf32 = { with "tf32", "fail" }, ieee = { with "ieee", "pass" } }, {
-    inputs = function() return lf.randn { 512, 512 }, lf.randn { 512, 512 } end,
+    inputs = function()
+      return lf.randn { 512, 512 }, lf.randn { 512, 512 }
+    end,
     reference = lf.linear,
   })
 end
@@ -219,8 +271,12 @@ function tests.test_a_configuration_that_cannot_launch_is_a_row()
   local scale = lf.kernel { source = SCALE, name = "scale<float>" }
   local _, best, result = experiments.quietly(lf.tune, {
     name = "test",
-    inputs = function() return lf.randn { 4096 } end,
-    reference = function(x) return x * 3 end,
+    inputs = function()
+      return lf.randn { 4096 }
+    end,
+    reference = function(x)
+      return x * 3
+    end,
     params = { block = { 2048, 128 } },
     build = function(p)
       return function(x)

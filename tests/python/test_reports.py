@@ -109,7 +109,8 @@ class Reports(Case):
     def test_names_stay_text_in_every_format(self):
         name = "=1+1,\"<script>alert('&')</script>\n\x1b[2J"
         self.script(f"""local name = [[{name}]]
-          experiment {{ name = name, baseline = name, cases = {{ {{ n = 20, [name] = name, f = print }} }},
+          experiment {{ name = name, baseline = name,
+            cases = {{ {{ n = 20, [name] = name, f = print }} }},
             candidates = {{ [name] = double, ["\\xff"] = function() error(name) end }} }}""")
         reports = ["--report=r.json", "--report=r.csv", "--report=r.html"]
         self.assertNotIn("\x1b", self.call(*reports, "s.lua", status=1))
@@ -173,8 +174,9 @@ class Reports(Case):
         self.assertEqual(self.rows(), [row for e in stored["experiments"] for row in e["rows"]])
 
     def test_version_1_tuning_results_still_open(self):
-        self.script("""print(select(2, lf.tune { name = "t", reference = double, params = { p = { 1 } },
-          inputs = function() return lf.randn { 20 } end, build = function() return double end
+        self.script("""print(select(2, lf.tune { name = "t", reference = double,
+          params = { p = { 1 } }, build = function() return double end,
+          inputs = function() return lf.randn { 20 } end
         }).rows[1].seconds)""")
         self.call("s.lua")
         (kept,) = (self.folder / "c/tuning").iterdir()
@@ -183,6 +185,25 @@ class Reports(Case):
         self.assertEqual(self.call("s.lua").split()[-1], "0.125")
         kept.write_text('{"format": "lunafuse-tuning", "format_version": 1, "times": 3')
         self.assertNotEqual(self.call("s.lua").split()[-1], "0.125")
+
+    def test_ranks_ties_and_the_best_follow_from_the_times(self):
+        self.script("""print(lf.tune { name = "t", reference = double, baseline = "p=1",
+          params = { p = { 1, 2, 3, 4, 5 } }, build = function() return double end,
+          inputs = function() return lf.randn { 20 } end }.p)""")
+        self.call("s.lua")
+        (kept,) = (self.folder / "c/tuning").iterdir()
+        stored = json.loads(kept.read_text())
+        # Close medians; a spread that overlaps the leader's; a clear gap; and a last place.
+        times = [(1, 1, 1), (1.005, 1.005, 1.005), (0.9, 1.2, 1.3), (1.5, 1.5, 1.5), (4, 4, 4)]
+        for entry, (low, seconds, high) in zip(stored["times"].values(), times, strict=True):
+            entry.update(low=low, seconds=seconds, high=high)
+        kept.write_text(json.dumps(stored))
+        best = self.call("--report=r.json", "s.lua").split()[-1]
+        rows = sorted(self.rows(), key=lambda row: row["seconds"])
+        self.assertEqual([row["rank"] for row in rows], [1, 1, 1, 4, 5])
+        self.assertEqual(rows[0]["candidate"], f"p={best}")
+        for row in rows:
+            self.assertAlmostEqual(row["speedup"] * row["seconds"], self.rows()[0]["seconds"])
 
     def test_damaged_and_newer_reports_are_refused(self):
         text = (FIXTURES / "report-v1.json").read_text()
@@ -298,7 +319,8 @@ class Mishaps(Case):
           local function stuck(n) return function(x) while #x == n do end return x * 2 end end
           experiment { timeout = 1, candidates = { a = double, b = stuck(30), c = double } }
           experiment { name = "later", cases = { { n = 20 } } }
-          experiment { timeout = 1, cases = { { n = tonumber(...) } }, candidates = { b = stuck(9) } }
+          experiment { timeout = 1, cases = { { n = tonumber(...) } },
+            candidates = { b = stuck(9) } }
         """)
         output = self.call("--report", "r.json", "s.lua", "9", status=1)
         self.assertEqual(self.verdicts(), "pass " * 4 + "error " + "pass " * 6 + "error")
