@@ -161,7 +161,8 @@ function tests.test_the_toolkits_headers_and_every_kind_of_parameter()
     -3
   )
   if COMPUTES then
-    expect.values(y, { 1, 2, 3, 4, 1, 1, 255, -(1 << 40), 0.5, 1.5, 2.5, -3, -1 / 0, 1, 0x1.fffffep127 })
+    local most = 0x1.fffffep127
+    expect.values(y, { 1, 2, 3, 4, 1, 1, 255, -(1 << 40), 0.5, 1.5, 2.5, -3, -1 / 0, 1, most })
   end
 end
 
@@ -263,6 +264,28 @@ function tests.test_tf32_fails()
       return lf.randn { 512, 512 }, lf.randn { 512, 512 }
     end,
     reference = lf.linear,
+  })
+end
+
+function tests.test_long_sums_in_the_worst_order_pass()
+  needs(COMPUTES)
+  local k = kernel(
+    "const float *x, const float *w, float *y, int k",
+    [[int i = blockIdx.x, j = threadIdx.x;
+      float sum = 0;
+      for (int n = 0; n < k; n++) sum += x[i * k + n] * w[n * 64 + j];
+      y[i * 64 + j] = sum;]]
+  )
+  local function in_order(x, w)
+    local y = lf.empty { 64, 64 }
+    k({ grid = 64, block = 64 }, x, w, y, #w)
+    return y
+  end
+  experiments.expect_verdicts({ in_order = { in_order, "pass" } }, {
+    inputs = function()
+      return lf.randn { 64, 1 << 19 }, lf.randn { 1 << 19, 64 }
+    end,
+    reference = lf.matmul,
   })
 end
 
