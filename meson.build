@@ -31,16 +31,29 @@ lua_module = shared_module(
   dependencies: runtime_dep,
   link_args: stay_loaded,
   install: true,
-  install_dir: get_option('libdir') / 'lua' / '5.4',
+  # Not Debian's lib/x86_64-linux-gnu, which Lua does not search under /usr/local.
+  install_dir: get_option('libdir').split('/')[0] / 'lua' / '5.4',
 )
 command = executable(
   'lunafuse',
   cli_sources,
   include_directories: ['runtime', 'runtime/include'],
-  dependencies: [dependency('libedit'), dependency('threads')],
+  dependencies: [dependency('libedit', required: get_option('command'), disabler: true), dependency('threads')],
   link_with: library,
   install: true,
   install_rpath: get_option('prefix') / get_option('libdir'),
 )
+
+install_man('docs/lunafuse.1')
+install_subdir(
+  'docs',
+  exclude_files: 'lunafuse.1',
+  strip_directory: true,
+  install_dir: get_option('datadir') / 'doc' / 'lunafuse',
+)
+foreach folder : ['scripts/examples', 'scripts/experiments']
+  install_subdir(folder, install_dir: get_option('datadir') / 'lunafuse')
+endforeach
+install_subdir('lua/types', exclude_files: 'core.lua', install_dir: get_option('datadir') / 'lunafuse')
 
 subdir('tests')

@@ -51,6 +51,8 @@ if python.found()
     'command': [command, lua_module],
     'gpt2': [command],
     'hosts': [meson.project_build_root()],
+    'install': [],
+    'manual': [command],
     'numpy': [command],
     'repl': [command],
     'reports': has_cuda ? [command, standin_folder] : [command],

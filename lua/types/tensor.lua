@@ -207,7 +207,7 @@ function Tensor.clone(t) end
 
 ---The tensor with another dtype, on another device, or both. Copies only if it must.
 ---```lua
----lf.tensor({ 1.7, -1.7 }):to "i32" --> [1, -1]
+---lf.tensor({ 1.7, -1.7 }):to "i32" --> [1, -1] i32 [2] on cpu
 ---lf.ones({ 2 }):to("cpu", "f64") --> [1, 1] f64 [2] on cpu
 ---```
 ---@param t Tensor
