@@ -5,7 +5,7 @@
 #include "bind/exports.h"
 #include "io/arrays.h"
 
-enum { CONVERTED_AT_ONCE = 1 << 20 }; // elements
+enum { CONVERTED_AT_ONCE = 4 << 20 }; // elements
 
 typedef struct Loaded {
   struct Loaded *next;

@@ -6,7 +6,7 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the host must be little-endian");
 
-enum { CHUNK_BYTES = 4 << 20 };
+enum { CHUNK_BYTES = 16 << 20 };
 
 size_t stored_size(StoredType type) {
   switch (type) {

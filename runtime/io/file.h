@@ -3,12 +3,14 @@
 #include <errno.h>
 #include <limits.h>
 #include <string.h>
+#include <sys/types.h>
 
 #include "io/stream.h"
 
 typedef struct {
   Reader reader;
   int descriptor;
+  off_t offset; // of the next read
 } InputFile;
 
 Status input_file_open(InputFile *file, const char *path);

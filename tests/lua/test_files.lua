@@ -63,12 +63,12 @@ function tests.test_views_are_saved_as_they_read()
 end
 
 function tests.test_files_of_several_chunks()
-  local t = lf.arange(1, 1300001)
+  local t = lf.arange(1, 3300001)
   lf.save(path "x.npy", t)
   lu.assertTrue(lf.load(path "x.npy"):eq(t):all())
 
-  local data = string.pack(">i2i2i2", -1, 0, 1):rep(500001)
-  local widened = lf.load(file_of(array(">i2", "(500001, 3)", data)))
+  local data = string.pack(">i2i2i2", -1, 0, 1):rep(1500001)
+  local widened = lf.load(file_of(array(">i2", "(1500001, 3)", data)))
   lu.assertTrue(widened:eq(lf.arange(-1, 1)):all())
 end
 
@@ -242,10 +242,10 @@ end
 
 function tests.test_large_tensors_are_converted_in_little_memory()
   each_table_format(function(name, options)
-    local t = lf.arange(1, 4500001) % 251
+    local t = lf.arange(1, 9000001) % 251
     lf.save(path(name), { t = t }, options)
     lf.trim()
-    lf.set_memory_limit(lf.memory().live + t:numel() * 4)
+    lf.set_memory_limit(lf.memory().live + t:numel() * 5)
     local ok, loaded = pcall(lf.load, path(name), { dtype = "u8" })
     lf.set_memory_limit()
     lu.assertTrue(ok, loaded)
