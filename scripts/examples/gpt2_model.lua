@@ -5,6 +5,7 @@ local HEAD_WIDTH = 64 -- in every published size
 
 ---@class GPT2
 ---@field weights table<string, Tensor>
+---@field future Tensor -inf where a row's token comes before a column's, and 0 elsewhere
 ---@field width integer
 ---@field layers integer
 local GPT2 = {}
@@ -19,9 +20,10 @@ function GPT2.load(path, dtype)
     weights[name:gsub("^transformer%.", "")] = t
     layers = layers + (name:find "ln_1%.weight$" and 1 or 0)
   end
-  assert(weights["wpe.weight"] and layers > 0, path .. " does not hold GPT-2's weights")
-  local width = weights["wpe.weight"]:size(2)
-  return setmetatable({ weights = weights, width = width, layers = layers }, GPT2)
+  local places = assert(weights["wpe.weight"], path .. " does not hold GPT-2's weights")
+  local future = lf.full({ #places, #places }, -math.huge, { dtype = places:dtype() }):triu(1)
+  local model = { weights = weights, future = future, width = places:size(2), layers = layers }
+  return setmetatable(model, GPT2)
 end
 
 ---@param x Tensor
@@ -39,12 +41,12 @@ end
 ---@param x Tensor [new tokens, width]
 ---@param name string
 ---@param seen Tensor a row of queries, keys and values for each token; this fills in the new ones
----@param visible Tensor which tokens each new one may look at
-function GPT2:attend(x, name, seen, visible)
+function GPT2:attend(x, name, seen)
   seen:narrow(1, -#x, #x):copy(self:dense(x, name .. ".c_attn"))
   local parts = seen:reshape { #seen, 3, -1, HEAD_WIDTH }:permute { 2, 3, 1, 4 }
   local queries, keys, values = parts[1]:narrow(2, -#x, #x), parts[2], parts[3]
-  local scores = lf.where(visible, queries:matmul(keys:t()) * HEAD_WIDTH ^ -0.5, -math.huge)
+  local mask = self.future[{ { #seen - #x + 1, #seen }, { 1, #seen } }]
+  local scores = queries:matmul(keys:t()) * HEAD_WIDTH ^ -0.5 + mask
   local mixed = scores:softmax(-1):matmul(values):transpose(1, 2):reshape { #x, self.width }
   return self:dense(mixed, name .. ".c_proj")
 end
@@ -64,10 +66,9 @@ GPT2.forward = lf.fuse(function(self, ids, cache, past)
   local words, total = self.weights["wte.weight"], past + #ids
   local x = words:index(1, lf.tensor(ids, { dtype = "i64" }) + 1)
     + self.weights["wpe.weight"]:narrow(1, past + 1, #ids)
-  local visible = lf.arange(1, total):le(lf.arange(past + 1, total):unsqueeze(2))
   for layer = 1, self.layers do
     local h, seen = ("h.%d."):format(layer - 1), cache[layer]:narrow(1, 1, total)
-    x = x + self:attend(self:norm(x, h .. "ln_1"), h .. "attn", seen, visible)
+    x = x + self:attend(self:norm(x, h .. "ln_1"), h .. "attn", seen)
     local hidden = self:dense(self:norm(x, h .. "ln_2"), h .. "mlp.c_fc")
     x = x + self:dense(hidden:gelu { approximate = "tanh" }, h .. "mlp.c_proj")
   end
