@@ -59,7 +59,11 @@ class InstallTest(unittest.TestCase):
         code = "print('lunafuse ' .. require('lunafuse').version)"
         (modules,) = self.prefix.glob("lib*/lua/5.4")
         self.assertEqual(run("lua5.4", "-e", code, LUA_CPATH=f"{modules}/?.so"), version)
-        for path in ["man/man1/lunafuse.1", "doc/lunafuse/tutorial.md", "lunafuse/types/tensor.lua"]:
+        for path in [
+            "man/man1/lunafuse.1",
+            "doc/lunafuse/tutorial.md",
+            "lunafuse/types/tensor.lua",
+        ]:
             self.assertTrue((shared / path).is_file(), path)
 
     def test_from_the_dist_archive(self):

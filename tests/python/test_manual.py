@@ -73,6 +73,13 @@ class ManualTest(unittest.TestCase):
                 with self.subTest(page=page.name, block=code):
                     self.check_block(kind, code, output, re.sub(r"(?m)^lunafuse: .*", "", error))
 
+    def test_the_table_of_translations(self):
+        table = (ROOT / "docs" / "migrating.md").read_text()
+        lines = re.findall(r"^\| `(.*?)` \|", table, re.M)
+        self.assertGreater(len(lines), 20)
+        setup = "x, y, f = lf.randn { 2, 3 }, lf.randn { 2, 3 }, lf.relu"
+        self.assertEqual(lunafuse("-i", stdin="\n".join([setup, *lines])).stderr, "")
+
     def test_the_reference_is_up_to_date(self):
         done = lunafuse(ROOT / "scripts" / "reference.lua", "--check")
         self.assertEqual(done.returncode, 0, done.stderr)
