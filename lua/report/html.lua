@@ -114,7 +114,10 @@ local function profiles(rows, anchor)
     end
   end
   return #lines > 1
-    and tag("details", { tag("summary", { "Kernel profiles" }), scrolling_table(lines) })
+    and tag(
+      "details",
+      { tag("summary", { "Kernel profiles, less vendors' own" }), scrolling_table(lines) }
+    )
 end
 
 ---@param record Record
