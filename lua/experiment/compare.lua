@@ -133,13 +133,16 @@ function comparison.within(actual, expected, bounds)
   else
     local index = index_of(actual, worst:item() --[[@as integer]])
     stats.index, stats.actual, stats.expected = index, actual[index], expected[index]
-    stats.reason = ("%d of %d elements differ; the worst, at [%s], is %s and should be %s"):format(
+    local values = ("is %s and should be %s"):format(
+      stats.actual ~= stats.actual and "nan" or stats.actual,
+      stats.expected ~= stats.expected and "nan" or stats.expected
+    )
+    local where = ("%d of %d elements differ; the worst, at [%s], "):format(
       stats.mismatches,
       actual:numel(),
-      table.concat(index, ", "),
-      stats.actual ~= stats.actual and "nan" or stats.actual,
-      stats.expected
+      table.concat(index, ", ")
     )
+    stats.reason = (#index > 0 and where or "the value ") .. values
   end
   return stats
 end

@@ -4,7 +4,7 @@ local Entrant = require "experiment.entrant"
 local Stopwatch = require "experiment.stopwatch"
 local core = require "core"
 local inputs = require "experiment.inputs"
-local session = require "experiment.session"
+local campaign = require "experiment.campaign"
 local text = require "report.text"
 
 local DRAWS, TIME_BUDGET = 3, 0.05
@@ -48,10 +48,10 @@ function Contest:each_standing(stage, activity, first)
   for i = 1, count do
     local entrant = self.entrants[(i + (first or 1) - 2) % count + 1]
     if entrant.row.verdict == "pass" and not self.lost then
-      session.progress(self.title, stage, entrant.row.candidate)
+      campaign.progress(self.title, stage, entrant.row.candidate)
       entrant:attempt(activity)
       if entrant.row.verdict == "error" and self:notice_loss() then
-        session.restart_without(entrant.key, entrant.row.reason)
+        campaign.restart_without(entrant.key, entrant.row.reason)
       end
     end
   end
@@ -178,7 +178,7 @@ function Contest:run()
     if not self:goes_on() then
       return
     end
-    session.progress(self.title, "running", "the reference")
+    campaign.progress(self.title, "running", "the reference")
     draw = draws:next()
     self.device = draw.device
     self:each_standing("checking", function(entrant)
@@ -212,7 +212,7 @@ local function hold(contest, candidates)
       device = contest.device,
       key = contest.key .. "/" .. i,
     }
-    local problem = candidate.problem or session.recall(entrant.key)
+    local problem = candidate.problem or campaign.recall(entrant.key)
     if problem then
       entrant:retire("error", problem)
     end

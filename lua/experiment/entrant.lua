@@ -3,7 +3,7 @@ local comparison = require "experiment.compare"
 local core = require "core"
 local inputs = require "experiment.inputs"
 local own = require "experiment.kernel"
-local session = require "experiment.session"
+local campaign = require "experiment.campaign"
 
 local DEFAULT_TIMEOUT = 60
 -- On a GPU the timeout is for each wait, as a call may first have kernels to compile.
@@ -46,7 +46,7 @@ function Entrant:supervised(f)
     + (self.device == "cpu" and core.functions.device() == "cpu" and 0 or COMPILE_ALLOWANCE)
   local late = ("it ran past the timeout of %g s"):format(timeout)
   local started = core.clock()
-  local ok, result = core.supervise(timeout, limit, session.line(self.key, late), f)
+  local ok, result = core.supervise(timeout, limit, campaign.line(self.key, late), f)
   if not ok or core.clock() - started > limit then
     error(ok and late or result, 0)
   end

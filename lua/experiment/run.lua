@@ -4,7 +4,7 @@ local comparison = require "experiment.compare"
 local contest = require "experiment.contest"
 local core = require "core"
 local format = require "report.format"
-local session = require "experiment.session"
+local campaign = require "experiment.campaign"
 local standings = require "experiment.standings"
 local terminal = require "report.terminal"
 local text = require "report.text"
@@ -120,7 +120,7 @@ local function previous_rows(spec)
   if not spec.previous then
     return {}
   end
-  local report, problem = session.read_report(spec.previous)
+  local report, problem = campaign.read_report(spec.previous)
   local rows, found = {}, false
   for _, record in ipairs((report or fail("previous: %s", problem)).experiments) do
     local matches = record.name == text.valid(spec.name)
@@ -190,13 +190,13 @@ end
 ---@param record Record
 ---@param seed integer
 local function run_cases(plan, record, seed)
-  local spec, key = plan.spec, session.next_key()
+  local spec, key = plan.spec, campaign.next_key()
   local previous = previous_rows(spec)
   for index, case in ipairs(spec.cases or { {} }) do
     -- Every shard needs the outcome of tuning, so each does all of it.
-    if plan.tuning or session.takes_next_case() then
+    if plan.tuning or campaign.takes_next_case() then
       local case_key, case_text = key .. "/" .. index, text.case(case)
-      local rows = session.recall(case_key)
+      local rows = campaign.recall(case_key)
       if not rows then
         rows = contest.hold({
           spec = spec,
@@ -208,7 +208,7 @@ local function run_cases(plan, record, seed)
           store = plan.tuning and plan.tuning.store,
           entrants = {},
         }, plan.candidates)
-        session.keep(case_key, rows)
+        campaign.keep(case_key, rows)
       end
       local machine = machine_number(record, rows[1].device)
       for i, row in ipairs(rows) do
@@ -216,7 +216,7 @@ local function run_cases(plan, record, seed)
         row.case_text, row.case_index = case_text, index
       end
       score(plan, record, previous, rows)
-      session.progress()
+      campaign.progress()
       local heading = #record.rows == 0 and terminal.heading(record) .. "\n" or ""
       print(heading .. terminal.leaderboard(record, rows, core.wants_colour()))
       table.move(rows, 1, #rows, #record.rows + 1, record.rows)
@@ -242,16 +242,16 @@ function run.carry_out(plan)
   local _ <close> = setmetatable({}, {
     __close = function()
       core.swap_random_state(seed, offset)
-      session.progress()
+      campaign.progress()
     end,
   })
   run_cases(plan, record, seed)
-  record.ok = format.is_ok(record, session.is_partial() and not plan.tuning)
+  record.ok = format.is_ok(record, campaign.is_partial() and not plan.tuning)
   if plan.tuning then
     plan.tuning.conclude(record)
   end
   print(terminal.conclusion(record, core.wants_colour()))
-  session.add(record)
+  campaign.add(record)
   return { ok = record.ok, rows = record.rows }
 end
 

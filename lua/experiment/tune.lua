@@ -3,7 +3,7 @@ local arguments = require "arguments"
 local core = require "core"
 local format = require "report.format"
 local run = require "experiment.run"
-local session = require "experiment.session"
+local campaign = require "experiment.campaign"
 local text = require "report.text"
 
 local tuning = {}
@@ -121,7 +121,7 @@ local function build_candidates(spec, points)
     local name = text.case(point)
     uses[name] = (uses[name] or 0) + 1
     name = uses[name] > 1 and ("%s (%d)"):format(name, uses[name]) or name
-    session.progress(spec.name, "building", name)
+    campaign.progress(spec.name, "building", name)
     local built, f = pcall(spec.build, point)
     local problem = not built and tostring(f)
       or type(f) ~= "function" and "build returned " .. core.describe(f) .. ", not a function"

@@ -1,11 +1,12 @@
-// Reports, shards and supervision, which lua/experiment/session.lua carries out.
+// Reports, shards and supervision, which lua/experiment/campaign.lua carries out.
 #include "bind/fields.h"
 #include "cuda/cuda_device.h"
 #include "embed/runtime.h"
 
-// Calls the session's function on the values at the top of the stack. It returns a message to fail.
-static int call_session(lua_State *L, const char *name, int argument_count) {
-  require_embedded_lua(L, "experiment.session");
+// Calls the campaign's function on the values at the top of the stack. It returns a message to
+// fail.
+static int call_campaign(lua_State *L, const char *name, int argument_count) {
+  require_embedded_lua(L, "experiment.campaign");
   lua_getfield(L, -1, name);
   lua_replace(L, -2);
   lua_insert(L, -1 - argument_count);
@@ -29,7 +30,7 @@ static int configure(lua_State *L) {
   set_integer(L, "shard", options->shard_count ? options->shard : 1);
   set_integer(L, "shard_count", options->shard_count ? options->shard_count : 1);
   set_text(L, "journal", options->journal);
-  return call_session(L, "configure", 1);
+  return call_campaign(L, "configure", 1);
 }
 
 lf_status lf_configure_experiments(lf_runtime *runtime, const lf_experiment_options *options) {
@@ -38,14 +39,14 @@ lf_status lf_configure_experiments(lf_runtime *runtime, const lf_experiment_opti
           !options->shard_count || (options->shard >= 1 && options->shard <= options->shard_count));
   runtime->module->supervisor = (Supervisor){options->colour, options->context, options->progress,
                                              options->keep,   options->watch,   options->restart};
-  // Most runs have none of these, and so start without loading the session.
+  // Most runs have none of these, and so start without loading the campaign.
   if (!(options->reports && options->reports[0]) && !options->shard_count && !options->journal)
     return LF_OK;
   lf_status status = protect(runtime, configure, (void *)options);
   return status == LF_ERROR_SCRIPT ? LF_ERROR_ARGUMENT : status;
 }
 
-static int write_reports(lua_State *L) { return call_session(L, "write_reports", 0); }
+static int write_reports(lua_State *L) { return call_campaign(L, "write_reports", 0); }
 
 lf_status lf_write_reports(lf_runtime *runtime) {
   REQUIRE(runtime, true);
@@ -54,7 +55,7 @@ lf_status lf_write_reports(lf_runtime *runtime) {
 
 static int merge(lua_State *L) {
   push_paths(L, (const char *const *)lua_touserdata(L, 1));
-  return call_session(L, "merge", 1);
+  return call_campaign(L, "merge", 1);
 }
 
 lf_status lf_merge_reports(lf_runtime *runtime, const char *const *paths) {

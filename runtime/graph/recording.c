@@ -77,7 +77,8 @@ Status recording_finish(Recording *recording) {
 
 Status recording_replay(Recording *recording, Graph *graph) {
   Device *device = recording->device;
-  if (device && device->revocations != recording->revocations_seen) {
+  if (!device) return STATUS_OK; // nothing was recorded
+  if (device->revocations != recording->revocations_seen) {
     for (size_t i = 0; i < recording->held_count; i++)
       TRY(storage_check_usable(recording->held[i].storage));
     recording->revocations_seen = device->revocations;
@@ -85,7 +86,6 @@ Status recording_replay(Recording *recording, Graph *graph) {
   for (size_t i = 0; i < recording->draw_count; i++)
     TRY(graph_draw(graph, device, recording->draws[i]));
   if (recording->replay) return device->backend->replay(device, recording->replay);
-  if (is_empty(&recording->sequence)) return STATUS_OK;
   return sequence_run(&recording->sequence, device, device->backend->run, device->backend->launch);
 }
 

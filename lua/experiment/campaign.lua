@@ -1,11 +1,11 @@
--- What the experiments of one run of a script share: the reports, the shard and the journal.
+-- All the experiments of one run of a script, and what they share: reports, shard and journal.
 -- The host sets these through runtime/embed/experiments.c, which takes a returned text as failure.
 local arguments = require "arguments"
 local core = require "core"
 local format = require "report.format"
 local text = require "report.text"
 
-local session = {}
+local campaign = {}
 
 local WRITERS = { json = "report.format", csv = "report.csv", html = "report.html" }
 local QUIET_SECONDS, SECONDS_BETWEEN_UPDATES = 1, 0.1
@@ -17,48 +17,48 @@ local experiments_seen, cases_seen, next_update = 0, 0, core.clock() + QUIET_SEC
 ---@param key string
 ---@param value any
 ---@return string
-function session.line(key, value)
+function campaign.line(key, value)
   return core.encode_json(format.plain { key, value })
 end
 
 ---Puts a value where a restarted process will find it.
 ---@param key string
 ---@param value any
-function session.keep(key, value)
-  core.keep_in_journal(session.line(key, value))
+function campaign.keep(key, value)
+  core.keep_in_journal(campaign.line(key, value))
 end
 
 ---@param key string
 ---@return any
-function session.recall(key)
+function campaign.recall(key)
   return journal[key]
 end
 
 ---Returns only if the host cannot restart.
 ---@param key string of the candidate that lost the device
 ---@param reason string
-function session.restart_without(key, reason)
-  session.keep(key, reason)
-  session.progress()
+function campaign.restart_without(key, reason)
+  campaign.keep(key, reason)
+  campaign.progress()
   core.restart()
 end
 
 ---Keys are places and not names, so that even a script whose names vary restarts only so often.
 ---@return string
-function session.next_key()
+function campaign.next_key()
   experiments_seen = experiments_seen + 1
   return tostring(experiments_seen)
 end
 
 ---Cases are dealt to the shards in turn, across all of a script's experiments.
 ---@return boolean
-function session.takes_next_case()
+function campaign.takes_next_case()
   cases_seen = cases_seen + 1
   return (cases_seen - 1) % shard.count + 1 == shard.index
 end
 
 ---@return boolean
-function session.is_partial()
+function campaign.is_partial()
   return shard.count > 1
 end
 
@@ -68,7 +68,7 @@ local showing = false
 ---@param title string?
 ---@param stage string?
 ---@param name string?
-function session.progress(title, stage, name)
+function campaign.progress(title, stage, name)
   if title and core.clock() >= next_update then
     showing, next_update = true, core.clock() + SECONDS_BETWEEN_UPDATES
     core.show_progress(text.printable(("%s: %s %s"):format(title, stage, name)))
@@ -81,7 +81,7 @@ end
 ---A report that this run has replaced is read as it was.
 ---@param path string
 ---@return Report? report, string? problem
-function session.read_report(path)
+function campaign.read_report(path)
   local json, detail = core.read_file(path)
   if not json then
     return nil, detail
@@ -97,7 +97,7 @@ local function writer_of(path)
 end
 
 ---@return string? problem
-function session.write_reports()
+function campaign.write_reports()
   local report, first_problem = #reports > 0 and format.assemble(records, shard), nil
   for _, path in ipairs(reports) do
     local _, problem =
@@ -109,12 +109,12 @@ end
 
 ---The reports are written after each experiment, so a script that then exits loses nothing.
 ---@param record Record
-function session.add(record)
+function campaign.add(record)
   if not record.ok then
     core.count_failed_experiment()
   end
   records[#records + 1] = #reports > 0 and format.stored(record) or nil
-  local problem = session.write_reports()
+  local problem = campaign.write_reports()
   if problem then
     arguments.fail("%s", problem)
   end
@@ -122,7 +122,7 @@ end
 
 ---@param options {reports: string[], shard: integer, shard_count: integer, journal: string}
 ---@return string? problem
-function session.configure(options)
+function campaign.configure(options)
   for line in options.journal:gmatch "[^\n]+" do
     local entry = core.decode_json(line) or { "" }
     journal[entry[1]] = entry[2]
@@ -138,7 +138,7 @@ function session.configure(options)
     local old, true_path = core.read_file(path)
     if old and writer_of(path) == WRITERS.json and not journal[true_path] then
       journal[true_path] = old
-      session.keep(true_path, old)
+      campaign.keep(true_path, old)
     end
   end
   reports = options.reports
@@ -147,10 +147,10 @@ end
 
 ---@param paths string[]
 ---@return string? problem
-function session.merge(paths)
+function campaign.merge(paths)
   local parts = {}
   for i, path in ipairs(paths) do
-    local report, problem = session.read_report(path)
+    local report, problem = campaign.read_report(path)
     if not report then
       return "merge: " .. problem
     end
@@ -167,7 +167,7 @@ function session.merge(paths)
       core.count_failed_experiment()
     end
   end
-  return session.write_reports()
+  return campaign.write_reports()
 end
 
-return session
+return campaign
