@@ -144,10 +144,10 @@ function tests.test_tune_chooses_among_those_that_are_right()
 end
 
 function tests.test_tune_keeps_times_but_never_verdicts()
-  local f = model
+  local f, case = model, { m = 33, unlike_earlier_runs = math.random(0) }
   local function first_row(retune)
     local spec = {
-      name = "kept times",
+      cases = { case },
       params = { p = { 1 } },
       build = function()
         return f
