@@ -183,7 +183,8 @@ end
 
 -- A limit on file size makes a write fail halfway, as a full disk does.
 function tests.test_a_failed_save_leaves_the_old_file_whole()
-  for name, value in pairs { ["x.npy"] = "%s", ["x.npz"] = "{x = %s}", ["x.safetensors"] = "{x = %s}" } do
+  for _, name in ipairs { "x.npy", "x.npz", "x.safetensors" } do
+    local value = name == "x.npy" and "%s" or "{ x = %s }"
     local function saving(tensor)
       return ('print(pcall(lf.save, "%s", %s))'):format(name, value:format(tensor))
     end

@@ -23,6 +23,7 @@ PAGES = sorted([*ROOT.glob("README.md"), *ROOT.glob("docs/*.md")])
 REFERENCE = (ROOT / "docs" / "reference.md").read_text()
 BLOCK = re.compile(r"^ *```lua *(\w*)\n(.*?)^ *```", re.M | re.S)
 FOOTER = re.compile(r"(b?f16|[fi]32|[fi]64|u8|bool) \[[\d, ]*\] on (cpu|cuda:\d+)")
+MUST_COMPILE = "do local s = [=====[{}]=====] assert(load('return ' .. s) or load(s)) end"
 END = "--- the end of a block ---"
 
 
@@ -62,9 +63,8 @@ class ManualTest(unittest.TestCase):
             blocks, text = [], ""
             for kind, code in BLOCK.findall(page.read_text()):
                 self.assertIn(kind, {"", "error", "gpu", "fragment"}, page.name)
-                compiles = f"do local code = [=====[{code}]=====] assert(load('return ' .. code) or load(code)) end"
-                text += f"{code if kind in runnable else compiles}\n"
-                text += f"do print '{END}' io.stderr:write '{END}' end\n"
+                text += code if kind in runnable else MUST_COMPILE.format(code)
+                text += f"\ndo print '{END}' io.stderr:write '{END}' end\n"
                 blocks.append((kind, code) if kind in runnable else ("", code.replace("-->", "--")))
             done = lunafuse("-i", stdin=text)
             outputs, errors = done.stdout.split(END), done.stderr.split(END)
