@@ -3,6 +3,7 @@
 
 // Values along a row that are summed in T before their sum moves up a level.
 #define CASCADE 2048
+#define PIECE 256
 #define IS_F64 _Generic((T)0, double : true, default : false)
 
 #if IS_FLOAT
@@ -144,7 +145,28 @@ static int64_t TYPED(find)(T best, const T *row, int64_t length) {
   return i;
 }
 
+// A long row is reduced in pieces, so that only the best piece has to be read again.
+SPECIALISED void TYPED(locate_in_long_row)(Op op, const Fold *fold, int64_t r) {
+  const T *row = (const T *)fold->values + r * fold->pitch, *where = row;
+  const Fold pieces = {.length = PIECE, .pitch = PIECE};
+  T best = row[0], bests[LANES * LANES];
+  for (int64_t done = 0; done < fold->length;) {
+    const int64_t count = max_i64(min_i64(LANES, (fold->length - done) / PIECE), 1);
+    const T *first = row + min_i64(done, fold->length - PIECE);
+    TYPED(reduce_rows)(op, bests, first, count, &pieces);
+    for (int64_t i = 0; i < count; i++)
+      if (TYPED(beats)(op, best, bests[i])) best = bests[i], where = first + i * PIECE;
+    done += count * PIECE;
+  }
+  const int64_t at = fold->first_position + (where - row) + TYPED(find)(best, where, PIECE);
+  TYPED(offer)(op, fold->totals, r, best, at);
+}
+
 SPECIALISED void TYPED(locate_along)(Op op, const Fold fold) {
+  if (fold.length >= 4L * PIECE) {
+    for (int64_t r = 0; r < fold.rows; r++) TYPED(locate_in_long_row)(op, &fold, r);
+    return;
+  }
   for (int64_t first = 0; first < fold.rows; first += LANES) {
     const int64_t rows = min_i64(LANES, fold.rows - first);
     const T *row = (const T *)fold.values + first * fold.pitch;
@@ -199,5 +221,6 @@ static void TYPED(start_totals)(Op op, int64_t rows, Totals totals) {
 }
 
 #undef CASCADE
+#undef PIECE
 #undef IS_F64
 #undef IS_NAN
