@@ -1,6 +1,13 @@
 -- Assembles the module from the bindings and the functions that are written in Lua.
 local core = require "core"
 
+-- The Lua half has its own globals. With these kept, a script's `type = "f32"` cannot break it.
+local KEPT = "assert error getmetatable ipairs math next pairs pcall rawget select string "
+  .. "table tonumber tostring type"
+for name in KEPT:gmatch "%a+" do
+  _ENV[name] = _ENV[name]
+end
+
 local lf = core.functions
 lf.version = core.version
 

@@ -1,8 +1,7 @@
 -- The words that can finish the one at the end of some text. Nothing in the text is run.
 local core = require "core"
 
-local globals, sort, strings = _G, table.sort, string
-local getmetatable, next, rawget, type = getmetatable, next, rawget, type
+local globals = _G
 
 local completion = {}
 
@@ -14,7 +13,7 @@ local MOST_METATABLES = 8
 ---@param value any
 ---@return table<string, any> names with their values
 local function add_members(names, value)
-  value = core.is_tensor(value) and core.methods or type(value) == "string" and strings or value
+  value = core.is_tensor(value) and core.methods or type(value) == "string" and string or value
   for _ = 1, MOST_METATABLES do
     if type(value) ~= "table" then
       break
@@ -109,7 +108,7 @@ function completion.words(text, locals)
       words[#words + 1] = name
     end
   end
-  sort(words)
+  table.sort(words)
   return words
 end
 

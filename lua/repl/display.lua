@@ -2,10 +2,6 @@
 local arguments = require "arguments"
 local core = require "core"
 
-local concat, sort, math_type = table.concat, table.sort, math.type
-local getmetatable, next, pcall, rawget, rawlen = getmetatable, next, pcall, rawget, rawlen
-local tostring, type = tostring, type
-
 local LINE_WIDTH, MOST_ENTRIES, DEEPEST, MOST_INLINE_ELEMENTS = 100, 200, 5, 8
 
 ---@param t Tensor
@@ -51,15 +47,12 @@ local function ordered_keys(value)
   end
   local listed = #keys
   for key in next, value do
-    if math_type(key) ~= "integer" or key < 1 or key > listed then
+    if math.type(key) ~= "integer" or key < 1 or key > listed then
       others[#others + 1] = key
     end
   end
-  sort(others, comes_first)
-  for i = 1, rawlen(others) do
-    keys[listed + i] = others[i]
-  end
-  return keys, listed
+  table.sort(others, comes_first)
+  return table.move(others, 1, #others, listed + 1, keys), listed
 end
 
 ---On one line if that fits. Otherwise each part gets a line, but a list of short ones is filled in.
@@ -68,7 +61,7 @@ end
 ---@param fills boolean
 ---@return string
 local function in_braces(parts, indent, fills)
-  local line = "{" .. concat(parts, ", ") .. "}"
+  local line = "{" .. table.concat(parts, ", ") .. "}"
   if #indent + #line <= LINE_WIDTH and not line:find "\n" then
     return line
   end
@@ -81,7 +74,7 @@ local function in_braces(parts, indent, fills)
       lines[#lines + 1] = ("%s  %s,"):format(indent, parts[i])
     end
   end
-  return ("{\n%s\n%s}"):format(concat(lines, "\n"), indent)
+  return ("{\n%s\n%s}"):format(table.concat(lines, "\n"), indent)
 end
 
 ---@param value any
@@ -109,7 +102,7 @@ local function nested_text(value, indent, open)
   open[value] = true
   local keys, listed = ordered_keys(value)
   local parts, inner = {}, indent .. "  "
-  for i = 1, #keys > MOST_ENTRIES and MOST_ENTRIES or #keys do
+  for i = 1, math.min(#keys, MOST_ENTRIES) do
     local key = keys[i]
     local is_name = type(key) == "string" and key:find "^[%a_][%w_]*$"
     local label = is_name and key or "[" .. nested_text(key, inner, open) .. "]"

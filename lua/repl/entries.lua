@@ -1,5 +1,5 @@
 -- Cuts input into entries: the fewest whole lines that make an expression or some statements.
-local ipairs, load = ipairs, load -- whatever a user assigns to these names
+local load = load -- whatever a user assigns to that name
 
 local entries = {}
 

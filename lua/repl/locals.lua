@@ -5,8 +5,7 @@
 -- with the functions that have captured it.
 local entries = require "repl.entries"
 
-local globals, concat = _G, table.concat
-local error, pairs, print, setmetatable = error, pairs, print, setmetatable
+local globals, print = _G, print
 
 local HAND_OVER = "_keep_locals_"
 
@@ -19,7 +18,7 @@ local function handing_over(code)
       seen[name], fields[#fields + 1] = true, ("%s=function() return %s end"):format(name, name)
     end
   end
-  return (";%s{%s};"):format(HAND_OVER, concat(fields, ","))
+  return (";%s{%s};"):format(HAND_OVER, table.concat(fields, ","))
 end
 
 ---The code with that statement at its end, or before a return that ends it.

@@ -6,18 +6,17 @@ local entries = require "repl.entries"
 local new_locals = require "repl.locals"
 
 local globals, lf = _G, core.functions
-local concat, pack = table.concat, table.pack
-local print, rawget, type, xpcall = print, rawget, type, xpcall
+local print, xpcall = print, xpcall
 
 ---@param ... any
 local function show(...)
-  local values, separator = pack(...), "\t"
+  local values, separator = table.pack(...), "\t"
   for i = 1, values.n do
     values[i] = display(values[i])
     separator = values[i]:find "\n" and "\n" or separator
   end
   if values.n > 0 then
-    print(concat(values, separator))
+    print(table.concat(values, separator))
   end
 end
 
@@ -46,7 +45,7 @@ local function traceback(debug)
       lines[#lines + 1] = line
     end
   end
-  return #lines > 1 and "\nstack traceback:" .. concat(lines) or ""
+  return #lines > 1 and "\nstack traceback:" .. table.concat(lines) or ""
 end
 
 ---@param debug debuglib
@@ -83,7 +82,7 @@ return function(debug)
   ---@return string words each followed by a newline
   function session.complete(text)
     local words = completion.words(text, locals)
-    return #words > 0 and concat(words, "\n") .. "\n" or ""
+    return #words > 0 and table.concat(words, "\n") .. "\n" or ""
   end
 
   return session

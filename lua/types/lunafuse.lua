@@ -72,7 +72,7 @@ function lf.empty(shape, options) end
 ---@return Tensor
 function lf.full(shape, value, options) end
 
----The n x n identity matrix.
+---The n x n identity matrix. `lf.eye(n, m)` has m columns.
 ---```lua
 ---lf.eye(2) --> [[1, 0], [0, 1]]
 ---```

@@ -31,7 +31,7 @@ local Tensor = {}
 ---@return integer[]
 function Tensor.shape(t) end
 
----The size of dimension d.
+---The size of dimension d. Without d it is `shape`.
 ---```lua
 ---lf.zeros({ 2, 3 }):size(-1) --> 3
 ---```
@@ -40,7 +40,7 @@ function Tensor.shape(t) end
 ---@return integer
 function Tensor.size(t, d) end
 
----How many elements apart neighbours along dimension d lie.
+---How many elements apart neighbours along dimension d lie. Without d, a list of them all.
 ---```lua
 ---lf.zeros({ 2, 3 }):stride(1) --> 3
 ---```

@@ -164,6 +164,10 @@ class PipeTest(unittest.TestCase):
         )
         self.assertIn("t is closed now", self.piped("local t <close> = lf.ones { 1 }"))
 
+    def test_globals_with_standard_names_break_nothing(self):
+        text = "type, table, next = 'f16', 1, 2\n{ lf.zeros({ 1 }, { dtype = type }):softmax(1) }"
+        self.assertEqual(self.piped(text), "{<f16 [1] on cpu: [1]>}\n")
+
     def test_tables_are_readable(self):
         text = """t = { 1, 'a\\n', w = lf.ones { 2, 2 }, b = lf.arange(1, 2), [0.5] = lf.relu }
                   t.t = t
