@@ -169,7 +169,7 @@ const char *editor_read(Editor *editor, const char *unfinished) {
   return text;
 }
 
-// The file is read again, so that sessions side by side do not overwrite each other's entries.
+// The file is read again, so that consoles side by side do not overwrite each other's entries.
 void editor_remember(Editor *editor, const char *text, size_t length) {
   while (length && isspace((unsigned char)text[length - 1])) length--;
   char *entry = length ? strndup(text, length) : NULL;

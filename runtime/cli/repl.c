@@ -61,7 +61,7 @@ static lf_status run_entries(Repl *repl, size_t length, bool is_last) {
   return status;
 }
 
-// All that is there is read at once, so that the session can see where a line is continued.
+// All that is there is read at once, so that the console can see where a line is continued.
 static lf_status read_pipe(Repl *repl) {
   for (;;) {
     char block[1 << 16];

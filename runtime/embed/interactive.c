@@ -4,16 +4,16 @@
 #include "embed/devices.h"
 #include "embed/runtime.h"
 
-#define SESSION_KEY "lunafuse.session"
+#define CONSOLE_KEY "lunafuse.console"
 
-// The session gets a debug library of its own, to reach locals, even where scripts have none.
-static void push_session_function(lua_State *L, const char *name) {
-  if (lua_getfield(L, LUA_REGISTRYINDEX, SESSION_KEY) == LUA_TNIL) {
-    require_embedded_lua(L, "repl.session");
+// The console gets a debug library of its own, to reach locals, even where scripts have none.
+static void push_console_function(lua_State *L, const char *name) {
+  if (lua_getfield(L, LUA_REGISTRYINDEX, CONSOLE_KEY) == LUA_TNIL) {
+    require_embedded_lua(L, "repl.console");
     luaopen_debug(L);
     lua_call(L, 1, 1);
     lua_pushvalue(L, -1);
-    lua_setfield(L, LUA_REGISTRYINDEX, SESSION_KEY);
+    lua_setfield(L, LUA_REGISTRYINDEX, CONSOLE_KEY);
   }
   lua_getfield(L, -1, name);
 }
@@ -27,7 +27,7 @@ static int run_entry(lua_State *L) {
   Input *input = lua_touserdata(L, 1);
   size_t length = input->length;
   input->used = length; // should even reading it fail
-  push_session_function(L, "read");
+  push_console_function(L, "read");
   lua_pushlstring(L, input->text, length);
   lua_call(L, 1, 2);
   input->used = (size_t)lua_tointeger(L, -2);
@@ -44,7 +44,7 @@ lf_status lf_run_entry(lf_runtime *runtime, const char *text, size_t length, siz
 }
 
 static int complete(lua_State *L) {
-  push_session_function(L, "complete");
+  push_console_function(L, "complete");
   lua_pushstring(L, lua_touserdata(L, 1));
   lua_call(L, 1, 1);
   Text *reply = &runtime_of(L)->reply;

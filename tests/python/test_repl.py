@@ -83,7 +83,7 @@ class TerminalTest(unittest.TestCase):
 
         self.assertEqual(self.until("logsumexp").split()[-3:], ["log", "log1p", "log_softmax"])
 
-    def test_history_is_kept_between_runs_and_sessions_side_by_side(self):
+    def test_history_is_kept_between_runs_and_consoles_side_by_side(self):
         first = self.repl
         self.start()
         self.type("'é' ..", ".. ")

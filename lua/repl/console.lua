@@ -51,7 +51,7 @@ end
 ---@param debug debuglib
 ---@return table
 return function(debug)
-  local session, locals = {}, new_locals(debug)
+  local console, locals = {}, new_locals(debug)
   for name, value in pairs { lf = lf, help = lf.help } do
     globals[name] = rawget(globals, name) or value
   end
@@ -71,7 +71,7 @@ return function(debug)
   ---How long the first entry is, and then a function that runs it, or else what is wrong with it.
   ---@param text string
   ---@return integer, function|string?
-  function session.read(text)
+  function console.read(text)
     local length, code, problem = entries.first(text)
     return length, code and function()
       return run(code)
@@ -80,10 +80,10 @@ return function(debug)
 
   ---@param text string
   ---@return string words each followed by a newline
-  function session.complete(text)
+  function console.complete(text)
     local words = completion.words(text, locals)
     return #words > 0 and table.concat(words, "\n") .. "\n" or ""
   end
 
-  return session
+  return console
 end
