@@ -49,8 +49,7 @@ enum {
   SWIZZLE_BYTES = 128, // the width of every box that TMA copies
   CONSUMER_WARPS = 8,
   TILE_THREADS = 32 * (CONSUMER_WARPS + 4),
-  MAX_PANEL = 128, // the most columns of an f32 tile that the tensor cores take at once
-  TILE_RING_BYTES = 192 * 1024,
+  PANEL_COLUMNS = 64, // those of an f32 tile that the tensor cores take at once
   TILE_SHARED_BYTES = 227 * 1024,
 };
 
@@ -73,6 +72,7 @@ typedef struct {
   // Each batch dimension's stride along the third coordinate of a tensor map; in elements for
   // rows that are gathered without one.
   long long row_batch_step[MAX_BATCH_RANK], column_batch_step[MAX_BATCH_RANK];
+  int uses_finishers;
   float *partial_sums; // of the sliced tiles
 
   // For f32 alone.
@@ -89,7 +89,8 @@ typedef struct {
   Batches batches;
   long long k;
   unsigned padded_lines;
+  unsigned segments;        // of k, each with its own scale: the slices, if every tile is cut
   unsigned lines_per_block; // a power of two, at most 32
   char *halves;             // [batch][line][k-block][hi, lo][BLOCK_K]
-  LineSummary *summaries;   // [batch][padded line]
+  LineSummary *summaries;   // [batch][segment][padded line]
 } PresplitArguments;

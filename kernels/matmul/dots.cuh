@@ -94,7 +94,7 @@ template <class T, int COLUMNS, bool ALONG_K, int RUN> struct Dots {
     if (slices > 1) {
       for (u32 output = threadIdx.x; output < outputs; output += blockDim.x)
         __stcg(partials + slice * outputs + output, block_sum(output));
-      __threadfence();
+      fence_device();
       __syncthreads();
       if (!__syncthreads_or(threadIdx.x == 0 && is_last_slice(part, slices))) return;
     }

@@ -102,3 +102,24 @@ DEVICE void run_epilogue(const Step &step, Index batch, i64 row, i64 column,
   Io io{step, batch, row, column, (int)min(rows_left, (i64)N * ROW_STEP), sums};
   Program::run(io);
 }
+
+// An Io that stores nothing, so that all that the compiler keeps of a program is these prefetches.
+template <class Io, class Access> struct VectorPrefetch : Io {
+  template <int OPERAND, class T> DEVICE Pack<Value<T>, 1> load() const {
+    if constexpr (!((Access::DOWN & Access::ACROSS) >> OPERAND & 1))
+      asm volatile("prefetch.global.L1 [%0];" ::"l"(this->template address<OPERAND, T>(0, 0)));
+    return {};
+  }
+  template <int OPERAND, class T, bool PER_ROW, class Values> DEVICE void store(Values) const {}
+};
+
+// Starts fetching what the program will need at (row, column) from operands that are only a row or
+// a column.
+template <class Program, class Access, class Step>
+DEVICE void prefetch_epilogue(const Step &step, u32 batch, i64 row, i64 column) {
+  using Io = Patch<Access, 1, 1, f32, Step, u32>;
+  if (row >= step.shape[Io::RANK - 2] || column >= step.shape[Io::RANK - 1]) return;
+  Pack<f32, Access::WIDTH> no_sums = {};
+  VectorPrefetch<Io, Access> io{{step, batch, row, column, 1, no_sums}};
+  Program::run(io);
+}

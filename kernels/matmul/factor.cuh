@@ -24,6 +24,11 @@ DEVICE i64 batch_offset(u32 batch, const Batches &batches, const i64 *stride) {
   return batch_offset(batch, batches.size, stride, batches.rank);
 }
 
+// Where slice number `slice` starts, when `length` is cut into `slices`.
+DEVICE u32 slice_start(u32 length, u32 slices, u32 slice) {
+  return length / slices * slice + min(slice, length % slices);
+}
+
 // One matrix of a Factor, which reads as zero beyond its last line and from `k_end` on.
 template <class T> struct Matrix {
   const T *data;

@@ -9,10 +9,18 @@ struct alignas(64) TensorMap {
 };
 
 DEVICE u32 shared_address(const void *pointer) { return (u32)__cvta_generic_to_shared(pointer); }
-DEVICE int lane_index() { return threadIdx.x % 32; }
+DEVICE u32 lane_index() { return threadIdx.x % 32; }
 // The shuffle tells the compiler that the result is the same throughout the warp.
 DEVICE int uniform(int value) { return __shfl_sync(~0u, value, 0); }
 DEVICE int warp_index() { return uniform(threadIdx.x / 32); }
+
+// True in one lane of a whole warp. Unlike a test of lane_index, it needs no register.
+DEVICE bool is_elected_lane() {
+  u32 elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
+               : "=r"(elected));
+  return elected;
+}
 
 template <int COUNT> DEVICE void shrink_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
@@ -33,6 +41,10 @@ DEVICE u32 cluster_size() {
 }
 DEVICE void cluster_sync() {
   asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+// Without ordering any memory, which would cost a fence across the whole GPU.
+DEVICE void cluster_meet() {
+  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 // The same place in the shared memory of the cluster's block `rank`.
 DEVICE u32 in_block(u32 address, u32 rank) {
@@ -55,6 +67,10 @@ DEVICE bool warpgroup_sync(bool vote = false) {
                : "memory");
   return __any_sync(~0u, any);
 }
+
+// For two warpgroups that alternate.
+DEVICE void await_turn(int group) { asm volatile("bar.sync %0, 256;" ::"r"(3 + group) : "memory"); }
+DEVICE void pass_turn(int to) { asm volatile("bar.arrive %0, 256;" ::"r"(3 + to) : "memory"); }
 
 DEVICE void barrier_init(u32 barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals));
@@ -86,12 +102,22 @@ DEVICE void copy_word(u32 to, const f32 *from, bool inside) {
                "l"(from), "r"((u32)inside)
                : "memory");
 }
+DEVICE void copy_16_bytes(u32 to, const void *from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+}
+DEVICE void await_own_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 DEVICE void barrier_arrive_after_words(u32 barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
 }
 
 DEVICE void prefetch_tensor_map(const TensorMap &map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+DEVICE void prefetch_box(const TensorMap &map, int x, int y, int z) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map), "r"(x),
+               "r"(y), "r"(z)
+               : "memory");
 }
 
 // Copies the box at (x, y, z) to the same address in each of the cluster's first BLOCKS blocks.

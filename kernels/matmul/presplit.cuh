@@ -1,4 +1,5 @@
-// The pre-pass of an f32 product: splits one factor, of any layout, with one scale a line.
+// The pre-pass of an f32 product: splits one factor, of any layout, with one scale for each line
+// or, if all the tiles are cut into slices, for each line and slice.
 //
 // A block takes a few lines, and the blocks of a cluster share their length.
 #pragma once
@@ -33,21 +34,26 @@ DEVICE void presplit(const PresplitArguments &arguments) {
   __shared__ u32 by_warp[2][PRESPLIT_THREADS], by_block[2][32];
   u32 lines = arguments.lines_per_block, threads_along = PRESPLIT_THREADS / lines;
   u32 summary = blockIdx.x / cluster_size() * lines + threadIdx.x % lines;
-  u32 batch = summary / arguments.padded_lines, line = summary % arguments.padded_lines;
-  Matrix<f32> matrix(arguments.factor, arguments.batches, batch, arguments.k);
-  i64 padded_k = (arguments.k + BLOCK_K - 1) / BLOCK_K * BLOCK_K;
-  i64 end = line < matrix.lines ? padded_k : 0, step = cluster_size() * threads_along * RUN;
-  i64 first = (cluster_rank() * threads_along + threadIdx.x / lines) * RUN;
+  u32 line = summary % arguments.padded_lines, segments = arguments.segments;
+  u32 segment = summary / arguments.padded_lines % segments;
+  u32 batch = summary / arguments.padded_lines / segments;
+  u32 k_blocks = (arguments.k + BLOCK_K - 1) / BLOCK_K;
+  int start = slice_start(k_blocks, segments, segment) * BLOCK_K;
+  int end = slice_start(k_blocks, segments, segment + 1) * BLOCK_K;
+  Matrix<f32> matrix(arguments.factor, arguments.batches, batch, min(arguments.k, (i64)end));
+  if (line >= matrix.lines) end = 0;
+  int first = start + (cluster_rank() * threads_along + threadIdx.x / lines) * RUN;
+  int step = cluster_size() * threads_along * RUN;
   await_previous_kernel();
 
   Vector<f32, RUN> held[HELD];
-  auto hold = [&](i64 k) {
+  auto hold = [&](int k) {
 #pragma unroll
     for (int i = 0; i < HELD; i++) held[i] = matrix.run<RUN>(line, k + i * step);
   };
   f32 top = 0;
-  i64 last = -1;
-  for (i64 k = first; k < end; last = k, k += HELD * step) {
+  int last = -1;
+  for (int k = first; k < end; last = k, k += HELD * step) {
     hold(k);
 #pragma unroll
     for (int i = 0; i < HELD * RUN; i++) top = fmaxf(top, fabsf(held[i / RUN].elements[i % RUN]));
@@ -57,13 +63,13 @@ DEVICE void presplit(const PresplitArguments &arguments) {
 
   // Going backwards starts with the values still in registers, which for most lines is all.
   Scale scale(top);
-  u16 *halves = (u16 *)arguments.halves + (batch * matrix.lines + line) * 2 * padded_k;
+  u16 *halves = (u16 *)arguments.halves + (batch * matrix.lines + line) * k_blocks * (2 * BLOCK_K);
   u32 lossy = 0;
-  for (i64 k = last; k >= 0; k -= HELD * step) {
+  for (int k = last; k >= first; k -= HELD * step) {
     if (k != last) hold(k);
 #pragma unroll
     for (int i = 0; i < HELD; i++) {
-      u64 at = k + i * step;
+      u32 at = k + i * step;
       if (at >= end) break;
       const f32(&values)[RUN] = held[i].elements;
       Vector<u32, RUN / 2> hi, lo;
@@ -71,7 +77,8 @@ DEVICE void presplit(const PresplitArguments &arguments) {
       for (int j = 0; j < RUN / 2; j++)
         split_pair(values[2 * j] * scale.up, values[2 * j + 1] * scale.up, hi.elements[j],
                    lo.elements[j]);
-      lossy += count_lossy(values, hi.elements, scale);
+      if (has_small_half(hi.elements) && has_faint_value(values, scale))
+        lossy += count_lossy(values, scale);
       u16 *to = halves + at / BLOCK_K * (2 * BLOCK_K) + at % BLOCK_K;
       *(Vector<u32, RUN / 2> *)to = hi;
       *(Vector<u32, RUN / 2> *)(to + BLOCK_K) = lo;
@@ -79,6 +86,6 @@ DEVICE void presplit(const PresplitArguments &arguments) {
   }
   lossy = combine_line(lossy, lines, by_warp[1], by_block[1], [](u32 a, u32 b) { return a + b; });
   if (cluster_rank() == 0 && threadIdx.x < lines)
-    arguments.summaries[summary] = {scale.down, top > 0 ? loss_of(lossy) : -0x1p20f};
-  if (cluster_size() > 1) cluster_sync(); // the others may still be reading this block's counts
+    arguments.summaries[summary] = {scale.down, top > 0 ? quick_sqrt(lossy) : -0x1p20f};
+  if (cluster_size() > 1) cluster_meet(); // the others may still be reading this block's counts
 }

@@ -3,26 +3,58 @@
 #include "matmul/schedule.cuh"
 #include "matmul/wgmma.cuh"
 
-constexpr int MAX_SINGLE_REPAIRS = 256, REPAIR_DEPTH = 16;
+constexpr int MAX_SINGLE_REPAIRS = 256, REPAIR_DEPTH = 16, MAX_REPAIR_PANEL = 128;
 
 // A warpgroup's staging memory, borrowed.
 union RepairMemory {
   struct {
-    u32 count;
+    u32 warp_counts[4];
     ushort2 places[MAX_SINGLE_REPAIRS];
     f64 by_warp[MAX_SINGLE_REPAIRS][4];
   } singles;
-  Vector<f32, 4> panel[2][MAX_PANEL * REPAIR_DEPTH / 4];
+  Vector<f64, 2> panel[2][MAX_REPAIR_PANEL * REPAIR_DEPTH / 4];
+};
+
+// Walks along k, REPAIR_DEPTH at a time, holding four neighbours from each of several lines.
+template <int LINES, int LINE_STEP> struct RunReader {
+  const Matrix<f32> &matrix;
+  const f32 *next;
+  int lines_left, k_left;
+  Vector<f32, 4> runs[LINES];
+
+  DEVICE RunReader(const Matrix<f32> &matrix, int line, i64 k)
+      : matrix(matrix), next(matrix.data + line * matrix.line_stride + k * matrix.k_stride),
+        lines_left(matrix.lines - line), k_left(matrix.k_end - k) {
+    advance();
+  }
+
+  DEVICE void advance() {
+    auto line = [&](int i) { return next + i * LINE_STEP * matrix.line_stride; };
+    bool whole = k_left >= 4 && lines_left > (LINES - 1) * LINE_STEP;
+    if (whole && matrix.k_stride == 1 && (u64)next % 16 == 0) {
+#pragma unroll
+      for (int i = 0; i < LINES; i++) runs[i] = *(const Vector<f32, 4> *)line(i);
+    } else {
+#pragma unroll
+      for (int i = 0; i < 4 * LINES; i++) {
+        bool inside = i % 4 < k_left && i / 4 * LINE_STEP < lines_left;
+        runs[i / 4].elements[i % 4] = inside ? line(i / 4)[i % 4 * matrix.k_stride] : 0;
+      }
+    }
+    next += REPAIR_DEPTH * matrix.k_stride, k_left -= REPAIR_DEPTH;
+  }
 };
 
 // One warpgroup's repairs to N sums a thread, which lie in rows `row` and `row + 8` of the tile.
-template <int N, int PANEL> struct Repair {
-  static constexpr int WORDS = N / 32;
+template <int N> struct Repair {
+  static constexpr int PANEL = 2 * N > MAX_REPAIR_PANEL ? N : 2 * N; // columns recomputed at once
+  static constexpr int WORDS = N / 32, STRETCH = 512;
   const Job &job;
   int row;
   Matrix<f32> rows, columns;
   RepairMemory &memory;
 
+  static DEVICE int warp() { return threadIdx.x / 32 % 4; }
   DEVICE i64 first_k() const { return (i64)job.first_block * BLOCK_K; }
 
   // Bit i of `doubts` marks sums[i].
@@ -30,19 +62,35 @@ template <int N, int PANEL> struct Repair {
     u32 mine = 0;
 #pragma unroll
     for (int word = 0; word < WORDS; word++) mine += __popc(doubts[word]);
-    if (threadIdx.x % WARPGROUP == 0) memory.singles.count = 0;
+    // Numbering the doubts by thread keeps the order of every sum fixed.
+    u32 first = mine, count = 0;
+    for (int distance = 1; distance < 32; distance *= 2) {
+      u32 before = __shfl_up_sync(ALL_LANES, first, distance);
+      if (lane_index() >= distance) first += before;
+    }
+    if (lane_index() == 31) memory.singles.warp_counts[warp()] = first;
+    first -= mine;
     warpgroup_sync();
-    u32 first = mine ? atomicAdd(&memory.singles.count, mine) : 0;
-    // A single output costs a trip to memory for each 2048 values of k, and at least one.
-    u32 worthwhile = 2 * N * min(job.end_block - job.first_block, 32) / 32;
-    if (warpgroup_sync(first + mine > worthwhile))
+    for (int other = 0; other < 4; other++) {
+      if (other == warp()) first += count;
+      count += memory.singles.warp_counts[other];
+    }
+    if (warpgroup_sync(count > most_singles()))
       recompute_all(sums);
     else
-      recompute_singles(doubts, first, sums);
+      recompute_singles(doubts, first, count, sums);
     warpgroup_sync();
   }
 
-  DEVICE void recompute_singles(const u32 (&doubts)[WORDS], u32 first, f32 (&sums)[N]) {
+  // As many as take about as long as recomputing everything. A single output costs at least a trip
+  // to memory, and much more if each of its values comes in a sector of its own.
+  DEVICE u32 most_singles() const {
+    u32 by_trips = 2 * N * min(job.end_block - job.first_block, 32) / 32;
+    u32 scattered_factors = (rows.k_stride > 1) + (columns.k_stride > 1);
+    return min(by_trips, scattered_factors ? N / 2 / scattered_factors : 2 * N);
+  }
+
+  DEVICE void recompute_singles(const u32 (&doubts)[WORDS], u32 first, u32 count, f32 (&sums)[N]) {
     auto &singles = memory.singles;
     u32 entry = first;
 #pragma unroll
@@ -53,12 +101,18 @@ template <int N, int PANEL> struct Repair {
             make_ushort2(row + 8 * fragment_half(i), fragment_column(i, lane_index()));
       }
     }
+    for (entry = lane_index(); entry < count; entry += 32) singles.by_warp[entry][warp()] = 0;
     warpgroup_sync();
+    // Every output takes its turn at one stretch of k before any goes on to the next, so that
+    // those that share cache lines find them in L2.
+    entry = warp();
 #pragma unroll 1
-    for (entry = 0; entry < singles.count; entry++) {
+    for (int k = first_k();; entry += 4) {
+      for (; entry >= count; entry -= count) k += STRETCH;
+      if (k >= rows.k_end) break;
       ushort2 place = singles.places[entry];
-      f64 part = share_of_dot_product(job.row + place.x, job.column + place.y);
-      if (lane_index() == 0) singles.by_warp[entry][threadIdx.x / 32 % 4] = part;
+      f64 part = dot_stretch(job.row + place.x, job.column + place.y, k);
+      if (lane_index() == 0) singles.by_warp[entry][warp()] += part;
     }
     warpgroup_sync();
     entry = first;
@@ -74,26 +128,22 @@ template <int N, int PANEL> struct Repair {
     }
   }
 
-  // This warp's quarter of one output.
-  DEVICE f64 share_of_dot_product(int at_row, int at_column) const {
-    constexpr int IN_FLIGHT = 16;
+  // A warp's sum over STRETCH values of k.
+  DEVICE f64 dot_stretch(int at_row, int at_column, int k) const {
     if (at_row >= rows.lines || at_column >= columns.lines) return 0;
-    i64 k = first_k() + threadIdx.x % WARPGROUP;
+    k += lane_index();
     const f32 *a = rows.data + at_row * rows.line_stride + k * rows.k_stride;
     const f32 *b = columns.data + at_column * columns.line_stride + k * columns.k_stride;
-    f64 sum = 0;
-#pragma unroll 1
-    for (int left = rows.k_end - k; left > 0; left -= IN_FLIGHT * WARPGROUP) {
-      f32 x[IN_FLIGHT], y[IN_FLIGHT];
+    int left = rows.k_end - k;
+    f32 x[STRETCH / 32], y[STRETCH / 32];
 #pragma unroll
-      for (int i = 0; i < IN_FLIGHT; i++) {
-        x[i] = i * WARPGROUP < left ? *a : 0;
-        y[i] = i * WARPGROUP < left ? *b : 0;
-        a += WARPGROUP * rows.k_stride, b += WARPGROUP * columns.k_stride;
-      }
-#pragma unroll
-      for (int i = 0; i < IN_FLIGHT; i++) sum = fma((f64)x[i], (f64)y[i], sum);
+    for (int i = 0; i < STRETCH / 32; i++, a += 32 * rows.k_stride, b += 32 * columns.k_stride) {
+      x[i] = 32 * i < left ? *a : 0;
+      y[i] = 32 * i < left ? *b : 0;
     }
+    f64 sum = 0;
+#pragma unroll
+    for (int i = 0; i < STRETCH / 32; i++) sum = fma((f64)x[i], (f64)y[i], sum);
     for (int distance = 16; distance; distance /= 2)
       sum += __shfl_xor_sync(ALL_LANES, sum, distance);
     return sum;
@@ -114,32 +164,32 @@ template <int N, int PANEL> struct Repair {
     for (int i = 0; i < N; i++) sums[i] = finished[i];
   }
 
+  // Each thread brings four values of k from its two rows, which it keeps, and from every 32nd
+  // column, which it widens and shares.
   DEVICE void multiply_panel(int column, f64 (&exact)[PANEL / 2]) {
-    int thread = threadIdx.x % WARPGROUP;
-    Vector<f32, 4> next_rows[2], next_columns[PANEL / 32];
-    auto fetch = [&](i64 k) {
-      k += thread % 4 * 4;
-#pragma unroll
-      for (int i = 0; i < 2; i++) next_rows[i] = rows.run<4>(job.row + row + 8 * i, k);
-#pragma unroll
-      for (int i = 0; i < PANEL / 32; i++)
-        next_columns[i] = columns.run<4>(column + 32 * i + thread / 4, k);
-    };
-    fetch(first_k());
-    int buffer = 0;
+    int thread = threadIdx.x % WARPGROUP, mine = thread % 4 * 4;
+    RunReader<2, 8> row_reader(rows, job.row + row, first_k() + mine);
+    RunReader<PANEL / 32, 32> column_reader(columns, column + thread / 4, first_k() + mine);
 #pragma unroll 1
-    for (i64 k = first_k(); k < rows.k_end; k += REPAIR_DEPTH, buffer ^= 1) {
-      Vector<f32, 4> *panel = memory.panel[buffer], upper = next_rows[0], lower = next_rows[1];
+    for (int left = rows.k_end - first_k(); left > 0; left -= REPAIR_DEPTH) {
+      f64 a[2][4];
 #pragma unroll
-      for (int i = 0; i < PANEL / 32; i++) panel[i * WARPGROUP + thread] = next_columns[i];
+      for (int i = 0; i < 8; i++) a[i / 4][i % 4] = row_reader.runs[i / 4].elements[i % 4];
+#pragma unroll
+      for (int i = 0; i < PANEL / 32; i++) {
+        const f32 *run = column_reader.runs[i].elements;
+        memory.panel[0][i * WARPGROUP + thread] = {run[0], run[1]};
+        memory.panel[1][i * WARPGROUP + thread] = {run[2], run[3]};
+      }
+      row_reader.advance(), column_reader.advance();
       warpgroup_sync();
-      fetch(k + REPAIR_DEPTH);
 #pragma unroll
       for (int i = 0; i < PANEL / 8; i++) {
-        Vector<f32, 4> b = panel[32 * i + lane_index()];
-        mma_f64(exact + 4 * i, upper.elements, lower.elements, b.elements);
+        auto front = memory.panel[0][32 * i + lane_index()];
+        auto back = memory.panel[1][32 * i + lane_index()];
+        mma_f64(exact + 4 * i, a, front.elements, back.elements);
       }
+      warpgroup_sync();
     }
-    warpgroup_sync();
   }
 };

@@ -61,6 +61,12 @@ template <class T, int LINES_, int DEPTH, bool ALONG_K_, int SLOTS, int SHARERS>
     advance();
   }
 
+  static DEVICE void prefetch(const TensorMap &map, int batch, int line, int k_block) {
+    int x = ALONG_K ? k_block * DEPTH : line, y = ALONG_K ? line : k_block * DEPTH;
+    for (int box = 0; box < SLOT_BYTES / BOX_BYTES; box++)
+      prefetch_box(map, x + box * BOX_WIDTH, y, batch);
+  }
+
   // For a whole warpgroup: fills the slot word by word, from strides that TMA cannot follow.
   DEVICE void gather(const Factor &factor, i64 k, i64 batch_offset, int line, int k_block) {
     constexpr u32 WIDTH = ALONG_K ? DEPTH : LINES, Y_STEP = WARPGROUP / WIDTH;
@@ -95,10 +101,10 @@ template <class T, int LINES_, int DEPTH, bool ALONG_K_, int SLOTS, int SHARERS>
 
   // For a warp whose lanes have all finished reading the slot.
   DEVICE void release(u32 at) const {
-    if (lane_index() >= SHARERS) return;
-    if constexpr (SHARERS > 1)
-      barrier_arrive_in_cluster(in_block(empty(at), lane_index()));
-    else
-      barrier_arrive(empty(at));
+    if (!is_elected_lane()) return;
+    if constexpr (SHARERS == 1) barrier_arrive(empty(at));
+#pragma unroll
+    for (int rank = 0; SHARERS > 1 && rank < SHARERS; rank++)
+      barrier_arrive_in_cluster(in_block(empty(at), rank));
   }
 };

@@ -5,24 +5,24 @@
 #include "matmul/slices.cuh"
 
 struct Job {
-  u32 index, batch;
+  u32 batch;
   int row, column;            // of the tile's first output
   int first_block, end_block; // along k
   int sliced_tile, slice;     // sliced_tile is negative for a whole tile
+  bool is_first, is_last;     // of its block
 };
 
 // BLOCKS blocks take tiles that lie one above the other, and share their columns.
 template <int COLUMNS, int BLOCKS> DEVICE Job find_job(const Schedule &schedule, u32 index) {
-  Job job = {index, 0, 0, 0, 0, (int)schedule.k_blocks, -1, 0};
+  Job job = {0, 0, 0, 0, (int)schedule.k_blocks, -1, 0};
   u32 tile = index, rank = BLOCKS > 1 ? cluster_rank() : 0;
   if (index >= schedule.whole_tiles) {
     u32 sliced = (index - schedule.whole_tiles) % schedule.sliced_tiles;
     tile = schedule.whole_tiles + sliced;
     job.sliced_tile = sliced * BLOCKS + rank;
     job.slice = (index - schedule.whole_tiles) / schedule.sliced_tiles;
-    u32 least = schedule.k_blocks / schedule.slices, longer = schedule.k_blocks % schedule.slices;
-    job.first_block = job.slice * least + min(job.slice, longer);
-    job.end_block = job.first_block + least + (job.slice < longer);
+    job.first_block = slice_start(schedule.k_blocks, schedule.slices, job.slice);
+    job.end_block = slice_start(schedule.k_blocks, schedule.slices, job.slice + 1);
   }
   job.batch = tile / (schedule.row_tiles * schedule.column_tiles);
   tile %= schedule.row_tiles * schedule.column_tiles;
@@ -36,13 +36,14 @@ template <int COLUMNS, int BLOCKS> DEVICE Job find_job(const Schedule &schedule,
   return job;
 }
 
-// Calls `work` with `job` set to each of this block's jobs in turn.
 template <int COLUMNS, int BLOCKS, class Work>
-DEVICE void for_each_job(const Schedule &schedule, Job &job, Work work) {
+DEVICE void for_each_job(const Schedule &schedule, Work work) {
   u32 jobs = schedule.whole_tiles + schedule.sliced_tiles * schedule.slices;
-  for (u32 index = blockIdx.x / BLOCKS; index < jobs; index = job.index + gridDim.x / BLOCKS) {
-    job = find_job<COLUMNS, BLOCKS>(schedule, index);
-    work();
+  u32 teams = gridDim.x / BLOCKS;
+  for (u32 index = blockIdx.x / BLOCKS; index < jobs; index += teams) {
+    Job job = find_job<COLUMNS, BLOCKS>(schedule, index);
+    job.is_first = index < teams, job.is_last = index + teams >= jobs;
+    work(job);
   }
 }
 
@@ -55,7 +56,7 @@ DEVICE bool sum_slices(const TileArguments &arguments, const Job &job, int warp,
   for (int i = 0; i < N; i += 4)
     __stcg(partials + (job.slice * N + i) / 4 * 32,
            make_float4(sums[i], sums[i + 1], sums[i + 2], sums[i + 3]));
-  __threadfence();
+  fence_device();
   __syncwarp();
   if (!__any_sync(ALL_LANES, lane_index() == 0 && is_last_slice(part, slices))) return false;
   __syncwarp();

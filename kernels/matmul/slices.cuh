@@ -7,9 +7,11 @@
 // Each count wraps to zero with the last slice, ready for the next launch.
 __device__ u32 finished_slices[MAX_SLICED_PARTS];
 
+DEVICE void fence_device() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
+
 // For one thread, once the sums that it speaks for are written and fenced.
 DEVICE bool is_last_slice(u32 part, u32 slices) {
   bool last = atomicInc(&finished_slices[part], slices - 1) == slices - 1;
-  __threadfence();
+  fence_device();
   return last;
 }

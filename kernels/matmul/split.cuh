@@ -37,32 +37,33 @@ DEVICE bool is_lossy(f32 value, Scale scale) {
   return size < 0x1p-12f * scale.down ? size != 0 : size < FAINT * scale.down && missed;
 }
 
-// The guard charges a line for the square root of its number of lossy values.
-DEVICE f32 loss_of(u32 lossy) {
-  f32 root;
-  asm("sqrt.approx.f32 %0, %1;" : "=f"(root) : "f"((f32)lossy));
-  return root;
+DEVICE f32 quick_sqrt(f32 value) {
+  asm("sqrt.approx.f32 %0, %0;" : "+f"(value));
+  return value;
 }
 
-// Counts the lossy ones among values whose high halves are `hi`. Hardly any are, so two cheaper
-// tests come first: one that dense data passes, and one that data with zeros passes.
-template <int N>
-DEVICE int count_lossy(const f32 (&values)[N], const u32 (&hi)[N / 2], Scale scale) {
-  u32 least_halves = hi[0];
+// Hardly any values are lossy, so two cheaper tests come before counting them. Dense data passes
+// this one, on the high halves.
+template <int N> DEVICE bool has_small_half(const u32 (&hi)[N]) {
+  u32 least[2] = {hi[0], hi[1]};
 #pragma unroll
-  for (int i = 1; i < N / 2; i++)
-    asm("min.xorsign.abs.f16x2 %0, %0, %1;" : "+r"(least_halves) : "r"(hi[i]));
-  constexpr u32 ABOVE_FAINT = 0x3001; // as an f16
-  if ((least_halves & 0x7fff) >= ABOVE_FAINT && (least_halves >> 16 & 0x7fff) >= ABOVE_FAINT)
-    return 0;
+  for (int i = 2; i <= N; i++)
+    asm("min.xorsign.abs.f16x2 %0, %0, %1;" : "+r"(least[i % 2]) : "r"(i < N ? hi[i] : least[1]));
+  constexpr u32 FAINT_HALF = 0x3000;
+  return (least[0] & 0x7fff) <= FAINT_HALF || (least[0] >> 16 & 0x7fff) <= FAINT_HALF;
+}
 
+// Data with zeros passes this one.
+template <int N> DEVICE bool has_faint_value(const f32 (&values)[N], Scale scale) {
   // Doubling drops the sign, and the subtraction makes zero the largest.
   auto rank = [](f32 value) { return 2 * __float_as_uint(value) - 1; };
   u32 least = ~0u;
 #pragma unroll
   for (int i = 0; i < N; i++) least = min(least, rank(values[i]));
-  if (least >= rank(FAINT * scale.down)) return 0;
+  return least < rank(FAINT * scale.down);
+}
 
+template <int N> DEVICE int count_lossy(const f32 (&values)[N], Scale scale) {
   int count = 0;
 #pragma unroll
   for (int i = 0; i < N; i++) count += is_lossy(values[i], scale);

@@ -1,104 +1,52 @@
 // f32 tiles on the f16 tensor cores: a * b is taken as hi * hi + hi * lo + lo * hi.
 //
-// The columns were split by presplit.cuh. The rows arrive as f32 and are split in registers, with
-// a scale for each row and k-block. docs/numerics.md proves the guard.
+// The columns were split by presplit.cuh. The rows arrive as f32 and are split in registers.
+// docs/numerics.md proves the guard.
 #pragma once
 #include "matmul/repair.cuh"
-#include "matmul/split.cuh"
+#include "matmul/split_rows.cuh"
 #include "matmul/tiles.cuh"
 
 template <int COLUMNS_, int BLOCKS_, bool ROWS_ALONG_K, bool GATHERS_> struct SplitMethod {
-  static constexpr bool GATHERS = GATHERS_, SHORT_OF_REGISTERS = COLUMNS_ == 256;
   static constexpr int COLUMNS = COLUMNS_, BLOCKS = BLOCKS_, SUMS = COLUMNS / 2;
-  // Registers hold the whole tile's sums, but one k-block's products for only a panel of it.
-  static constexpr int PANEL = COLUMNS > MAX_PANEL ? COLUMNS / 2 : COLUMNS;
-  static constexpr int ROW_SLOTS = COLUMNS > MAX_PANEL ? 2 : COLUMNS == MAX_PANEL ? 3 : 4;
+  static constexpr bool GATHERS = GATHERS_, HAS_FINISHERS = false, FOLLOWS_PREPASS = true;
+  static constexpr int CONSUMER_REGISTERS = COLUMNS == 256 ? 240 : 232;
+  // Registers hold the whole tile's sums, but one k-block's products for only two panels of it.
+  static constexpr int PANELS = COLUMNS / PANEL_COLUMNS, PANEL_SUMS = PANEL_COLUMNS / 2;
+  static constexpr int ROW_SLOTS = PANELS > 2 ? 2 : PANELS == 2 ? 3 : 4;
   using Rows = Ring<f32, TILE_ROWS, BLOCK_K, ROWS_ALONG_K, ROW_SLOTS, 1>;
-  static constexpr int COLUMN_SLOTS = (TILE_RING_BYTES - Rows::BYTES) / (PANEL * BLOCK_K * 4);
-  using Columns =
-      Ring<f16, PANEL, 2 * BLOCK_K, true, COLUMN_SLOTS, BLOCKS>; // a box each, hi and lo
+  // A slot has a box of high halves and a box of low ones. Two take the room of a slot of rows.
+  using Columns = Ring<f16, PANEL_COLUMNS, 2 * BLOCK_K, true, 2 * (6 - ROW_SLOTS), BLOCKS>;
 
-  // What the guard needs to know about a row. No registers are left for it.
-  struct RowRecord {
-    u32 top, lossy;
-  };
   struct Shared {
-    RowRecord records[TILE_ROWS];
+    f64 losses[TILE_ROWS];
   };
 
-  // A thread's share of a k-block, in the order in which wgmma takes it.
-  struct Halves {
-    u32 hi[16], lo[16];
-    f32 down[2];
-  };
+  const TileArguments &arguments;
+  Rows &rows;
+  Columns &columns;
+  Shared &shared;
+  const char *row_ring;
+  f32 *spare_memory; // the warpgroup's stages, which are idle until the sums are done
+  int warp;
+
+  template <class Block>
+  DEVICE explicit SplitMethod(Block &block)
+      : arguments(block.arguments), rows(block.rows), columns(block.columns),
+        shared(block.memory.method), row_ring(block.memory.rings),
+        spare_memory(block.memory.stages[block.warp / 4 * 4][0].sums), warp(block.warp) {}
 
   // Even rows for half a warp and odd rows for the other: their 8-byte reads then miss each other's
   // banks under the swizzle.
-  static DEVICE u32 row_of_lane(u32 lane) { return lane / 4 % 4 * 2 + lane / 16; }
-
-  // Reads the thread's 16 values of rows `row` and `row + 8`.
-  static DEVICE void read_block(const char *slot, u32 row, f32 (&values)[2][16]) {
-    u32 k = threadIdx.x % 4 * 2, first = ROWS_ALONG_K ? Rows::offset(k, row) : Rows::offset(row, k);
-    auto at = [&](u32 dx, u32 dy) { return slot + Rows::moved(first, dx, dy); };
-#pragma unroll
-    for (int r = 0; r < 2; r++) {
-#pragma unroll
-      for (int i = 0; i < 16; i += 2) {
-        if constexpr (ROWS_ALONG_K) {
-          float2 pair = *(const float2 *)at(4 * i, 8 * r);
-          values[r][i] = pair.x, values[r][i + 1] = pair.y;
-        } else {
-          values[r][i] = *(const f32 *)at(8 * r, 4 * i);
-          values[r][i + 1] = *(const f32 *)at(8 * r, 4 * i + 1);
-        }
-      }
-    }
-  }
-
-  static DEVICE Halves split_block(Rows &rows, const char *ring, u32 row, RowRecord *records) {
-    f32 values[2][16], top[2];
-    u32 slot = rows.acquire();
-    read_block(ring + slot * Rows::SLOT_BYTES, row, values);
-#pragma unroll
-    for (int r = 0; r < 2; r++) {
-      top[r] = fabsf(values[r][0]);
-#pragma unroll
-      for (int i = 1; i < 16; i++) top[r] = fmaxf(top[r], fabsf(values[r][i]));
-      top[r] = fmaxf(top[r], __shfl_xor_sync(ALL_LANES, top[r], 1));
-      top[r] = fmaxf(top[r], __shfl_xor_sync(ALL_LANES, top[r], 2));
-    }
-    rows.release(slot);
-
-    Halves halves;
-    u32 hi[2][8];
-#pragma unroll
-    for (int r = 0; r < 2; r++) {
-      Scale scale(top[r]);
-      halves.down[r] = scale.down;
-#pragma unroll
-      for (int i = 0; i < 8; i++) {
-        split_pair(values[r][2 * i] * scale.up, values[r][2 * i + 1] * scale.up, hi[r][i],
-                   halves.lo[2 * i + r]);
-        halves.hi[2 * i + r] = hi[r][i];
-      }
-    }
-    int t = threadIdx.x % 4;
-    if (t < 2) atomicMax(&records[row + 8 * t].top, __float_as_uint(t ? top[1] : top[0]));
-#pragma unroll
-    for (int r = 0; r < 2; r++)
-      if (int lossy = count_lossy(values[r], hi[r], Scale(top[r])))
-        atomicAdd(&records[row + 8 * r].lossy, lossy);
-    __syncwarp();
-    return halves;
-  }
+  static DEVICE u32 row_of_lane() { return lane_index() / 4 % 4 * 2 + lane_index() / 16; }
 
   // The tensor core's additions truncate. So each k-block starts from zero and takes its small
   // products first, and its total joins the sums in an FMA, which rounds and undoes the scale.
-  static DEVICE void add_panel(Halves &a, Columns &columns, f32 *sums) {
-    f32 part[PANEL / 2];
+  DEVICE u32 start_panel(Halves &a, f32 (&part)[PANEL_SUMS]) {
     u32 slot = columns.acquire();
-    u64 hi = matrix_descriptor(columns.address(slot)), lo = advanced(hi, Columns::BOX_BYTES);
-    pin(a.hi), pin(a.lo);
+    u64 hi = advanced(matrix_descriptor(columns.memory), slot * Columns::SLOT_BYTES);
+    u64 lo = advanced(hi, Columns::BOX_BYTES);
+    pin(part);
     wgmma_begin();
 #pragma unroll
     for (int i = 0; i < 4; i++) {
@@ -108,31 +56,82 @@ template <int COLUMNS_, int BLOCKS_, bool ROWS_ALONG_K, bool GATHERS_> struct Sp
 #pragma unroll
     for (int i = 0; i < 4; i++) wgmma(part, a.hi + 4 * i, advanced(hi, 32 * i), true);
     wgmma_commit();
-    wgmma_wait<0>();
+    return slot;
+  }
+
+  template <int STILL_RUNNING>
+  DEVICE void add_panel(u32 slot, f32 (&part)[PANEL_SUMS], const Halves &a, f32 *sums) {
+    wgmma_wait<STILL_RUNNING>();
     pin(part);
     columns.release(slot);
 #pragma unroll
-    for (int i = 0; i < PANEL / 2; i++) sums[i] = fmaf(part[i], a.down[fragment_half(i)], sums[i]);
+    for (int i = 0; i < PANEL_SUMS; i++) sums[i] = fmaf(part[i], a.down[fragment_half(i)], sums[i]);
+  }
+
+  // The warpgroups take turns at the tensor cores, a k-block each, so that one splits while the
+  // other multiplies. Within a turn, each panel is added while the next is multiplied.
+  DEVICE void sum_blocks(int blocks, RowSplitter<Rows> &splitter, f32 (&sums)[SUMS]) {
+    int group = warp / 4;
+    splitter.read(true);
+#pragma unroll
+    for (int i = 0; i < SUMS; i++) sums[i] = 0;
+#pragma unroll 1
+    while (blocks--) {
+      Halves a = splitter.split();
+      pin(a.hi), pin(a.lo);
+      f32 parts[2][PANEL_SUMS];
+      u32 slots[2];
+      await_turn(group);
+#pragma unroll
+      for (int p = 0; p < PANELS; p++) {
+        slots[p % 2] = start_panel(a, parts[p % 2]);
+        if (p == PANELS - 1) pass_turn(1 - group);
+        if (p > 0) add_panel<1>(slots[1 - p % 2], parts[1 - p % 2], a, sums + (p - 1) * PANEL_SUMS);
+      }
+      splitter.read(blocks > 0);
+      constexpr int LAST = PANELS - 1;
+      add_panel<0>(slots[LAST % 2], parts[LAST % 2], a, sums + LAST * PANEL_SUMS);
+    }
+  }
+
+  DEVICE LineSummary *warp_summaries() const {
+    return (LineSummary *)(spare_memory + warp % 4 * WARP_ROWS * STAGE_COLUMNS);
+  }
+
+  // Starts copying them, so that the guard need not wait for global memory.
+  DEVICE void fetch_summaries(const Job &job) const {
+    const Schedule &schedule = arguments.schedule;
+    i64 batch = batch_offset(job.batch, arguments.batches, arguments.column_batch_step);
+    i64 segment = schedule.whole_tiles ? batch : batch * schedule.slices + job.slice;
+    const LineSummary *summaries =
+        arguments.summaries + segment * schedule.column_tiles * COLUMNS + job.column;
+#pragma unroll
+    for (int first = 0; first < COLUMNS; first += 64) {
+      int pair = first + 2 * lane_index();
+      copy_16_bytes(shared_address(warp_summaries() + pair), summaries + pair);
+    }
   }
 
   // Undoes the columns' scales, and sets a bit for each sum that is too small to be trusted beside
   // what its row and column may have lost. A NaN on either side of the test sets it too.
-  static DEVICE void guard(const TileArguments &arguments, const Job &job, const RowRecord *records,
-                           f32 (&sums)[SUMS], u32 (&doubts)[SUMS / 32]) {
+  DEVICE void guard(const RowSplitter<Rows> &splitter, f32 (&sums)[SUMS],
+                    u32 (&doubts)[SUMS / 32]) const {
+    await_own_copies();
+    __syncwarp();
     f32 per_loss[2], row_limit[2];
 #pragma unroll
-    for (int r = 0; r < 2; r++) {
-      f32 top = __uint_as_float(records[8 * r].top);
-      per_loss[r] = top > 0 ? fmaxf(top, LEAST_TOP) * arguments.guard_factor : 0;
-      if (top >= 1 / LEAST_TOP) per_loss[r] = __int_as_float(0x7fffffff); // the sum may overflow
-      row_limit[r] = per_loss[r] * 2 * loss_of(records[8 * r].lossy);
+    for (int half = 0; half < 2; half++) {
+      f32 top = __shfl_sync(ALL_LANES, splitter.largest, half, 4);
+      Scale scale(top);
+      per_loss[half] = top > 0 ? fmaxf(top, LEAST_TOP) * arguments.guard_factor : 0;
+      if (top >= 1 / LEAST_TOP) per_loss[half] = __int_as_float(0x7fffffff); // it may overflow
+      f32 loss = quick_sqrt(shared.losses[splitter.row + 8 * half] * scale.up * scale.up);
+      row_limit[half] = loss * scale.down * 0x1p15f * arguments.guard_factor;
     }
-    i64 batch = batch_offset(job.batch, arguments.batches, arguments.column_batch_step);
-    const LineSummary *summaries =
-        arguments.summaries + batch * arguments.schedule.column_tiles * COLUMNS + job.column;
 #pragma unroll
     for (int first = 0; first < SUMS; first += 4) {
-      auto pair = *(const Vector<LineSummary, 2> *)&summaries[fragment_column(first, lane_index())];
+      auto pair =
+          *(Vector<LineSummary, 2> *)(warp_summaries() + fragment_column(first, lane_index()));
 #pragma unroll
       for (int i = first; i < first + 4; i++) {
         LineSummary column = pair.elements[i % 2];
@@ -143,35 +142,29 @@ template <int COLUMNS_, int BLOCKS_, bool ROWS_ALONG_K, bool GATHERS_> struct Sp
     }
   }
 
-  static DEVICE void multiply(const TileArguments &arguments, const Job &job, int warp, Rows &rows,
-                              Columns &columns, TileMemory<SplitMethod> &memory,
-                              f32 (&sums)[SUMS]) {
-    int row = warp * WARP_ROWS + row_of_lane(lane_index());
-    RowRecord *records = memory.method.records;
-    if (lane_index() < WARP_ROWS) records[warp * WARP_ROWS + lane_index()] = {};
-    __syncwarp();
-#pragma unroll
-    for (int i = 0; i < SUMS; i++) sums[i] = 0;
-#pragma unroll 1
-    for (int left = uniform(job.end_block - job.first_block); left > 0; left--) {
-      Halves a = split_block(rows, memory.rings, row, records);
-#pragma unroll
-      for (int first = 0; first < SUMS; first += PANEL / 2) add_panel(a, columns, sums + first);
-    }
+  template <class Midway> DEVICE void multiply(const Job &job, f32 (&sums)[SUMS], Midway) {
+    u32 row = warp * WARP_ROWS + row_of_lane();
+    RowSplitter<Rows> splitter{rows, row_ring, row, shared.losses};
+    if (threadIdx.x % 4 == 0) shared.losses[row] = shared.losses[row + 8] = 0;
+    fetch_summaries(job);
+    // The first turn is given, and the one left over at the end is taken.
+    if (warp >= 4 && uniform(job.is_first)) pass_turn(0);
+    sum_blocks(uniform(job.end_block - job.first_block), splitter, sums);
+    if (warp < 4 && uniform(job.is_last)) await_turn(0);
 
     u32 doubts[SUMS / 32] = {}, any = 0;
-    guard(arguments, job, records + row, sums, doubts);
+    guard(splitter, sums, doubts);
 #pragma unroll
     for (u32 word : doubts) any |= word;
     if (!warpgroup_sync(any)) return;
 
-    static_assert(sizeof(RepairMemory) <= 4 * sizeof(memory.staging[0]));
+    static_assert(sizeof(RepairMemory) <= 4 * sizeof(Stage<false>));
     i64 k_end = min(arguments.k, (i64)job.end_block * BLOCK_K);
-    Repair<SUMS, PANEL>{job,
-                        row,
-                        {arguments.rows, arguments.batches, job.batch, k_end},
-                        {arguments.columns, arguments.batches, job.batch, k_end},
-                        *(RepairMemory *)memory.staging[warp / 4 * 4]}
+    Repair<SUMS>{job,
+                 (int)row,
+                 {arguments.rows, arguments.batches, job.batch, k_end},
+                 {arguments.columns, arguments.batches, job.batch, k_end},
+                 *(RepairMemory *)spare_memory}
         .run(doubts, sums);
   }
 };

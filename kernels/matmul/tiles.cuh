@@ -1,137 +1,198 @@
-// Hopper's matmul: a persistent grid of blocks, each with a producer warpgroup that feeds two
-// rings, and two consumer warpgroups that hold 64 rows of a tile apiece.
+// Hopper's matmul: a persistent grid of blocks, in which each warp has one role.
 //
-// A Method (half_method.cuh, split_method.cuh) says what the rings hold and how they become sums.
+//   the producer   feeds a ring of rows and a ring of columns
+//   consumers      two warpgroups, which each multiply 64 rows of a tile and run the epilogue
+//   finishers      three warps that take that epilogue over when there is a next tile to start
+//
+// A Method (half_method.cuh, split_method.cuh) says what the rings hold and how they become sums,
+// and whether it can spare the registers and shared memory for finishers.
 #pragma once
-#include "matmul/epilogue.cuh"
-#include "matmul/schedule.cuh"
-#include "matmul/wgmma.cuh"
+#include "matmul/staging.cuh"
 
-constexpr int WARP_ROWS = 16, STAGED_COLUMNS = 64;
+constexpr int FIRST_FINISHER = CONSUMER_WARPS + 1, FINISHERS = 3;
+constexpr int LAUNCH_REGISTERS = 65536 / TILE_THREADS / 8 * 8; // a thread, before roles trade them
 
-template <class Method> struct TileMemory {
-  char rings[TILE_RING_BYTES]; // first, since the swizzle needs 1 KiB alignment
-  f32 staging[CONSUMER_WARPS][WARP_ROWS * STAGED_COLUMNS];
-  RingBarriers row_barriers, column_barriers;
-  Job jobs[CONSUMER_WARPS]; // here rather than in registers, which the main loop needs
-  typename Method::Shared method;
-};
+template <class Method, class Program, class Access, bool TRANSPOSED, class Step> struct TileBlock {
+  static constexpr int COLUMNS = Method::COLUMNS, BLOCKS = Method::BLOCKS;
+  static constexpr int STAGES = COLUMNS / STAGE_COLUMNS;
+  static constexpr int WARP_STAGES = Method::HAS_FINISHERS ? Handoff::STAGES : 1;
+  using Rows = typename Method::Rows;
+  using Columns = typename Method::Columns;
 
-// Passes a warp's sums through shared memory, 64 columns at a time. They come out in runs along
-// the output's rows, which are the tile's columns if it is TRANSPOSED, and in a loop, so that a
-// long program is compiled once rather than for each register.
-template <class Method, class Program, class Access, bool TRANSPOSED, int N, class Step>
-DEVICE void finish_rows(const Step &step, u32 batch, int row, int column, const f32 (&sums)[N],
-                        f32 *staging) {
-  constexpr int WIDTH = Access::WIDTH, PATCH = 16, PER_STAGE = STAGED_COLUMNS / 2;
-  constexpr int SPAN = TRANSPOSED ? WARP_ROWS : STAGED_COLUMNS;
-  constexpr int LANES_ACROSS = SPAN / WIDTH < 32 ? SPAN / WIDTH : 32, ROW_STEP = 32 / LANES_ACROSS;
-  constexpr int RANK = sizeof(step.shape) / sizeof(i64);
-  // The swizzle spreads the lanes that write together over all the banks.
-  auto at = [&](int y, int x) {
-    return staging + ((y * SPAN + x) ^ (TRANSPOSED ? y / 2 : y) % 4 * 8);
+  struct Memory {
+    char rings[Rows::BYTES + Columns::BYTES]; // first, since the swizzle needs 1 KiB alignment
+    Stage<TRANSPOSED> stages[CONSUMER_WARPS][WARP_STAGES];
+    RingBarriers row_barriers, column_barriers;
+    Handoff handoffs[CONSUMER_WARPS];
+    Job jobs[CONSUMER_WARPS]; // here rather than in registers, which the main loop needs
+    typename Method::Shared method;
   };
-  int lane = lane_index(), columns = step.shape[RANK - (TRANSPOSED ? 2 : 1)];
+  static_assert(sizeof(Memory) <= TILE_SHARED_BYTES);
 
+  const TileArguments &arguments;
+  const Step &step;
+  Memory &memory;
+  Rows rows;
+  Columns columns;
+  int warp = warp_index();
+
+  DEVICE TileBlock(const TileArguments &arguments, const Step &step, Memory &memory)
+      : arguments(arguments), step(step),
+        memory(memory), rows{shared_address(memory.rings), shared_address(&memory.row_barriers)},
+        columns{rows.memory + Rows::BYTES, shared_address(&memory.column_barriers)} {}
+
+  // Brings the first rows to L2 while a pre-pass still runs. L2 is coherent, so this is safe even
+  // if the kernel before this one is writing them.
+  DEVICE void prefetch_rows(const TensorMap &row_map) const {
+    Job job = find_job<COLUMNS, BLOCKS>(arguments.schedule, blockIdx.x / BLOCKS);
+    int batch = batch_offset(job.batch, arguments.batches, arguments.row_batch_step);
 #pragma unroll 1
-  for (int stage = 0; stage < N / PER_STAGE && column < columns; stage++) {
-#pragma unroll
-    for (int first = 0; first < N; first += PER_STAGE) {
-      // Given an equality, the compiler would index the sums at run time, and so in memory.
-      if (!(1 << stage & 1 << first / PER_STAGE)) continue;
-#pragma unroll
-      for (int i = 0; i < PER_STAGE; i += 2) {
-        int r = Method::row_of_lane(lane) + 8 * fragment_half(i), c = fragment_column(i, lane);
-        if (TRANSPOSED)
-          *at(c, r) = sums[first + i], *at(c + 1, r) = sums[first + i + 1];
-        else
-          *(float2 *)at(r, c) = make_float2(sums[first + i], sums[first + i + 1]);
-      }
-    }
-    __syncwarp();
-#pragma unroll 1
-    for (int half = 0; half < 2; half++) {
-      int x = lane % LANES_ACROSS * WIDTH, y = lane / LANES_ACROSS;
-      if (LANES_ACROSS * WIDTH < SPAN)
-        x += half * 32;
-      else
-        y += half * (PATCH / WIDTH * ROW_STEP);
-      Pack<f32, PATCH> patch;
-#pragma unroll
-      for (int r = 0; r < PATCH / WIDTH; r++) {
-        auto run = *(Vector<f32, WIDTH> *)at(y + r * ROW_STEP, x);
-#pragma unroll
-        for (int c = 0; c < WIDTH; c++) patch[r * WIDTH + c] = run.elements[c];
-      }
-      run_epilogue<Program, Access, ROW_STEP>(step, batch, (TRANSPOSED ? column : row) + y,
-                                              (TRANSPOSED ? row : column) + x, patch);
-    }
-    __syncwarp();
-    column += STAGED_COLUMNS;
+    for (int block = job.first_block; block < min(job.end_block, job.first_block + 4); block++)
+      Rows::prefetch(row_map, batch, job.row, block);
   }
-}
+
+  DEVICE void produce(const TensorMap &row_map, const TensorMap &column_map) {
+    bool leads = threadIdx.x % WARPGROUP == 0;
+    if (!leads && !Method::GATHERS) return;
+    for_each_job<COLUMNS, BLOCKS>(arguments.schedule, [&](const Job &job) {
+      i64 row_batch = batch_offset(job.batch, arguments.batches, arguments.row_batch_step);
+      int column_batch = batch_offset(job.batch, arguments.batches, arguments.column_batch_step);
+#pragma unroll 1
+      for (int block = job.first_block; block < job.end_block; block++) {
+        if constexpr (Method::GATHERS)
+          rows.gather(arguments.rows, arguments.k, row_batch, job.row, block);
+        else
+          rows.fill(row_map, row_batch, job.row, block);
+#pragma unroll 1
+        for (int panel = 0; panel < COLUMNS && leads; panel += Columns::LINES)
+          columns.fill(column_map, column_batch, job.column + panel, block);
+        if (Method::GATHERS) __syncwarp();
+      }
+    });
+  }
+
+  DEVICE bool goes_to_finishers(const Job &job) const {
+    return Method::HAS_FINISHERS && arguments.uses_finishers && job.sliced_tile < 0 && !job.is_last;
+  }
+
+  DEVICE void consume() {
+    // The stages that find no room at the end of a tile wait in registers until half-way through
+    // the next.
+    constexpr int SENT_AT_ONCE =
+        STAGES < WARP_STAGES || !Method::HAS_FINISHERS ? STAGES : WARP_STAGES;
+    constexpr int HELD = (STAGES - SENT_AT_ONCE) * STAGE_SUMS;
+    f32 held[HELD ? HELD : 1];
+    bool holding = false;
+    u32 sent = 0;
+    Handoff &handoff = memory.handoffs[warp];
+    auto send = [&](const f32 *sums, int count) {
+#pragma unroll
+      for (int first = 0; first < count; first += STAGE_SUMS, sent++) {
+        handoff.await_empty(sent);
+        memory.stages[warp][sent % WARP_STAGES].write(Method::row_of_lane(), sums + first);
+        handoff.mark_full(sent);
+      }
+    };
+
+    Job &job = memory.jobs[warp];
+    Method method(*this);
+    for_each_job<COLUMNS, BLOCKS>(arguments.schedule, [&](const Job &next) {
+      __syncwarp();
+      job = next;
+      __syncwarp();
+      f32 sums[COLUMNS / 2];
+      bool hands_over = uniform(goes_to_finishers(job));
+      prefetch_vectors(job);
+      method.multiply(job, sums, [&] {
+        if (holding) send(held, HELD);
+      });
+      holding = hands_over;
+      if (hands_over) {
+        send(sums, SENT_AT_ONCE * STAGE_SUMS);
+      } else {
+        if (Method::HAS_FINISHERS) handoff.await_empty(sent);
+        finish_here(job, memory.stages[warp][sent % WARP_STAGES], sums);
+      }
+#pragma unroll
+      for (int i = 0; i < HELD; i++) held[i] = hands_over ? sums[SENT_AT_ONCE * STAGE_SUMS + i] : 0;
+    });
+  }
+
+  // Fetches a bias or the like while the tile is multiplied.
+  DEVICE void prefetch_vectors(const Job &job) const {
+    int row = job.row + warp * WARP_ROWS, column = job.column + lane_index() * (COLUMNS / 32);
+    prefetch_epilogue<Program, Access>(step, job.batch, TRANSPOSED ? column : row,
+                                       TRANSPOSED ? row : column);
+  }
+
+  DEVICE void finish_here(const Job &job, Stage<TRANSPOSED> &stage, f32 (&sums)[COLUMNS / 2]) {
+    int row = job.row + warp * WARP_ROWS, column = job.column;
+    u32 batch = job.batch;
+    if (row >= arguments.rows.lines) return;
+    if (job.sliced_tile >= 0 && !sum_slices(arguments, job, warp, sums)) return;
+#pragma unroll 1
+    for (int i = 0; i < STAGES && column < arguments.columns.lines; i++, column += STAGE_COLUMNS) {
+      // Given an equality, the compiler would index the sums at run time, and so in memory.
+#pragma unroll
+      for (int j = 0; j < STAGES; j++)
+        if (1 << i & 1 << j) stage.write(Method::row_of_lane(), sums + j * STAGE_SUMS);
+      __syncwarp();
+      stage.template finish<Program, Access>(step, batch, row, column);
+      __syncwarp();
+    }
+  }
+
+  DEVICE void finish_for_consumers() {
+    u32 received = 0;
+    for_each_job<COLUMNS, BLOCKS>(arguments.schedule, [&](const Job &job) {
+      if (!goes_to_finishers(job)) return;
+#pragma unroll 1
+      for (int i = 0; i < STAGES; i++, received++) {
+#pragma unroll 1
+        for (int sender = warp - FIRST_FINISHER; sender < CONSUMER_WARPS; sender += FINISHERS) {
+          memory.handoffs[sender].await_full(received);
+          memory.stages[sender][received % WARP_STAGES].template finish<Program, Access>(
+              step, job.batch, job.row + sender * WARP_ROWS, job.column + i * STAGE_COLUMNS);
+          memory.handoffs[sender].mark_empty(received);
+        }
+      }
+    });
+  }
+
+  DEVICE void init_barriers(const TensorMap &row_map, const TensorMap &column_map) {
+    if (threadIdx.x == 32 * CONSUMER_WARPS) {
+      if (!Method::GATHERS) prefetch_tensor_map(row_map);
+      prefetch_tensor_map(column_map);
+      rows.init(Method::GATHERS ? WARPGROUP : 1);
+      columns.init(1);
+    }
+    if (Method::HAS_FINISHERS && threadIdx.x < CONSUMER_WARPS) memory.handoffs[threadIdx.x].init();
+    publish_barriers();
+    __syncthreads();
+    if (BLOCKS > 1) cluster_meet();
+  }
+};
 
 template <class Method, class Program, class Access, bool TRANSPOSED, class Step>
 DEVICE void multiply_tiles(const TensorMap &row_map, const TensorMap &column_map,
                            const TileArguments &arguments, const Step &step) {
-  constexpr int COLUMNS = Method::COLUMNS, BLOCKS = Method::BLOCKS;
-  constexpr int PRODUCER_REGISTERS = Method::SHORT_OF_REGISTERS ? 24 : 40;
-  using Rows = typename Method::Rows;
-  using Columns = typename Method::Columns;
-  static_assert(Rows::BYTES + Columns::BYTES <= TILE_RING_BYTES);
-  static_assert(sizeof(TileMemory<Method>) <= TILE_SHARED_BYTES);
+  using Block = TileBlock<Method, Program, Access, TRANSPOSED, Step>;
   extern __shared__ __align__(1024) char shared[];
-  auto &memory = *(TileMemory<Method> *)shared;
-  Rows rows{shared_address(memory.rings), shared_address(&memory.row_barriers)};
-  Columns columns{rows.memory + Rows::BYTES, shared_address(&memory.column_barriers)};
-
-  int warp = warp_index();
-  bool leads_producer = threadIdx.x == 32 * CONSUMER_WARPS;
-  if (leads_producer) {
-    if (!Method::GATHERS) prefetch_tensor_map(row_map);
-    prefetch_tensor_map(column_map);
-    rows.init(Method::GATHERS ? WARPGROUP : 1);
-    columns.init(1);
-  }
-  publish_barriers();
-  if (BLOCKS > 1)
-    cluster_sync();
-  else
-    __syncthreads();
+  Block block(arguments, step, *(typename Block::Memory *)shared);
+  block.init_barriers(row_map, column_map);
+  if (Method::FOLLOWS_PREPASS && !Method::GATHERS && threadIdx.x == 0) block.prefetch_rows(row_map);
   await_previous_kernel();
 
-  if (warp >= CONSUMER_WARPS) {
-    shrink_registers<PRODUCER_REGISTERS>();
-    Job job = {};
-    if (Method::GATHERS || leads_producer) {
-      for_each_job<COLUMNS, BLOCKS>(arguments.schedule, job, [&] {
-        i64 row_batch = batch_offset(job.batch, arguments.batches, arguments.row_batch_step);
-        int column_batch = batch_offset(job.batch, arguments.batches, arguments.column_batch_step);
-#pragma unroll 1
-        for (int block = job.first_block; block < job.end_block; block++) {
-          if constexpr (!Method::GATHERS)
-            rows.fill(row_map, row_batch, job.row, block);
-          else
-            rows.gather(arguments.rows, arguments.k, row_batch, job.row, block);
-          for (int panel = 0; panel < COLUMNS && leads_producer; panel += Columns::LINES)
-            columns.fill(column_map, column_batch, job.column + panel, block);
-          if (Method::GATHERS) __syncwarp();
-        }
-      });
-    }
+  if (block.warp < CONSUMER_WARPS) {
+    grow_registers<Method::CONSUMER_REGISTERS>();
+    block.consume();
   } else {
-    grow_registers<(504 - PRODUCER_REGISTERS) / 2>();
-    Job &job = memory.jobs[warp];
-    for_each_job<COLUMNS, BLOCKS>(arguments.schedule, job, [&] {
-      f32 sums[COLUMNS / 2];
-      Method::multiply(arguments, job, warp, rows, columns, memory, sums);
-      int row = job.row + warp * WARP_ROWS;
-      if (row >= arguments.rows.lines) return;
-      if (job.sliced_tile >= 0 && !sum_slices(arguments, job, warp, sums)) return;
-      finish_rows<Method, Program, Access, TRANSPOSED>(step, job.batch, row, job.column, sums,
-                                                       memory.staging[warp]);
-    });
+    shrink_registers<3 * LAUNCH_REGISTERS - 2 * Method::CONSUMER_REGISTERS>();
+    if (Method::HAS_FINISHERS && block.warp >= FIRST_FINISHER)
+      block.finish_for_consumers();
+    else
+      block.produce(row_map, column_map);
   }
   // A block must outlive its partner's last arrival at its barriers.
-  if (BLOCKS > 1) cluster_sync();
+  if (Method::BLOCKS > 1) cluster_meet();
 }

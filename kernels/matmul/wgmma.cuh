@@ -4,7 +4,7 @@
 #include "values.cuh"
 
 DEVICE constexpr int fragment_half(int i) { return i / 2 % 2; }
-DEVICE constexpr int fragment_column(int i, int lane) { return i / 4 * 8 + lane % 4 * 2 + i % 2; }
+DEVICE constexpr u32 fragment_column(u32 i, u32 lane) { return i / 4 * 8 + lane % 4 * 2 + i % 2; }
 
 DEVICE void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
@@ -30,7 +30,7 @@ DEVICE u64 matrix_descriptor(u32 address) {
   constexpr u64 SWIZZLE_128 = 1ull << 62, ROW_GROUPS = 1024 / 16, LINE_GROUPS = 8192 / 16;
   return SWIZZLE_128 | ROW_GROUPS << 32 | LINE_GROUPS << 16 | (address & 0x3ffff) / 16;
 }
-DEVICE u64 advanced(u64 descriptor, int bytes) {
+DEVICE u64 advanced(u64 descriptor, u32 bytes) {
   return descriptor >> 32 << 32 | ((u32)descriptor + bytes / 16);
 }
 
@@ -85,17 +85,15 @@ DEVICE void wgmma(f32 (&d)[N], u64 a, u64 b, bool add) {
 // The same in f16, with a in registers, laid out as the sums of 16 columns are.
 template <int N> DEVICE void wgmma(f32 (&d)[N], const u32 *a, u64 b, bool add) {
   WGMMA(64, 32, "f16", "%32", "{%33, %34, %35, %36}, %37, add, 1, 1, 0", FROM_REGISTERS);
-  WGMMA(96, 48, "f16", "%48", "{%49, %50, %51, %52}, %53, add, 1, 1, 0", FROM_REGISTERS);
-  WGMMA(128, 64, "f16", "%64", "{%65, %66, %67, %68}, %69, add, 1, 1, 0", FROM_REGISTERS);
 }
 
 // One warp's d += a * b in f64, over 16 rows, 8 columns and 16 values of k. Lane 4g + t brings the
 // same four values of k from rows g and g + 8 of a and from column g of b.
-DEVICE void mma_f64(f64 *d, const f32 (&upper)[4], const f32 (&lower)[4], const f32 (&b)[4]) {
+DEVICE void mma_f64(f64 *d, const f64 (&a)[2][4], const f64 (&b_front)[2], const f64 (&b_back)[2]) {
   asm("mma.sync.aligned.m16n8k16.row.col.f64.f64.f64.f64 {%0, %1, %2, %3},"
       " {%4, %5, %6, %7, %8, %9, %10, %11}, {%12, %13, %14, %15}, {%0, %1, %2, %3};"
       : "+d"(d[0]), "+d"(d[1]), "+d"(d[2]), "+d"(d[3])
-      : "d"((f64)upper[0]), "d"((f64)lower[0]), "d"((f64)upper[1]), "d"((f64)lower[1]),
-        "d"((f64)upper[2]), "d"((f64)lower[2]), "d"((f64)upper[3]), "d"((f64)lower[3]),
-        "d"((f64)b[0]), "d"((f64)b[1]), "d"((f64)b[2]), "d"((f64)b[3]));
+      : "d"(a[0][0]), "d"(a[1][0]), "d"(a[0][1]), "d"(a[1][1]), "d"(a[0][2]), "d"(a[1][2]),
+        "d"(a[0][3]), "d"(a[1][3]), "d"(b_front[0]), "d"(b_front[1]), "d"(b_back[0]),
+        "d"(b_back[1]));
 }

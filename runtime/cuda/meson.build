@@ -2,7 +2,7 @@
 toolkit = get_option('toolkit_path')
 toolkit_include = ['-isystem', toolkit / 'include']
 has_cuda = not get_option('cuda').disabled()
-foreach header : ['cuda.h', 'nvrtc.h', 'curand.h', 'cublasLt.h']
+foreach header : ['cuda.h', 'nvrtc.h', 'curand.h', 'cublas_v2.h']
   has_cuda = has_cuda and cc.has_header(header, args: toolkit_include)
 endforeach
 cuda_major = has_cuda ? cc.get_define('CUDA_VERSION', prefix: '#include <cuda.h>', args: toolkit_include).to_int() / 1000 : 0

@@ -48,9 +48,9 @@ function reference.worst_error(c, exact, sizes, slack)
   return worst ~= worst and math.huge or worst
 end
 
-function reference.assert_product(c, a, b, label)
-  local worst = reference.worst_error(c, reference.product(a, b))
-  local bound = a:dtype() == "f64" and 2 ^ -46 or 2 ^ -19
+function reference.assert_close(c, exact, sizes, label)
+  local worst = reference.worst_error(c, exact, sizes)
+  local bound = c:dtype() == "f64" and 2 ^ -46 or 2 ^ -19
   lu.assertTrue(worst <= bound, ("%s: error %.3g of the sum of sizes"):format(label, worst))
 end
 

@@ -22,10 +22,21 @@ local function matrix(shape, dtype, layout)
   return t
 end
 
+local negated = lf.fuse(function(a, b, options)
+  return -a:matmul(b, options)
+end)
+
+-- Bare, a product often goes to cuBLAS, and with an epilogue to a kernel of ours.
+local function check_both_ways(a, b, label, options)
+  local exact, sizes = reference.product(a, b)
+  reference.assert_close(a:matmul(b, options), exact, sizes, label)
+  reference.assert_close(-negated(a, b, options), exact, sizes, label .. ", with an epilogue")
+end
+
 local function check(m, k, n, dtype, a_layout, b_layout, options)
   local a, b = matrix({ m, k }, dtype, a_layout), matrix({ k, n }, dtype, b_layout)
   local label = ("%s %d x %d x %d, %s by %s"):format(dtype, m, k, n, a_layout, b_layout)
-  reference.assert_product(a:matmul(b, options), a, b, label)
+  check_both_ways(a, b, label, options)
 end
 
 -- The CPU needs no large size to reach all of its code.
@@ -88,7 +99,7 @@ for _, dtype in ipairs(DTYPES) do
       { { 2, 1, 3, m, k + 1 }, { 2, 1, k + 1, n + 1 } },
     } do
       local a, b = matrix(shapes[1], dtype, "plain"), matrix(shapes[2], dtype, "transposed")
-      reference.assert_product(a:matmul(b), a, b, "case " .. i)
+      check_both_ways(a, b, "case " .. i)
     end
   end
 
@@ -99,8 +110,16 @@ for _, dtype in ipairs(DTYPES) do
     check(1, 70, 1, dtype, "transposed", "offset", cublas)
     check(9, 1, 5, dtype, "offset", "transposed", cublas)
     local a, b = matrix({ 3, 1, 20, 30 }, dtype, "plain"), matrix({ 4, 30, 10 }, dtype, "plain")
-    reference.assert_product(a:matmul(b, cublas), a, b, "broadcast batches")
+    check_both_ways(a, b, "broadcast batches", cublas)
   end
+end
+
+-- Each block of Hopper's grid takes several tiles, and hands their epilogues over as it goes on.
+function tests.test_many_waves_of_tiles()
+  check(large(5000), 520, large(3080), "bf16", "plain", "transposed")
+  check(large(3083), 584, large(4201), "f16", "transposed", "plain")
+  check(large(40000), 520, 120, "bf16", "plain", "plain")
+  check(large(5000), 264, large(3080), "f32", "plain", "plain")
 end
 
 function tests.test_expanded_factors()
@@ -108,8 +127,8 @@ function tests.test_expanded_factors()
     for _, size in ipairs { 2, large(1280) } do
       local a = matrix({ 1, size }, dtype, "plain"):expand { size, size }
       local b = matrix({ 1, size }, dtype, "plain"):expand { size, size }
-      reference.assert_product(a:matmul(b), a, b, dtype)
-      reference.assert_product(a:matmul(b, { engine = "cublas" }), a, b, dtype)
+      check_both_ways(a, b, dtype)
+      check_both_ways(a, b, dtype, { engine = "cublas" })
     end
   end
 end
@@ -228,7 +247,8 @@ function tests.test_a_product_runs_with_no_memory_to_spare()
     end))
     lf.set_memory_limit(nil)
     lu.assertTrue(ok, message)
-    reference.assert_product(-c, a, b, dtype)
+    local exact, sizes = reference.product(a, b)
+    reference.assert_close(-c, exact, sizes, dtype)
   end
 end
 

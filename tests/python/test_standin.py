@@ -39,7 +39,7 @@ class StandinTest(unittest.TestCase):
             "reduce_streamed",
             "matmul_small",
             "matmul_dots",
-            "cuBLASLt",
+            "cuBLAS",
         ]
         hopper = ["matmul_tiles", "matmul_presplit"]
         architectures = [75, 80, 90, 120]

@@ -2,6 +2,6 @@
 standins = [
   shared_library('cuda', 'driver.c', dependencies: cuda_headers, soversion: 1),
   shared_library('curand', 'libraries.c', soversion: 10),
-  shared_library('cublasLt', 'libraries.c', soversion: cuda_major),
+  shared_library('cublas', 'libraries.c', soversion: cuda_major),
 ]
 standin_folder = meson.current_build_dir()

@@ -2,11 +2,13 @@
 
 #include <math.h>
 
-enum { MAX_DOT_COLUMNS = 4 };
+enum { MAX_DOT_COLUMNS = 4, MAX_SMALL_K = 512, LEAST_CUBLAS_MICROSECONDS = 5 };
 
-// A thread's time grows with k, and the threads share none of their loads.
-static bool is_small(const Problem *problem) {
-  return problem->k <= 128 && problem_outputs(problem) <= (1 << 21) / problem->k;
+// Each round of 16 values of k is a trip to memory, and threads share none of their loads.
+static double small_microseconds(const Problem *problem) {
+  double rounds = (double)divide_up(problem->k, 16);
+  double output_round = problem->b.line_stride > 8 ? 4.5e-5 : 1.5e-5;
+  return 3.1 + rounds * (0.9 + output_round * (double)problem_outputs(problem));
 }
 
 static int dot_run(const Problem *problem, const Factor *rows, const Factor *columns) {
@@ -19,7 +21,7 @@ static int dot_run(const Problem *problem, const Factor *rows, const Factor *col
   return columns_follow && problem->k % run == 0 ? run : 1;
 }
 
-bool plan_dots(const Problem *problem, const GpuTraits *traits, DotPlan *plan) {
+static bool plan_dots(const Problem *problem, const GpuTraits *traits, DotPlan *plan) {
   bool transposed = problem->b.lines > problem->a.lines;
   const Factor *rows = problem_rows(problem, transposed);
   const Factor *columns = problem_columns(problem, transposed);
@@ -54,31 +56,58 @@ bool plan_dots(const Problem *problem, const GpuTraits *traits, DotPlan *plan) {
   return parts <= INT32_MAX;
 }
 
-// What cuBLAS and the map after it would take on an H100.
+typedef struct {
+  double launch;                   // microseconds
+  double products_per_microsecond; // multiply-adds
+  double read;                     // times the least that memory allows
+} CublasCosts;
+
+// Fitted to an H100. Its fast 16-bit kernels need runs aligned to 16 bytes, as do those for TF32.
+static CublasCosts cublas_costs(const Problem *problem) {
+  int alignment = factor_alignment(problem, &problem->a) | factor_alignment(problem, &problem->b) |
+                  (int)(problem->b.lines % 16 * (int64_t)dtype_size(problem->dtype));
+  if (problem->dtype == DTYPE_F64) return (CublasCosts){6.5, 30e6, 1.3};
+  if (problem->dtype == DTYPE_F32) {
+    bool tf32 = problem->step->product.precision == PRECISION_TF32;
+    return (CublasCosts){8.5, !tf32 ? 21.3e6 : alignment % 16 ? 60e6 : 180e6, 2.1};
+  }
+  if (alignment % 16 == 0) return (CublasCosts){5.9, 370e6, 1.5};
+  return alignment % 4 ? (CublasCosts){8.5, 55e6, 3.3} : (CublasCosts){6.4, 76e6, 2.9};
+}
+
+// What a kernel of ours has to beat.
 static double cublas_microseconds(const Problem *problem) {
-  bool is_aligned = factor_alignment(problem, &problem->a) >= 16 &&
-                    factor_alignment(problem, &problem->b) >= 16 && problem->b.lines % 8 == 0;
-  double products_per_microsecond = is_aligned ? 380e6 : 70e6;
-  if (problem->dtype == DTYPE_F32)
-    products_per_microsecond =
-        problem->step->product.precision == PRECISION_TF32 && is_aligned ? 180e6 : 24e6;
-  double products = (double)problem->batch_count * (double)round_up(problem->a.lines, 32) *
-                    (double)round_up(problem->b.lines, 32) * (double)problem->k;
-  double time = 4 + fmax(products / products_per_microsecond, memory_microseconds(problem));
-  if (step_bare_product_target(problem->step)) return time;
-  return time + 3 + 8 * (double)problem_outputs(problem) / BYTES_PER_MICROSECOND;
+  CublasCosts costs = cublas_costs(problem);
+  double products = (double)problem->batch_count * (double)round_up(problem->a.lines, 16) *
+                    (double)round_up(problem->b.lines, 16) * (double)problem->k;
+  double memory = costs.read * read_microseconds(problem) + 1.6 * write_microseconds(problem);
+  double time = costs.launch + hypot(products / costs.products_per_microsecond, memory);
+  // cuBLAS's times scatter by a fifth around this, and ours should never be the slower.
+  if (step_bare_product_target(problem->step)) return 0.82 * time;
+  // The map is another launch, and another trip for sums of at least 4 bytes.
+  return time + 5 + memory_microseconds(10 * problem_outputs(problem));
+}
+
+// cuBLAS's matrix-vector kernels are as good as ours, and a warp has too little to do in a short k.
+static bool dots_beat_cublas(const Problem *problem, const DotPlan *plan) {
+  if (plan->along_k && problem->k < 128 && problem_outputs(problem) > 4096) return false;
+  if (!step_bare_product_target(problem->step)) return true;
+  bool is_long_sum = problem_rows(problem, plan->transposed)->lines < 8;
+  return is_long_sum || (plan->columns > 1 && (problem->batch_count == 1 || problem->k >= 512));
+}
+
+static Route choose_route(const Problem *problem, const GpuTraits *traits, MatmulPlan *plan) {
+  if (problem->step->product.engine == ENGINE_CUBLAS) return ROUTE_CUBLAS;
+  double small = small_microseconds(problem);
+  if (small < LEAST_CUBLAS_MICROSECONDS) return ROUTE_SMALL;
+  bool has_few_columns = plan_dots(problem, traits, &plan->dots);
+  if (has_few_columns && dots_beat_cublas(problem, &plan->dots)) return ROUTE_DOTS;
+  double cublas = cublas_microseconds(problem);
+  if (!has_few_columns && plan_tiles(problem, traits, fmin(small, cublas), &plan->tiles))
+    return ROUTE_TILES;
+  return small < cublas && problem->k <= MAX_SMALL_K ? ROUTE_SMALL : ROUTE_CUBLAS;
 }
 
 void choose_matmul(const Problem *problem, const GpuTraits *traits, MatmulPlan *plan) {
-  if (problem->step->product.engine == ENGINE_CUBLAS)
-    plan->route = ROUTE_CUBLAS;
-  else if (is_small(problem))
-    plan->route = ROUTE_SMALL;
-  else if (plan_dots(problem, traits, &plan->dots))
-    plan->route = ROUTE_DOTS;
-  else if (plan_tiles(problem, traits, &plan->tiles) &&
-           plan->tiles.microseconds < cublas_microseconds(problem))
-    plan->route = ROUTE_TILES;
-  else
-    plan->route = ROUTE_CUBLAS;
+  plan->route = choose_route(problem, traits, plan);
 }

@@ -34,20 +34,32 @@ typedef struct {
 
 void choose_matmul(const Problem *problem, const GpuTraits *traits, MatmulPlan *plan);
 
-// Each returns false if its kernel cannot take the problem.
-bool plan_dots(const Problem *problem, const GpuTraits *traits, DotPlan *plan);
-bool plan_tiles(const Problem *problem, const GpuTraits *traits, TilePlan *plan);
+// Returns false if no plan can take the problem in fewer microseconds than `to_beat`.
+bool plan_tiles(const Problem *problem, const GpuTraits *traits, double to_beat, TilePlan *plan);
+
+// How the pre-pass of an f32 plan is cut up: lines to a block, and blocks along them.
+typedef struct {
+  int64_t lines, cluster;
+} PresplitShape;
+PresplitShape presplit_shape(const Problem *problem, const TilePlan *plan);
+
+static inline unsigned summary_segments(const Schedule *schedule) {
+  return schedule->whole_tiles ? 1 : schedule->slices;
+}
 
 static inline int64_t tile_scratch_bytes(const TilePlan *plan) {
   return plan->row_bytes + plan->column_bytes + plan->summary_bytes + plan->partial_bytes;
 }
 
-// The GPU's memory, as the estimates see it.
-#define BYTES_PER_MICROSECOND 2.9e6
-// The time to read the factors and write the product.
-static inline double memory_microseconds(const Problem *problem) {
-  int64_t bytes = factor_bytes(problem, &problem->a) + factor_bytes(problem, &problem->b) +
-                  problem_outputs(problem) * (int64_t)dtype_size(problem->dtype);
-  return (double)bytes / BYTES_PER_MICROSECOND;
+// The least time that an H100's memory allows. Estimates are for a cold L2 cache.
+static inline double memory_microseconds(int64_t bytes) { return (double)bytes / 2.9e6; }
+static inline double read_microseconds(const Problem *problem) {
+  return memory_microseconds(factor_bytes(problem, &problem->a) +
+                             factor_bytes(problem, &problem->b));
 }
+static inline double write_microseconds(const Problem *problem) {
+  return memory_microseconds(problem_outputs(problem) * (int64_t)dtype_size(problem->dtype));
+}
+
+// A route's scratch memory may exceed the size of its factors by this much.
 enum { SPARE_SCRATCH_BYTES = 32 << 20 };

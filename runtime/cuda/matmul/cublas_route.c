@@ -2,8 +2,6 @@
 //
 // It goes piece by piece when cuBLAS cannot take all the batch dimensions, or when the sums would
 // need too much scratch memory.
-#include <string.h>
-
 #include "cuda/matmul/cublas.h"
 #include "cuda/matmul/routes.h"
 
@@ -14,8 +12,7 @@ typedef struct {
   Operand sums; // an output of the step, or else one piece's worth of scratch memory
   bool sums_are_scratch, needs_map;
   int64_t piece[STEP_MAX_RANK];
-  void *workspace;
-  size_t workspace_bytes;
+  Workspace workspace;
 } Pieces;
 
 static bool cublas_can_read(const Problem *problem, const Factor *factor) {
@@ -80,57 +77,14 @@ static void cut_piece(const Pieces *pieces, const int64_t *at, Step *step, Opera
     step->shape[d] = min_i64(pieces->piece[d], step->shape[d] - at[d]);
 }
 
-static GemmMatrix gemm_matrix(const Problem *problem, const Factor *factor) {
-  Order order = factor_order(problem, factor);
-  int rank = problem->batches.rank;
-  return (GemmMatrix){order.along_k, order.pitch, rank ? factor->batch_stride[rank - 1] : 0,
-                      factor_alignment(problem, factor)};
-}
-
-static Gemm piece_gemm(const Step *step, const Operand *sums, size_t workspace_bytes) {
-  Problem problem;
-  problem_init(&problem, step);
-  int64_t pitch = max_i64(sums->stride[step->rank - 2], problem.b.lines);
-  if (problem.a.lines == 1) pitch = round_up(problem.b.lines, 8);
-  int64_t batch_stride = step->rank > 2 ? sums->stride[step->rank - 3] : 0;
-  uint64_t starts = (uintptr_t)sums->data | (pitch | batch_stride) * dtype_size(sums->dtype);
-  return (Gemm){.batch_count = problem.batch_count,
-                .m = problem.a.lines,
-                .n = problem.b.lines,
-                .k = problem.k,
-                .a = gemm_matrix(&problem, &problem.a),
-                .b = gemm_matrix(&problem, &problem.b),
-                .c = {false, pitch, batch_stride, 1 << __builtin_ctzll(starts | 256)},
-                .dtype = problem.dtype,
-                .c_dtype = sums->dtype,
-                .tf32 = problem.dtype == DTYPE_F32 && step->product.precision == PRECISION_TF32,
-                .workspace_bytes = (int64_t)workspace_bytes};
-}
-
-// Asks cuBLAS about the first piece. It can do without a workspace.
-static Status take_workspace(Gpu *gpu, Pieces *pieces) {
-  if (gpu->description) return STATUS_OK;
-  Step step;
-  Operand sums;
-  cut_piece(pieces, (int64_t[STEP_MAX_RANK]){0}, &step, &sums);
-  Gemm gemm = piece_gemm(&step, &sums, WORKSPACE_BYTES);
-  size_t bytes;
-  TRY(cublas_prepare(gpu, &gemm, &bytes));
-  if (bytes && gpu_scratch(gpu, bytes, &pieces->workspace) == STATUS_OK)
-    pieces->workspace_bytes = bytes;
-  return STATUS_OK;
-}
-
 static Status run_piece(Gpu *gpu, const Pieces *pieces, const int64_t *at) {
   Step step, map;
   Operand sums;
+  Problem problem;
   cut_piece(pieces, at, &step, &sums);
-  Gemm gemm = piece_gemm(&step, &sums, pieces->workspace_bytes);
-  if (gpu->description)
-    GPU_DESCRIBE(gpu, "%scuBLASLt", gpu->description->kernel.length ? ", then " : "");
-  else
-    TRY(cublas_multiply(gpu, &gemm, step.product.a.data, step.product.b.data, sums.data,
-                        pieces->workspace));
+  problem_init(&problem, &step);
+  GPU_DESCRIBE(gpu, "%scuBLAS", gpu->description->kernel.length ? ", then " : "");
+  TRY(cublas_multiply(gpu, &problem, &sums, pieces->workspace));
   if (!pieces->needs_map) return STATUS_OK;
   step_init_epilogue(&map, &step, &sums);
   return gpu_run_map(gpu, &map);
@@ -186,6 +140,7 @@ Status run_cublas(Gpu *gpu, const Problem *problem) {
   if (problem->k > INT32_MAX)
     return FAIL(STATUS_UNAVAILABLE, "cuBLAS cannot take an inner size of %lld",
                 (long long)problem->k);
+  if (!gpu->description) TRY(cublas_open(gpu));
   Pieces pieces = {.step = *problem->step};
   Product *product = &pieces.step.product;
   int rank = pieces.step.rank;
@@ -195,7 +150,9 @@ Status run_cublas(Gpu *gpu, const Problem *problem) {
   int64_t uncopied = (a.bytes ? 0 : factor_bytes(problem, &a.factor)) +
                      (b.bytes ? 0 : factor_bytes(problem, &b.factor));
   TRY(place_sums(gpu, problem, uncopied + SPARE_SCRATCH_BYTES, &pieces));
-  TRY(take_workspace(gpu, &pieces));
+  // cuBLAS can do without a workspace, which it uses for slices of a long k.
+  if (problem->k > 64 && gpu_scratch(gpu, WORKSPACE_BYTES, &pieces.workspace.data) == STATUS_OK)
+    pieces.workspace.bytes = WORKSPACE_BYTES;
 
   if (a.bytes) TRY(pack_factor(gpu, problem, &a.factor, a.memory));
   if (b.bytes) TRY(pack_factor(gpu, problem, &b.factor, b.memory));

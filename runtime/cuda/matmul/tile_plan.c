@@ -5,15 +5,61 @@
 
 enum { WIDTHS = 4, WIDTH_UNIT = 64 };
 
+// Microseconds, or plain factors. "Unit" is WIDTH_UNIT columns of a tile.
 typedef struct {
-  double launch;
-  double k_block[WIDTHS]; // for each width of tile
-  double tile_end;        // for each 64 columns
+  double launch, pair;
+  double k_block[WIDTHS];   // for each width of tile, if loads keep up
+  double unit_load, skewed; // loading a unit's k-block; how much more if runs straddle cache lines
+  double gather;            // more for each k-block whose rows are gathered
+  double lone_speedup;      // of a k-block, with the rest of the GPU idle
+  double tile_end, unit_end, odd_end; // the last is how much more if stores are single elements
+  double read, write, odd_write;      // times the least that memory allows
+  double slicing, unit_slice, partial_megabyte;
+  double prepass, prepass_across; // times the least, for the bytes that a pre-pass writes
 } TileCosts;
 
-// In microseconds.
-static const TileCosts SPLIT_COSTS = {7, {0.98, 1.45, 1.9, 2.35}, 0.9};
-static const TileCosts HALF_COSTS = {3, {0.26, 0.38, 0.52, 0.67}, 0.5};
+// A least-squares fit to the times of 3800 plans for 430 random problems, with errors of about 8%.
+static const TileCosts SPLIT_COSTS = {.launch = 7.3,
+                                      .pair = 0.36,
+                                      .k_block = {1.24, 1.43, 1.85, 2.31},
+                                      .unit_load = 0.356,
+                                      .skewed = 0.08,
+                                      .gather = 0.57,
+                                      .tile_end = 1.04,
+                                      .unit_end = 0.8,
+                                      .read = 1.12,
+                                      .write = 1.27,
+                                      .odd_write = 0.78,
+                                      .slicing = 2.2,
+                                      .unit_slice = 0.22,
+                                      .partial_megabyte = 0.49,
+                                      .prepass = 2,
+                                      .prepass_across = 0.97};
+static const TileCosts HALF_COSTS = {.launch = 5.6,
+                                     .pair = 0.27,
+                                     .k_block = {0.33, 0.42, 0.54, 0.72},
+                                     .unit_load = 0.112,
+                                     .skewed = 0.28,
+                                     .lone_speedup = 0.32,
+                                     .tile_end = 0.47,
+                                     .unit_end = 0.265,
+                                     .odd_end = 1.2,
+                                     .read = 1.32,
+                                     .write = 1.67,
+                                     .odd_write = 0.7,
+                                     .slicing = 1.8,
+                                     .unit_slice = 0.2,
+                                     .partial_megabyte = 0.38,
+                                     .prepass = 2.37};
+static const double COPY_LAUNCH = 1.06, PRESPLIT_LINE = 1.5e-4;
+
+// The part of the estimate that depends only on which factor gives the rows.
+typedef struct {
+  const TileCosts *costs;
+  double fixed, memory;
+  double row_load, column_load; // for a k-block: all the rows, and a unit of columns
+  bool odd_output;
+} Estimate;
 
 static bool tma_can_read(const Problem *problem, const Factor *factor) {
   int64_t pitch = factor_order(problem, factor).pitch;
@@ -22,8 +68,7 @@ static bool tma_can_read(const Problem *problem, const Factor *factor) {
          factor_batch_span(problem, factor) <= INT32_MAX;
 }
 
-// Fills in what depends only on which factor gives the rows, and returns the pre-passes' time.
-static double plan_factors(const Problem *problem, TilePlan *plan) {
+static void plan_factors(const Problem *problem, TilePlan *plan) {
   const Factor *rows = problem_rows(problem, plan->transposed);
   const Factor *columns = problem_columns(problem, plan->transposed);
   plan->awkward_rows = !tma_can_read(problem, rows);
@@ -36,7 +81,39 @@ static double plan_factors(const Problem *problem, TilePlan *plan) {
     if (plan->awkward_rows) plan->row_bytes = factor_packed(problem, rows, &packed);
     if (plan->awkward_columns) plan->column_bytes = factor_packed(problem, columns, &packed);
   }
-  return 2.5 * (double)(plan->row_bytes + plan->column_bytes) / BYTES_PER_MICROSECOND;
+}
+
+static Estimate start_estimate(const Problem *problem, const TilePlan *plan) {
+  const Factor *rows = problem_rows(problem, plan->transposed);
+  const Factor *columns = problem_columns(problem, plan->transposed);
+  bool splits = problem->dtype == DTYPE_F32, odd_output = problem->b.lines % 4 != 0;
+  const TileCosts *costs = splits ? &SPLIT_COSTS : &HALF_COSTS;
+  bool skewed_rows = !plan->awkward_rows && factor_alignment(problem, rows) < 128;
+  bool skewed_columns = !plan->column_bytes && factor_alignment(problem, columns) < 128;
+  int copies = splits ? 0 : plan->awkward_rows + plan->awkward_columns;
+  double prepass = costs->prepass + costs->prepass_across * !factor_runs_along_k(problem, columns);
+  return (Estimate){.costs = costs,
+                    .fixed = costs->launch + copies * COPY_LAUNCH +
+                             prepass * memory_microseconds(plan->row_bytes + plan->column_bytes),
+                    .memory = costs->read * read_microseconds(problem) +
+                              costs->write * (1 + costs->odd_write * odd_output) *
+                                  write_microseconds(problem),
+                    .row_load = 2 * costs->unit_load * (1 + costs->skewed * skewed_rows),
+                    .column_load = costs->unit_load * (1 + costs->skewed * skewed_columns),
+                    .odd_output = odd_output};
+}
+
+// Blocks take as many lines, and clusters as few blocks, as let every value stay in a register.
+// Lines that lie side by side go at least a 32-byte sector at a time.
+PresplitShape presplit_shape(const Problem *problem, const TilePlan *plan) {
+  int64_t k_blocks = divide_up(plan->schedule.k_blocks, summary_segments(&plan->schedule));
+  int64_t threads_along = k_blocks * BLOCK_K / PRESPLIT_RUN / PRESPLIT_HELD_RUNS;
+  bool along_k = factor_runs_along_k(problem, problem_columns(problem, plan->transposed));
+  PresplitShape shape = {along_k ? 1 : 8, 1};
+  while (shape.lines < 32 && 2 * shape.lines * threads_along <= PRESPLIT_THREADS) shape.lines *= 2;
+  while (shape.cluster < 8 && shape.lines * threads_along > shape.cluster * PRESPLIT_THREADS)
+    shape.cluster *= 2;
+  return shape;
 }
 
 static int64_t scratch_allowed(const Problem *problem) {
@@ -70,46 +147,69 @@ static bool plan_schedule(const Problem *problem, const GpuTraits *traits, int r
       sliced * plan->blocks * slices * TILE_ROWS * plan->columns * (int64_t)sizeof(float);
   if (problem->dtype == DTYPE_F32)
     plan->summary_bytes = factor_matrices(problem, columns) * column_tiles * plan->columns *
-                          (int64_t)sizeof(LineSummary);
+                          summary_segments(&plan->schedule) * (int64_t)sizeof(LineSummary);
   return sliced * plan->blocks * CONSUMER_WARPS <= MAX_SLICED_PARTS &&
          tile_scratch_bytes(plan) <= scratch_allowed(problem);
 }
 
-static double main_microseconds(const Problem *problem, const TilePlan *plan) {
-  const TileCosts *costs = problem->dtype == DTYPE_F32 ? &SPLIT_COSTS : &HALF_COSTS;
+static double waves_microseconds(const Problem *problem, const GpuTraits *traits,
+                                 const Estimate *estimate, const TilePlan *plan) {
+  const TileCosts *costs = estimate->costs;
   const Schedule *schedule = &plan->schedule;
-  int units = plan->columns / WIDTH_UNIT, teams = plan->grid / plan->blocks;
-  double k_block = costs->k_block[units - 1], tile_end = costs->tile_end * units;
-  double time =
-      (double)divide_up(schedule->whole_tiles, teams) * (schedule->k_blocks * k_block + tile_end);
-  if (schedule->sliced_tiles) {
-    double slice = (double)divide_up(schedule->k_blocks, schedule->slices) * k_block + tile_end;
-    time += (double)divide_up((int64_t)schedule->sliced_tiles * schedule->slices, teams) * slice;
-    time += 1 + 0.4 * units * (schedule->slices + 1);
-  }
-  return costs->launch + hypot(time, 0.7 * memory_microseconds(problem));
+  int units = plan->columns / WIDTH_UNIT;
+  int64_t lines = min_i64(problem_columns(problem, plan->transposed)->lines, plan->columns);
+  double load =
+      estimate->row_load + estimate->column_load * (double)lines / WIDTH_UNIT / plan->blocks;
+  double k_block = fmax(costs->k_block[units - 1], load) + costs->gather * plan->awkward_rows;
+  double end =
+      costs->tile_end + costs->unit_end * units * (1 + costs->odd_end * estimate->odd_output);
+
+  int64_t teams = traits->processors / plan->blocks, waves = schedule->whole_tiles / teams;
+  int64_t last_jobs =
+      schedule->whole_tiles % teams + (int64_t)schedule->sliced_tiles * schedule->slices;
+  double time = (double)waves * (schedule->k_blocks * k_block + end);
+  if (!last_jobs) return time;
+  double last_waves = (double)divide_up(last_jobs, teams);
+  k_block *= 1 - costs->lone_speedup * (1 - (double)last_jobs / (double)teams / last_waves);
+  return time +
+         last_waves * ((double)divide_up(schedule->k_blocks, schedule->slices) * k_block + end);
 }
 
-bool plan_tiles(const Problem *problem, const GpuTraits *traits, TilePlan *best) {
+static double plan_microseconds(const Problem *problem, const GpuTraits *traits,
+                                const Estimate *estimate, const TilePlan *plan) {
+  const TileCosts *costs = estimate->costs;
+  // The longer of the two, or up to a fifth more when they are alike.
+  double waves = waves_microseconds(problem, traits, estimate, plan);
+  double time = sqrt(hypot(waves * waves, estimate->memory * estimate->memory));
+  time += estimate->fixed + costs->pair * (plan->blocks - 1) +
+          PRESPLIT_LINE * (double)plan->summary_bytes / sizeof(LineSummary);
+  if (!plan->schedule.sliced_tiles) return time;
+  return time + costs->slicing + costs->partial_megabyte * (double)plan->partial_bytes / 1e6 +
+         costs->unit_slice * plan->schedule.slices * plan->columns / WIDTH_UNIT;
+}
+
+bool plan_tiles(const Problem *problem, const GpuTraits *traits, double to_beat, TilePlan *best) {
   int64_t longest = max_i64(max_i64(problem->a.lines, problem->b.lines), problem->k);
   if (traits->arch != 90 || traits->shared_per_block < TILE_SHARED_BYTES || longest > 1 << 29 ||
       problem->dtype == DTYPE_F64 ||
       (problem->dtype == DTYPE_F32 && problem->step->product.precision == PRECISION_IEEE))
     return false;
 
-  best->microseconds = INFINITY;
+  best->microseconds = to_beat;
   for (int transposed = 0; transposed < 2; transposed++) {
     TilePlan plan = {.transposed = transposed};
-    double preparation = plan_factors(problem, &plan);
+    plan_factors(problem, &plan);
+    Estimate estimate = start_estimate(problem, &plan);
+    if (estimate.fixed + estimate.memory >= best->microseconds) continue;
     for (plan.columns = WIDTHS * WIDTH_UNIT; plan.columns; plan.columns -= WIDTH_UNIT) {
       for (plan.blocks = 2; plan.blocks; plan.blocks--) {
         for (int rounds = 0; rounds <= 2; rounds++) {
           if (!plan_schedule(problem, traits, rounds, &plan)) continue;
-          plan.microseconds = preparation + main_microseconds(problem, &plan);
+          plan.microseconds = plan_microseconds(problem, traits, &estimate, &plan);
           if (plan.microseconds < best->microseconds) *best = plan;
         }
       }
     }
   }
-  return isfinite(best->microseconds);
+  return best->microseconds < to_beat;
 }

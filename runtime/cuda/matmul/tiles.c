@@ -97,7 +97,7 @@ static Status map_factor(const Problem *problem, const Factor *factor, int slot_
                 size == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32 : CU_TENSOR_MAP_DATA_TYPE_UINT16, 3,
                 (void *)factor->data, sizes, strides, box, (cuuint32_t[]){1, 1, 1},
                 CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+                CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
 // Splits `columns` into `memory`, and describes the result as a problem in f16, twice as deep.
@@ -107,19 +107,15 @@ static Status presplit(Gpu *gpu, const Problem *problem, const TilePlan *plan, c
                                  .batches = factor_batches(problem, columns),
                                  .k = problem->k,
                                  .padded_lines = plan->schedule.column_tiles * plan->columns,
+                                 .segments = summary_segments(&plan->schedule),
                                  .halves = memory,
                                  .summaries = (LineSummary *)(memory + plan->column_bytes)};
-  // Blocks take as many lines, and clusters as few blocks, as let every value stay in a register.
-  // Lines that lie side by side go at least a 32-byte sector at a time.
-  int64_t threads_along = divide_up(problem->k, (int64_t)PRESPLIT_RUN * PRESPLIT_HELD_RUNS);
-  int64_t lines = factor_runs_along_k(problem, columns) ? 1 : 8, cluster = 1;
-  while (lines < 32 && 2 * lines * threads_along <= PRESPLIT_THREADS) lines *= 2;
-  while (cluster < 8 && lines * threads_along > cluster * PRESPLIT_THREADS) cluster *= 2;
-  arguments.lines_per_block = (unsigned)lines;
-  int64_t clusters = factor_matrices(problem, columns) * arguments.padded_lines / lines;
-  LaunchShape shape = {.grid = {(unsigned)(clusters * cluster)},
+  PresplitShape cut = presplit_shape(problem, plan);
+  arguments.lines_per_block = (unsigned)cut.lines;
+  int64_t clusters = plan->summary_bytes / (int64_t)sizeof(LineSummary) / cut.lines;
+  LaunchShape shape = {.grid = {(unsigned)(clusters * cut.cluster)},
                        .threads = PRESPLIT_THREADS,
-                       .cluster = cluster > 1 ? (unsigned)cluster : 0};
+                       .cluster = cut.cluster > 1 ? (unsigned)cut.cluster : 0};
 
   halves->dtype = DTYPE_F16;
   halves->k = 2 * round_up(problem->k, BLOCK_K);
@@ -134,6 +130,17 @@ static Status presplit(Gpu *gpu, const Problem *problem, const TilePlan *plan, c
 // What the guard multiplies a row's largest value and the losses by: 2^-25 over its tolerance,
 // which for a short k must shrink to keep the bound of the contract. See docs/numerics.md.
 static float guard_factor(int64_t k) { return k <= 256 ? 1 : 0x1p-4f; }
+
+// Three finishers are slower at an epilogue than eight consumers, so it must be short beside k.
+static bool finishers_keep_up(const Problem *problem) {
+  const Program *program = &problem->step->program;
+  int64_t k_needed = 384;
+  for (const Instruction *at = program->code; at < program->code + program->length; at++) {
+    bool is_slow = at->op < ELEMENTWISE_OP_COUNT && OP_INFO[at->op].rule == RULE_FLOAT;
+    k_needed += at->op == OP_MISH ? 3072 : at->op == OP_GELU ? 384 : is_slow ? 1024 : 32;
+  }
+  return problem->k >= k_needed;
+}
 
 static void describe_plan(Gpu *gpu, const Problem *problem, const TilePlan *plan) {
   GPU_DESCRIBE(gpu, " (%s, %d x %d", problem->dtype == DTYPE_F32 ? "f32 split in f16" : "16-bit",
@@ -156,6 +163,7 @@ Status run_tiles(Gpu *gpu, const Problem *problem, const TilePlan *plan) {
   Factor columns = *problem_columns(problem, plan->transposed);
   TileArguments arguments = {.schedule = plan->schedule,
                              .batches = problem->batches,
+                             .uses_finishers = finishers_keep_up(problem),
                              .partial_sums = (float *)(summaries + plan->summary_bytes),
                              .rows = rows,
                              .columns = columns,
@@ -170,7 +178,7 @@ Status run_tiles(Gpu *gpu, const Problem *problem, const TilePlan *plan) {
   if (plan->awkward_columns) TRY(pack_factor(gpu, problem, &columns, column_memory));
 
   CUtensorMap row_map = {0}, column_map = {0};
-  int slot_lines = splits && plan->columns > MAX_PANEL ? plan->columns / 2 : plan->columns;
+  int slot_lines = splits ? PANEL_COLUMNS : plan->columns;
   if (gathers) memcpy(arguments.row_batch_step, rows.batch_stride, sizeof rows.batch_stride);
   if (!gpu->rehearsing) {
     if (!gathers) TRY(map_factor(problem, &rows, TILE_ROWS, 1, &row_map, arguments.row_batch_step));
