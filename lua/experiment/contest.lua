@@ -10,6 +10,9 @@ local text = require "report.text"
 local DRAWS, TIME_BUDGET = 3, 0.05
 -- The cold time of a case that moves less is mostly the timer's own.
 local LEAST_COLD_BYTES = 8 << 20
+-- A GPU that is kept busy reaches its power limit and lowers its clock, sooner or later as it is
+-- warmer or cooler. So it rests between samples.
+local REST_FACTOR, LONGEST_REST = 3, 0.05
 
 ---@class Candidate
 ---@field name string
@@ -90,9 +93,13 @@ function Contest:sample_in_turns(temperature, budget, wanted)
       local stopwatch = entrant.stopwatch
       if stopwatch and wanted(stopwatch) and not stopwatch:is_settled(temperature, budget) then
         unsettled = true
+        local started = core.clock()
         entrant:supervised(function()
           stopwatch:sample(temperature)
         end)
+        if self.device ~= "cpu" and not stopwatch:is_quick() then
+          core.rest(math.min(REST_FACTOR * (core.clock() - started), LONGEST_REST))
+        end
       end
     end, round)
   end

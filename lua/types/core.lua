@@ -30,6 +30,7 @@
 ---@field supervise fun(patience: number, limit: number, line: string, f: function): boolean, any
 ---@field time fun(device: string, cold: boolean, gated: boolean, f: function, ...: any): number, ...
 ---@field clock fun(): number
+---@field rest fun(seconds: number)
 ---@field product_flops fun(): number
 ---@field locate fun(t: Tensor): integer, integer
 ---@field storage_bytes fun(t: Tensor): Tensor

@@ -149,6 +149,13 @@ static int clock_seconds(lua_State *L) {
   return 1;
 }
 
+static int rest(lua_State *L) {
+  double seconds = luaL_checknumber(L, 1);
+  luaL_argcheck(L, seconds >= 0 && seconds < 1, 1, "must be under a second");
+  nanosleep(&(struct timespec){.tv_nsec = (long)(1e9 * seconds)}, NULL);
+  return 0;
+}
+
 static int product_flops(lua_State *L) {
   const Runtime *runtime = enter(L).runtime;
   double flops = 0;
@@ -204,6 +211,7 @@ const Export TRIAL_INTERNALS[] = {
     {.name = "supervise", .function = supervise},
     {.name = "time", .function = time_function},
     {.name = "clock", .function = clock_seconds},
+    {.name = "rest", .function = rest},
     {.name = "product_flops", .function = product_flops},
     {.name = "locate", .function = locate},
     {.name = "storage_bytes", .operation = storage_bytes},
