@@ -8,18 +8,17 @@ local GAP = "..."
 
 ---Nested lists of the elements to show, with GAP where some are left out.
 ---@param t Tensor
----@param elide boolean
+---@param edge? integer how many to show at each end of a dimension; by default all
 ---@return any
-local function shown_values(t, elide)
-  if not elide or t:dim() == 0 then
+local function shown_values(t, edge)
+  if not edge or t:dim() == 0 then
     return t:totable()
   end
   local size, entries = t:size(1), {}
-  local edge = t:dim() > 4 and 1 or EDGE
   local skips = size > 2 * edge + 1
   for i = 1, skips and 2 * edge or size do
     local part <close> = t:select(1, skips and i > edge and i - 2 * edge - 1 or i)
-    entries[i] = shown_values(part, true)
+    entries[i] = shown_values(part, edge)
   end
   if skips then
     table.insert(entries, edge + 1, GAP)
@@ -96,7 +95,7 @@ function printing.format(t)
   if t:numel() == 0 then
     return "[]\n" .. footer
   end
-  local values = shown_values(t, t:numel() > MOST_IN_FULL)
+  local values = shown_values(t, t:numel() > MOST_IN_FULL and (t:dim() > 4 and 1 or EDGE) or nil)
   local format, width = arguments.is_float(t) and float_format(values) or nil, 0
   each_element(values, function(value)
     width = math.max(width, #element_text(value, format))

@@ -14,6 +14,15 @@ foreach name : c_tests
   test(name, executable('test_' + name, 'c/test_@0@.c'.format(name), dependencies: c_test_deps), suite: 'c', timeout: 300)
 endforeach
 
+wrapped = ['malloc', 'calloc', 'realloc', 'reallocarray', 'aligned_alloc', 'posix_memalign']
+allocation_test = executable(
+  'test_allocation_failures',
+  'c/test_allocation_failures.c',
+  dependencies: c_test_deps,
+  link_args: '-Wl,--export-dynamic-symbol=allocation_fails,--wrap=' + ',--wrap='.join(wrapped),
+)
+test('allocation_failures', allocation_test, suite: 'c', timeout: 900)
+
 # They run on the default device, which LUNAFUSE_DEVICE sets.
 lua_tests = [
   'capture',
@@ -26,6 +35,7 @@ lua_tests = [
   'kernel',
   'kernelbench',
   'layers',
+  'limits',
   'maps',
   'matmul',
   'matmul_contract',
@@ -36,12 +46,14 @@ lua_tests = [
   'reductions',
   'tensors',
   'transposes',
+  'wrong_arguments',
 ]
 foreach name : lua_tests
   test(name, command, args: files('run.lua', 'lua/test_@0@.lua'.format(name)), suite: 'lua', timeout: 900)
 endforeach
 if has_cuda
   standin = {'LD_LIBRARY_PATH': standin_folder, 'LUNAFUSE_DEVICE': 'cuda'}
+  test('allocation_failures_standin', allocation_test, env: standin, suite: 'c', timeout: 900)
   test('kernel_standin', command, args: files('run.lua', 'lua/test_kernel.lua'), env: standin, suite: 'lua', timeout: 900)
 endif
 
@@ -52,6 +64,7 @@ if python.found()
     'gpt2': [command],
     'hosts': [meson.project_build_root()],
     'install': [],
+    'layers_of_code': [],
     'manual': [command],
     'numpy': [command],
     'repl': [command],

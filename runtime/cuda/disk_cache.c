@@ -1,5 +1,6 @@
 #include "cuda/disk_cache.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -16,7 +17,8 @@
 
 // An entry is the binary, then a checksum of its key and the binary. The driver is given no length
 // with a binary, so it must never see a damaged one.
-enum { MAX_ENTRY_BYTES = 256 << 20 };
+enum { MAX_ENTRY_BYTES = 64 << 20, MAX_CACHE_BYTES = 512 << 20, STORES_BETWEEN_PRUNINGS = 64 };
+enum { KEY_DIGITS = 32 };
 
 void cache_key_add(CacheKey *key, const void *data, size_t size) {
   XXH128_hash_t part = XXH3_128bits(data, size);
@@ -59,14 +61,63 @@ bool disk_cache_load(CacheKey key, Binary *binary) {
   int file = entry_path(key, path) ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
   if (file < 0) return false;
   bool found = read_entry(file, key, binary);
+  if (found) futimens(file, NULL); // pruning goes by this time
   close(file);
   return found;
+}
+
+typedef struct {
+  struct dirent *name;
+  time_t used;
+  off_t bytes;
+} Entry;
+
+// Also the temporary files of processes that died. Nothing else in the folder is ours to delete.
+static int is_entry(const struct dirent *file) {
+  return strspn(file->d_name, "0123456789abcdef") == KEY_DIGITS &&
+         strncmp(file->d_name + KEY_DIGITS, ".kernel", strlen(".kernel")) == 0;
+}
+
+static int newest_first(const void *a, const void *b) {
+  time_t first = ((const Entry *)a)->used, second = ((const Entry *)b)->used;
+  return (first < second) - (first > second);
+}
+
+// Keeps the entries that were used last, up to the cache's size.
+static void prune(int folder) {
+  struct dirent **names;
+  int count = scandirat(folder, ".", &names, is_entry, NULL);
+  if (count < 0) return;
+  Entry *entries = calloc((size_t)count + 1, sizeof *entries);
+  for (int i = 0; entries && i < count; i++) {
+    struct stat facts = {0};
+    fstatat(folder, names[i]->d_name, &facts, 0);
+    entries[i] = (Entry){names[i], facts.st_mtime, facts.st_size};
+  }
+  if (entries) qsort(entries, (size_t)count, sizeof *entries, newest_first);
+  off_t kept = 0;
+  for (int i = 0; entries && i < count; i++)
+    if ((kept += entries[i].bytes) > MAX_CACHE_BYTES) unlinkat(folder, entries[i].name->d_name, 0);
+  while (count) free(names[--count]);
+  free(names);
+  free(entries);
+}
+
+static void prune_now_and_then(void) {
+  static _Atomic unsigned stores;
+  char path[PATH_MAX];
+  if (stores++ % STORES_BETWEEN_PRUNINGS || !cache_folder(path, sizeof path)) return;
+  int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (folder < 0) return;
+  prune(folder);
+  close(folder);
 }
 
 // The entry appears by a rename, so that no other process sees half of it.
 void disk_cache_store(CacheKey key, const Binary *binary) {
   char path[PATH_MAX], temporary[PATH_MAX + 8];
-  if (!entry_path(key, path)) return;
+  if (binary->size + sizeof key > MAX_ENTRY_BYTES || !entry_path(key, path)) return;
+  prune_now_and_then();
   make_parent_folders(path);
   snprintf(temporary, sizeof temporary, "%s.XXXXXX", path);
   int file = mkostemp(temporary, O_CLOEXEC);

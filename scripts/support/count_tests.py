@@ -6,9 +6,10 @@ import re
 from collections import Counter
 from pathlib import Path
 
-# How cmocka and LuaUnit close, and what they and meson call each outcome.
+# How cmocka, LuaUnit and unittest close, and what they and meson call each outcome.
 CMOCKA = re.compile(r"^\[ +(PASSED|FAILED|SKIPPED) +\] (?:\S+: )?(\d+) test")
 LUAUNIT = re.compile(r", (\d+) (success|failure|error|skipped)")
+UNITTEST = re.compile(r"^Ran (\d+) tests? in \S+\s+((?:OK|FAILED).*)", re.MULTILINE)
 PASSED = {"PASSED", "success", "OK", "EXPECTEDFAIL"}
 SKIPPED = {"SKIPPED", "skipped", "SKIP"}
 
@@ -32,6 +33,11 @@ def report(name: str, result: str, output: str) -> Counter[str]:
         if found := counts_in(line):
             print(f"{name}: {line}")
             counts += found
+    for total, verdict in UNITTEST.findall(output):
+        print(f"{name}: ran {total}: {verdict}")
+        for word, number in re.findall(r"(\w+)=(\d+)", verdict):
+            counts[outcome_of(word)] += int(number)
+        counts["passed"] += max(int(total) - counts.total(), 0)
     # A program that crashed, or that counts nothing itself, is one case.
     outcome = outcome_of(result)
     if not counts or (outcome == "failed" and not counts["failed"]):

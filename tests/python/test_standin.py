@@ -1,6 +1,8 @@
 """The CUDA back end on the stand-in driver.   test_standin.py LUNAFUSE STANDIN_FOLDER"""
 
 import os
+import resource
+import signal
 import subprocess
 import sys
 import tempfile
@@ -19,12 +21,12 @@ class StandinTest(unittest.TestCase):
         self.addCleanup(folder.cleanup)
         self.cache = Path(folder.name) / "new" / "cache"
 
-    def lunafuse(self, *arguments, status=0, device="cuda", **settings):
+    def lunafuse(self, *arguments, status=0, device="cuda", before=None, **settings):
         environment = {**os.environ, "LUNAFUSE_CACHE": str(self.cache), "LUNAFUSE_ARCH": ""}
         environment["LD_LIBRARY_PATH"] = STANDIN + ":" + os.environ.get("LD_LIBRARY_PATH", "")
         environment.update({name: str(value) for name, value in settings.items()})
         command = [LUNAFUSE, "--device", device, *arguments]
-        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False, preexec_fn=before)
         self.assertEqual(done.returncode, status, done.stderr)
         return done.stdout + done.stderr
 
@@ -79,6 +81,46 @@ class StandinTest(unittest.TestCase):
 
     def test_a_cache_that_cannot_be_written_stops_nothing(self):
         self.assertEqual(self.lunafuse("-e", ONE_KERNEL, LUNAFUSE_CACHE="/dev/null/cache"), "")
+
+    def test_a_full_disk_leaves_no_entry_and_stops_nothing(self):
+        def limit_file_size():
+            signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+            resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+
+        self.assertEqual(self.lunafuse("-e", ONE_KERNEL, before=limit_file_size), "")
+        self.assertEqual(self.entries(), [])
+
+    def test_the_entries_used_longest_ago_make_room(self):
+        self.lunafuse("-e", ONE_KERNEL)
+        (reused,) = self.entries()
+        os.utime(reused, (0, 0))
+        names = [f"{age:032x}.kernel" for age in range(1, 4)] + ["notes.kernel"]
+        for age, name in enumerate(names, 1):
+            (self.cache / name).touch()
+            os.truncate(self.cache / name, 200 << 20)
+            os.utime(self.cache / name, (1000 - age, 1000 - age))
+        self.lunafuse("-e", ONE_KERNEL + ":sin()")
+        kept = [(self.cache / name).exists() for name in [reused.name, *names]]
+        self.assertEqual(kept, [True, True, True, False, True])
+
+    def test_nobody_else_can_write_to_the_default_folder(self):
+        folder = self.cache / "lunafuse"
+        folder.mkdir(parents=True)
+        folder.chmod(0o777)
+        default = {"LUNAFUSE_CACHE": "", "XDG_CACHE_HOME": self.cache}
+        self.lunafuse("-e", ONE_KERNEL, **default)
+        self.assertEqual((folder.stat().st_mode & 0o777, len(os.listdir(folder))), (0o700, 1))
+        if os.geteuid() == 0:
+            os.chown(folder, 1, 1)
+            self.lunafuse("-e", "lf.empty{8}:sin()", **default)
+            self.assertEqual(len(os.listdir(folder)), 1)
+
+    def test_without_nvrtc_the_gpu_is_not_usable(self):
+        self.cache.mkdir(parents=True)
+        (cublas,) = Path(STANDIN).glob("libcublasLt.so.??")
+        (self.cache / f"libnvrtc.so{cublas.suffix}").symlink_to(cublas)  # a library with none of it
+        message = self.lunafuse("-e", "", status=1, LD_LIBRARY_PATH=f"{self.cache}:{STANDIN}")
+        self.assertRegex(message, "cuda:0 is not usable: libnvrtc.*install the CUDA")
 
     def test_an_unusable_gpu_says_why_and_auto_takes_the_cpu(self):
         for settings, reason in [

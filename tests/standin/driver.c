@@ -120,7 +120,11 @@ CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
   SUCCEED;
 }
 
+// A test program can define this, to make allocations fail.
+bool allocation_fails(void) __attribute__((weak));
+
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
+  if (allocation_fails && allocation_fails()) return CUDA_ERROR_OUT_OF_MEMORY;
   void *data;
   if (bytes > (size_t)16 << 30 || posix_memalign(&data, 256, bytes))
     return CUDA_ERROR_OUT_OF_MEMORY;

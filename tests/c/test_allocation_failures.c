@@ -1,0 +1,140 @@
+// Fails the first allocation of a script, then the second, and so on: those of C, of Lua and of the
+// device. The linker sends the library's allocations here.
+#include "host.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static _Atomic long allocations_left = -1; // negative for no limit
+static bool stays_failed;                  // Lua tries a failed allocation once more
+static _Atomic bool has_failed;
+
+bool allocation_fails(void);
+bool allocation_fails(void) {
+  if (allocations_left < 0 || allocations_left-- > 0) return false;
+  if (stays_failed) allocations_left = 0;
+  errno = ENOMEM;
+  return has_failed = true;
+}
+
+// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,bugprone-macro-parentheses)
+#define WRAP(result, name, failure, parameters, arguments)                                         \
+  result __real_##name parameters;                                                                 \
+  result __wrap_##name parameters;                                                                 \
+  result __wrap_##name parameters { return allocation_fails() ? failure : __real_##name arguments; }
+
+WRAP(void *, malloc, NULL, (size_t size), (size))
+WRAP(void *, calloc, NULL, (size_t count, size_t size), (count, size))
+WRAP(void *, realloc, NULL, (void *block, size_t size), (block, size))
+WRAP(void *, reallocarray, NULL, (void *block, size_t count, size_t size), (block, count, size))
+WRAP(void *, aligned_alloc, NULL, (size_t alignment, size_t size), (alignment, size))
+WRAP(int, posix_memalign, ENOMEM, (void **block, size_t alignment, size_t size),
+     (block, alignment, size))
+// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,bugprone-macro-parentheses)
+
+static void fail_after(long allocations) {
+  has_failed = false;
+  allocations_left = allocations;
+}
+
+static int open_files(void) {
+  DIR *folder = opendir("/proc/self/fd");
+  int count = 0;
+  while (folder && readdir(folder)) count++;
+  if (folder) closedir(folder);
+  return count;
+}
+
+static void assert_nothing_is_held(lf_runtime *runtime, int files) {
+  lf_memory_use use;
+  OK(runtime, lf_trim(runtime));
+  OK(runtime, lf_memory(runtime, &use));
+  assert_int_equal(use.live + use.cached, 0);
+  assert_int_equal(open_files(), files);
+}
+
+static void ignore_text(void *context, const char *text, size_t length) {
+  (void)context, (void)text, (void)length;
+}
+
+// The stand-in GPU computes nothing, so the scripts do not look at values.
+static void fail_each_allocation(const char *code) {
+  lf_runtime *runtime = open_with((lf_options){.grants = LF_GRANT_FILES});
+  OK(runtime, lf_set_print(runtime, ignore_text, NULL));
+  OK(runtime, run(runtime, code));
+  int files = open_files();
+  for (int mode = 0; mode < 2; mode++) {
+    stays_failed = mode;
+    long allowed = 0;
+    for (has_failed = true; has_failed; allowed++) {
+      fail_after(allowed);
+      lf_status status = run(runtime, code);
+      allocations_left = -1;
+      if (status != LF_OK && !(has_failed && strstr(lf_error(runtime), "memory")))
+        fail_msg("after %ld allocations: %s", allowed, lf_error(runtime));
+      assert_nothing_is_held(runtime, files);
+    }
+    assert_true(allowed > 20);
+  }
+  lf_close(runtime);
+}
+
+static void in_a_typical_script(void **state) {
+  (void)state;
+  fail_each_allocation(
+      "local x, w = lf.randn{6, 8}, lf.tensor{{1, 2, 3, 4, 5, 6, 7, 8}}:expand{4, 8}:clone()\n"
+      "local f = lf.fuse(function(t)\n"
+      "  local y = lf.linear(t, w):softmax(2):to 'f16'\n"
+      "  t[1] = y:sum():item()\n"
+      "  return {y:t() * y:t():sum(), lf.cat{y, y}}\n"
+      "end)\n"
+      "print(f(x)[1], x:to 'cpu':totable(), lf.explain(lf.exp, x))\n"
+      "lf.capture(function(t) return t + lf.rand{8} end, x)(x + 1)");
+}
+
+static void in_files(void **state) {
+  (void)state;
+  char folder[] = "/tmp/lunafuse-XXXXXX";
+  assert_true(mkdtemp(folder) && chdir(folder) == 0);
+  fail_each_allocation(
+      "local t = lf.tensor{{1, 2}, {3, 4}}:t()\n"
+      "lf.save('x.npy', t) lf.save('x.npz', {t = t}) lf.save('x.safetensors', {t = t})\n"
+      "lf.load 'x.npy' lf.load 'x.npz' lf.load('x.safetensors', {dtype = 'f64'})");
+  assert_false(unlink("x.npy") || unlink("x.npz") || unlink("x.safetensors") || chdir("/") ||
+               rmdir(folder));
+}
+
+// The candidate is wrong, as timing one would allocate for as long as it likes.
+static void in_an_experiment(void **state) {
+  (void)state;
+  fail_each_allocation(
+      "lf.experiment{name = 'x', inputs = function() return lf.randn{4} end,\n"
+      "  reference = lf.exp, candidates = {wrong = function(t) return t:narrow(1, 1, 2) end}}");
+}
+
+static void in_opening_a_runtime(void **state) {
+  (void)state;
+  stays_failed = true;
+  long allowed = 0;
+  for (has_failed = true; has_failed; allowed++) {
+    lf_runtime *runtime;
+    fail_after(allowed);
+    lf_status status = lf_open(NULL, &runtime);
+    allocations_left = -1;
+    assert_true(status == LF_OK || (has_failed && !runtime && strstr(lf_error(NULL), "memory")));
+    lf_close(runtime);
+  }
+  assert_true(allowed > 100);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(in_a_typical_script),
+      cmocka_unit_test(in_files),
+      cmocka_unit_test(in_an_experiment),
+      cmocka_unit_test(in_opening_a_runtime),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
