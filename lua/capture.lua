@@ -30,6 +30,27 @@ end
 ---@field incoming Tensor a copy of `given`, which may itself be a captured tensor
 ---@field saved Tensor what `captured` held
 
+---The value, with a copy in place of each tensor in it that shares memory with `captured`.
+---@param value any
+---@param captured Tensor
+---@param seen table<table, table>
+---@return any
+local function detached(value, captured, seen)
+  if core.is_tensor(value) then
+    return core.shares_memory(value, captured) and value:clone() or value
+  elseif type(value) ~= "table" or seen[value] then
+    return seen[value] or value
+  end
+  seen[value] = value
+  local copy, differs = {}, false
+  for key, entry in next, value do
+    copy[key] = detached(entry, captured, seen)
+    differs = differs or (type(entry) ~= "number" and not rawequal(copy[key], entry))
+  end
+  seen[value] = differs and setmetatable(copy, getmetatable(value)) or value
+  return seen[value]
+end
+
 ---Copies the stand-ins in for one replay. The captured tensors get their own values back, and what
 ---the function writes to an argument reaches the tensor that was passed.
 ---@param recording Recording
@@ -44,13 +65,8 @@ local function replay_with(recording, swaps, results)
     swap.captured:copy(swap.incoming)
   end
   core.replay(recording)
-  results = table.move(results, 1, results.n, 1, { n = results.n })
   for _, swap in ipairs(swaps) do
-    for i = 1, results.n do
-      if core.is_tensor(results[i]) and core.shares_memory(results[i], swap.captured) then
-        results[i] = results[i]:clone()
-      end
-    end
+    results = detached(results, swap.captured, {})
     if core.writes_to(recording, swap.captured) then
       swap.incoming:copy(swap.captured)
     end

@@ -49,7 +49,10 @@ for module, names in pairs {
   end
 end
 
+core.methods.compare, core.methods.check = lf.compare, lf.check
+
 local format = deferred("printing", "format", "tostring")
+lf.tostring, core.methods.tostring = format, format
 core.owning_metatable.__tostring = format
 core.borrowing_metatable.__tostring = format
 

@@ -5,7 +5,11 @@ local core = require "core"
 local joining = {}
 
 ---@param list Tensor[]
-local function check_list(list)
+---@param surplus any
+local function check_list(list, surplus)
+  if surplus ~= nil then
+    arguments.fail("takes at most 2 arguments, but argument 3 is %s", core.describe(surplus))
+  end
   if type(list) ~= "table" or #list == 0 then
     arguments.fail("needs a list of one or more tensors, not %s", core.describe(list))
   end
@@ -57,17 +61,19 @@ end)
 
 ---@param list Tensor[]
 ---@param d? integer
+---@param surplus? nil
 ---@return Tensor
-function joining.cat(list, d)
-  check_list(list)
+function joining.cat(list, d, surplus)
+  check_list(list, surplus)
   return join(list, d or 1)
 end
 
 ---@param list Tensor[]
 ---@param d? integer
+---@param surplus? nil
 ---@return Tensor
-function joining.stack(list, d)
-  check_list(list)
+function joining.stack(list, d, surplus)
+  check_list(list, surplus)
   local parts = {}
   for i, part in ipairs(list) do
     if not arguments.same_shape(part, list[1]) then

@@ -36,7 +36,7 @@ end
 ---@class Affine
 ---@field w Tensor?
 ---@field b Tensor?
----@field eps number
+---@field eps number?
 
 ---Sorts out f(t, w, b, options), where w and b may be left out.
 ---@param t Tensor
@@ -54,7 +54,7 @@ local function affine_arguments(t, least_dims, ...)
   elseif type(b) == "table" and options == nil then
     b, options = nil, b
   end
-  return { w = w, b = b, eps = arguments.options(options, { eps = "number" }).eps or 1e-5 }
+  return { w = w, b = b, eps = arguments.options(options, { eps = "number" }).eps }
 end
 
 ---@param value any
@@ -96,7 +96,7 @@ end
 ---zero.
 ---@param t Tensor
 ---@param dims integer[]
----@param eps number
+---@param eps? number
 ---@return Tensor
 local function standardize(t, dims, eps)
   local total = t:sum(dims, KEEP)
@@ -104,7 +104,7 @@ local function standardize(t, dims, eps)
   local deviation = t - total / n
   local drift = deviation:sum(dims, KEEP) / n
   local variance = ((deviation * deviation):sum(dims, KEEP) / n - drift * drift):relu()
-  return (deviation - drift) * (variance + eps):rsqrt()
+  return (deviation - drift) * (variance + (eps or 1e-5)):rsqrt()
 end
 
 ---The last dimension, or as many of the last as the parameters have.
@@ -123,25 +123,29 @@ local function trailing_dims(t, affine)
 end
 
 ---@param t Tensor
----@param ... Tensor|table|nil w, b and options
+---@param w? Tensor|NormOptions
+---@param b? Tensor|NormOptions
+---@param options? NormOptions
 ---@return Tensor
-function layers.layer_norm(t, ...)
-  local affine = affine_arguments(t, 1, ...)
+function layers.layer_norm(t, w, b, options)
+  local affine = affine_arguments(t, 1, w, b, options)
   local dims, sizes = trailing_dims(t, affine)
   return apply_affine(standardize(t, dims, affine.eps), t, affine, sizes)
 end
 
 ---@param t Tensor
----@param ... Tensor|table|nil w and options
+---@param w? Tensor|NormOptions
+---@param options? NormOptions
 ---@return Tensor
-function layers.rms_norm(t, ...)
-  local affine = affine_arguments(t, 1, ...)
+function layers.rms_norm(t, w, options)
+  local affine = affine_arguments(t, 1, w, options)
   if affine.b ~= nil then
     arguments.fail("takes a scale and options, but no shift")
   end
   local dims, sizes = trailing_dims(t, affine)
   local mean_square = (t * t):mean(dims, KEEP)
-  return apply_affine(t * (mean_square + affine.eps):rsqrt(), t, affine, sizes)
+  local eps = affine.eps or (t:dtype() == "f64" and 0x1p-52 or 0x1p-23) -- as in PyTorch
+  return apply_affine(t * (mean_square + eps):rsqrt(), t, affine, sizes)
 end
 
 ---How many elements each channel of each sample has.
@@ -157,10 +161,12 @@ end
 
 ---@param t Tensor [samples, channels, ...]
 ---@param groups integer
----@param ... Tensor|table|nil w, b and options
+---@param w? Tensor|NormOptions
+---@param b? Tensor|NormOptions
+---@param options? NormOptions
 ---@return Tensor
-function layers.group_norm(t, groups, ...)
-  local affine = affine_arguments(t, 2, ...)
+function layers.group_norm(t, groups, w, b, options)
+  local affine = affine_arguments(t, 2, w, b, options)
   local channels = t:size(2)
   if type(groups) ~= "number" or groups < 1 or groups % 1 ~= 0 or channels % groups ~= 0 then
     local shape = arguments.shape_text(t)
@@ -173,10 +179,12 @@ function layers.group_norm(t, groups, ...)
 end
 
 ---@param t Tensor [samples, channels, ...]
----@param ... Tensor|table|nil w, b and options
+---@param w? Tensor|NormOptions
+---@param b? Tensor|NormOptions
+---@param options? NormOptions
 ---@return Tensor
-function layers.batch_norm(t, ...)
-  local affine = affine_arguments(t, 2, ...)
+function layers.batch_norm(t, w, b, options)
+  local affine = affine_arguments(t, 2, w, b, options)
   local dims, spread = { 1 }, { t:size(2) }
   for d = 3, t:dim() do
     dims[d - 1], spread[d - 1] = d, 1

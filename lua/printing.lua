@@ -91,6 +91,7 @@ end
 ---@param t Tensor
 ---@return string
 function printing.format(t)
+  arguments.tensor(t, "argument 1")
   local footer = ("%s %s on %s"):format(t:dtype(), arguments.shape_text(t), t:device())
   if t:numel() == 0 then
     return "[]\n" .. footer

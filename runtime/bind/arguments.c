@@ -68,6 +68,13 @@ Node *operand_argument(const Call *call, int index) {
                 : constant_or_raise(call, index, "a tensor or a number");
 }
 
+void refuse_surplus(const Call *call, int most) {
+  for (int i = most + 1; i <= lua_gettop(call->L); i++)
+    if (!lua_isnil(call->L, i))
+      raise_error(call, "takes at most %d argument%s, but argument %d is %s", most,
+                  most == 1 ? "" : "s", i, value_text(call, i).text);
+}
+
 void function_argument(const Call *call, int index) {
   if (!lua_isfunction(call->L, index))
     raise_error(call, "argument %d must be a function, not %s", index,

@@ -15,6 +15,8 @@ bool read_number(lua_State *L, int index, DType *type, Scalar *number);
 Node *constant_argument(const Call *call, int index);
 // A tensor or a constant.
 Node *operand_argument(const Call *call, int index);
+// Raises if anything but nil follows the first `most` arguments, which would be ignored.
+void refuse_surplus(const Call *call, int most);
 void function_argument(const Call *call, int index);
 const char *path_argument(const Call *call, int index);
 int64_t integer_argument(const Call *call, int index, const char *what);

@@ -53,6 +53,7 @@ static Status convert(const Call *call, Node **result) {
 
 static int to(lua_State *L) {
   Call call = enter(L);
+  refuse_surplus(&call, lua_istable(L, 2) ? 2 : 3);
   lua_settop(L, MAX_ARGUMENTS);
   bool moves = destination(&call).device != tensor_argument(&call, 1)->device;
   if (moves) push_contiguous(&call);
@@ -81,6 +82,7 @@ static Status write_second(const Call *call, Node **result) {
 
 static int copy(lua_State *L) {
   Call call = enter(L);
+  refuse_surplus(&call, 2);
   lua_settop(L, 2);
   apply_write(&call, write_second);
   lua_settop(L, 1);
@@ -88,10 +90,10 @@ static int copy(lua_State *L) {
 }
 
 const Export COPY_METHODS[] = {
-    {.name = "contiguous", .operation = contiguous_argument},
-    {.name = "clone", .operation = cloned},
-    {.name = "tril", .operation = triangle, .variant = false},
-    {.name = "triu", .operation = triangle, .variant = true},
+    {.name = "contiguous", .operation = contiguous_argument, .arity = 1},
+    {.name = "clone", .operation = cloned, .arity = 1},
+    {.name = "tril", .operation = triangle, .variant = false, .arity = 2},
+    {.name = "triu", .operation = triangle, .variant = true, .arity = 2},
     {.name = "to", .function = to},
     {.name = "copy", .function = copy},
     {.name = "fill", .function = copy},

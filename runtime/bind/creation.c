@@ -103,17 +103,17 @@ static int seed(lua_State *L) {
 }
 
 const Export CREATION_FUNCTIONS[] = {
-    {.name = "tensor", .operation = tensor},
-    {.name = "empty", .operation = empty},
-    {.name = "zeros", .operation = full_of_variant, .variant = 0},
-    {.name = "ones", .operation = full_of_variant, .variant = 1},
-    {.name = "full", .operation = full},
-    {.name = "eye", .operation = eye},
-    {.name = "arange", .operation = arange},
-    {.name = "rand", .operation = draw, .variant = DRAW_UNIFORM},
-    {.name = "randn", .operation = draw, .variant = DRAW_NORMAL},
-    {.name = "randint", .operation = randint},
-    {.name = "randperm", .operation = randperm},
+    {.name = "tensor", .operation = tensor, .arity = 2},
+    {.name = "empty", .operation = empty, .arity = 2},
+    {.name = "zeros", .operation = full_of_variant, .variant = 0, .arity = 2},
+    {.name = "ones", .operation = full_of_variant, .variant = 1, .arity = 2},
+    {.name = "full", .operation = full, .arity = 3},
+    {.name = "eye", .operation = eye, .arity = 3},
+    {.name = "arange", .operation = arange, .arity = 4},
+    {.name = "rand", .operation = draw, .variant = DRAW_UNIFORM, .arity = 2},
+    {.name = "randn", .operation = draw, .variant = DRAW_NORMAL, .arity = 2},
+    {.name = "randint", .operation = randint, .arity = 4},
+    {.name = "randperm", .operation = randperm, .arity = 2},
     {.name = "seed", .function = seed},
     {0},
 };

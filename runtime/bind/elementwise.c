@@ -61,13 +61,17 @@ const Export ELEMENTWISE_METHODS[] = {
   {.name = #lua_name, .operation = elementwise, .variant = (identifier), .arity = (inputs)},
 #include "ops.def"
 #undef OP
-    {.name = "leaky_relu", .operation = with_default_parameter, .variant = OP_LEAKY_RELU},
-    {.name = "elu", .operation = with_default_parameter, .variant = OP_ELU},
-    {.name = "gelu", .operation = gelu},
-    {.name = "clamp", .operation = clamp},
+    {.name = "leaky_relu",
+     .operation = with_default_parameter,
+     .variant = OP_LEAKY_RELU,
+     .arity = 2},
+    {.name = "elu", .operation = with_default_parameter, .variant = OP_ELU, .arity = 2},
+    {.name = "gelu", .operation = gelu, .arity = 2},
+    {.name = "clamp", .operation = clamp, .arity = 3},
     {0},
 };
 
+// Lua passes the operand of a unary operator twice.
 const Export ELEMENTWISE_OPERATORS[] = {
     {.name = "add", .operation = elementwise, .variant = OP_ADD, .arity = 2},
     {.name = "sub", .operation = elementwise, .variant = OP_SUB, .arity = 2},
@@ -76,11 +80,11 @@ const Export ELEMENTWISE_OPERATORS[] = {
     {.name = "idiv", .operation = elementwise, .variant = OP_FLOOR_DIV, .arity = 2},
     {.name = "mod", .operation = elementwise, .variant = OP_MOD, .arity = 2},
     {.name = "pow", .operation = elementwise, .variant = OP_POW, .arity = 2},
-    {.name = "unm", .operation = elementwise, .variant = OP_NEG, .arity = 1},
+    {.name = "unm", .operation = elementwise, .variant = OP_NEG, .arity = 2},
     {.name = "band", .operation = elementwise, .variant = OP_AND, .arity = 2},
     {.name = "bor", .operation = elementwise, .variant = OP_OR, .arity = 2},
     {.name = "bxor", .operation = elementwise, .variant = OP_XOR, .arity = 2},
-    {.name = "bnot", .operation = invert},
+    {.name = "bnot", .operation = invert, .arity = 2},
     {.name = "lt", .function = refuse_ordering},
     {.name = "le", .function = refuse_ordering},
     {0},

@@ -3,7 +3,7 @@
 #include "bind/fields.h"
 #include "graph/explain.h"
 
-enum { FUSED_FUNCTION = 3 }; // its upvalue
+enum { FUSED_FUNCTION = 3, MOST_ARGUMENTS }; // upvalues
 
 // Keeps the value on top of the stack if it is a tensor, or adds it to the tables still to search.
 static void keep_or_queue(const Call *call, int queue, lua_Integer *queued) {
@@ -68,6 +68,7 @@ static int call_in_scope(const Call *call) {
   lua_State *L = call->L;
   Runtime *runtime = call->runtime;
   runtime->scope.id = ++runtime->scopes_opened;
+  runtime->scope.held = bytes_held(runtime);
   int outcome = lua_pcall(L, lua_gettop(L) - 1, LUA_MULTRET, 0);
   if (!lua_checkstack(L, 8)) {
     lua_settop(L, 0);
@@ -91,21 +92,35 @@ static int call_fused(lua_State *L) {
   return lua_gettop(L);
 }
 
-// Takes a name, which errors inside the function will carry, and the function.
+static int call_definition(lua_State *L) {
+  Call call = enter(L);
+  refuse_surplus(&call, (int)lua_tointeger(L, lua_upvalueindex(MOST_ARGUMENTS)));
+  return call_fused(L);
+}
+
+// Makes a function of the library out of a name, which errors inside it will carry, and a
+// definition.
 static int fuse_as(lua_State *L) {
   lua_settop(L, 2);
   lua_pushvalue(L, lua_upvalueindex(1));
   lua_insert(L, 1);
-  lua_pushcclosure(L, call_fused, FUSED_FUNCTION);
+  lua_Debug definition;
+  lua_pushvalue(L, -1);
+  lua_getinfo(L, ">u", &definition);
+  lua_pushinteger(L, definition.nparams);
+  lua_pushcclosure(L, call_definition, MOST_ARGUMENTS);
   return 1;
 }
 
 static int fuse(lua_State *L) {
   Call call = enter(L);
   function_argument(&call, 1);
+  refuse_surplus(&call, 1);
+  lua_pushvalue(L, lua_upvalueindex(1));
   lua_pushliteral(L, FUSE_NAME);
-  lua_insert(L, 1);
-  return fuse_as(L);
+  lua_pushvalue(L, 1);
+  lua_pushcclosure(L, call_fused, FUSED_FUNCTION);
+  return 1;
 }
 
 typedef struct {

@@ -4,9 +4,9 @@ static inline Handle *push_in_scope(const Call *call, uint64_t scope) {
   lua_State *L = call->L;
   Runtime *runtime = call->runtime;
   Handle *handle = lua_newuserdatauv(L, sizeof *handle, 0);
-  *handle = (Handle){.runtime = runtime, .scope = scope, .owns = !scope};
+  *handle = (Handle){.runtime = runtime, .scope = scope, .owns = !scope || runtime->scope.settled};
   lua_rawgeti(L, LUA_REGISTRYINDEX,
-              scope ? runtime->borrowing_metatable : runtime->owning_metatable);
+              handle->owns ? runtime->owning_metatable : runtime->borrowing_metatable);
   lua_setmetatable(L, -2);
   return handle;
 }
@@ -23,21 +23,34 @@ static void make_owner(const Call *call, Handle *handle, int index) {
   lua_setmetatable(call->L, index);
 }
 
+// Takes the handle from the top of the stack.
+static void list_owner(const Call *call) {
+  lua_State *L = call->L;
+  call->runtime->scope.has_owners = true;
+  lua_rawgeti(L, LUA_REGISTRYINDEX, call->runtime->owning_handles);
+  lua_insert(L, -2);
+  lua_pushboolean(L, true);
+  lua_rawset(L, -3);
+  lua_pop(L, 1);
+}
+
 void handle_attach(const Call *call, Handle *handle, Node *node) {
   lua_State *L = call->L;
   Scope *scope = &call->runtime->scope;
   handle->node = node;
-  if (handle->owns) {
-    node_retain(node);
-  } else if (node != call->graph->fresh) { // an older node, with no fresh reference to borrow
-    make_owner(call, handle, -1);
-  } else {
+  if (!handle->owns && !scope->settled && node == call->graph->fresh) {
     lua_rawgeti(L, LUA_REGISTRYINDEX, call->runtime->borrowed_handles);
     lua_pushvalue(L, -2);
     lua_rawseti(L, -2, scope->borrowed + 1);
     scope->borrowed++;
     lua_pop(L, 1);
+    return;
   }
+  if (handle->owns) node_retain(node);
+  make_owner(call, handle, -1);
+  if (!handle->scope) return;
+  lua_pushvalue(L, -1);
+  list_owner(call);
 }
 
 void handle_free(Runtime *runtime, Handle *handle) {
@@ -46,12 +59,12 @@ void handle_free(Runtime *runtime, Handle *handle) {
 }
 
 Node *handle_node(const Call *call, const Handle *handle, int index) {
-  if (!handle->node) raise_error(call, "argument %d is a tensor that has been freed", index);
   if (handle->scope && handle->scope != call->runtime->scope.id)
     raise_error(call,
                 "argument %d was made inside a fused function that has ended; to keep a "
                 "tensor, return it or copy it into an existing one with y:copy(t)",
                 index);
+  if (!handle->node) raise_error(call, "argument %d is a tensor that has been freed", index);
   if (node_source(call->graph, handle->node)->kind != NODE_VALUE && !handle->scope)
     raise_error(call, "argument %d is the result of a call that failed", index);
   const Storage *storage = handle->node->view.storage;
@@ -74,19 +87,35 @@ static void forget_borrowed(const Call *call, bool make_owners) {
     if (make_owners) {
       lua_rawgeti(L, -1, scope->borrowed);
       make_owner(call, lua_touserdata(L, -1), -1);
-      lua_pop(L, 1);
+      list_owner(call);
     }
     lua_pushboolean(L, false);
     lua_rawseti(L, -2, scope->borrowed);
   }
   lua_pop(L, 1);
-  scope->operations = 0;
   graph_drop_fresh(call->graph);
 }
 
-void scope_settle(const Call *call) { forget_borrowed(call, true); }
+void scope_settle(const Call *call) {
+  forget_borrowed(call, true);
+  call->runtime->scope.settled = call->runtime->scope.id != 0;
+}
+
+static void free_owners(const Call *call) {
+  lua_State *L = call->L;
+  lua_rawgeti(L, LUA_REGISTRYINDEX, call->runtime->owning_handles);
+  for (lua_pushnil(L); lua_next(L, -2);) {
+    Handle *handle = lua_touserdata(L, -2);
+    if (handle->scope) handle_free(call->runtime, handle);
+    lua_copy(L, -2, -1);
+    lua_pushnil(L);
+    lua_rawset(L, -4);
+  }
+  lua_pop(L, 1);
+}
 
 void scope_close(const Call *call) {
   forget_borrowed(call, false);
-  call->runtime->scope.id = 0;
+  if (call->runtime->scope.has_owners) free_owners(call);
+  call->runtime->scope = (Scope){0};
 }

@@ -1,8 +1,9 @@
 // The userdata that stands for a tensor in Lua.
 //
 // Finalizers are the greater part of a small operation's cost, so handles made inside a fused
-// function have none: they borrow the graph's fresh reference. One comes to own its node when it is
-// returned, or when the scope is settled so that Lua's collector can tell which are still in use.
+// function start with none: they borrow the graph's fresh reference. One comes to own its node when
+// it is returned. A function that runs long is settled: from then on all its handles own their
+// nodes, so that Lua's collector can free those that it has dropped.
 #pragma once
 #include "bind/runtime.h"
 
@@ -33,6 +34,7 @@ Node *handle_node(const Call *call, const Handle *handle, int index);
 // Makes a handle of the current scope outlive it.
 void handle_keep(const Call *call, Handle *handle, int index);
 
-// Makes every handle of the current scope own its node, and drops the fresh references.
+// Settles the current scope, if there is one, and drops the fresh references.
 void scope_settle(const Call *call);
+// Lets go of all that the handles which were not kept refer to.
 void scope_close(const Call *call);

@@ -117,8 +117,8 @@ static Status by_tensor(const Call *call, Node **result) {
 }
 
 const Export INDEX_METHODS[] = {
-    {.name = "index", .operation = by_tensor, .variant = false},
-    {.name = "gather", .operation = by_tensor, .variant = true},
+    {.name = "index", .operation = by_tensor, .variant = false, .arity = 3},
+    {.name = "gather", .operation = by_tensor, .variant = true, .arity = 3},
     {0},
 };
 

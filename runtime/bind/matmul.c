@@ -30,7 +30,7 @@ static Status linear(const Call *call, Node **result) {
 }
 
 const Export MATMUL_METHODS[] = {
-    {.name = "matmul", .operation = matmul},
-    {.name = "linear", .operation = linear},
+    {.name = "matmul", .operation = matmul, .arity = 3},
+    {.name = "linear", .operation = linear, .arity = 4},
     {0},
 };

@@ -63,6 +63,12 @@ static void push_core(lua_State *L, Runtime *runtime) {
   lua_setfield(L, -2, "version");
   lua_newtable(L);
   runtime->borrowed_handles = luaL_ref(L, LUA_REGISTRYINDEX);
+  lua_newtable(L);
+  lua_newtable(L);
+  lua_pushliteral(L, "k");
+  lua_setfield(L, -2, "__mode");
+  lua_setmetatable(L, -2);
+  runtime->owning_handles = luaL_ref(L, LUA_REGISTRYINDEX);
 }
 
 const EmbeddedFile *find_embedded_lua(lua_State *L, const char *path) {

@@ -3,8 +3,9 @@
 #define MIB ((int64_t)1 << 20)
 
 // A fused function is evaluated early beyond these, which bound the planner's recursion and the
-// memory that is kept for handles.
-enum { MAX_PENDING_DEPTH = 256, MAX_PENDING_OPERATIONS = 2048 };
+// writes that wait. One that has made fewer operations than the last is never cut for its memory,
+// nor settled because it reads a value.
+enum { MAX_PENDING_DEPTH = 256, MAX_PENDING_OPERATIONS = 2048, FEW_OPERATIONS = 16 };
 
 // Lua sees only small handles, and its generational collector frees no old one until a major
 // collection. So one is forced each time that live bytes have doubled, with a floor that repays its
@@ -20,10 +21,6 @@ static size_t garbage_allowance(const Call *call) {
   int64_t room = (int64_t)runtime->memory.ceiling - kept - heap;
   return (size_t)(runtime->memory.ceiling ? min_i64(allowance, max_i64(room / 2, MIB / 16))
                                           : allowance);
-}
-
-static size_t bytes_held(const Runtime *runtime) {
-  return runtime->memory.live + runtime->memory.lent;
 }
 
 void collect_tensors(const Call *call) {
@@ -51,6 +48,7 @@ Status run_pending(const Call *call, Occasion occasion) {
     collect_tensors(call);
     status = graph_evaluate(graph, occasion);
   }
+  if (status != STATUS_OK) graph_withdraw_requests(graph);
   if (occasion == EVALUATE_LAST) graph_abandon(graph);
   return status;
 }
@@ -69,14 +67,42 @@ static inline Node *build(const Call *call, Operation operation) {
   return result;
 }
 
+// Pending work holds what it reads, which in a loop could be far more than the plain function ever
+// needs at once.
+static bool holds_too_much(const Call *call) {
+  const Runtime *runtime = call->runtime;
+  int64_t before = (int64_t)runtime->scope.held, budget = max_i64(before, 256 * MIB);
+  if (runtime->memory.limit)
+    budget = min_i64(budget, ((int64_t)runtime->memory.limit - before) / 2);
+  if (runtime->memory.ceiling)
+    budget = min_i64(budget, ((int64_t)runtime->memory.ceiling - before) / 2);
+  return (int64_t)bytes_held(runtime) - before > max_i64(budget, 0) && !call->graph->recording;
+}
+
+static void shed_pending(const Call *call) {
+  collect_tensors(call);
+  Status status = holds_too_much(call) ? graph_evaluate(call->graph, EVALUATE_SHED) : STATUS_OK;
+  if (status != STATUS_NO_MEMORY) check(call, status); // the function may yet fit as it is
+  collect_tensors(call);
+  call->runtime->scope.held = bytes_held(call->runtime);
+}
+
 static void shorten_if_long(const Call *call, Node *newest) {
-  bool is_deep = newest && newest->depth > MAX_PENDING_DEPTH;
-  if (!is_deep && ++call->runtime->scope.operations < MAX_PENDING_OPERATIONS) return;
-  if (is_deep)
+  Scope *scope = &call->runtime->scope;
+  if (scope->settled) graph_drop_fresh(call->graph);
+  if (newest && newest->depth > MAX_PENDING_DEPTH) {
     graph_request(call->graph, newest, NEED_WIDE);
-  else // slow, as Lua searches its list of objects for each handle that gets a finalizer
+    check(call, run_pending(call, EVALUATE_LONG));
+  }
+  if (++scope->operations < FEW_OPERATIONS) return;
+  if (holds_too_much(call)) {
+    scope->operations = 0;
+    shed_pending(call);
+  } else if (scope->operations == MAX_PENDING_OPERATIONS) {
+    scope->operations = 0;
     scope_settle(call);
-  check(call, run_pending(call, EVALUATE_LONG));
+    check(call, run_pending(call, EVALUATE_LONG));
+  }
 }
 
 void push_result(const Call *call, Operation operation) {
@@ -109,7 +135,10 @@ void prepare_read(const Call *call) {
   if (call->graph->recording)
     raise_error(call, "cannot read a value while capturing, as no work has run yet; return the "
                       "tensor and read it after a replay");
-  if (call->runtime->scope.id) check(call, run_pending(call, EVALUATE_READ));
+  if (!call->runtime->scope.id) return;
+  // Each read goes through all pending work, so what a loop drops must not pile up.
+  if (call->runtime->scope.borrowed > 4 * FEW_OPERATIONS) scope_settle(call);
+  check(call, run_pending(call, EVALUATE_READ));
 }
 
 Node *read_tensor(const Call *call, int index) {
@@ -137,7 +166,10 @@ static int call_operation(lua_State *L) {
   Call call = enter(L);
   const Export *export = lua_touserdata(L, lua_upvalueindex(3));
   call.variant = export->variant;
-  if (!export->arity || lua_gettop(L) < export->arity) lua_settop(L, MAX_ARGUMENTS);
+  if (lua_gettop(L) != export->arity) {
+    refuse_surplus(&call, export->arity);
+    lua_settop(L, MAX_ARGUMENTS);
+  }
   push_result(&call, export->operation);
   return 1;
 }

@@ -38,7 +38,7 @@ typedef struct {
   Operation operation;
   lua_CFunction function;
   int variant; // reaches an operation as call->variant
-  int arity;   // if set, the operation reads just this many arguments
+  int arity;   // the most arguments that an operation takes
 } Export;
 
 void push_export(lua_State *L, Runtime *runtime, const Export *export);

@@ -37,10 +37,10 @@ static Status reduce(const Call *call, Node **result) {
 }
 
 const Export REDUCTION_METHODS[] = {
-    {.name = "sum", .operation = reduce, .variant = OP_SUM},
-    {.name = "max", .operation = reduce, .variant = OP_MAX},
-    {.name = "min", .operation = reduce, .variant = OP_MIN},
-    {.name = "argmax", .operation = reduce, .variant = OP_ARGMAX},
-    {.name = "argmin", .operation = reduce, .variant = OP_ARGMIN},
+    {.name = "sum", .operation = reduce, .variant = OP_SUM, .arity = 3},
+    {.name = "max", .operation = reduce, .variant = OP_MAX, .arity = 3},
+    {.name = "min", .operation = reduce, .variant = OP_MIN, .arity = 3},
+    {.name = "argmax", .operation = reduce, .variant = OP_ARGMAX, .arity = 3},
+    {.name = "argmin", .operation = reduce, .variant = OP_ARGMIN, .arity = 3},
     {0},
 };

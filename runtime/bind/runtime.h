@@ -16,9 +16,12 @@ typedef struct Resource {
 
 // The outermost running call of a fused function.
 typedef struct {
-  uint64_t id;  // 0 outside one
-  int borrowed; // handles that it has made since it was last settled
-  int operations;
+  uint64_t id;     // 0 outside one
+  int borrowed;    // handles in the registry's list of those that borrow
+  bool has_owners; // there are handles in the registry's weak set of those that own
+  bool settled;    // so its handles own their nodes from the start
+  int operations;  // since pending work was last cut short
+  size_t held;     // bytes of tensors at that time
 } Scope;
 
 // What a script may do besides computing.
@@ -47,7 +50,7 @@ typedef struct {
   bool compiles_forbidden;
 
   // References into the registry.
-  int owning_metatable, borrowing_metatable, borrowed_handles, methods;
+  int owning_metatable, borrowing_metatable, borrowed_handles, owning_handles, methods;
 } Runtime;
 
 // One call of a binding. Each binding is a closure whose first upvalues are the runtime and its
@@ -58,6 +61,10 @@ typedef struct {
   Graph *graph;
   int variant;
 } Call;
+
+static inline size_t bytes_held(const Runtime *runtime) {
+  return runtime->memory.live + runtime->memory.lent;
+}
 
 Runtime *runtime_find(lua_State *L);
 Runtime *runtime_create(lua_State *L, DeviceOpener open_device, int default_device);

@@ -7,6 +7,7 @@ typedef struct {
   const Call *call;
   const Layout *shape;
   DType dtype;
+  bool booleans_only;
   char *next;
   int64_t place[MAX_RANK];
 } Walk;
@@ -58,6 +59,8 @@ static void read_entries(Walk *walk, int depth) {
     Scalar number;
     if (!read_number(L, -1, &type, &number))
       raise_misfit(walk, depth, value_text(walk->call, -1).text);
+    if (walk->booleans_only && type != DTYPE_BOOL)
+      raise_error(walk->call, "the table mixes booleans and numbers; give it a dtype");
     check(walk->call, number_check_fits(type, number, walk->dtype));
     number_convert(type, number, walk->dtype, walk->next);
     walk->next += dtype_size(walk->dtype);
@@ -94,8 +97,12 @@ Status tensor_from_lua(const Call *call, int index, Placement placement, Node **
   Node *data;
   TRY(op_empty(call->graph, host_device(call), dtype, &shape, &data));
   lua_pushvalue(call->L, index);
-  read_entries(
-      &(Walk){.call = call, .shape = &shape, .dtype = dtype, .next = view_data(&data->view)}, 0);
+  read_entries(&(Walk){.call = call,
+                       .shape = &shape,
+                       .dtype = dtype,
+                       .booleans_only = dtype != placement.dtype,
+                       .next = view_data(&data->view)},
+               0);
   if (!placement.device->is_host) TRY(op_transfer(call->graph, data, placement.device, &data));
   return result_from_data(call, data, dtype, result);
 }

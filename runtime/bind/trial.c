@@ -214,8 +214,8 @@ const Export TRIAL_INTERNALS[] = {
     {.name = "rest", .function = rest},
     {.name = "product_flops", .function = product_flops},
     {.name = "locate", .function = locate},
-    {.name = "storage_bytes", .operation = storage_bytes},
-    {.name = "view_over", .operation = view_over},
+    {.name = "storage_bytes", .operation = storage_bytes, .arity = 4},
+    {.name = "view_over", .operation = view_over, .arity = 4},
     {.name = "swap_random_state", .function = swap_random_state},
     {0},
 };

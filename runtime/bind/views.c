@@ -60,7 +60,7 @@ static void expand(const Call *call, Layout *layout) {
 }
 
 static void squeeze(const Call *call, Layout *layout) {
-  int only = lua_isnil(call->L, 2) ? -1 : dim_argument(call, 2, layout, 0);
+  int only = lua_isnil(call->L, 2) ? -1 : dim_argument(call, 2, layout, layout->rank == 0);
   for (int d = layout->rank - 1; d >= 0; d--)
     if (layout->shape[d] == 1 && (only < 0 || d == only)) layout_remove_dim(layout, d);
 }
@@ -91,9 +91,14 @@ static Status reshaped(const Call *call, Node **result) {
 }
 
 const Export VIEW_METHODS[] = {
-    {.name = "t", .operation = transposed},         {.name = "transpose", .operation = transposed},
-    {.name = "permute", .operation = permuted},     {.name = "reshape", .operation = reshaped},
-    {.name = "narrow", .operation = narrowed},      {.name = "select", .operation = selected},
-    {.name = "expand", .operation = expanded},      {.name = "squeeze", .operation = squeezed},
-    {.name = "unsqueeze", .operation = unsqueezed}, {0},
+    {.name = "t", .operation = transposed, .arity = 3},
+    {.name = "transpose", .operation = transposed, .arity = 3},
+    {.name = "permute", .operation = permuted, .arity = 2},
+    {.name = "reshape", .operation = reshaped, .arity = 2},
+    {.name = "narrow", .operation = narrowed, .arity = 4},
+    {.name = "select", .operation = selected, .arity = 3},
+    {.name = "expand", .operation = expanded, .arity = 2},
+    {.name = "squeeze", .operation = squeezed, .arity = 2},
+    {.name = "unsqueeze", .operation = unsqueezed, .arity = 2},
+    {0},
 };

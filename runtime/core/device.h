@@ -78,8 +78,8 @@ typedef struct {
   // Optional, for a device that has streams. A stream is the driver's handle.
   // Queues later work on `stream`, after all that is queued so far.
   Status (*use_stream)(Device *device, void *stream);
-  // Makes later work on `stream` wait for all that is queued so far.
-  Status (*hold_back)(Device *device, void *stream);
+  // Makes later work on `then` wait for all that is queued on `first` so far.
+  Status (*order_streams)(Device *device, void *first, void *then);
   // Refuses an address that is not in this device's memory.
   Status (*check_address)(Device *device, const void *data);
   // Whether the work that was queued at the first call with this marker, which starts NULL, is

@@ -94,11 +94,6 @@ Status storage_allocate(Device *device, size_t bytes, Storage **storage) {
   return status;
 }
 
-static void free_block(Storage *block) {
-  block->device->backend->free(block->device, block->data, block->capacity);
-  free(block);
-}
-
 void storage_release(Storage *storage) {
   if (--storage->references) return;
   if (storage->is_loan) {
@@ -108,10 +103,6 @@ void storage_release(Storage *storage) {
   Device *device = storage->device;
   if (storage->poison) storage->data = (char *)storage->data - GUARD_MARGIN;
   device->memory->live -= storage->bytes;
-  if (storage->used_elsewhere) {
-    free_block(storage);
-    return;
-  }
   Storage **list = &device->pool.free[class_of(storage->capacity)];
   storage->next = *list;
   *list = storage;
@@ -124,7 +115,8 @@ void pool_trim(Device *device) {
       Storage *block = device->pool.free[i];
       device->pool.free[i] = block->next;
       device->memory->cached -= block->capacity;
-      free_block(block);
+      device->backend->free(device, block->data, block->capacity);
+      free(block);
     }
   }
 }

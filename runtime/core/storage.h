@@ -22,7 +22,6 @@ typedef struct Storage {
   size_t references;
   struct Storage *next; // in the pool, or in a list of scratch blocks or of ended loans
 
-  bool used_elsewhere; // by another stream, so it cannot be handed out again at once
   bool is_loan, revoked;
   Loan loan;
   void *marker; // of an ended loan: the point in the queue after which it is unused

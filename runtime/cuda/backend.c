@@ -176,23 +176,23 @@ static Status facts(Device *device, DeviceFacts *result) {
   return gpu_facts((Gpu *)device, result);
 }
 
-static Status make_wait(Gpu *gpu, CUstream other) {
-  if (other == gpu->stream) return STATUS_OK;
+static Status make_wait(CUstream first, CUstream then) {
   CUevent event;
   TRY(DRIVER(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING));
-  Status status = DRIVER(cuEventRecord, event, gpu->stream);
-  if (status == STATUS_OK) status = DRIVER(cuStreamWaitEvent, other, event, 0);
+  Status status = DRIVER(cuEventRecord, event, first);
+  if (status == STATUS_OK) status = DRIVER(cuStreamWaitEvent, then, event, 0);
   driver.cuEventDestroy(event);
   return status;
 }
 
-static Status hold_back(Device *device, void *stream) {
+static Status order_streams(Device *device, void *first, void *then) {
   Gpu *gpu = (Gpu *)device;
-  RETURN_IN_CONTEXT(gpu, make_wait(gpu, stream));
+  if (first == then) return STATUS_OK;
+  RETURN_IN_CONTEXT(gpu, make_wait(first, then));
 }
 
 static Status use_stream(Device *device, void *stream) {
-  TRY(hold_back(device, stream));
+  TRY(order_streams(device, device->stream, stream));
   device->stream = ((Gpu *)device)->stream = stream;
   return STATUS_OK;
 }
@@ -229,6 +229,7 @@ static void close_gpu(Device *device) {
   Gpu *gpu = (Gpu *)device;
   if (gpu->context && !driver_was_forked && !gpu->hung) {
     driver.cuCtxPushCurrent(gpu->context);
+    gpu->stream = gpu->own_stream; // the host may have destroyed its own by now
     timer_close(gpu);
     curand_close(gpu);
     cublas_close(gpu);
@@ -271,7 +272,7 @@ Status gpu_start(Gpu *gpu) {
       .stop_timer = stop_timer,
       .facts = facts,
       .use_stream = use_stream,
-      .hold_back = hold_back,
+      .order_streams = order_streams,
       .check_address = check_address,
       .has_passed = has_passed,
   };

@@ -115,6 +115,9 @@ static int call_script(lua_State *L) {
   lf_runtime *runtime = runtime_of(L);
   Call call = call_on(L, runtime);
   luaL_checkstack(L, request->argument_count + request->result_count + 4, "too many values");
+  // Starting each call with no garbage makes every frame find the blocks that the last one left.
+  const Runtime *module = runtime->module;
+  if (module->compiles_forbidden && bytes_held(module) > module->least_held) collect_tensors(&call);
   collect_if_due(&call);
   if (lua_getglobal(L, request->function) == LUA_TNIL) {
     lua_pushfstring(L, "the script has no global function '%s'", request->function);

@@ -14,6 +14,7 @@ struct ExportedTensor {
   DLManagedTensorVersioned managed;
   Layout layout;
   Storage *storage;
+  void *stream;        // the consumer's
   lf_runtime *runtime; // NULL once it is closed
   bool deleted;
   ExportedTensor *next;
@@ -24,6 +25,9 @@ static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 
 static void free_export(ExportedTensor *export) {
   Device *device = export->storage->device;
+  // The consumer may still have work queued on memory that is about to be used again.
+  if (!device->closed && device->backend->order_streams)
+    device->backend->order_streams(device, export->stream, device->stream);
   storage_release(export->storage);
   free(export);
   if (device->closed) loans_give_back(device, true);
@@ -78,7 +82,8 @@ static Status export_tensor(lf_runtime *runtime, lf_tensor tensor, void *stream,
   Device *device = storage->device;
   int ordinal;
   TRY(parse_device_name(device->name, &ordinal));
-  if (device->backend->hold_back) TRY(device->backend->hold_back(device, stream));
+  if (device->backend->order_streams)
+    TRY(device->backend->order_streams(device, device->stream, stream));
   ExportedTensor *export = malloc(sizeof *export);
   if (!export) return FAIL_NO_HOST_MEMORY();
   *export = (ExportedTensor){.layout = view->layout,
@@ -98,7 +103,7 @@ static Status export_tensor(lf_runtime *runtime, lf_tensor tensor, void *stream,
                     .shape = export->layout.shape,
                     .strides = export->layout.stride},
   };
-  storage->used_elsewhere |= !device->is_host && stream != device->stream;
+  export->stream = stream;
   device->exports++;
   runtime->exports = export;
   *managed = &export->managed;
@@ -109,7 +114,8 @@ lf_status lf_to_dlpack(lf_runtime *runtime, lf_tensor tensor, void *stream,
                        DLManagedTensorVersioned **managed) {
   REQUIRE(runtime, managed);
   *managed = NULL;
-  return report(runtime, __func__, export_tensor(runtime, tensor, stream, managed));
+  return finish_call(runtime,
+                     report(runtime, __func__, export_tensor(runtime, tensor, stream, managed)));
 }
 
 static void call_deleter(void *context) {
@@ -155,6 +161,7 @@ static lf_status from_dlpack(lf_runtime *runtime, DLManagedTensorVersioned *mana
 lf_status lf_from_dlpack(lf_runtime *runtime, DLManagedTensorVersioned *managed,
                          lf_tensor *tensor) {
   lf_status status = from_dlpack(runtime, managed, tensor);
+  if (runtime) finish_call(runtime, status);
   if (status != LF_OK && managed) call_deleter(managed);
   return status;
 }

@@ -8,13 +8,18 @@
 
 #include "embed/runtime.h"
 
-enum { POLL_INSTRUCTIONS = 1000 };
+enum { POLL_INSTRUCTIONS = 1000, CALL_FRAME_BYTES = 64 };
 
 static void *allocate(void *context, void *block, size_t old_size, size_t size) {
   const lf_runtime *runtime = context;
   MemoryUse *memory = runtime->module ? &runtime->module->memory : NULL;
+  // Lua drops a finalizer that it has no frame to call in, which would leak the tensor. Like other
+  // small blocks of no kind, frames can grow only with objects and stacks, which are limited.
+  bool is_call_frame = !block && old_size == 0 && size <= CALL_FRAME_BYTES;
   if (!block) old_size = 0; // it holds the kind of object
-  if (memory && size > old_size && !memory_fits(memory, size - old_size)) return NULL;
+  if (memory && size > old_size && !memory_fits(memory, size - old_size) && !is_call_frame &&
+      !runtime->loading)
+    return NULL;
   void *result = NULL;
   if (size == 0)
     free(block);
@@ -55,12 +60,23 @@ static void set_hook(const lf_runtime *runtime, lua_State *L) {
     lua_sethook(L, stop_if_due, mask, count);
 }
 
-static void stop_if_due(lua_State *L, lua_Debug *frame) {
-  lf_runtime *runtime = runtime_of(L);
+static bool must_stop(lf_runtime *runtime, lua_State *L) {
   if (!runtime->stop && runtime->deadline && now() > runtime->deadline)
     runtime->stop = LF_ERROR_TIMEOUT;
-  if (!runtime->stop) return;
-  lua_sethook(L, stop_if_due, LUA_MASKCOUNT, 1);
+  if (runtime->stop) lua_sethook(L, stop_if_due, LUA_MASKCOUNT, 1);
+  return runtime->stop;
+}
+
+Status limits_allow_step(void *context) {
+  lf_runtime *runtime = context;
+  return must_stop(runtime, runtime->running)
+             ? FAIL(STATUS_INVALID, "%s", stop_message(runtime->stop))
+             : STATUS_OK;
+}
+
+static void stop_if_due(lua_State *L, lua_Debug *frame) {
+  lf_runtime *runtime = runtime_of(L);
+  if (!must_stop(runtime, L)) return;
   if (frame->event != LUA_HOOKCOUNT) return;
   if (L != runtime->main) *was_stopped(L) = true;
   lua_pushstring(L, stop_message(runtime->stop));

@@ -82,7 +82,9 @@ lf_status protect(lf_runtime *runtime, lua_CFunction function, void *context) {
   else if (status != LF_OK)
     set_error(runtime, status, "%s", stop_message(status));
   if (message && status == LF_OK) status = classify(runtime, outcome, message);
-  if (status == LF_ERROR_MEMORY && runtime->module) { // so that the next call starts with room
+  // Not every allocation of Lua's can collect first, so the next call should start with room.
+  const MemoryUse *memory = runtime->module ? &runtime->module->memory : NULL;
+  if (memory && (status == LF_ERROR_MEMORY || !memory_fits(memory, memory->ceiling / 8))) {
     lua_pushcfunction(L, collect);
     lua_pcall(L, 0, 0, 0);
   }
@@ -110,6 +112,8 @@ static int open_libraries(lua_State *L) {
   module->memory.bookkeeping +=
       (size_t)lua_gc(L, LUA_GCCOUNT) * 1024 + (size_t)lua_gc(L, LUA_GCCOUNTB);
   runtime->module = module;
+  module->graph.may_go_on = limits_allow_step;
+  module->graph.stop_context = runtime;
   module->readable_folder = runtime->readable_folder;
   if (!(runtime->grants & LF_GRANT_FILES)) module->withheld |= GRANT_FILES;
   if (!(runtime->grants & LF_GRANT_CUDA_SOURCE)) module->withheld |= GRANT_CUDA_SOURCE;
@@ -200,8 +204,12 @@ lf_status lf_set_arguments(lf_runtime *runtime, int argc, char *const *argv, int
 
 static int run_string(lua_State *L) {
   const char *const *code_and_name = lua_touserdata(L, 1), *code = code_and_name[0];
-  const char *name = lua_pushfstring(L, "=%s", code_and_name[1]);
-  if (luaL_loadbufferx(L, code, strlen(code), name, "t") != LUA_OK) return 1;
+  char name[LUA_IDSIZE + 1];
+  snprintf(name, sizeof name, "=%s", code_and_name[1]);
+  runtime_of(L)->loading = true;
+  int outcome = luaL_loadbufferx(L, code, strlen(code), name, "t");
+  runtime_of(L)->loading = false;
+  if (outcome != LUA_OK) return 1;
   lua_call(L, 0, 0);
   return 0;
 }

@@ -29,7 +29,8 @@ struct lf_runtime {
   lf_print_function print;
   void *print_context;
 
-  bool polls; // for interrupts
+  bool loading; // the host's own code, which must compile even when a script has filled the limit
+  bool polls;   // for interrupts
   double time_limit, deadline;
   _Atomic int stop; // the lf_status that the running script has to end with, or LF_OK
 
@@ -74,6 +75,8 @@ static inline Call call_on(lua_State *L, const lf_runtime *runtime) {
 // Starts to count the state's memory.
 void limits_open(lf_runtime *runtime);
 void limits_begin_call(lf_runtime *runtime);
+// For Graph.may_go_on: one instruction can call for any amount of work.
+Status limits_allow_step(void *runtime);
 // Pushes the functions that lua/sandbox.lua needs to make stopping certain.
 void push_limit_guards(lua_State *L);
 const char *stop_message(lf_status stop);

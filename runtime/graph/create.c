@@ -85,7 +85,10 @@ Status op_arange(Graph *graph, Device *device, DType dtype, Node *first, Node *l
           : count_integers(first->constant.i64, last->constant.i64, step->constant.i64, &count));
   TRY(shape_check(1, &count));
   if (count) TRY(number_check_fits(first->view.dtype, first->constant, dtype));
-  if (count) TRY(number_check_fits(last->view.dtype, last->constant, dtype));
+  Scalar final = {.f64 = float_of(first) + (double)(count - 1) * float_of(step)};
+  if (exact != DTYPE_F64)
+    final.i64 = (int64_t)(first->constant.i64 + (__int128)(count - 1) * step->constant.i64);
+  if (count) TRY(number_check_fits(exact, final, dtype));
 
   Layout layout;
   layout_init(&layout, 1, &count);

@@ -12,11 +12,40 @@ static bool overwrites(Graph *graph, Node *write, Node *read) {
   return views_overlap(&target->view, &source->view);
 }
 
+// The writes that come after some node.
+typedef struct {
+  Node *first;
+  uintptr_t low, high; // the addresses that they can reach, which rules most readers out at once
+  bool to_pending;
+} Writes;
+
+static void add_write(Graph *graph, Writes *writes, Node *write) {
+  write->plan.next_write = writes->first;
+  writes->first = write;
+  const Storage *target = node_source(graph, write->inputs[1])->view.storage;
+  writes->to_pending |= !target;
+  if (!target) return;
+  if ((uintptr_t)target->data < writes->low) writes->low = (uintptr_t)target->data;
+  if ((uintptr_t)target->data + target->bytes > writes->high)
+    writes->high = (uintptr_t)target->data + target->bytes;
+}
+
+static bool may_reach(const Writes *writes, const Node *source) {
+  const Storage *storage = source->view.storage;
+  if (!storage) return writes->to_pending && node_is_pending(source);
+  return (uintptr_t)storage->data < writes->high &&
+         (uintptr_t)storage->data + storage->bytes > writes->low;
+}
+
 // Whether a write changes what the node reads, at a time when it could still be computed.
-static bool is_spoiled_before(Graph *graph, const Node *node, Node *first_write, uint64_t horizon) {
-  for (Node *write = first_write; write && write->serial < horizon; write = write->plan.next_write)
-    for (int i = 0; i < node->input_count; i++)
+static bool is_spoiled_before(Graph *graph, const Node *node, const Writes *writes,
+                              uint64_t horizon) {
+  for (int i = 0; i < node->input_count; i++) {
+    if (!may_reach(writes, node_source(graph, node->inputs[i]))) continue;
+    for (Node *write = writes->first; write && write->serial < horizon;
+         write = write->plan.next_write)
       if (overwrites(graph, write, node->inputs[i])) return true;
+  }
   return false;
 }
 
@@ -41,7 +70,8 @@ static bool reads_memory(Graph *graph, const Node *node) {
 
 int mark_needs(Graph *graph, Occasion occasion) {
   bool more_to_come = occasion != EVALUATE_LAST;
-  Node *head = &graph->pending, *next_write = NULL;
+  Node *head = &graph->pending;
+  Writes writes = {.low = UINTPTR_MAX};
   for (Node *node = head->next; node != head; node = node->next) node->plan = (Plan){0};
   int reductions = 0;
   for (Node *node = head->previous; node != head; node = node->previous) {
@@ -50,13 +80,13 @@ int mark_needs(Graph *graph, Occasion occasion) {
     if (!plan->need && occasion == EVALUATE_BARRIER && reads_memory(graph, node))
       plan->need = NEED_WIDE;
     uint64_t horizon = more_to_come ? UINT64_MAX : node_is_heavy(node) ? 0 : plan->horizon;
-    if (next_write && !plan->need && is_spoiled_before(graph, node, next_write, horizon))
+    if (writes.first && !plan->need && is_spoiled_before(graph, node, &writes, horizon))
       plan->need = NEED_WIDE;
     if (node->kind == NODE_WRITE) {
       plan->need = NEED_EXACT;
-      plan->next_write = next_write;
-      next_write = node;
+      add_write(graph, &writes, node);
     }
+    if (occasion == EVALUATE_SHED && !node_is_live(node)) plan->need = NEED_WIDE;
     if (!node_is_live(node)) continue;
     use_inputs(graph, node);
     reductions += node->kind == NODE_REDUCE;

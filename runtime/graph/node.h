@@ -82,8 +82,15 @@ typedef struct {
   uint64_t seed, random_offset;
   Recording *recording;     // if set, steps go here and do not run
   Explanation *explanation; // if set, steps are described here
+  // If set, asked before each step whether the work may go on.
+  Status (*may_go_on)(void *context);
+  void *stop_context;
   CachedPlan *plans[CACHED_PLANS];
 } Graph;
+
+static inline Status graph_may_go_on(const Graph *graph) {
+  return graph->may_go_on ? graph->may_go_on(graph->stop_context) : STATUS_OK;
+}
 
 void graph_init(Graph *graph, MemoryUse *memory);
 // Frees every node, whoever still refers to it.

@@ -91,6 +91,7 @@ CachedPlan *plan_cache_find(const Graph *graph, const Signature *signature) {
 }
 
 Status cached_plan_run(CachedPlan *plan, Graph *graph, const Signature *signature) {
+  TRY(graph_may_go_on(graph));
   Step *step = &plan->step;
   for (int i = 0; i < step->program.scalar_count; i++) {
     const Node *constant = signature->nodes[plan->scalars[i].node];

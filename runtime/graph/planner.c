@@ -14,7 +14,8 @@ enum { LOOKAHEAD = 64 };
 typedef struct {
   Graph *graph;
   Occasion occasion;
-  Node *due; // the first node that must run
+  Node *due;      // the first node that must run
+  bool went_back; // a step had to be cut, which may have made an earlier node due
   uint64_t searches;
   Obstacle obstacle;          // the first thing that kept a reader of the step's work out of it
   const Signature *signature; // until the first step has been noted under it
@@ -82,6 +83,7 @@ static void grow(Planner *planner, Node *seed) {
   bool in_order = seed->serial <= planner->due->serial; // nothing that is due has been passed over
   int passed = 0;
   for (Node *node = seed->next; node != &graph->pending && passed < LOOKAHEAD; node = node->next) {
+    passed++;
     if (!node_is_live(node)) continue;
     bool related = reads_member(graph, node), is_write = node->kind == NODE_WRITE;
     if (is_worth_trying(builder, node, related)) {
@@ -94,7 +96,6 @@ static void grow(Planner *planner, Node *seed) {
     }
     if (is_write) break;
     in_order &= !is_due(node);
-    passed++;
   }
 }
 
@@ -230,6 +231,7 @@ static Status advance_towards(Planner *planner, Node *seed) {
     if (!seed) return FAIL(STATUS_INVALID, "internal error: the planner is stuck (%d)", obstacle);
     if (!seed->plan.need) seed->plan.need = NEED_WIDE;
     planner->obstacle = obstacle;
+    planner->went_back = true;
   }
   grow(planner, seed);
   return run_step(planner);
@@ -254,6 +256,11 @@ static Node *reduction_to_hoist(Planner *planner, Node *matmul) {
   return NULL;
 }
 
+static Node *first_due(Graph *graph, Node *from) {
+  while (from != &graph->pending && !is_due(from)) from = from->next;
+  return from == &graph->pending ? NULL : from;
+}
+
 static Status plan_and_run(Graph *graph, Occasion occasion, const Signature *signature) {
   Planner planner;
   planner.signature = signature;
@@ -262,17 +269,26 @@ static Status plan_and_run(Graph *graph, Occasion occasion, const Signature *sig
   planner.occasion = occasion;
   planner.searches = 0;
   bool has_reductions = mark_needs(graph, occasion) > 0;
-  for (;;) {
-    Node *due = graph->pending.next;
-    while (due != &graph->pending && !is_due(due)) due = due->next;
-    if (due == &graph->pending) break;
+  for (Node *due = first_due(graph, graph->pending.next); due;) {
+    TRY(graph_may_go_on(graph));
     planner.due = due;
+    planner.went_back = false;
     Node *hoisted =
         has_reductions && due->kind == NODE_MATMUL ? reduction_to_hoist(&planner, due) : NULL;
-    TRY(advance_towards(&planner, hoisted ? hoisted : due));
+    // The step may free any node before it, so the one from which the search goes on is held.
+    Node *passed = due->previous == &graph->pending ? NULL : node_retain(due->previous);
+    Status status = advance_towards(&planner, hoisted ? hoisted : due);
+    due = first_due(graph, passed && !planner.went_back ? passed->next : graph->pending.next);
+    if (passed) node_release(graph, passed);
+    TRY(status);
   }
   if (planner.only_step) cached_plan_confirm(planner.only_step);
   return STATUS_OK;
+}
+
+void graph_withdraw_requests(Graph *graph) {
+  for (Node *node = graph->pending.next; node != &graph->pending; node = node->next)
+    node->requested = NEED_NONE;
 }
 
 Status graph_evaluate(Graph *graph, Occasion occasion) {

@@ -6,6 +6,7 @@ typedef enum {
   EVALUATE_LAST,    // what is not requested will never be wanted
   EVALUATE_READ,    // a value is needed now, and the rest may be wanted later
   EVALUATE_LONG,    // the same, because the graph has grown long
+  EVALUATE_SHED,    // the same, with all that nothing else reads, so that it lets go of its inputs
   EVALUATE_BARRIER, // the same, and then any memory may change behind the graph's back
 } Occasion;
 
@@ -14,6 +15,9 @@ static inline void graph_request(Graph *graph, Node *node, Need need) {
   Node *source = node_source(graph, node);
   if (need > source->requested) source->requested = need;
 }
+
+// So that work which has failed is not tried again unless something else needs it.
+void graph_withdraw_requests(Graph *graph);
 
 // Runs every pending write and whatever is requested. After a failure, what has not run is still
 // pending, so the call can be repeated.

@@ -76,6 +76,7 @@ Status recording_finish(Recording *recording) {
 }
 
 Status recording_replay(Recording *recording, Graph *graph) {
+  TRY(graph_may_go_on(graph));
   Device *device = recording->device;
   if (!device) return STATUS_OK; // nothing was recorded
   if (device->revocations != recording->revocations_seen) {

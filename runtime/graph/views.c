@@ -63,6 +63,8 @@ Status op_write(Graph *graph, Node *target, Node *source) {
                 "memory; clone it first",
                 shape_text(layout).text);
   Layout spread = source->view.layout;
+  while (spread.rank > layout->rank && spread.shape[0] == 1) layout_remove_dim(&spread, 0);
+  if (spread.rank < source->view.layout.rank) TRY(op_view(graph, source, &spread, &source));
   if (!layout_expand(&spread, layout->rank, layout->shape))
     return FAIL(STATUS_INVALID, "cannot broadcast %s to %s", shape_text(&source->view.layout).text,
                 shape_text(layout).text);

@@ -9,7 +9,8 @@
  * except the arguments of a host function. A released handle is an error to use, never a crash.
  *
  * Threads. A runtime is used by one thread at a time, and may move between threads. Runtimes are
- * independent of each other. Only lf_interrupt and DLPack deleters may be called at any time.
+ * independent of each other. A thread needs 1 MiB of stack.
+ * Only lf_interrupt and DLPack deleters may be called at any time.
  * A process that is forked after it has used a GPU cannot use one in the child.
  *
  * Streams. A runtime uses each GPU's primary context and one stream, its own or yours. Calls queue
@@ -88,9 +89,11 @@ LF_API lf_status lf_set_memory_limit(lf_runtime *runtime, size_t bytes);
 /* On each later call that runs a script. 0 lifts it. */
 LF_API lf_status lf_set_time_limit(lf_runtime *runtime, double seconds);
 /* Stops the script that is running, if there is one; it cannot catch this. Safe from any thread and
- * from a signal handler. A kernel or a C function that has begun runs to its end first. */
+ * from a signal handler. A kernel or a C function that has begun runs to its end first, and
+ * the writes that a fused function still had pending are dropped. */
 LF_API void lf_interrupt(lf_runtime *runtime);
-/* While this is on, work that needs a kernel that is not loaded yet fails, and does not stall. */
+/* While this is on, work that needs a kernel that is not loaded yet fails, and does not stall.
+ * Each lf_call also starts by freeing the tensors that the last one dropped, to reuse them. */
 LF_API lf_status lf_forbid_compiles(lf_runtime *runtime, int forbid);
 
 typedef struct {
@@ -153,7 +156,8 @@ struct DLManagedTensorVersioned;
 LF_API lf_status lf_from_dlpack(lf_runtime *runtime, struct DLManagedTensorVersioned *managed,
                                 lf_tensor *tensor);
 /* Exports a tensor for use on `stream`, which is made to wait for it. The export outlives the
- * handle and the runtime; call its deleter once, from any thread. */
+ * handle and the runtime; call its deleter once, from any thread. The stream must last until the
+ * first call on the runtime after that. */
 LF_API lf_status lf_to_dlpack(lf_runtime *runtime, lf_tensor tensor, void *stream,
                               struct DLManagedTensorVersioned **managed);
 

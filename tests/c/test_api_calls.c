@@ -241,6 +241,14 @@ static void a_steady_loop_allocates_nothing(void **state) {
   assert_int_equal(after.allocations, before.allocations);
   assert_int_equal(after.live, before.live);
   assert_true(after.bookkeeping < 2 * before.bookkeeping);
+  OK(runtime, run(runtime, "function copy(x) step(x) return lf.empty{1 << 16} end"));
+  for (int frame = 0; frame < 100; frame++) {
+    lf_value argument = lf_tensor_value(x), result;
+    OK(runtime, lf_call(runtime, "copy", &argument, 1, &result, 1));
+    OK(runtime, lf_release(runtime, result.tensor));
+    OK(runtime, lf_memory(runtime, frame < 3 ? &before : &after));
+  }
+  assert_int_equal(after.allocations, before.allocations);
   if (strcmp(evaluate_lua(runtime, "lf.device()").string, "cpu") != 0)
     FAILS(runtime, run(runtime, "lf.ones{3}:sin()"), LF_ERROR_SCRIPT, "forbidden compiles");
   OK(runtime, lf_forbid_compiles(runtime, false));

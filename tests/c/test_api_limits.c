@@ -24,6 +24,8 @@ static const char *const ENDLESS[] = {
     "table.sort({3, 2, 1}, function() while true do end end)",
     "lf.fuse(function() local x = lf.ones{1} while true do x = x + 1 end end)()",
     "lf.capture(function() while true do end end)",
+    "local a = lf.ones{999, 999} lf.fuse(function() while true do a:copy(lf.matmul(a, a)) end "
+    "end)()",
     NULL,
 };
 
@@ -129,6 +131,9 @@ static void the_memory_limit_covers_tensors_and_the_heap(void **state) {
     OK(runtime,
        run(runtime, "for _ = 1, 50 do lf.empty{1 << 20} local s = ('x'):rep(1 << 20) end"));
   }
+  FAILS(runtime, run(runtime, "while true do list = {list} end"), LF_ERROR_MEMORY, "memory");
+  OK(runtime, run(runtime, "list = nil"));
+  OK(runtime, run(runtime, "local s = ('x'):rep(1 << 20)"));
   FAILS(runtime, run(runtime, "lf.set_memory_limit(1 << 30)"), LF_ERROR_SCRIPT, "cannot raise");
   lf_close(runtime);
 }

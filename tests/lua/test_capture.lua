@@ -45,6 +45,15 @@ function tests.test_other_tensors_stand_in_and_the_captured_ones_are_kept()
   lu.assertEquals({ a:item(), b:item() }, { 1, 9 })
 end
 
+function tests.test_a_view_of_a_stand_in_has_its_values_at_any_depth()
+  local x = lf.ones { 2 }
+  local g = lf.capture(function(t)
+    return { inner = { t:t() } }
+  end, x)
+  expect.values(g(x * 10).inner[1], { 10, 10 })
+  expect.values(g(x).inner[1], { 1, 1 })
+end
+
 function tests.test_wrong_arguments()
   local x = lf.ones { 2 }
   local g = lf.capture(lf.mul, x, 2)

@@ -70,6 +70,11 @@ local CASES = {
   { "x:dropout(2)", "dropout: the probability must be from 0 to 1, not 2" },
   { "lf.cat({x, x:t()}, 1)", "cat: entry 2 is [3, 2] and entry 1 is [2, 3]" },
   { "x:free() or x:relu()", "relu: argument 1 is a tensor that has been freed" },
+  { "x:softplus{beta = 2}", "softplus: takes at most 1 argument, but argument 2 is a table" },
+  { "x:clone{dtype = 'f64'}", "clone: takes at most 1" },
+  { "x:dropout(0.5, {training = false})", "dropout: takes at most 2" },
+  { "lf.cat({x}, 1, {})", "cat: takes at most 2" },
+  { "lf.tensor{true, 2}", "mixes booleans and numbers" },
   { "lf.fuse(x)", "fuse: argument 1 must be a function, not a tensor" },
 }
 
@@ -95,6 +100,15 @@ function tests.test_mixing_devices()
       f(here, there)
     end, "different devices: " .. lf.device() .. " and cpu")
   end
+end
+
+function tests.test_a_caught_index_error_is_over()
+  local x = lf.tensor { 1, 2 }
+  local total = lf.fuse(function()
+    lu.assertFalse(pcall(lf.item, x:index(1, ids { 3 })))
+    return x:sum():item()
+  end)()
+  lu.assertEquals(total, 3)
 end
 
 function tests.test_a_bad_index_leaves_the_target_alone()

@@ -113,7 +113,7 @@ function tests.test_layer_and_rms_norm()
     1e-13
   )
   expect.values(
-    x:rms_norm(w),
+    x:rms_norm(w, { eps = 1e-5 }),
     map(x:totable(), function(row)
       local mean, variance = moments(row)
       return map(row, function(v, i)
@@ -122,6 +122,10 @@ function tests.test_layer_and_rms_norm()
     end),
     1e-13
   )
+end
+
+function tests.test_rms_norm_defaults_to_the_machine_epsilon()
+  expect.values(lf.tensor({ 1e-4, 2e-4 }):rms_norm(), { 0.26333, 0.52666 }, 1e-4)
 end
 
 function tests.test_group_and_batch_norm()

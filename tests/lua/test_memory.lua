@@ -54,6 +54,33 @@ function tests.test_dropped_tensors_fit_a_budget_under_either_collector()
   end
 end
 
+function tests.test_a_fused_loop_does_not_hold_all_that_it_has_read()
+  lf.set_memory_limit(live() + 64 * MIB)
+  local sum = lf.fuse(function()
+    local total = lf.zeros { MIB // 4 }
+    for _ = 1, 200 do
+      total = total + lf.rand { MIB // 4 }
+    end
+    return total
+  end)()
+  lu.assertAlmostEquals(sum:mean():item(), 100, 0.1)
+end
+
+function tests.test_a_long_fused_call_frees_its_intermediates_at_once()
+  local x = lf.ones { 100 }
+  local before, leaked = live(), {}
+  lf.fuse(function()
+    for i = 1, 200 do
+      leaked[i] = x * i
+      lu.assertEquals(leaked[i][1], i)
+    end
+  end)()
+  lu.assertEquals(live(), before)
+  expect.error(function()
+    return leaked[200] + 1
+  end, "inside a fused function that has ended")
+end
+
 function tests.test_old_garbage_is_reclaimed_without_a_limit()
   local most, floor = 0, lf.device() == "cpu" and 0 or 256 * MIB
   for _ = 1, 200 do

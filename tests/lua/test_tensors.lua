@@ -28,6 +28,7 @@ end
 
 function tests.test_arange_includes_its_end()
   expect.values(lf.arange(1, 4), { 1, 2, 3, 4 })
+  expect.values(lf.arange(0, 256, 100, { dtype = "u8" }), { 0, 100, 200 })
   expect.values(lf.arange(5, 0, -2), { 5, 3, 1 })
   expect.values(lf.arange(0, 0.3, 0.1, { dtype = "f64" }), { 0, 0.1, 0.2, 0.3 }, 1e-15)
   expect.values(lf.arange(1 << 60, (1 << 60) + 1), { 1 << 60, (1 << 60) + 1 })
@@ -122,6 +123,7 @@ function tests.test_indexing()
   t[1] = { 7, 8, 9 }
   t[{ {}, 1 }] = lf.tensor { -1, -2 }
   t[{ 2, { 2, 3 } }] = 0
+  t[{ 1, 3 }] = lf.tensor { { 9 } }
   expect.values(t, { { -1, 8, 9 }, { -2, 0, 0 } })
 end
 
