@@ -4,6 +4,9 @@
 ---@class lunafuse
 local lf = {}
 
+---@class Tensor
+local Tensor = {}
+
 ---@class KernelSpec
 ---@field source string? CUDA C++, in place of `file`
 ---@field file string?
@@ -150,7 +153,7 @@ function lf.kernel(spec) end
 ---@param expected Tensor|table|number
 ---@param tolerance? Tolerance
 ---@return boolean ok, Comparison stats
-function lf.compare(actual, expected, tolerance) end
+function Tensor.compare(actual, expected, tolerance) end
 
 ---Raises unless a result matches what was expected.
 ---```lua
@@ -160,7 +163,7 @@ function lf.compare(actual, expected, tolerance) end
 ---@param expected Tensor|table|number
 ---@param tolerance? Tolerance
 ---@return Comparison
-function lf.check(actual, expected, tolerance) end
+function Tensor.check(actual, expected, tolerance) end
 
 ---Times a function on its device, with compiles and launch latency kept out.
 ---```lua

@@ -14,7 +14,7 @@
 ---@field engine "auto"|"cublas"? "cublas" leaves the product to cuBLAS
 
 ---@class NormOptions
----@field eps number? 1e-5 by default
+---@field eps number? by default 1e-5, or for rms_norm the machine epsilon of f32 or f64
 
 ---@class Tensor
 local Tensor = {}

@@ -97,6 +97,14 @@ function Tensor.item(t) end
 ---@return any
 function Tensor.totable(t) end
 
+---The text that print shows: aligned, with the middle of a large tensor left out.
+---```lua
+---lf.eye(2):tostring():match "^[^,]*" --> [[1
+---```
+---@param t Tensor
+---@return string
+function Tensor.tostring(t) end
+
 -- # Views
 
 ---A view with the last two dimensions swapped.

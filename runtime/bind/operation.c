@@ -27,6 +27,7 @@ void collect_tensors(const Call *call) {
   Runtime *runtime = call->runtime;
   scope_settle(call);
   lua_gc(call->L, LUA_GCCOLLECT);
+  runtime->scope.promised = 0;
   runtime->least_held = bytes_held(runtime);
   runtime->allowance = garbage_allowance(call);
 }
@@ -43,6 +44,9 @@ void collect_if_due(const Call *call) {
 Status run_pending(const Call *call, Occasion occasion) {
   Graph *graph = call->graph;
   if (graph->pending.next == &graph->pending) return STATUS_OK;
+  // A result that a dropped handle still refers to would be kept, and the host does not say when
+  // it has run out.
+  if (call->runtime->scope.promised > 256 * MIB) collect_tensors(call);
   Status status = graph_evaluate(graph, occasion);
   if (status == STATUS_NO_MEMORY) {
     collect_tensors(call);
@@ -89,6 +93,8 @@ static void shed_pending(const Call *call) {
 
 static void shorten_if_long(const Call *call, Node *newest) {
   Scope *scope = &call->runtime->scope;
+  if (newest && newest->device->is_host)
+    scope->promised += (size_t)node_count(newest) * dtype_size(newest->view.dtype);
   if (scope->settled) graph_drop_fresh(call->graph);
   if (newest && newest->depth > MAX_PENDING_DEPTH) {
     graph_request(call->graph, newest, NEED_WIDE);
@@ -101,7 +107,7 @@ static void shorten_if_long(const Call *call, Node *newest) {
   } else if (scope->operations == MAX_PENDING_OPERATIONS) {
     scope->operations = 0;
     scope_settle(call);
-    check(call, run_pending(call, EVALUATE_LONG));
+    check(call, run_pending(call, EVALUATE_SHED));
   }
 }
 

@@ -21,7 +21,8 @@ typedef struct {
   bool has_owners; // there are handles in the registry's weak set of those that own
   bool settled;    // so its handles own their nodes from the start
   int operations;  // since pending work was last cut short
-  size_t held;     // bytes of tensors at that time
+  size_t promised; // bytes of the results on the host that have been pending since a collection
+  size_t held;     // bytes of tensors when pending work was last cut short
 } Scope;
 
 // What a script may do besides computing.

@@ -11,7 +11,9 @@
 enum { POLL_INSTRUCTIONS = 1000, CALL_FRAME_BYTES = 64 };
 
 static void *allocate(void *context, void *block, size_t old_size, size_t size) {
-  const lf_runtime *runtime = context;
+  lf_runtime *runtime = context;
+  // The module lives in this heap, which os.exit can close without our knowing.
+  if (runtime->module && runtime->module->closed) runtime->module = NULL;
   MemoryUse *memory = runtime->module ? &runtime->module->memory : NULL;
   // Lua drops a finalizer that it has no frame to call in, which would leak the tensor. Like other
   // small blocks of no kind, frames can grow only with objects and stacks, which are limited.

@@ -22,7 +22,7 @@ static const char *const OCCASIONS[] = {
     [EVALUATE_LAST] = "its results are returned or written",
     [EVALUATE_READ] = "a value is read",
     [EVALUATE_BARRIER] = "work outside the graph follows",
-    [EVALUATE_SHED] = "pending work holds too much memory",
+    [EVALUATE_SHED] = "too much work is pending",
     [EVALUATE_LONG] = "the graph has grown long",
 };
 

@@ -100,6 +100,7 @@ for name, f in pairs(lf) do
 end
 -- These take any valid value at its word, which would spoil the calls after them.
 functions.set_device, functions.set_memory_limit = nil, nil
+functions.help = nil -- it prints
 for _, code in ipairs {
   "a + b",
   "a // b",
