@@ -13,6 +13,24 @@
 #define SQRT_HALF 0.70710678118654752440
 #define SQRT_2_OVER_PI 0.79788456080286535588
 
+// The standard normal distribution. On the GPU, in f32, it takes half the instructions of erff: the
+// polynomial is a minimax fit to log2 of the tail, and the result is within 1e-7.
+#ifdef __CUDACC__
+OP_FUNCTION double normal_cdf(double x) { return 0.5 * (1 + erf(x * SQRT_HALF)); }
+OP_FUNCTION float normal_cdf(float x) {
+  const float terms[] = {3.9377439e-5f,   -1.86179095e-4f, -1.36938979e-4f, 7.06342328e-3f,
+                         -5.24961799e-2f, -0.45920819f,    -1.15110517f,    -1};
+  float tail = -2.83489112e-6f;
+#pragma unroll
+  for (int i = 0; i < 8; i++) tail = fmaf(tail, fabsf(x), terms[i]);
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(tail));
+  return x > 0 ? 1 - tail : tail;
+}
+#define NORMAL_CDF(x) normal_cdf(x)
+#else
+#define NORMAL_CDF(x) ((T)0.5 * (1 + erf((x) * (T)SQRT_HALF)))
+#endif
+
 // Signed overflow is undefined, so integers wrap by way of unsigned arithmetic.
 #define WRAPPING(x, operator, y) ((unsigned long long)(x) operator(unsigned long long)(y))
 

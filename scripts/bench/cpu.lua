@@ -36,7 +36,7 @@ end
 ---@param inputs table
 ---@return number
 local function wall_time(operation, inputs)
-  return lf.bench(operation, { args = inputs, cold = false, budget = 0 }).low
+  return lf.bench(operation, { args = inputs, cold = false, host = true, budget = 0 }).low
 end
 
 ---@param operation function

@@ -23,7 +23,7 @@ local function report_loop(name, calls, f, ...)
       f(...)
     end
   end
-  print(name, lf.bench(loop, { args = { ... }, cold = false }).seconds / calls)
+  print(name, lf.bench(loop, { args = { ... }, cold = false, host = true }).seconds / calls)
 end
 
 local function small()

@@ -117,7 +117,7 @@ class StandinTest(unittest.TestCase):
 
     def test_without_nvrtc_the_gpu_is_not_usable(self):
         self.cache.mkdir(parents=True)
-        (cublas,) = Path(STANDIN).glob("libcublasLt.so.??")
+        (cublas,) = Path(STANDIN).glob("libcublas.so.??")
         (self.cache / f"libnvrtc.so{cublas.suffix}").symlink_to(cublas)  # a library with none of it
         message = self.lunafuse("-e", "", status=1, LD_LIBRARY_PATH=f"{self.cache}:{STANDIN}")
         self.assertRegex(message, "cuda:0 is not usable: libnvrtc.*install the CUDA")
