@@ -35,10 +35,14 @@ template <int LINES, int LINE_STEP> struct RunReader {
 #pragma unroll
       for (int i = 0; i < LINES; i++) runs[i] = *(const Vector<f32, 4> *)line(i);
     } else {
+      const f32 *first = next;
 #pragma unroll
-      for (int i = 0; i < 4 * LINES; i++) {
-        bool inside = i % 4 < k_left && i / 4 * LINE_STEP < lines_left;
-        runs[i / 4].elements[i % 4] = inside ? line(i / 4)[i % 4 * matrix.k_stride] : 0;
+      for (int i = 0; i < LINES; i++, first += LINE_STEP * matrix.line_stride) {
+        int count = i * LINE_STEP < lines_left ? k_left : 0;
+        const f32 *from = first;
+#pragma unroll
+        for (int j = 0; j < 4; j++, from += matrix.k_stride)
+          runs[i].elements[j] = j < count ? *from : 0;
       }
     }
     next += REPAIR_DEPTH * matrix.k_stride, k_left -= REPAIR_DEPTH;
