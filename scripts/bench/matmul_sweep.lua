@@ -26,30 +26,29 @@ end
 
 ---@param low integer
 ---@param high integer
----@param unit? integer what the sizes are multiples of; by default 8 or 1, by chance
+---@param unit integer what the sizes are multiples of
 ---@return Shape
 local function draw_shape(low, high, unit)
-  unit = unit or math.random() < 0.5 and 8 or 1
   local function size()
     return math.max(log_uniform(low, high) // unit, 1) * unit
   end
   return { batches = 1, m = size(), k = size(), n = size() }
 end
 
----@type table<string, fun(): Shape>
+---@type table<string, fun(number: integer, unit: integer): Shape>
 local KINDS = {
-  large = function()
-    local shape = draw_shape(700, 9500)
-    if math.random() < 0.2 then
+  large = function(number, unit)
+    local shape = draw_shape(700, 9500, unit)
+    if number % 5 == 0 then
       shape.m = log_uniform(1, 64)
     end
     return shape
   end,
-  small = function()
-    return draw_shape(1, 700)
+  small = function(_, unit)
+    return draw_shape(1, 700, unit)
   end,
-  batched = function()
-    local shape = draw_shape(1, 128)
+  batched = function(_, unit)
+    local shape = draw_shape(1, 128, unit)
     shape.batches = log_uniform(100, 5000)
     return shape
   end,
@@ -131,7 +130,7 @@ math.randomseed(seed)
 lf.seed(seed)
 local rows, log_sum, all_right = {}, 0, true
 for i = 1, count do
-  rows[i] = measure(KINDS[kind]())
+  rows[i] = measure(KINDS[kind](i, i % 2 == 0 and 8 or 1))
   log_sum, all_right = log_sum + math.log(rows[i].ratio), all_right and rows[i].right
 end
 table.sort(rows, function(x, y)
