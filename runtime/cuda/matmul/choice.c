@@ -4,9 +4,13 @@
 
 enum { MAX_DOT_COLUMNS = 4, MAX_SMALL_K = 512, LEAST_CUBLAS_MICROSECONDS = 5 };
 
-// Each round of 16 values of k is a trip to memory, and threads share none of their loads.
+// Each round of k is a trip to memory, and threads share none of their loads.
 static double small_microseconds(const Problem *problem) {
-  double rounds = (double)divide_up(problem->k, 16);
+  // With no epilogue to save a launch on, cuBLAS soon catches up.
+  int64_t longest_bare = dtype_is_half(problem->dtype) ? SMALL_ROUND : 2 * SMALL_ROUND;
+  if (problem->k > (step_bare_product_target(problem->step) ? longest_bare : MAX_SMALL_K))
+    return INFINITY;
+  double rounds = (double)divide_up(problem->k, SMALL_ROUND);
   double output_round = problem->b.line_stride > 8 ? 4.5e-5 : 1.5e-5;
   return 3.1 + rounds * (0.9 + output_round * (double)problem_outputs(problem));
 }
@@ -88,12 +92,13 @@ static double cublas_microseconds(const Problem *problem) {
   return time + 5 + memory_microseconds(10 * problem_outputs(problem));
 }
 
-// cuBLAS's matrix-vector kernels are as good as ours, and a warp has too little to do in a short k.
 static bool dots_beat_cublas(const Problem *problem, const DotPlan *plan) {
+  // In a short k, most of a warp's lanes would be idle.
   if (plan->along_k && problem->k < 128 && problem_outputs(problem) > 4096) return false;
   if (!step_bare_product_target(problem->step)) return true;
-  bool is_long_sum = problem_rows(problem, plan->transposed)->lines < 8;
-  return is_long_sum || (plan->columns > 1 && (problem->batch_count == 1 || problem->k >= 512));
+  if (problem_rows(problem, plan->transposed)->lines < 8) return true;
+  // cuBLAS is as good at one column, and in 16 bits it has the tensor cores for more.
+  return plan->columns > 1 && !dtype_is_half(problem->dtype) && problem->k >= 1024;
 }
 
 static Route choose_route(const Problem *problem, const GpuTraits *traits, MatmulPlan *plan) {
@@ -105,7 +110,7 @@ static Route choose_route(const Problem *problem, const GpuTraits *traits, Matmu
   double cublas = cublas_microseconds(problem);
   if (!has_few_columns && plan_tiles(problem, traits, fmin(small, cublas), &plan->tiles))
     return ROUTE_TILES;
-  return small < cublas && problem->k <= MAX_SMALL_K ? ROUTE_SMALL : ROUTE_CUBLAS;
+  return small < cublas ? ROUTE_SMALL : ROUTE_CUBLAS;
 }
 
 void choose_matmul(const Problem *problem, const GpuTraits *traits, MatmulPlan *plan) {

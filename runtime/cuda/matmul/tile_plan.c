@@ -12,8 +12,9 @@ typedef struct {
   double unit_load, skewed; // loading a unit's k-block; how much more if runs straddle cache lines
   double gather;            // more for each k-block whose rows are gathered
   double lone_speedup;      // of a k-block, with the rest of the GPU idle
-  double tile_end, unit_end, odd_end; // the last is how much more if stores are single elements
-  double read, write, odd_write;      // times the least that memory allows
+  double tile_end, unit_end;
+  double odd_end[2]; // how much more if stores are single elements; [1] for transposed tiles
+  double read, write, odd_write; // times the least that memory allows
   double slicing, unit_slice, partial_megabyte;
   double prepass, prepass_across; // times the least, for the bytes that a pre-pass writes
 } TileCosts;
@@ -43,7 +44,7 @@ static const TileCosts HALF_COSTS = {.launch = 5.6,
                                      .lone_speedup = 0.32,
                                      .tile_end = 0.47,
                                      .unit_end = 0.265,
-                                     .odd_end = 1.2,
+                                     .odd_end = {0.74, 1.76},
                                      .read = 1.32,
                                      .write = 1.67,
                                      .odd_write = 0.7,
@@ -58,7 +59,7 @@ typedef struct {
   const TileCosts *costs;
   double fixed, memory;
   double row_load, column_load; // for a k-block: all the rows, and a unit of columns
-  bool odd_output;
+  double unit_end;
 } Estimate;
 
 static bool tma_can_read(const Problem *problem, const Factor *factor) {
@@ -92,15 +93,15 @@ static Estimate start_estimate(const Problem *problem, const TilePlan *plan) {
   bool skewed_columns = !plan->column_bytes && factor_alignment(problem, columns) < 128;
   int copies = splits ? 0 : plan->awkward_rows + plan->awkward_columns;
   double prepass = costs->prepass + costs->prepass_across * !factor_runs_along_k(problem, columns);
-  return (Estimate){.costs = costs,
-                    .fixed = costs->launch + copies * COPY_LAUNCH +
-                             prepass * memory_microseconds(plan->row_bytes + plan->column_bytes),
-                    .memory = costs->read * read_microseconds(problem) +
-                              costs->write * (1 + costs->odd_write * odd_output) *
-                                  write_microseconds(problem),
-                    .row_load = 2 * costs->unit_load * (1 + costs->skewed * skewed_rows),
-                    .column_load = costs->unit_load * (1 + costs->skewed * skewed_columns),
-                    .odd_output = odd_output};
+  return (Estimate){
+      .costs = costs,
+      .fixed = costs->launch + copies * COPY_LAUNCH +
+               prepass * memory_microseconds(plan->row_bytes + plan->column_bytes),
+      .memory = costs->read * read_microseconds(problem) +
+                costs->write * (1 + costs->odd_write * odd_output) * write_microseconds(problem),
+      .row_load = 2 * costs->unit_load * (1 + costs->skewed * skewed_rows),
+      .column_load = costs->unit_load * (1 + costs->skewed * skewed_columns),
+      .unit_end = costs->unit_end * (1 + costs->odd_end[plan->transposed] * odd_output)};
 }
 
 // Blocks take as many lines, and clusters as few blocks, as let every value stay in a register.
@@ -161,8 +162,7 @@ static double waves_microseconds(const Problem *problem, const GpuTraits *traits
   double load =
       estimate->row_load + estimate->column_load * (double)lines / WIDTH_UNIT / plan->blocks;
   double k_block = fmax(costs->k_block[units - 1], load) + costs->gather * plan->awkward_rows;
-  double end =
-      costs->tile_end + costs->unit_end * units * (1 + costs->odd_end * estimate->odd_output);
+  double end = costs->tile_end + estimate->unit_end * units;
 
   int64_t teams = traits->processors / plan->blocks, waves = schedule->whole_tiles / teams;
   int64_t last_jobs =

@@ -134,7 +134,7 @@ static float guard_factor(int64_t k) { return k <= 256 ? 1 : 0x1p-4f; }
 // Three finishers are slower at an epilogue than eight consumers, so it must be short beside k.
 static bool finishers_keep_up(const Problem *problem) {
   const Program *program = &problem->step->program;
-  int64_t k_needed = 384;
+  int64_t k_needed = problem->b.lines % 4 ? 896 : 384;
   for (const Instruction *at = program->code; at < program->code + program->length; at++) {
     bool is_slow = at->op < ELEMENTWISE_OP_COUNT && OP_INFO[at->op].rule == RULE_FLOAT;
     k_needed += at->op == OP_MISH ? 3072 : at->op == OP_GELU ? 384 : is_slow ? 1024 : 32;
