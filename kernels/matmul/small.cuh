@@ -13,7 +13,7 @@ enum Stage { LOCATE, LOAD, FINISH };
 // One output's epilogue, taken apart into stages. The program is run once for each, and whatever
 // a stage has no use for is compiled away.
 template <class Sum, int OPERANDS> struct Staged {
-  u64 located; // depends on every address and scalar
+  u64 located; // the bits that every address and scalar has
   u64 elements[OPERANDS];
   Pack<Sum, 1> sum;
 };
@@ -24,12 +24,12 @@ template <Stage STAGE, class State, class Place> struct StageIo {
 
   template <int OPERAND, class T> DEVICE T *address() {
     T *found = place.template address<OPERAND, T>(0, 0);
-    if constexpr (STAGE == LOCATE) state.located ^= (u64)found;
+    if constexpr (STAGE == LOCATE) state.located &= (u64)found;
     return found;
   }
   template <class T> DEVICE auto product() { return state.sum; }
   template <int SLOT, class T> DEVICE auto scalar() {
-    if constexpr (STAGE == LOCATE) state.located ^= place.step.scalars[SLOT];
+    if constexpr (STAGE == LOCATE) state.located &= place.step.scalars[SLOT];
     return place.template scalar<SLOT, T>();
   }
   template <int OPERAND, class T> DEVICE auto position() {
@@ -73,12 +73,12 @@ DEVICE void multiply_small(const SmallArguments &arguments,
   };
   const T *x = start(a, row), *y = start(b, column);
 
-  Staged<Value<T>, OPERANDS> state = {(u64)x ^ (u64)y};
+  Staged<Value<T>, OPERANDS> state = {(u64)x & (u64)y};
   Patch<AnyAccess, 1, 1, Value<T>, StepArguments<RANK, OPERANDS, SCALARS>, Index> place{
       step, batch, (i64)row, (i64)column, 1, state.sum};
   run_stage<LOCATE, Program>(state, place);
-  // Harmless either way, but the assembler now cannot put the addresses off until after the wait.
-  if (state.located == 0) __nanosleep(0);
+  // Never so, but the assembler now cannot put the addresses off until after the wait.
+  if (state.located == ~0ull) return;
   await_previous_kernel();
   run_stage<LOAD, Program>(state, place);
 

@@ -14,13 +14,20 @@ static inline Handle *push_in_scope(const Call *call, uint64_t scope) {
 Handle *handle_push(const Call *call) { return push_in_scope(call, call->runtime->scope.id); }
 Handle *handle_push_lasting(const Call *call) { return push_in_scope(call, 0); }
 
+// The list of those that borrow is not cleared after a call, so one that owns must leave it.
 static void make_owner(const Call *call, Handle *handle, int index) {
   if (handle->owns || !handle->node) return;
-  index = lua_absindex(call->L, index);
+  lua_State *L = call->L;
+  index = lua_absindex(L, index);
   node_retain(handle->node);
   handle->owns = true;
-  lua_rawgeti(call->L, LUA_REGISTRYINDEX, call->runtime->owning_metatable);
-  lua_setmetatable(call->L, index);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, call->runtime->owning_metatable);
+  lua_setmetatable(L, index);
+  if (!handle->place) return;
+  lua_rawgeti(L, LUA_REGISTRYINDEX, call->runtime->borrowed_handles);
+  lua_pushboolean(L, false);
+  lua_rawseti(L, -2, handle->place);
+  lua_pop(L, 1);
 }
 
 // Takes the handle from the top of the stack.
@@ -42,7 +49,7 @@ void handle_attach(const Call *call, Handle *handle, Node *node) {
     lua_rawgeti(L, LUA_REGISTRYINDEX, call->runtime->borrowed_handles);
     lua_pushvalue(L, -2);
     lua_rawseti(L, -2, scope->borrowed + 1);
-    scope->borrowed++;
+    handle->place = ++scope->borrowed;
     lua_pop(L, 1);
     return;
   }
@@ -79,26 +86,21 @@ void handle_keep(const Call *call, Handle *handle, int index) {
   graph_request(call->graph, handle->node, NEED_EXACT);
 }
 
-static void forget_borrowed(const Call *call, bool make_owners) {
+void scope_settle(const Call *call) {
   lua_State *L = call->L;
   Scope *scope = &call->runtime->scope;
   lua_rawgeti(L, LUA_REGISTRYINDEX, call->runtime->borrowed_handles);
   for (; scope->borrowed; scope->borrowed--) {
-    if (make_owners) {
-      lua_rawgeti(L, -1, scope->borrowed);
+    if (lua_rawgeti(L, -1, scope->borrowed) == LUA_TUSERDATA)
       make_owner(call, lua_touserdata(L, -1), -1);
+    if (lua_isuserdata(L, -1))
       list_owner(call);
-    }
-    lua_pushboolean(L, false);
-    lua_rawseti(L, -2, scope->borrowed);
+    else
+      lua_pop(L, 1);
   }
   lua_pop(L, 1);
   graph_drop_fresh(call->graph);
-}
-
-void scope_settle(const Call *call) {
-  forget_borrowed(call, true);
-  call->runtime->scope.settled = call->runtime->scope.id != 0;
+  scope->settled = scope->id != 0;
 }
 
 static void free_owners(const Call *call) {
@@ -115,7 +117,7 @@ static void free_owners(const Call *call) {
 }
 
 void scope_close(const Call *call) {
-  forget_borrowed(call, false);
+  graph_drop_fresh(call->graph);
   if (call->runtime->scope.has_owners) free_owners(call);
   call->runtime->scope = (Scope){0};
 }

@@ -11,6 +11,7 @@ typedef struct {
   const Runtime *runtime; // also tells a handle from other userdata
   Node *node;             // NULL once freed
   uint64_t scope;         // that it dies with, or 0
+  int place;              // in the list of handles that borrow, or 0
   bool owns;
 } Handle;
 

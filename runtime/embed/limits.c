@@ -9,6 +9,22 @@
 #include "embed/runtime.h"
 
 enum { POLL_INSTRUCTIONS = 1000, CALL_FRAME_BYTES = 64 };
+enum { HANDLE_BYTES = 4 * sizeof(void *) + sizeof(Handle) }; // with the header of a userdata
+
+// Handles die by the hundred at each collection, far more than malloc keeps at hand.
+static void *resize(lf_runtime *runtime, void *block, size_t old_size, size_t size) {
+  if (size == 0) {
+    if (old_size == HANDLE_BYTES && runtime->spare_count < COUNT_OF(runtime->spare_blocks))
+      runtime->spare_blocks[runtime->spare_count++] = block;
+    else
+      free(block);
+    return NULL;
+  }
+  if (block) return realloc(block, size);
+  return size == HANDLE_BYTES && runtime->spare_count
+             ? runtime->spare_blocks[--runtime->spare_count]
+             : malloc(size);
+}
 
 static void *allocate(void *context, void *block, size_t old_size, size_t size) {
   lf_runtime *runtime = context;
@@ -22,11 +38,8 @@ static void *allocate(void *context, void *block, size_t old_size, size_t size) 
   if (memory && size > old_size && !memory_fits(memory, size - old_size) && !is_call_frame &&
       !runtime->loading)
     return NULL;
-  void *result = NULL;
-  if (size == 0)
-    free(block);
-  else if (!(result = block ? realloc(block, size) : malloc(size)))
-    return NULL;
+  void *result = resize(runtime, block, old_size, size);
+  if (size && !result) return NULL;
   if (memory) memory->bookkeeping += size - old_size;
   return result;
 }

@@ -175,6 +175,7 @@ lf_status lf_close(lf_runtime *runtime) {
     close_keeping_exports(runtime);
   }
   text_free(&runtime->reply);
+  while (runtime->spare_count) free(runtime->spare_blocks[--runtime->spare_count]);
   free(runtime->slots);
   free(runtime->readable_folder);
   free(runtime);

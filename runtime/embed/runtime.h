@@ -34,6 +34,9 @@ struct lf_runtime {
   double time_limit, deadline;
   _Atomic int stop; // the lf_status that the running script has to end with, or LF_OK
 
+  void *spare_blocks[1024]; // of the Lua heap
+  int spare_count;
+
   Slot *slots;
   uint32_t slot_count, first_free; // the latter from 1, or 0 for none
   int kept_results;                // a registry table that holds the strings of lf_call

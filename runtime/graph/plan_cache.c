@@ -34,17 +34,21 @@ static int place_of(const Signature *signature, const Node *node) {
   return place;
 }
 
+// A pending node or a constant is told by its age, and any other by its place among the nodes.
 static uint64_t *write_input(Signature *signature, Graph *graph, const Node *reader, Node *input,
                              uint64_t *word) {
   const Node *source = node_source(graph, input);
+  uint64_t identity = reader->serial - source->serial;
+  if (input->kind == NODE_CONSTANT) signature->nodes[signature->node_count++] = input;
+  if (input->kind == NODE_VALUE || input->kind == NODE_POSITION) {
+    identity = (uint64_t)place_of(signature, input);
+    if (identity == (uint64_t)signature->node_count)
+      signature->nodes[signature->node_count++] = input;
+  }
   const Layout *layout = &input->view.layout;
-  uint64_t place = node_is_pending(source) ? reader->serial - source->serial
-                                           : (uint64_t)place_of(signature, input);
-  if (!node_is_pending(source) && place == (uint64_t)signature->node_count)
-    signature->nodes[signature->node_count++] = input;
-  *word++ = input->kind | input->view.dtype << 4 | (unsigned)layout->rank << 8 | place << 16;
-  if (node_is_pending(input)) return word;
-  if (input->kind == NODE_VIEW || input->kind == NODE_POSITION) *word++ = (uint64_t)layout->offset;
+  *word++ = input->kind | input->view.dtype << 4 | (unsigned)layout->rank << 8 | identity << 16;
+  if (node_is_pending(input) || input->kind == NODE_CONSTANT) return word;
+  if (input->kind != NODE_VALUE) *word++ = (uint64_t)layout->offset;
   for (int d = 0; d < layout->rank; d++) {
     *word++ = (uint64_t)layout->shape[d];
     *word++ = (uint64_t)layout->stride[d];
@@ -52,9 +56,20 @@ static uint64_t *write_input(Signature *signature, Graph *graph, const Node *rea
   return word;
 }
 
+static uint64_t header_of(const Node *node, uint64_t age) {
+  uint64_t header = node->op | node->view.dtype << 8 | node->operand_type << 12 |
+                    node->requested << 16 | (unsigned)node->rounds << 18 |
+                    (unsigned)node->view.layout.rank << 20 | age << 32;
+  if (node->kind == NODE_MAP) return header;
+  return header |
+         (uint64_t)(node->kind == NODE_REDUCE ? node->reduced_dims
+                                              : node->matmul.precision << 4 | node->matmul.engine)
+             << 24;
+}
+
 bool signature_init(Signature *signature, Graph *graph) {
   const Node *first = graph->pending.next;
-  uint64_t *word = signature->words;
+  uint64_t *word = signature->words, hash = 0;
   signature->node_count = 0;
   for (Node *node = graph->pending.next; node != &graph->pending; node = node->next) {
     if (node->kind == NODE_WRITE || node->kind == NODE_CHECKED || node->device != first->device)
@@ -63,22 +78,20 @@ bool signature_init(Signature *signature, Graph *graph) {
         signature->node_count + 4 > SIGNATURE_NODES)
       return false;
     const Layout *layout = &node->view.layout;
-    uint64_t detail = node->kind == NODE_REDUCE ? node->reduced_dims
-                      : node->kind == NODE_MATMUL
-                          ? node->matmul.precision << 4 | node->matmul.engine
-                          : 0;
-    *word++ = node->op | node->view.dtype << 8 | node->operand_type << 12 | node->requested << 16 |
-              (unsigned)node->rounds << 18 | (unsigned)layout->rank << 20 | detail << 24 |
-              (node->serial - first->serial) << 32;
-    for (int d = 0; d < layout->rank; d++) *word++ = (uint64_t)layout->shape[d];
+    hash = hash * 33 + (*word++ = header_of(node, node->serial - first->serial));
+    // Other shapes follow from the inputs'.
+    for (int d = 0; node->op == OP_CAST && d < layout->rank; d++)
+      *word++ = (uint64_t)layout->shape[d];
     for (int i = 0; i < node->input_count; i++)
       word = write_input(signature, graph, node, node->inputs[i], word);
+    hash = hash * 33 + word[-1] +
+           (layout->rank
+                ? (uint64_t)layout->shape[0] << 20 ^ (uint64_t)layout->shape[layout->rank - 1] << 8
+                : 0);
     signature->nodes[signature->node_count++] = node;
   }
   signature->length = (int)(word - signature->words);
-  uint64_t hash = 0;
-  for (int i = 0; i < signature->length; i++) hash = hash * 33 + signature->words[i];
-  signature->hash = hash * 0x9e3779b97f4a7c15 >> 32;
+  signature->hash = hash * 0x9e3779b97f4a7c15 >> 56;
   return true;
 }
 

@@ -29,7 +29,7 @@ bool allocation_fails(void) {
 void *__real_malloc(size_t size);
 void *__wrap_malloc(size_t size);
 void *__wrap_malloc(size_t size) {
-  return size != 64 && allocation_fails() ? NULL : __real_malloc(size);
+  return (size != 64 || !stays_failed) && allocation_fails() ? NULL : __real_malloc(size);
 }
 WRAP(void *, calloc, NULL, (size_t count, size_t size), (count, size))
 WRAP(void *, realloc, NULL, (void *block, size_t size), (block, size))
