@@ -3,6 +3,9 @@ local core = require "core"
 
 local arguments = {}
 
+local FLOATS = { f16 = true, bf16 = true, f32 = true, f64 = true }
+local dtype_of = core.methods.dtype
+
 ---Raises in the name of the public function that is running, at the user's line.
 ---@param format string
 ---@param ... any
@@ -26,7 +29,7 @@ end
 ---@param t Tensor
 ---@return boolean
 function arguments.is_float(t)
-  return t:dtype():find("f") ~= nil
+  return FLOATS[dtype_of(t)] or false
 end
 
 ---@param value any
@@ -39,8 +42,8 @@ end
 
 ---@param value any
 function arguments.float_tensor(value)
-  arguments.tensor(value, "argument 1")
-  if not arguments.is_float(value) then
+  if not (core.is_tensor(value) and FLOATS[dtype_of(value)]) then
+    arguments.tensor(value, "argument 1")
     arguments.fail('needs a float dtype, not %s; convert with :to("f32")', value:dtype())
   end
 end

@@ -34,7 +34,6 @@ local function deferred(module, name, public_name)
 end
 
 for module, names in pairs {
-  joining = { "cat", "stack" },
   explain = { "explain" },
   capture = { "capture" },
   help = { "help" },

@@ -66,8 +66,12 @@ local function check_parameter(value, name, t, sizes)
     return
   end
   arguments.tensor(value, name)
-  local wanted = "[" .. table.concat(sizes, ", ") .. "]"
-  if arguments.shape_text(value) ~= wanted then
+  local fits = value:dim() == #sizes
+  for d = 1, #sizes do
+    fits = fits and value:size(d) == sizes[d]
+  end
+  if not fits then
+    local wanted = "[" .. table.concat(sizes, ", ") .. "]"
     local given = arguments.shape_text(value)
     arguments.fail("%s is %s, but must be %s for %s", name, given, wanted, arguments.shape_text(t))
   end

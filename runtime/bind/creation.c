@@ -38,11 +38,15 @@ static Status eye(const Call *call, Node **result) {
   Layout shape = {.rank = 2, .shape = {integer_argument(call, 1, "the size")}};
   shape.shape[1] = is_square ? shape.shape[0] : integer_argument(call, 2, "the size");
   Placement placement = placement_argument(call, is_square ? 2 : 3, DTYPE_F32);
-  Node *ones;
-  TRY(op_integer_constant(call->graph, 1, &ones));
-  TRY(op_full(call->graph, placement.device, placement.dtype, &shape, ones, &ones));
-  TRY(op_triangle(call->graph, ones, true, 0, &ones));
-  return op_triangle(call->graph, ones, false, 0, result);
+  Node *zero, *one, *diagonal;
+  TRY(op_integer_constant(call->graph, 0, &zero));
+  TRY(op_integer_constant(call->graph, 1, &one));
+  TRY(op_full(call->graph, placement.device, placement.dtype, &shape, zero, result));
+  Layout line = {.rank = 1,
+                 .shape = {min_i64(shape.shape[0], shape.shape[1])},
+                 .stride = {shape.shape[1] + 1}};
+  TRY(op_view(call->graph, *result, &line, &diagonal));
+  return op_write(call->graph, diagonal, one);
 }
 
 static Status arange(const Call *call, Node **result) {
@@ -94,6 +98,35 @@ static Status randperm(const Call *call, Node **result) {
   return op_cast(call->graph, order, placement.dtype, result);
 }
 
+static Node *entry_of_list(const Call *call, lua_Integer number) {
+  lua_rawgeti(call->L, 1, number);
+  const Handle *handle = handle_test(call, -1);
+  if (!handle)
+    raise_error(call, "entry " LUA_INTEGER_FMT " must be a tensor, not %s", number,
+                value_text(call, -1).text);
+  lua_pop(call->L, 1);
+  return handle_node(call, handle, 1);
+}
+
+static Status joined(const Call *call, Node **result) {
+  lua_Integer count = lua_istable(call->L, 1) ? (lua_Integer)lua_rawlen(call->L, 1) : 0;
+  if (!count)
+    raise_error(call, "needs a list of one or more tensors, not %s", value_text(call, 1).text);
+  if (lua_isnil(call->L, 2)) {
+    lua_pushinteger(call->L, 1);
+    lua_replace(call->L, 2);
+  }
+  const Node *first = entry_of_list(call, 1);
+  Join join;
+  TRY(join_start(&join, first, dim_argument(call, 2, &first->view.layout, call->variant),
+                 call->variant));
+  for (lua_Integer i = 1; i <= count; i++) TRY(join_measure(&join, entry_of_list(call, i), i));
+  for (lua_Integer i = 1; i <= count; i++)
+    TRY(join_place(call->graph, &join, entry_of_list(call, i)));
+  *result = join.result;
+  return STATUS_OK;
+}
+
 static int seed(lua_State *L) {
   Call call = enter(L);
   if (call.graph->recording)
@@ -114,6 +147,8 @@ const Export CREATION_FUNCTIONS[] = {
     {.name = "randn", .operation = draw, .variant = DRAW_NORMAL, .arity = 2},
     {.name = "randint", .operation = randint, .arity = 4},
     {.name = "randperm", .operation = randperm, .arity = 2},
+    {.name = "cat", .operation = joined, .variant = false, .arity = 2},
+    {.name = "stack", .operation = joined, .variant = true, .arity = 2},
     {.name = "seed", .function = seed},
     {0},
 };

@@ -40,6 +40,7 @@ typedef struct {
   Device *devices[1 + MAX_GPUS]; // the CPU first
 
   size_t least_held, allowance; // a full collection is due when tensors hold more than their sum
+  size_t held_when_young;       // after the last young collection
   Resource *resources;
   int failed_experiments;
   Supervisor supervisor;

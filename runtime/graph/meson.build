@@ -5,6 +5,7 @@ graph_sources = files(
   'elementwise.c',
   'explain.c',
   'indexing.c',
+  'join.c',
   'matmul.c',
   'needs.c',
   'node.c',

@@ -57,6 +57,21 @@ Status op_contiguous(Graph *graph, Node *input, Node **result);
 Status op_reshape(Graph *graph, Node *input, const Layout *shape, Node **result);
 Status op_write(Graph *graph, Node *target, Node *source);
 
+// join.c: measure every part, then place every part, in the same order.
+typedef struct {
+  const Node *first;
+  int dim;
+  bool stacks; // along a new dimension
+  DType dtype;
+  Layout shape;
+  int64_t placed;
+  Node *result;
+} Join;
+Status join_start(Join *join, const Node *first, int dim, bool stacks);
+// `number` is the part's, for messages.
+Status join_measure(Join *join, const Node *part, int64_t number);
+Status join_place(Graph *graph, Join *join, Node *part);
+
 // indexing.c
 // The dimensions of `ids` take the place of `dim`.
 Status op_index(Graph *graph, Node *input, int dim, Node *ids, Node **result);

@@ -3,7 +3,7 @@
 #pragma once
 #include "graph/builder.h"
 
-enum { SIGNATURE_WORDS = 256, SIGNATURE_NODES = 48 };
+enum { SIGNATURE_WORDS = 320, SIGNATURE_NODES = 64 };
 
 // All that the plan of the pending graph depends on: everything but addresses and constants.
 typedef struct {
