@@ -89,13 +89,18 @@ DEVICE void multiply_small(const SmallArguments &arguments,
   for (Index first = 0; first < (SHORT ? 1 : k); first += ROUND) {
     T xs[ROUND], ys[ROUND];
 #pragma unroll
-    for (int i = 0; i < ROUND; i++, x += x_step, y += y_step) {
-      xs[i] = first + i < k ? *x : T();
-      ys[i] = first + i < k ? *y : T();
+    for (int i = 0; i < ROUND; i++) {
+      // With strides, reading the last term again is cheaper than a test around each address.
+      bool loads = !DENSE || first + i < k, moves = DENSE || first + i + 1 < k;
+      xs[i] = loads ? *x : T();
+      ys[i] = loads ? *y : T();
+      x += moves ? x_step : 0;
+      y += moves ? y_step : 0;
     }
     Value<T> part = 0;
 #pragma unroll
-    for (int i = 0; i < ROUND; i++) part = fma(widen(xs[i]), widen(ys[i]), part);
+    for (int i = 0; i < ROUND; i++)
+      if (DENSE || first + i < k) part = fma(widen(xs[i]), widen(ys[i]), part);
     sum += part;
   }
   state.sum[0] = (Value<T>)sum;

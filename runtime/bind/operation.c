@@ -55,7 +55,9 @@ Status run_pending(const Call *call, Occasion occasion) {
   // A result that a dropped handle still refers to would be kept, and the host does not say when
   // it has run out.
   if (call->runtime->scope.promised > 256 * MIB) collect_tensors(call);
+  call->runtime->memory.can_collect = true;
   Status status = graph_evaluate(graph, occasion);
+  call->runtime->memory.can_collect = false;
   if (status == STATUS_NO_MEMORY) {
     collect_tensors(call);
     status = graph_evaluate(graph, occasion);

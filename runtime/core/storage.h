@@ -40,6 +40,7 @@ typedef struct {
   size_t bookkeeping; // the Lua heap, the graph and recordings
   size_t lent;        // by the host; in none of the others
   size_t ended_loans; // how many are still to be given back
+  bool can_collect;   // a step that runs out will be run again once garbage has been collected
   size_t allocations; // how many times a device was asked for memory
 } MemoryUse;
 

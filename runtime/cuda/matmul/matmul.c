@@ -23,6 +23,7 @@ Status gpu_run_matmul(Gpu *gpu, const Step *step) {
   case ROUTE_TILES: status = run_tiles(gpu, &problem, &plan.tiles); break;
   case ROUTE_CUBLAS: status = run_cublas(gpu, &problem); break;
   }
+  if (gpu->device.memory->can_collect && !gpu->rehearsing) return status;
   // Short of scratch memory: cuBLAS mostly needs none, and the small kernel never does.
   if (status == STATUS_NO_MEMORY && plan.route != ROUTE_CUBLAS) status = run_cublas(gpu, &problem);
   if (status == STATUS_NO_MEMORY) status = run_small(gpu, &problem);

@@ -10,7 +10,8 @@ static void instantiate(Text *source, const void *data) {
   const Variant *variant = data;
   text_append(source,
               "#include \"matmul/small.cuh\"\n"
-              "extern \"C\" __global__ void matmul_small(const __grid_constant__ SmallArguments "
+              "extern \"C\" __global__ void __launch_bounds__(128, 1) matmul_small(const "
+              "__grid_constant__ SmallArguments "
               "arguments,\n"
               "    const __grid_constant__ StepArguments<%d, Program::OPERANDS, Program::SCALARS> "
               "step) {\n"
