@@ -11,6 +11,9 @@ local RELATIVE_TOLERANCE = { f64 = 1e-12, f32 = 5e-5, f16 = 4e-3, bf16 = 3e-2 }
 -- Rounding errors have a long tail: of a million long sums, a few are ten times as far off as most.
 -- So where the errors as a whole are well within their allowance, single ones may go beyond it.
 local OUTLIER_FACTOR, TYPICAL_SHARE = { f32 = 4, f64 = 4 }, 0.5
+-- Masks fill with -1e4 or less, and with a few times that where several are added. A fill is far
+-- from all other values.
+local LEAST_FILL, FEWEST_FILLED, MOST_MASKS, FILL_GAP = 9e3, 4, 4, 100
 
 ---@class Bounds an element may be off by atol + rtol * |expected|
 ---@field rtol number
@@ -25,19 +28,38 @@ function comparison.finite_size(t)
   return lf.where(t:isfinite(), t:abs(), 0)
 end
 
----@type fun(expected: Tensor): Tensor
+---@type fun(expected: Tensor): Tensor, Tensor
 local measure_scale = lf.fuse(function(expected)
   local size = comparison.finite_size(expected)
   local largest = size:max():clamp(0x1p-1022) -- dividing by it keeps the squares finite
-  return (((size / largest) ^ 2):sum() / size:gt(0):sum():clamp(1)):sqrt() * largest
+  return (((size / largest) ^ 2):sum() / size:gt(0):sum():clamp(1)):sqrt() * largest, largest
+end)
+
+---Gives the values with 0 for a mask's fill, and whether that is what the largest ones are.
+---@type fun(expected: Tensor, largest: number): Tensor, Tensor
+local remove_fill = lf.fuse(function(expected, largest)
+  local filled = expected:isfinite() & expected:le(-largest / MOST_MASKS)
+  local rest = lf.where(filled, 0, expected)
+  local size = comparison.finite_size(rest):max()
+  return rest, filled:sum():ge(FEWEST_FILLED) & size:gt(0) & size:le(largest / FILL_GAP)
 end)
 
 ---The root mean square of the elements that are finite and not zero. Zeros are left out because a
----ReLU or a mask makes them without making the rounding errors of the rest any smaller.
+---ReLU or a mask makes them without making the rounding errors of the rest any smaller. A mask's
+---fill, such as -1e9, is left out too, or anything would pass for the rest.
 ---@param expected Tensor
 ---@return number
 function comparison.scale(expected)
-  return expected:numel() > 0 and measure_scale(expected):item() --[[@as number]] or 0
+  if expected:numel() == 0 then
+    return 0
+  end
+  local scale, largest = measure_scale(expected)
+  local size = largest:item() --[[@as number]]
+  if size >= LEAST_FILL and arguments.is_float(expected) then
+    local rest, is_masked = remove_fill(expected, size)
+    scale = is_masked:item() and measure_scale(rest) or scale
+  end
+  return scale:item() --[[@as number]]
 end
 
 ---@param tolerance Tolerance

@@ -19,6 +19,26 @@ function tests.test_the_tolerance_scales_with_the_output()
   end, "compare: rtol")
 end
 
+function tests.test_a_masks_fill_does_not_widen_the_tolerance()
+  for _, fill in ipairs { -1e4, -1e9, -1e38 } do
+    local function masked(scores)
+      local ones = lf.ones(scores:shape(), { dtype = scores:dtype() })
+      return scores + ones:triu(1) * fill + ones:triu(9) * fill
+    end
+    local function scaled_by(factor)
+      return function(x, w)
+        return masked(lf.linear(x, w) / 8 * factor)
+      end
+    end
+    expect_verdicts({
+      honest = { scaled_by(1), "pass" },
+      zeros = { scaled_by(0), "fail" },
+      slightly_off = { scaled_by(1.01), "fail" },
+    }, { reference = scaled_by(1) })
+  end
+  lu.assertTrue((lf.compare(lf.tensor { -1e6, 0.02 }, { -1e6, 0.01 })))
+end
+
 function tests.test_only_rare_errors_may_go_a_little_beyond_the_tolerance()
   local function passes(first_error, other_errors, tolerance)
     local actual = lf.full({ 1000 }, 1 + other_errors)
