@@ -169,6 +169,19 @@ function comparison.within(actual, expected, bounds)
   return stats
 end
 
+---In f64, unless they are whole numbers for an i64 result, which f64 might round.
+---@param values table|number
+---@param actual Tensor
+---@return Tensor
+local function as_tensor(values, actual)
+  local floats = lf.tensor(values, { dtype = "f64", device = actual:device() })
+  if actual:dtype() ~= "i64" then
+    return floats
+  end
+  local fits, integers = pcall(lf.tensor, values, { dtype = "i64", device = actual:device() })
+  return fits and integers:to("f64"):eq(floats):all() and integers or floats
+end
+
 ---@param actual Tensor
 ---@param expected Tensor|table|number
 ---@param tolerance? Tolerance
@@ -178,7 +191,7 @@ function comparison.compare(actual, expected, tolerance)
   tolerance = arguments.options(tolerance, { rtol = "number", atol = "number" })
   comparison.check_tolerance(tolerance)
   if not core.is_tensor(expected) then
-    expected = lf.tensor(expected --[[@as table]], { dtype = "f64", device = actual:device() })
+    expected = as_tensor(expected --[[@as table]], actual)
   end
   ---@cast expected Tensor
   local scale = tolerance.atol and 0 or comparison.scale(expected)

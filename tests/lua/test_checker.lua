@@ -60,6 +60,8 @@ function tests.test_special_values_shapes_and_integers_must_match()
   end
   local large = lf.arange(1 << 60, 1 << 60)
   lu.assertFalse((lf.compare(large + 1, large)))
+  lu.assertFalse(lf.compare(large + 1, { 1 << 60 }) or lf.compare(large * 0, { 0.25 }))
+  lu.assertTrue((lf.compare(large + 1, { (1 << 60) + 1 })))
 end
 
 function tests.test_a_correctly_rounded_answer_is_right_beyond_the_dtypes_range()
