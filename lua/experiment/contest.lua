@@ -30,6 +30,7 @@ local REST_FACTOR, LONGEST_REST = 3, 0.05
 ---@field key string its place in the script's journal
 ---@field device string the default one, until the inputs say otherwise
 ---@field seed integer
+---@field flops number? as the script counts them
 ---@field store TimingStore?
 ---@field entrants Entrant[]
 ---@field lost boolean?
@@ -171,7 +172,7 @@ function Contest:time(timed, fresh)
       entrant.row[key] = value
     end
     entrant.row.kept = kept[entrant] and true
-    entrant.row.flops = self.spec.flops and self.spec.flops(self.case) or timed.flops
+    entrant.row.flops = self.flops or timed.flops
     entrant.row.bytes, entrant.row.dtype = timed.bytes, timed.answers[1].dtype
     if self.store then
       self.store.add(entrant, times)

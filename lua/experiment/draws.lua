@@ -55,6 +55,23 @@ function Draws:next_seed()
   return self.seed + self.made * 0x9e3779b97f4a7c15
 end
 
+---@param reference function
+---@param widened table packed
+---@return table packed
+local function run_reference(reference, widened)
+  local results = table.pack(pcall(reference, table.unpack(widened, 1, widened.n)))
+  if results[1] then
+    return table.pack(table.unpack(results, 2, results.n))
+  end
+  local problem = results[2]
+  if type(problem) == "string" and problem:find "dtypes differ.*f64" then
+    problem = problem
+      .. "\nThe reference gets its float inputs widened to f64: "
+      .. "return every tensor that it uses from inputs."
+  end
+  error(problem, 0)
+end
+
 ---@return Draw
 function Draws:make()
   core.swap_random_state(self:next_seed(), 0)
@@ -72,7 +89,7 @@ function Draws:make()
   draw.seed = self:next_seed()
   core.swap_random_state(draw.seed, 0)
   local flops = core.product_flops()
-  local results = table.pack(self.spec.reference(table.unpack(widened, 1, widened.n)))
+  local results = run_reference(self.spec.reference, widened)
   draw.flops = core.product_flops() - flops
   draw.is_random = select(2, core.swap_random_state()) ~= 0
 

@@ -186,6 +186,17 @@ local function machine_number(record, device)
   return place
 end
 
+---@param spec Setup
+---@param case table
+---@return number?
+local function count_flops(spec, case)
+  local flops = spec.flops and spec.flops(case)
+  if flops and not (type(flops) == "number" and flops >= 0) then
+    fail("flops must return a number of operations, not %s", core.describe(flops))
+  end
+  return flops
+end
+
 ---@param plan Plan
 ---@param record Record
 ---@param seed integer
@@ -204,6 +215,7 @@ local function run_cases(plan, record, seed)
           key = case_key,
           device = core.functions.device(),
           seed = seed,
+          flops = count_flops(spec, case),
           title = ("%s, case %d of %d"):format(spec.name, index, record.case_count),
           store = plan.tuning and plan.tuning.store,
           entrants = {},

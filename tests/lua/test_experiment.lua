@@ -111,6 +111,29 @@ function tests.test_bad_descriptions_are_errors()
   end
 end
 
+function tests.test_an_error_in_flops_is_the_scripts_and_no_candidates()
+  local function run_counting(flops)
+    return run { candidates = { a = model }, flops = flops }
+  end
+  lu.assertErrorMsgContains("field 'n'", run_counting, function(c)
+    return c.m * c.n
+  end)
+  lu.assertErrorMsgContains("experiment: flops must return a number", run_counting, tostring)
+  lu.assertEquals(run_counting(function(c)
+    return 2 * c.m
+  end).a.flops, 66)
+end
+
+function tests.test_a_reference_with_weights_of_its_own_is_told_about_f64()
+  local w = lf.randn { 17, 64 }
+  local function layer(x)
+    return model(x, w)
+  end
+  expect.error(function()
+    run { candidates = { a = layer }, reference = layer }
+  end, "linear: dtypes differ", "inputs widened to f64")
+end
+
 function tests.test_grid_is_every_combination_in_a_fixed_order()
   lu.assertEquals(
     lf.grid { n = { 1, 2 }, m = { "a", false } },
