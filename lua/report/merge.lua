@@ -51,7 +51,12 @@ end
 ---@return Record? record, string? problem
 local function join(records)
   local first, cases = records[1], {}
-  if first.kind == "tuning" then -- each shard has done all of it
+  if first.kind == "tuning" then -- each shard has done all of it, and any may have failed
+    for _, record in ipairs(records) do
+      if not record.ok then
+        return record
+      end
+    end
     return first
   end
   local joined = {

@@ -263,6 +263,14 @@ class Shards(Case):
         self.call("--shard=3/3", "--report=3.json", "s.lua")
         self.assertIn("stop early", self.call("--merge", "1.json", "2.json", "3.json", status=1))
 
+    def test_tuning_that_fails_in_any_shard_fails_the_merge(self):
+        self.script("""lf.tune { name = "t", reference = double, params = { p = { 1 } },
+          inputs = function() return lf.randn { 20 } end,
+          build = function() return function(x) return x * tonumber(arg[1]) end end }""")
+        self.call("--shard=1/2", "--report=1.json", "s.lua", "2")
+        self.call("--shard=2/2", "--report=2.json", "s.lua", "3", status=1)
+        self.assertIn("t: NOT OK", self.call("--merge", "1.json", "2.json", status=1))
+
     @unittest.skipUnless(shutil.which("mpirun"), "needs mpirun")
     def test_mpirun(self):
         for name in ("OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"):
