@@ -166,7 +166,7 @@ function lf.seed(n) end
 -- # Files
 
 ---Reads a tensor from a .npy file, or a table of named tensors from a .npz or .safetensors file.
----Each keeps its dtype unless one is given.
+---Each keeps its dtype unless one is given, which converts integer and bool tensors too.
 ---```lua
 ---lf.save("x.npy", lf.arange(1, 3))
 ---lf.load("x.npy", { dtype = "f16" }):dtype() --> f16
