@@ -114,6 +114,7 @@ static Status read_header(Reader *reader, json_t **header) {
                 "not a .safetensors file: its header would have %" PRIu64
                 " bytes, over the limit of %d",
                 length, MAX_HEADER_BYTES);
+  TRY(reader_require(reader, length));
   char *text = malloc(length + 1);
   Status status = text ? reader_read(reader, text, length) : FAIL_NO_HOST_MEMORY();
   if (status == STATUS_OK) status = parse_header(text, length, header);

@@ -16,9 +16,13 @@ typedef struct Writer {
   Status (*write)(struct Writer *writer, const void *data, size_t bytes);
 } Writer;
 
+static inline Status reader_require(const Reader *reader, uint64_t bytes) {
+  return bytes > reader->remaining ? FAIL(STATUS_INVALID, "the file is truncated") : STATUS_OK;
+}
+
 // Reads exactly `bytes`.
 static inline Status reader_read(Reader *reader, void *data, size_t bytes) {
-  if (bytes > reader->remaining) return FAIL(STATUS_INVALID, "the file is truncated");
+  TRY(reader_require(reader, bytes));
   reader->remaining -= bytes;
   return reader->read(reader, data, bytes);
 }

@@ -16,11 +16,16 @@ static Status read_bytes(Reader *reader, void *data, size_t count) {
   return STATUS_OK;
 }
 
+static Status no_work(Device *device) {
+  (void)device;
+  return STATUS_OK;
+}
+
 // Memory of exactly the stated size, so that the sanitizers see any write past it. A reader that
 // offered an array larger than its file would pass libFuzzer's limit on malloc.
 static Status receive(Receiver *receiver, const StoredArray *array) {
   (void)receiver;
-  Device host = {.is_host = true};
+  Device host = {.backend = &(Backend){.wait = no_work}, .is_host = true};
   Storage storage = {.device = &host};
   View view = {.storage = &storage, .dtype = loaded_dtype(array->encoding.type)};
   layout_init(&view.layout, array->rank, array->shape);
