@@ -61,12 +61,13 @@ template <class T, class Index, bool DENSE, bool SHORT, class Program, int RANK,
           int SCALARS>
 DEVICE void multiply_small(const SmallArguments &arguments,
                            const StepArguments<RANK, OPERANDS, SCALARS> &step) {
-  allow_next_kernel();
   const Factor &a = arguments.a, &b = arguments.b;
   Index output = (Index)blockIdx.x * blockDim.x + threadIdx.x, k = arguments.k;
   if (output >= (Index)arguments.outputs) return; // never all threads, so the grid still waits
   Index column = output % (Index)b.lines, line = output / (Index)b.lines;
   Index row = RANK > 2 ? line % (Index)a.lines : line, batch = RANK > 2 ? line / (Index)a.lines : 0;
+  // Not before the test above: there it makes each kernel of a run a third slower on an H100.
+  allow_next_kernel();
   auto start = [&](const Factor &factor, Index at) {
     return (const T *)factor.data + at * factor.line_stride +
            batch_offset(batch, step.shape, factor.batch_stride, RANK - 2);

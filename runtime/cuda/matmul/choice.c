@@ -30,12 +30,9 @@ static bool plan_dots(const Problem *problem, const GpuTraits *traits, DotPlan *
   const Factor *rows = problem_rows(problem, transposed);
   const Factor *columns = problem_columns(problem, transposed);
   if (columns->lines > MAX_DOT_COLUMNS) return false;
-  *plan = (DotPlan){.transposed = transposed,
-                    .along_k = factor_runs_along_k(problem, rows) ||
-                                       rows->lines<8, .columns = columns->lines> 2
-                                   ? 4
-                                   : (int)columns->lines,
-                    .run = 1};
+  bool along_k = factor_runs_along_k(problem, rows) || rows->lines < 8;
+  int padded_columns = columns->lines > 2 ? 4 : (int)columns->lines;
+  *plan = (DotPlan){.transposed = transposed, .along_k = along_k, .columns = padded_columns, .run = 1};
   if (plan->along_k == factor_runs_along_k(problem, rows))
     plan->run = dot_run(problem, rows, columns);
 
