@@ -109,9 +109,10 @@ static Values run_loop(const Evaluator *evaluator, const Tile *tile, const Actio
   return (Values){out, step};
 }
 
-static inline int64_t integer_at(Values values, int64_t i) {
-  return ((const int64_t *)values.data)[values.step ? i : 0];
-}
+// The dimension that a gather chooses along.
+typedef struct {
+  int64_t size, stride;
+} Choices;
 
 // Counting from 0, or negative if the index is out of range.
 static inline int64_t place_of(int64_t index, int64_t size) {
@@ -119,41 +120,43 @@ static inline int64_t place_of(int64_t index, int64_t size) {
 }
 
 // `out` arrives holding each element's own offset, as i64. Returns which index was bad, or -1.
-static inline int64_t gather_each(const Values in[3], int64_t count, char *out, const char *from,
-                                  int64_t size) {
-  const Values indices = in[0], sizes = in[1], strides = in[2];
+static inline int64_t gather_each(const int64_t *indices, Choices choices, int64_t count, char *out,
+                                  const char *from, int64_t size) {
   for (int64_t i = 0; i < count; i++) {
-    const int64_t place = place_of(integer_at(indices, i), integer_at(sizes, i));
-    if (place < 0) return i;
-    int64_t own;
+    int64_t place = (int64_t)((uint64_t)indices[i] - 1), own;
+    if (__builtin_expect((uint64_t)place >= (uint64_t)choices.size, 0)) {
+      place = place_of(indices[i], choices.size);
+      if (place < 0) return i;
+    }
     memcpy(&own, out + i * (int64_t)sizeof own, sizeof own);
-    memcpy(out + i * size, from + (own + place * integer_at(strides, i)) * size, (size_t)size);
+    memcpy(out + i * size, from + (own + place * choices.stride) * size, (size_t)size);
   }
   return -1;
 }
 
 static Values gather(const Evaluator *evaluator, const Tile *tile, const Action *action) {
-  const Values in[3] = {*values_of(evaluator, action->in[0]), *values_of(evaluator, action->in[1]),
-                        *values_of(evaluator, action->in[2])};
+  const Values *chosen = values_of(evaluator, action->in[0]);
+  const int64_t *indices = (const int64_t *)chosen->data;
+  const Choices choices = {*(const int64_t *)values_of(evaluator, action->in[1])->data,
+                           *(const int64_t *)values_of(evaluator, action->in[2])->data};
   const Operand *operand = action->operand;
   const char *from = address_in(evaluator, tile, operand);
   const int64_t size = (int64_t)dtype_size(action->dtype), count = tile->count;
   int64_t bad = 0;
-  if (in[0].step | in[1].step | in[2].step) {
+  if (chosen->step) {
     char *out = register_of(evaluator, action);
     box_positions(evaluator->plan->loops, tile, DTYPE_I64, out, 0, operand->stride);
-    bad = size == 1   ? gather_each(in, count, out, from, 1)
-          : size == 2 ? gather_each(in, count, out, from, 2)
-          : size == 4 ? gather_each(in, count, out, from, 4)
-                      : gather_each(in, count, out, from, 8);
+    bad = size == 1   ? gather_each(indices, choices, count, out, from, 1)
+          : size == 2 ? gather_each(indices, choices, count, out, from, 2)
+          : size == 4 ? gather_each(indices, choices, count, out, from, 4)
+                      : gather_each(indices, choices, count, out, from, 8);
     if (bad < 0) return (Values){out, LANES};
   } else {
-    const int64_t place = place_of(integer_at(in[0], 0), integer_at(in[1], 0));
+    const int64_t place = place_of(indices[0], choices.size);
     if (place >= 0)
-      return fetch(evaluator, tile, action, from + place * integer_at(in[2], 0) * size,
-                   operand->stride);
+      return fetch(evaluator, tile, action, from + place * choices.stride * size, operand->stride);
   }
-  report(evaluator, (Fault){FAULT_INDEX, integer_at(in[0], bad), integer_at(in[1], bad)});
+  report(evaluator, (Fault){FAULT_INDEX, indices[bad], choices.size});
   return uniform(evaluator, action, &(int64_t){0});
 }
 
@@ -201,11 +204,12 @@ static Values total(const Evaluator *evaluator, const Tile *tile, const Action *
   return tile->count == 1 ? uniform(evaluator, action, data) : (Values){data, LANES};
 }
 
-void evaluate(const Evaluator *evaluator, const Tile *tile, Stage stage) {
+void evaluate(Evaluator *evaluator, const Tile *tile, Stage stage) {
   for (int i = stage.first; i < stage.end; i++) {
     const Action *action = &evaluator->plan->actions[i];
     Values *values = values_of(evaluator, i);
     if (!action->is_needed) continue;
+    if (evaluator->ahead.count && action_is_loop(action)) lookahead_advance(&evaluator->ahead);
     switch ((ActionKind)action->kind) {
     case ACTION_LOAD:
       *values = fetch(evaluator, tile, action, address_in(evaluator, tile, action->operand),

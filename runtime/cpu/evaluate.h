@@ -2,6 +2,7 @@
 #pragma once
 #include <stdatomic.h>
 
+#include "cpu/lookahead.h"
 #include "cpu/plan.h"
 
 // Keeps the first fault that any thread meets.
@@ -15,6 +16,7 @@ typedef struct {
   const Plan *plan;
   char *workspace;
   FaultSlot *faults;
+  Lookahead ahead;
   // For reductions:
   Tile rows; // the tile's rows alone
   Totals totals[STEP_MAX_REDUCTIONS];
@@ -25,6 +27,11 @@ static inline void evaluator_init(Evaluator *evaluator, const Plan *plan, char *
   evaluator->plan = plan;
   evaluator->workspace = workspace;
   evaluator->faults = faults;
+  evaluator->ahead.count = 0;
 }
 
-void evaluate(const Evaluator *evaluator, const Tile *tile, Stage stage);
+static inline bool action_is_loop(const Action *action) {
+  return !action->per_row && (action->kind == ACTION_LOOP || action->kind == ACTION_FOLD);
+}
+
+void evaluate(Evaluator *evaluator, const Tile *tile, Stage stage);

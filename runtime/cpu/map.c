@@ -3,12 +3,12 @@
 #include "cpu/state.h"
 
 enum {
-  MAP_TILE = 1024,      // elements: a few registers of this size fit in the first-level cache
+  MAP_TILE = 1024, // elements: a few registers of this size fit in the first-level cache
+  DENSE_TILE = 8192,
   PRODUCT_TILE = 4096,  // larger, as each tile packs its part of b
   BLOCKED_TILE = 16384, // at most, when transposing
-  LONG_ROW = 256, // from here, tiles of one row, which broadcast without copying, are the faster
-  UNCACHED = 1 << 19, // elements, from which a step's data is taken to come from main memory
-  SHORT_RUN = 512,    // bytes: too few for the processor to notice a stream
+  LONG_ROW = 256,  // from here, tiles of one row, which broadcast without copying, are the faster
+  SHORT_RUN = 512, // bytes: too few for the processor to notice a stream
 };
 
 typedef struct {
@@ -16,12 +16,28 @@ typedef struct {
   unsigned prefetched; // a set of operands
 } Job;
 
+// At most one loop, straight from memory to memory, so that no register limits the tile.
+static bool is_one_dense_loop(const Step *step) {
+  const Program *program = &step->program;
+  int loops = 0;
+  for (const Instruction *at = program->code; at < program->code + program->length; at++) {
+    if (at->op == OP_SCALAR) continue;
+    if (at->op != OP_LOAD && at->op != OP_STORE) {
+      if (at->op >= ELEMENTWISE_OP_COUNT || ++loops > 1) return false;
+    } else if (dtype_is_half(at->dtype) || step->operands[at->slot].stride[0] > 1) {
+      return false;
+    }
+  }
+  return step->rank == 1;
+}
+
 static void choose_tiles(Tiling *tiling, const Step *step, int64_t most) {
   const int64_t row = step->shape[step->rank - 1], count = product_of(step->shape, step->rank);
   int64_t volume = PRODUCT_TILE;
   tiles_init(tiling, step, 0);
   if (step->program.kind == STEP_MAP) {
     volume = row < LONG_ROW ? MAP_TILE : min_i64(row, MAP_TILE);
+    if (count > volume && is_one_dense_loop(step)) volume = DENSE_TILE;
     // Smaller blocks leave room in the cache for the next one to be prefetched.
     if (step->rank > 1 && count > volume)
       tiling_cover_runs(tiling, count < UNCACHED ? 4 * CACHE_LINE : 2 * CACHE_LINE, most);

@@ -118,8 +118,17 @@ static void seek_group(Tile *rows, const Plan *plan, int64_t group) {
   tile_pack(rows, &plan->tiling);
 }
 
+// How many loops a tile's prefetching is spread over; 0 if it would not pay.
+static int loops_to_hide_behind(const Plan *plan, Stage stage) {
+  const Step *step = plan->tiling.step;
+  if (product_of(step->shape, step->rank) < 2L * UNCACHED) return 0;
+  int count = 0;
+  for (int i = stage.first; i < stage.end; i++) count += action_is_loop(&plan->actions[i]);
+  return count > 2 ? count : 0;
+}
+
 // One pass over some of a group's tiles.
-static void sweep(const Evaluator *evaluator, int pass, int64_t first, int64_t end) {
+static void sweep(Evaluator *evaluator, int pass, int64_t first, int64_t end) {
   const Plan *plan = evaluator->plan;
   const Stage stage = plan->tile_stage[pass];
   const Reduction *reductions = plan->reductions;
@@ -129,8 +138,14 @@ static void sweep(const Evaluator *evaluator, int pass, int64_t first, int64_t e
       plan->loops->of[reductions[i].dtype]->start_totals(reductions[i].op, evaluator->rows.count,
                                                          evaluator->totals[i]);
   Tile tile = evaluator->rows;
+  const Step *step = plan->tiling.step;
+  const int loops = end - first > 1 ? loops_to_hide_behind(plan, stage) : 0;
   for (int64_t i = first; i < end; i++) {
-    tile_seek(&tile, &plan->tiling, plan->row_rank, plan->tiling.step->rank, i);
+    if (loops && i + 1 < end) {
+      tile_seek(&tile, &plan->tiling, plan->row_rank, step->rank, i + 1);
+      lookahead_aim(&evaluator->ahead, &plan->tiling, &tile, pass == step->program.phases, loops);
+    }
+    tile_seek(&tile, &plan->tiling, plan->row_rank, step->rank, i);
     tile_pack(&tile, &plan->tiling);
     evaluate(evaluator, &tile, stage);
   }
@@ -146,7 +161,13 @@ static void run_groups(void *context, char *workspace, int64_t first, int64_t en
   evaluator_init(&evaluator, plan, workspace, &job->cpu->faults);
   for (int i = 0; i < plan->reduction_count; i++)
     evaluator.totals[i] = totals_at(plan, workspace + plan->reductions[i].home);
+  const int loops = job->tiles == 1 ? loops_to_hide_behind(plan, (Stage){0, plan->count}) : 0;
   for (int64_t group = first; group < end; group++) {
+    if (loops && group + 1 < end) {
+      Tile coming;
+      tile_seek(&coming, &plan->tiling, 0, plan->tiling.step->rank, group + 1);
+      lookahead_aim(&evaluator.ahead, &plan->tiling, &coming, true, loops);
+    }
     seek_group(&evaluator.rows, plan, group);
     for (int pass = 0; pass <= plan->tiling.step->program.phases; pass++) {
       evaluate(&evaluator, &evaluator.rows, plan->row_stage[pass]);

@@ -377,4 +377,22 @@ function tests.test_exp_is_accurate_over_its_whole_range()
   end
 end
 
+-- Where the quotient rounds up to a whole number, a remainder worked out from it has the wrong sign.
+function tests.test_remainders_are_exact_beside_multiples_of_the_divisor()
+  math.randomseed(7)
+  for _, dtype in ipairs { "f32", "f64" } do
+    local as, bs = {}, {}
+    for i = 1, 3000 do
+      bs[i] = round_to((math.random() - 0.5) * 2.0 ^ math.random(-40, 40), dtype)
+      local multiple = round_to(bs[i] * math.floor(2 ^ (math.random() * 60)), dtype)
+      as[i] = (multiple + math.random(-1, 1) * spacing(multiple, dtype)) * (i % 2 * 2 - 1)
+    end
+    local a, b = lf.tensor(as, { dtype = dtype }), lf.tensor(bs, { dtype = dtype })
+    as = a:totable()
+    for i, actual in ipairs((a % b):totable()) do
+      lu.assertEquals(actual, round_to(float_mod(as[i], bs[i]), dtype))
+    end
+  end
+end
+
 return tests

@@ -193,9 +193,11 @@ SPECIALISED void TYPED(fold_positions)(Op op, const Fold fold) {
           TYPED(offer)(op, fold.totals, r, values[r], fold.first_position + i);
     }
   } else if (positions) {
-    for (int64_t r = 0; r < fold.rows; r++)
-      for (int64_t i = 0; i < fold.length; i++) TYPED(offer)
-    (op, fold.totals, r, values[r * fold.pitch + i], positions[r * fold.length + i]);
+    for (int64_t r = 0; r < fold.rows; r++, values += fold.pitch, positions += fold.length) {
+      for (int64_t i = 0; i < fold.length; i++) {
+        TYPED(offer)(op, fold.totals, r, values[i], positions[i]);
+      }
+    }
   } else {
     TYPED(locate_along)(op, fold);
   }

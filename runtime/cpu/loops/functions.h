@@ -1,5 +1,4 @@
-// Stands in for exp and pow in ops.def, where libmvec would fall back to scalar code on common
-// input.
+// Stands in for exp, pow and fmod in ops.def, where the C library is slow on common input.
 #pragma once
 #include "core/half.h"
 #include "cpu/loops/vector.h"
@@ -47,3 +46,18 @@ POWER(double, power_f64)
 
 #undef pow
 #define pow(x, y) _Generic((x), float : power_f32, default : power_f64)(x, y)
+
+// Exact. While the quotient is small enough to be whole, rounding can only make it one too large.
+#define REMAINDER(T, name, largest_quotient)                                                       \
+  SPECIALISED T name(T x, T y) {                                                                   \
+    const T size = fabs(x), divisor = fabs(y), quotient = trunc(size / divisor);                   \
+    if (!(quotient < (largest_quotient) && divisor < INFINITY)) return fmod(x, y);                 \
+    const T left = fma(-quotient, divisor, size);                                                  \
+    return copysign(left < 0 ? left + divisor : left, x);                                          \
+  }
+#ifdef FP_FAST_FMA
+REMAINDER(float, remainder_f32, 0x1p23F)
+REMAINDER(double, remainder_f64, 0x1p52)
+#undef fmod
+#define fmod(x, y) _Generic((x), float : remainder_f32, default : remainder_f64)(x, y)
+#endif

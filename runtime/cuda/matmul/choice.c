@@ -32,7 +32,8 @@ static bool plan_dots(const Problem *problem, const GpuTraits *traits, DotPlan *
   if (columns->lines > MAX_DOT_COLUMNS) return false;
   bool along_k = factor_runs_along_k(problem, rows) || rows->lines < 8;
   int padded_columns = columns->lines > 2 ? 4 : (int)columns->lines;
-  *plan = (DotPlan){.transposed = transposed, .along_k = along_k, .columns = padded_columns, .run = 1};
+  *plan =
+      (DotPlan){.transposed = transposed, .along_k = along_k, .columns = padded_columns, .run = 1};
   if (plan->along_k == factor_runs_along_k(problem, rows))
     plan->run = dot_run(problem, rows, columns);
 
