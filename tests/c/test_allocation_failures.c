@@ -16,7 +16,8 @@ bool allocation_fails(void) {
   if (allocations_left < 0 || allocations_left-- > 0) return false;
   if (stays_failed) allocations_left = 0;
   errno = ENOMEM;
-  return has_failed = true;
+  has_failed = true;
+  return true;
 }
 
 // NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,bugprone-macro-parentheses)

@@ -152,6 +152,9 @@ static void runtimes_move_between_threads_and_run_side_by_side(void **state) {
 // On the CPU the child works, though the parent's worker threads are gone.
 static void a_forked_child_works_or_says_why(void **state) {
   (void)state;
+#ifdef __SANITIZE_THREAD__
+  skip(); // it does not support new threads in the child of a threaded process
+#endif
   static const char LARGE[] = "assert(lf.ones{1 << 22}:exp():log():max():item() < 1.1)";
   lf_runtime *runtime = open_with((lf_options){0});
   OK(runtime, run(runtime, LARGE));

@@ -24,8 +24,7 @@ static const char *const ENDLESS[] = {
     "table.sort({3, 2, 1}, function() while true do end end)",
     "lf.fuse(function() local x = lf.ones{1} while true do x = x + 1 end end)()",
     "lf.capture(function() while true do end end)",
-    "local a = lf.ones{999, 999} lf.fuse(function() while true do a:copy(lf.matmul(a, a)) end "
-    "end)()",
+    "local a = lf.ones{999, 999} lf.fuse(function() while true do a:copy(a:matmul(a)) end end)()",
     NULL,
 };
 
@@ -86,6 +85,9 @@ static void interrupt_on_signal(int number) {
 
 static void a_signal_handler_can_interrupt(void **state) {
   (void)state;
+#ifdef __SANITIZE_THREAD__
+  skip(); // it holds a signal back until the next call of the C library, and these loops make none
+#endif
   interrupted = open_for_loops((lf_options){.interrupt_by_signal = true});
   signal(SIGALRM, interrupt_on_signal);
   setitimer(ITIMER_REAL, &(struct itimerval){{0, 20000}, {0, 20000}}, NULL);

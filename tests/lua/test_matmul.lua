@@ -122,6 +122,39 @@ function tests.test_many_waves_of_tiles()
   check(large(5000), 264, large(3080), "f32", "plain", "plain")
 end
 
+function tests.test_sizes_of_zero()
+  for _, dtype in ipairs(DTYPES) do
+    local function ones(...)
+      return lf.ones({ ... }, { dtype = dtype })
+    end
+    lu.assertEquals(ones(0, 3):linear(ones(2, 3), ones(2)):shape(), { 0, 2 })
+    lu.assertEquals(ones(2, 3):matmul(ones(3, 0)):shape(), { 2, 0 })
+    lu.assertEquals(ones(2, 0):linear(ones(1, 0), ones(1)):totable(), { { 1 }, { 1 } })
+    local out = ones(2, 2):fill(0 / 0)
+    lf.fuse(function(a, b)
+      out:copy(a:matmul(b))
+    end)(ones(2, 0), ones(0, 2))
+    lu.assertEquals(out:totable(), { { 0, 0 }, { 0, 0 } })
+  end
+end
+
+function tests.test_past_two_to_the_31_outputs()
+  lu.skipIf(not on_gpu, "needs a GPU")
+  local half = { dtype = "f16" }
+  local a <close> = lf.ones({ 131073, 128, 32 }, half)
+  a[-1]:fill(2)
+  local product <close> = a:matmul(lf.ones({ 32, 128 }, half))
+  lu.assertEquals(
+    {
+      product[{ 1, 1, 1 }],
+      product[{ -2, -1, -1 }],
+      product[{ -1, 1, 1 }],
+      product[{ -1, -1, -1 }],
+    },
+    { 32, 32, 64, 64 }
+  )
+end
+
 function tests.test_expanded_factors()
   for _, dtype in ipairs { "f32", "bf16" } do
     for _, size in ipairs { 2, large(1280) } do

@@ -377,7 +377,7 @@ function tests.test_exp_is_accurate_over_its_whole_range()
   end
 end
 
--- Where the quotient rounds up to a whole number, a remainder worked out from it has the wrong sign.
+-- Where the quotient rounds up to a whole number, a naive remainder has the wrong sign.
 function tests.test_remainders_are_exact_beside_multiples_of_the_divisor()
   math.randomseed(7)
   for _, dtype in ipairs { "f32", "f64" } do

@@ -26,7 +26,9 @@ class StandinTest(unittest.TestCase):
         environment["LD_LIBRARY_PATH"] = STANDIN + ":" + os.environ.get("LD_LIBRARY_PATH", "")
         environment.update({name: str(value) for name, value in settings.items()})
         command = [LUNAFUSE, "--device", device, *arguments]
-        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False, preexec_fn=before)
+        done = subprocess.run(
+            command, env=environment, capture_output=True, text=True, check=False, preexec_fn=before
+        )
         self.assertEqual(done.returncode, status, done.stderr)
         return done.stdout + done.stderr
 
@@ -109,11 +111,11 @@ class StandinTest(unittest.TestCase):
         folder.chmod(0o777)
         default = {"LUNAFUSE_CACHE": "", "XDG_CACHE_HOME": self.cache}
         self.lunafuse("-e", ONE_KERNEL, **default)
-        self.assertEqual((folder.stat().st_mode & 0o777, len(os.listdir(folder))), (0o700, 1))
+        self.assertEqual((folder.stat().st_mode & 0o777, len([*folder.iterdir()])), (0o700, 1))
         if os.geteuid() == 0:
             os.chown(folder, 1, 1)
             self.lunafuse("-e", "lf.empty{8}:sin()", **default)
-            self.assertEqual(len(os.listdir(folder)), 1)
+            self.assertEqual(len([*folder.iterdir()]), 1)
 
     def test_without_nvrtc_the_gpu_is_not_usable(self):
         self.cache.mkdir(parents=True)

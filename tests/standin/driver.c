@@ -34,7 +34,7 @@ CUresult cuGetErrorName(CUresult error, const char **name) {
   return CUDA_SUCCESS;
 }
 CUresult cuGetErrorString(CUresult error, const char **text) {
-  *text = "the stand-in was told to fail";
+  *text = error == CUDA_ERROR_OUT_OF_MEMORY ? "out of memory" : "the stand-in was told to fail";
   return CUDA_SUCCESS;
 }
 CUresult cuDeviceGet(CUdevice *device, int ordinal) {
