@@ -19,10 +19,16 @@ static struct {
   void (*openblas_set_num_threads)(int);
 } blas;
 
-static const LibrarySymbol SYMBOLS[] = {LIBRARY_SYMBOL(blas, cblas_sgemm) LIBRARY_SYMBOL(
-    blas, cblas_dgemm) LIBRARY_SYMBOL(blas, cblas_sgemv) LIBRARY_SYMBOL(blas, cblas_dgemv)
-                                            LIBRARY_SYMBOL(blas, openblas_get_num_threads)
-                                                LIBRARY_SYMBOL(blas, openblas_set_num_threads)};
+// clang-format off
+static const LibrarySymbol SYMBOLS[] = {
+  LIBRARY_SYMBOL(blas, cblas_sgemm)
+  LIBRARY_SYMBOL(blas, cblas_dgemm)
+  LIBRARY_SYMBOL(blas, cblas_sgemv)
+  LIBRARY_SYMBOL(blas, cblas_dgemv)
+  LIBRARY_SYMBOL(blas, openblas_get_num_threads)
+  LIBRARY_SYMBOL(blas, openblas_set_num_threads)
+};
+// clang-format on
 
 Status blas_load(int threads) {
   static Library library = {
