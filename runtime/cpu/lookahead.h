@@ -19,10 +19,8 @@ typedef struct {
 
 // Takes those operands whose part of the `coming` tile is one run of memory. At offset 0 it is a
 // broadcast row, which is in the cache already.
-static inline void lookahead_aim(Lookahead *ahead, const Tiling *tiling, Tile *coming,
+static inline void lookahead_aim(Lookahead *ahead, const Step *step, const Tile *coming,
                                  bool with_stores, int loops) {
-  const Step *step = tiling->step;
-  tile_pack(coming, tiling);
   const Instruction *at = step->program.code, *end = at + step->program.length;
   for (ahead->count = 0; at < end && ahead->count < MAX_STREAMS; at++) {
     if (at->per_row || !(at->op == OP_LOAD || (at->op == OP_STORE && with_stores))) continue;

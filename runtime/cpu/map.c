@@ -3,8 +3,8 @@
 #include "cpu/state.h"
 
 enum {
-  MAP_TILE = 1024, // elements: a few registers of this size fit in the first-level cache
-  DENSE_TILE = 8192,
+  MAP_TILE = 1024,      // elements: a few registers of this size fit in the first-level cache
+  DENSE_TILE = 8192,    // for a lone loop, whose time would otherwise go on moving between tiles
   PRODUCT_TILE = 4096,  // larger, as each tile packs its part of b
   BLOCKED_TILE = 16384, // at most, when transposing
   LONG_ROW = 256,  // from here, tiles of one row, which broadcast without copying, are the faster
@@ -18,6 +18,7 @@ typedef struct {
 
 // At most one loop, straight from memory to memory, so that no register limits the tile.
 static bool is_one_dense_loop(const Step *step) {
+  if (step->rank != 1) return false;
   const Program *program = &step->program;
   int loops = 0;
   for (const Instruction *at = program->code; at < program->code + program->length; at++) {
@@ -28,7 +29,7 @@ static bool is_one_dense_loop(const Step *step) {
       return false;
     }
   }
-  return step->rank == 1;
+  return true;
 }
 
 static void choose_tiles(Tiling *tiling, const Step *step, int64_t most) {
@@ -72,11 +73,6 @@ static unsigned operands_in_short_runs(const Tiling *tiling) {
   return operands;
 }
 
-static void move_to(Tile *tile, const Tiling *tiling, int64_t index) {
-  tile_seek(tile, tiling, 0, tiling->step->rank, index);
-  tile_pack(tile, tiling);
-}
-
 static void run_tiles(void *context, char *workspace, int64_t first, int64_t end) {
   static const Tile ONE_ELEMENT = {.count = 1};
   const Job *job = context;
@@ -88,11 +84,11 @@ static void run_tiles(void *context, char *workspace, int64_t first, int64_t end
   for (int64_t i = first; i < end; i++) {
     Tile tile;
     if (job->prefetched && i + 1 < end) {
-      move_to(&tile, &plan->tiling, i + 1);
+      tile_move(&tile, &plan->tiling, 0, i + 1);
       for (unsigned left = job->prefetched; left; left &= left - 1)
         box_prefetch(&tile, step->rank, &step->operands[__builtin_ctz(left)]);
     }
-    move_to(&tile, &plan->tiling, i);
+    tile_move(&tile, &plan->tiling, 0, i);
     evaluate(&evaluator, &tile, plan->tile_stage[0]);
   }
 }

@@ -142,11 +142,10 @@ static void sweep(Evaluator *evaluator, int pass, int64_t first, int64_t end) {
   const int loops = end - first > 1 ? loops_to_hide_behind(plan, stage) : 0;
   for (int64_t i = first; i < end; i++) {
     if (loops && i + 1 < end) {
-      tile_seek(&tile, &plan->tiling, plan->row_rank, step->rank, i + 1);
-      lookahead_aim(&evaluator->ahead, &plan->tiling, &tile, pass == step->program.phases, loops);
+      tile_move(&tile, &plan->tiling, plan->row_rank, i + 1);
+      lookahead_aim(&evaluator->ahead, step, &tile, pass == step->program.phases, loops);
     }
-    tile_seek(&tile, &plan->tiling, plan->row_rank, step->rank, i);
-    tile_pack(&tile, &plan->tiling);
+    tile_move(&tile, &plan->tiling, plan->row_rank, i);
     evaluate(evaluator, &tile, stage);
   }
   for (int i = 0; i < plan->reduction_count; i++)
@@ -165,8 +164,8 @@ static void run_groups(void *context, char *workspace, int64_t first, int64_t en
   for (int64_t group = first; group < end; group++) {
     if (loops && group + 1 < end) {
       Tile coming;
-      tile_seek(&coming, &plan->tiling, 0, plan->tiling.step->rank, group + 1);
-      lookahead_aim(&evaluator.ahead, &plan->tiling, &coming, true, loops);
+      tile_move(&coming, &plan->tiling, 0, group + 1);
+      lookahead_aim(&evaluator.ahead, plan->tiling.step, &coming, true, loops);
     }
     seek_group(&evaluator.rows, plan, group);
     for (int pass = 0; pass <= plan->tiling.step->program.phases; pass++) {

@@ -46,3 +46,9 @@ void tile_seek(Tile *tile, const Tiling *tiling, int first, int end, int64_t ind
 void tile_flatten(Tile *tile, const Tiling *tiling, int first);
 // Must follow the two calls above.
 void tile_pack(Tile *tile, const Tiling *tiling);
+
+// Seeks along the dimensions from `first` on, and packs.
+static inline void tile_move(Tile *tile, const Tiling *tiling, int first, int64_t index) {
+  tile_seek(tile, tiling, first, tiling->step->rank, index);
+  tile_pack(tile, tiling);
+}
