@@ -22,6 +22,7 @@
 //
 // Kind is one of the tags OP_SUM, OP_MAX, OP_MIN, OP_ARGMAX and OP_ARGMIN.
 #pragma once
+#include "random.cuh"
 #include "values.cuh"
 
 struct OP_SUM;
@@ -30,7 +31,7 @@ struct OP_MIN;
 struct OP_ARGMAX;
 struct OP_ARGMIN;
 
-// A step's sizes, addresses and scalars, as pack_arguments in runtime/cuda/arguments.c lays them
+// A step's sizes, addresses and scalars, as pack_arguments in runtime/cuda/launch.c lays them
 // out.
 template <int RANK, int OPERANDS, int SCALARS> struct StepArguments {
   i64 shape[RANK];

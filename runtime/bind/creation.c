@@ -66,7 +66,8 @@ static Status arange(const Call *call, Node **result) {
 static Status draw(const Call *call, Node **result) {
   Layout shape = shape_argument(call);
   Placement placement = placement_argument(call, 2, DTYPE_F32);
-  return op_random(call->graph, placement.device, call->variant, placement.dtype, &shape, result);
+  return (call->variant ? op_normal : op_uniform)(call->graph, placement.device, placement.dtype,
+                                                  &shape, result);
 }
 
 static Status randint(const Call *call, Node **result) {
@@ -79,12 +80,8 @@ static Status randint(const Call *call, Node **result) {
                 high < low ? "empty" : "too wide");
   TRY(number_check_fits(DTYPE_I64, (Scalar){.i64 = low}, placement.dtype));
   TRY(number_check_fits(DTYPE_I64, (Scalar){.i64 = high}, placement.dtype));
-  Node *values, *count, *start;
-  TRY(op_integer_constant(graph, span + 1, &count));
-  TRY(op_integer_constant(graph, low, &start));
-  TRY(op_random(graph, placement.device, DRAW_BITS, DTYPE_I64, &shape, &values));
-  TRY(op_binary(graph, OP_MOD, values, count, &values));
-  TRY(op_binary(graph, OP_ADD, values, start, &values));
+  Node *values;
+  TRY(op_random_integers(graph, placement.device, low, span + 1, &shape, &values));
   return op_cast(graph, values, placement.dtype, result);
 }
 
@@ -93,8 +90,7 @@ static Status randperm(const Call *call, Node **result) {
   Placement placement = placement_argument(call, 2, DTYPE_I64);
   TRY(number_check_fits(DTYPE_I64, (Scalar){.i64 = n}, placement.dtype));
   Node *order;
-  TRY(op_permutation(call->graph, host_device(call), n, &order));
-  if (!placement.device->is_host) TRY(op_transfer(call->graph, order, placement.device, &order));
+  TRY(op_permutation(call->graph, placement.device, n, &order));
   return op_cast(call->graph, order, placement.dtype, result);
 }
 
@@ -143,8 +139,8 @@ const Export CREATION_FUNCTIONS[] = {
     {.name = "full", .operation = full, .arity = 3},
     {.name = "eye", .operation = eye, .arity = 3},
     {.name = "arange", .operation = arange, .arity = 4},
-    {.name = "rand", .operation = draw, .variant = DRAW_UNIFORM, .arity = 2},
-    {.name = "randn", .operation = draw, .variant = DRAW_NORMAL, .arity = 2},
+    {.name = "rand", .operation = draw, .variant = false, .arity = 2},
+    {.name = "randn", .operation = draw, .variant = true, .arity = 2},
     {.name = "randint", .operation = randint, .arity = 4},
     {.name = "randperm", .operation = randperm, .arity = 2},
     {.name = "cat", .operation = joined, .variant = false, .arity = 2},

@@ -197,9 +197,9 @@ static Status view_over(const Call *call, Node **result) {
 // Returns the generator's seed and offset, and sets them if it is given others.
 static int swap_random_state(lua_State *L) {
   Graph *graph = enter(L).graph;
-  uint64_t seed = graph->seed, offset = graph->random_offset;
+  uint64_t seed = graph->seed, offset = graph->next_group;
   graph->seed = (uint64_t)luaL_optinteger(L, 1, (lua_Integer)seed);
-  graph->random_offset = (uint64_t)luaL_optinteger(L, 2, (lua_Integer)offset);
+  graph->next_group = (uint64_t)luaL_optinteger(L, 2, (lua_Integer)offset);
   lua_pushinteger(L, (lua_Integer)seed);
   lua_pushinteger(L, (lua_Integer)offset);
   return 2;

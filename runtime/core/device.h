@@ -3,24 +3,20 @@
 #include "core/own_kernel.h"
 #include "fault.h"
 
-typedef enum { DRAW_BITS, DRAW_UNIFORM, DRAW_NORMAL } DrawKind;
-
-// Random numbers, as cuRAND's Philox4x32-10 host API gives them: raw words (as i64), uniform
-// values with 1 mapped to 0, or standard normal values (both f32 or f64).
+// Standard normal values, f32 or f64, as cuRAND's Philox4x32-10 host API gives them.
 typedef struct {
-  DrawKind kind;
   DType dtype;
   void *data;    // the start of a storage
   int64_t count; // a positive multiple of 4
   uint64_t seed;
-  uint64_t offset; // in 32-bit words, a multiple of 4
+  uint64_t first_group; // of four 32-bit words
 } Draw;
 
-// How far along the stream a draw reaches. cuRAND takes f64 values from two places 2^18 words
+// How far along the stream a draw reaches. cuRAND takes f64 values from two places 2^16 groups
 // apart.
-static inline uint64_t draw_words(const Draw *draw) {
-  int64_t words = draw->count * (int64_t)dtype_size(draw->dtype) / 4;
-  return (uint64_t)(draw->dtype == DTYPE_F64 ? round_up(words, 1 << 19) : words);
+static inline uint64_t draw_groups(const Draw *draw) {
+  return (uint64_t)(draw->dtype == DTYPE_F64 ? round_up(draw->count / 2, 1 << 17)
+                                             : draw->count / 4);
 }
 
 // How a back end would run a step, for people.

@@ -15,6 +15,12 @@ typedef enum {
   OP_CAST,                        // in[0] as `dtype`, rounded to it even if that is f16 or bf16
   OP_STORE,                       // writes in[0], of type dtype_compute(dtype), to operand `slot`
 
+  // Random numbers, from kernels/philox.h. Their inputs are i64, and the last two never vary.
+  OP_RANDOM,      // value in[0] from group in[1] on, of the stream with seed in[2]: f32 or f64 in
+                  // [0, 1), or any i64
+  OP_SCALE_BELOW, // the random i64 in[0], taken to [0, in[1])
+  OP_SHUFFLE,     // where in[0] goes in the permutation of [0, in[2]) that the key in[1] picks
+
   // Map steps only. Both report a Fault and go on, with some value.
   OP_GATHER,  // as OP_LOAD, (in[0] - 1) * in[2] elements further on; all are i64, the last two
               // scalars. in[0] counts from the end if negative, and must lie within the size in[1].
@@ -48,4 +54,5 @@ typedef struct {
 
 extern const OpInfo OP_INFO[];
 
+static inline bool op_is_random(Op op) { return op >= OP_RANDOM && op <= OP_SHUFFLE; }
 static inline bool op_is_reduction(Op op) { return op >= OP_SUM; }

@@ -14,7 +14,7 @@ enum {
 typedef enum { STEP_MAP, STEP_MATMUL, STEP_REDUCE } StepKind;
 
 // Yields a value of type dtype_compute(dtype). The inputs of an elementwise operation all have one
-// type, which is the result's too, except under RULE_TEST.
+// type, which is the result's too, except under RULE_TEST and for OP_RANDOM.
 typedef struct {
   uint8_t op;    // Op
   uint8_t dtype; // DType

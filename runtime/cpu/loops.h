@@ -83,6 +83,7 @@ typedef struct {
   void (*shift)(DType dtype, int64_t count, void *out, const void *from, int64_t shift);
   // out[i] = start + i * step, likewise.
   void (*count_up)(DType dtype, int64_t count, void *out, int64_t start, int64_t step);
+  ElementLoop *random[DTYPE_COUNT], *scale_below, *shuffle;
   // Fills the part of a draw that starts at group batch * DRAW_BATCH.
   void (*draw)(const Draw *draw, int64_t batch);
 } Loops;

@@ -15,6 +15,7 @@ typedef struct {
 
 // Only good enough to decide whether threads are worth waking.
 static double duration_of(Op op) {
+  if (op_is_random(op)) return 2;
   if (op == OP_GATHER || op == OP_POW || op == OP_MOD || op == OP_FLOOR_DIV) return 1;
   return op < ELEMENTWISE_OP_COUNT && OP_INFO[op].rule == RULE_FLOAT ? 0.3 : 0.04;
 }
@@ -76,6 +77,14 @@ static void lower_elementwise(Lowering *lowering, const Instruction *at) {
   lower_loop(lowering, loops->op[at->op], dtype, at->in[0], b, c);
 }
 
+static void lower_random(Lowering *lowering, const Instruction *at) {
+  const Loops *loops = lowering->plan->loops;
+  ElementLoop *loop = at->op == OP_RANDOM    ? loops->random[at->dtype]
+                      : at->op == OP_SHUFFLE ? loops->shuffle
+                                             : loops->scale_below;
+  lower_loop(lowering, loop, at->dtype, at->in[0], at->in[1], at->in[OP_INFO[at->op].arity - 1]);
+}
+
 static void lower_gather(Lowering *lowering, const Instruction *at) {
   int16_t in[3];
   for (int i = 0; i < 3; i++) in[i] = (int16_t)lower(lowering, at->in[i]);
@@ -103,6 +112,9 @@ static int lower_unconverted(Lowering *lowering, int index) {
         &step->operands[at->slot];
     break;
   case OP_GATHER: lower_gather(lowering, at); break;
+  case OP_RANDOM:
+  case OP_SCALE_BELOW:
+  case OP_SHUFFLE: lower_random(lowering, at); break;
   case OP_POSITION:
     emit(lowering, ACTION_POSITION, computed == DTYPE_I32 ? DTYPE_I32 : DTYPE_I64, NO_ACTION)
         ->operand = &step->operands[at->slot];

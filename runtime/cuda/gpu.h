@@ -42,6 +42,7 @@ typedef struct {
   LoadedKernel *own_kernels;
   Cublas *cublas;
   Curand *curand;
+  Draw next_draw; // if it has a count, where cuRAND stands
   Timer *timer;
 } Gpu;
 

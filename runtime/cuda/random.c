@@ -1,4 +1,4 @@
-// Random numbers, from cuRAND.
+// Normal values, from cuRAND.
 #include <curand.h>
 
 #include "cuda/gpu.h"
@@ -10,9 +10,6 @@
   X(curandSetStream) \
   X(curandSetPseudoRandomGeneratorSeed) \
   X(curandSetGeneratorOffset) \
-  X(curandGenerate) \
-  X(curandGenerateUniform) \
-  X(curandGenerateUniformDouble) \
   X(curandGenerateNormal) \
   X(curandGenerateNormalDouble)
 // clang-format on
@@ -36,33 +33,10 @@ static Status curand_status(curandStatus_t result, const char *function) {
 }
 #define CURAND(function, ...) curand_status(curand.function(__VA_ARGS__), #function)
 
-static Status generate(curandGenerator_t generator, const Draw *draw) {
-  size_t count = (size_t)draw->count;
-  bool is_double = draw->dtype == DTYPE_F64;
-  if (draw->kind == DRAW_BITS) return CURAND(curandGenerate, generator, draw->data, 2 * count);
-  if (draw->kind == DRAW_UNIFORM)
-    return is_double ? CURAND(curandGenerateUniformDouble, generator, draw->data, count)
-                     : CURAND(curandGenerateUniform, generator, draw->data, count);
-  return is_double ? CURAND(curandGenerateNormalDouble, generator, draw->data, count, 0, 1)
-                   : CURAND(curandGenerateNormal, generator, draw->data, count, 0, 1);
-}
-
-// cuRAND's range is (0, 1], and u - floor(u) takes it to [0, 1).
-static Status wrap_ones_to_zero(Gpu *gpu, const Draw *draw) {
-  Operand values = {.data = draw->data, .dtype = draw->dtype, .stride = {1}};
-  Step step = {
-      .program = {.kind = STEP_MAP,
-                  .length = 4,
-                  .operand_count = 2,
-                  .code = {{.op = OP_LOAD, .dtype = draw->dtype},
-                           {.op = OP_FLOOR, .dtype = draw->dtype, .in = {0}},
-                           {.op = OP_SUB, .dtype = draw->dtype, .in = {0, 1}},
-                           {.op = OP_STORE, .dtype = draw->dtype, .slot = 1, .in = {2}}}},
-      .rank = 1,
-      .shape = {draw->count},
-      .operands = {values, values},
-  };
-  return gpu_run_step(gpu, &step);
+// Each move sets cuRAND's state up anew, with a kernel of its own.
+static Status move_to(Gpu *gpu, const Draw *draw) {
+  TRY(CURAND(curandSetPseudoRandomGeneratorSeed, gpu->curand, draw->seed));
+  return CURAND(curandSetGeneratorOffset, gpu->curand, 4 * draw->first_group);
 }
 
 Status gpu_draw(Gpu *gpu, const Draw *draw) {
@@ -70,10 +44,17 @@ Status gpu_draw(Gpu *gpu, const Draw *draw) {
   if (!gpu->curand)
     TRY(CURAND(curandCreateGenerator, &gpu->curand, CURAND_RNG_PSEUDO_PHILOX4_32_10));
   TRY(CURAND(curandSetStream, gpu->curand, gpu->stream));
-  TRY(CURAND(curandSetPseudoRandomGeneratorSeed, gpu->curand, draw->seed));
-  TRY(CURAND(curandSetGeneratorOffset, gpu->curand, draw->offset));
-  TRY(generate(gpu->curand, draw));
-  return draw->kind == DRAW_UNIFORM ? wrap_ones_to_zero(gpu, draw) : STATUS_OK;
+  Draw *next = &gpu->next_draw;
+  if (!next->count || next->seed != draw->seed || next->first_group != draw->first_group ||
+      draw->dtype != DTYPE_F32)
+    TRY(move_to(gpu, draw));
+  next->count = 0;
+  if (draw->dtype == DTYPE_F64)
+    return CURAND(curandGenerateNormalDouble, gpu->curand, draw->data, (size_t)draw->count, 0, 1);
+  TRY(CURAND(curandGenerateNormal, gpu->curand, draw->data, (size_t)draw->count, 0, 1));
+  *next = *draw;
+  next->first_group += draw_groups(draw);
+  return STATUS_OK;
 }
 
 void curand_close(Gpu *gpu) {

@@ -192,6 +192,7 @@ static Obstacle compute(Builder *builder, Node *node, const Access *access, int 
   }
   if (node->op < ELEMENTWISE_OP_COUNT && OP_INFO[node->op].rule == RULE_TEST)
     instruction.dtype = DTYPE_BOOL;
+  if (node->op == OP_RANDOM) instruction.dtype = node->view.dtype;
   if (node->op != OP_CAST) ATTEMPT(emit(builder, instruction, value));
   return finish_value(builder, node, value);
 }

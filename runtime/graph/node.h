@@ -79,9 +79,9 @@ typedef struct {
   Slab *slabs;
   MemoryUse *memory; // counts the nodes in use
   uint64_t serial;
-  uint64_t seed, random_offset;
-  Recording *recording;     // if set, steps go here and do not run
-  Explanation *explanation; // if set, steps are described here
+  uint64_t seed, next_group; // of the random stream
+  Recording *recording;      // if set, steps go here and do not run
+  Explanation *explanation;  // if set, steps are described here
   // If set, asked before each step whether the work may go on.
   Status (*may_go_on)(void *context);
   void *stop_context;

@@ -27,13 +27,15 @@ Status op_triangle(Graph *graph, Node *input, bool upper, int64_t diagonal, Node
 
 // random.c
 void graph_seed(Graph *graph, uint64_t seed);
-// Runs the draw at the next free place in the stream.
-Status graph_draw(Graph *graph, Device *device, Draw draw);
-// Draws at once. DRAW_BITS gives i64.
-Status op_random(Graph *graph, Device *device, DrawKind kind, DType dtype, const Layout *shape,
-                 Node **result);
-// 1 to n, shuffled, as i64 on a host device.
-Status op_permutation(Graph *graph, Device *host, int64_t n, Node **result);
+// In [0, 1).
+Status op_uniform(Graph *graph, Device *device, DType dtype, const Layout *shape, Node **result);
+// Draws at once, as cuRAND cannot be part of a step.
+Status op_normal(Graph *graph, Device *device, DType dtype, const Layout *shape, Node **result);
+// `count` i64 values from `low` on are equally likely.
+Status op_random_integers(Graph *graph, Device *device, int64_t low, int64_t count,
+                          const Layout *shape, Node **result);
+// 1 to n, shuffled, as i64.
+Status op_permutation(Graph *graph, Device *device, int64_t n, Node **result);
 
 // elementwise.c
 Status check_same_device(const Node *a, const Node *b);

@@ -4,56 +4,106 @@
 
 void graph_seed(Graph *graph, uint64_t seed) {
   graph->seed = seed;
-  graph->random_offset = 0;
+  graph->next_group = 0;
 }
 
-Status graph_draw(Graph *graph, Device *device, Draw draw) {
-  draw.seed = graph->seed;
-  draw.offset = graph->random_offset;
-  TRY(device->backend->draw(device, &draw));
-  graph->random_offset += draw_words(&draw);
+// Returns the first of them. A recording counts from wherever each replay will find the stream.
+static uint64_t take_groups(Graph *graph, uint64_t count) {
+  uint64_t *next = graph->recording ? &graph->recording->groups : &graph->next_group;
+  *next += count;
+  return *next - count;
+}
+
+static Status read_state(Graph *graph, Storage *state, int field, Node **result) {
+  View view = {.storage = storage_retain(state), .dtype = DTYPE_I64, .layout.offset = field};
+  return node_create_value(graph, &view, result);
+}
+
+static Status place_in_stream(Graph *graph, Device *device, uint64_t groups, Node **first_group,
+                              Node **seed) {
+  TRY(op_integer_constant(graph, (int64_t)take_groups(graph, groups), first_group));
+  if (!graph->recording) return op_integer_constant(graph, (int64_t)graph->seed, seed);
+  Storage *state;
+  Node *start;
+  TRY(recording_random_state(graph->recording, device, &state));
+  TRY(read_state(graph, state, RANDOM_STATE_GROUP, &start));
+  TRY(op_binary(graph, OP_ADD, start, *first_group, first_group));
+  return read_state(graph, state, RANDOM_STATE_SEED, seed);
+}
+
+// Work of the first input's shape.
+static Status random_work(Graph *graph, Op op, DType dtype, Node *const *inputs, Node **result) {
+  TRY(node_create_work(graph, NODE_MAP, op, inputs[0]->device, dtype, &inputs[0]->view.layout,
+                       inputs, OP_INFO[op].arity, result));
+  (*result)->operand_type = DTYPE_I64;
   return STATUS_OK;
 }
 
-// Rounding to nearest could give 1, so uniform values are first cut to the bits that `dtype` has.
-static Status truncate_uniform(Graph *graph, Node *values, DType dtype, Node **result) {
-  Node *levels;
-  TRY(op_float_constant(graph, dtype == DTYPE_F16 ? 0x1p11 : 0x1p8, &levels));
-  TRY(op_binary(graph, OP_MUL, values, levels, &values));
-  TRY(op_elementwise(graph, OP_FLOOR, &values, &values));
-  return op_binary(graph, OP_DIV, values, levels, result);
+static Status count_through(Graph *graph, Device *device, const Layout *shape, Node **positions) {
+  TRY(shape_check(shape->rank, shape->shape));
+  Layout layout;
+  layout_init(&layout, shape->rank, shape->shape);
+  return op_position(graph, device, &layout, positions);
 }
 
-Status op_random(Graph *graph, Device *device, DrawKind kind, DType dtype, const Layout *shape,
-                 Node **result) {
-  if (kind != DRAW_BITS && !dtype_is_float(dtype))
-    return FAIL(STATUS_INVALID, "needs a float dtype, not %s; for integers use randint",
-                dtype_name(dtype));
-  Node *values;
-  TRY(op_empty(graph, device, dtype_compute(dtype), shape, &values));
-  Storage *storage = values->view.storage; // padded enough to round the count up
-  Draw draw = {.kind = kind, .dtype = values->view.dtype, .data = storage->data};
-  draw.count = round_up(node_count(values), 4);
-  storage->overdrawn = (uint16_t)((size_t)draw.count * dtype_size(draw.dtype) - storage->bytes);
-  if (draw.count)
-    TRY(graph->recording ? recording_add_draw(graph->recording, &draw, storage)
-                         : graph_draw(graph, device, draw));
-  if (kind == DRAW_UNIFORM && dtype_is_half(dtype))
-    TRY(truncate_uniform(graph, values, dtype, &values));
+static Status next_values(Graph *graph, Device *device, DType dtype, const Layout *shape,
+                          Node **result) {
+  Node *inputs[3];
+  TRY(count_through(graph, device, shape, &inputs[0]));
+  int64_t groups = divide_up(layout_count(shape), dtype == DTYPE_F32 ? 4 : 2);
+  TRY(place_in_stream(graph, device, (uint64_t)groups, &inputs[1], &inputs[2]));
+  return random_work(graph, OP_RANDOM, dtype, inputs, result);
+}
+
+static Status check_float(DType dtype) {
+  if (dtype_is_float(dtype)) return STATUS_OK;
+  return FAIL(STATUS_INVALID, "needs a float dtype, not %s; for integers use randint",
+              dtype_name(dtype));
+}
+
+Status op_uniform(Graph *graph, Device *device, DType dtype, const Layout *shape, Node **result) {
+  TRY(check_float(dtype));
+  TRY(next_values(graph, device, dtype_compute(dtype), shape, result));
+  if (!dtype_is_half(dtype)) return STATUS_OK;
+  // Rounding to nearest could give 1, so the values are first cut to the bits that `dtype` has.
+  Node *levels, *values;
+  TRY(op_float_constant(graph, dtype == DTYPE_F16 ? 0x1p11 : 0x1p8, &levels));
+  TRY(op_binary(graph, OP_MUL, *result, levels, &values));
+  TRY(op_elementwise(graph, OP_FLOOR, &values, &values));
+  TRY(op_binary(graph, OP_DIV, values, levels, &values));
   return op_cast(graph, values, dtype, result);
 }
 
-Status op_permutation(Graph *graph, Device *host, int64_t n, Node **result) {
-  if (graph->recording)
-    return FAIL(STATUS_INVALID, "cannot be captured, as every replay would repeat it; pass the "
-                                "permutation in as an argument");
-  TRY(op_random(graph, host, DRAW_BITS, DTYPE_I64, &(Layout){.rank = 1, .shape = {n}}, result));
-  // Fisher-Yates from the inside out: each random word is read before its place is first written.
-  uint64_t *values = (*result)->view.storage->data;
-  for (uint64_t i = 0; i < (uint64_t)n; i++) {
-    uint64_t other = (uint64_t)((unsigned __int128)values[i] * (i + 1) >> 64);
-    values[i] = values[other];
-    values[other] = i + 1;
-  }
-  return STATUS_OK;
+Status op_normal(Graph *graph, Device *device, DType dtype, const Layout *shape, Node **result) {
+  TRY(check_float(dtype));
+  Node *values;
+  TRY(op_empty(graph, device, dtype_compute(dtype), shape, &values));
+  Storage *storage = values->view.storage; // padded enough to round the count up
+  Draw draw = {values->view.dtype, storage->data, round_up(node_count(values), 4), graph->seed, 0};
+  draw.first_group = take_groups(graph, draw_groups(&draw));
+  storage->overdrawn = (uint16_t)((size_t)draw.count * dtype_size(draw.dtype) - storage->bytes);
+  if (draw.count)
+    TRY(graph->recording ? recording_add_draw(graph->recording, &draw, storage)
+                         : device->backend->draw(device, &draw));
+  return op_cast(graph, values, dtype, result);
+}
+
+Status op_random_integers(Graph *graph, Device *device, int64_t low, int64_t count,
+                          const Layout *shape, Node **result) {
+  Node *inputs[2], *start;
+  TRY(next_values(graph, device, DTYPE_I64, shape, &inputs[0]));
+  TRY(op_integer_constant(graph, count, &inputs[1]));
+  TRY(op_integer_constant(graph, low, &start));
+  TRY(random_work(graph, OP_SCALE_BELOW, DTYPE_I64, inputs, result));
+  return op_binary(graph, OP_ADD, *result, start, result);
+}
+
+Status op_permutation(Graph *graph, Device *device, int64_t n, Node **result) {
+  Node *inputs[3], *one;
+  TRY(count_through(graph, device, &(Layout){.rank = 1, .shape = {n}}, &inputs[0]));
+  TRY(next_values(graph, device, DTYPE_I64, &(Layout){0}, &inputs[1]));
+  TRY(op_integer_constant(graph, n, &inputs[2]));
+  TRY(op_integer_constant(graph, 1, &one));
+  TRY(random_work(graph, OP_SHUFFLE, DTYPE_I64, inputs, result));
+  return op_binary(graph, OP_ADD, *result, one, result);
 }

@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "graph/ops.h"
-
 // The arrays double as they grow.
 enum { STEP_COST = 2 * sizeof(Step) };
 
@@ -69,10 +67,48 @@ Status recording_add_draw(Recording *recording, const Draw *draw, Storage *stora
   return STATUS_OK;
 }
 
+Status recording_random_state(Recording *recording, Device *device, Storage **state) {
+  TRY(use_device(recording, device));
+  if (!recording->random_state)
+    TRY(storage_allocate(device, RANDOM_STATE_FIELDS * sizeof(int64_t), &recording->random_state));
+  *state = recording->random_state;
+  return STATUS_OK;
+}
+
 Status recording_finish(Recording *recording) {
   Device *device = recording->device;
   if (is_empty(&recording->sequence) || !device->backend->record) return STATUS_OK;
   return device->backend->record(device, &recording->sequence, &recording->replay);
+}
+
+// A step, since an upload may wait for the device.
+static Status fill_field(Storage *state, int field, uint64_t value) {
+  Step step = {.program = {.kind = STEP_MAP,
+                           .length = 2,
+                           .operand_count = 1,
+                           .scalar_count = 1,
+                           .code = {{.op = OP_SCALAR, .dtype = DTYPE_I64},
+                                    {.op = OP_STORE, .dtype = DTYPE_I64}}},
+               .rank = 1,
+               .shape = {1},
+               .operands = {{.data = (char *)((int64_t *)state->data + field), .dtype = DTYPE_I64}},
+               .scalars = {{.i64 = (int64_t)value}}};
+  return state->device->backend->run(state->device, &step);
+}
+
+static Status renew_random_numbers(const Recording *recording, Graph *graph) {
+  if (recording->random_state) {
+    TRY(fill_field(recording->random_state, RANDOM_STATE_SEED, graph->seed));
+    TRY(fill_field(recording->random_state, RANDOM_STATE_GROUP, graph->next_group));
+  }
+  for (size_t i = 0; i < recording->draw_count; i++) {
+    Draw draw = recording->draws[i];
+    draw.seed = graph->seed;
+    draw.first_group += graph->next_group;
+    TRY(recording->device->backend->draw(recording->device, &draw));
+  }
+  graph->next_group += recording->groups;
+  return STATUS_OK;
 }
 
 Status recording_replay(Recording *recording, Graph *graph) {
@@ -84,8 +120,7 @@ Status recording_replay(Recording *recording, Graph *graph) {
       TRY(storage_check_usable(recording->held[i].storage));
     recording->revocations_seen = device->revocations;
   }
-  for (size_t i = 0; i < recording->draw_count; i++)
-    TRY(graph_draw(graph, device, recording->draws[i]));
+  TRY(renew_random_numbers(recording, graph));
   if (recording->replay) return device->backend->replay(device, recording->replay);
   return sequence_run(&recording->sequence, device, device->backend->run, device->backend->launch);
 }
@@ -99,6 +134,7 @@ bool recording_writes_to(const Recording *recording, const Storage *storage) {
 void recording_free(Recording *recording) {
   if (recording->replay) recording->device->backend->discard(recording->device, recording->replay);
   for (size_t i = 0; i < recording->held_count; i++) storage_release(recording->held[i].storage);
+  if (recording->random_state) storage_release(recording->random_state);
   size_t queued = recording->sequence.step_count + recording->sequence.launch_count;
   if (recording->device) recording->device->memory->bookkeeping -= queued * STEP_COST;
   free(recording->sequence.steps);

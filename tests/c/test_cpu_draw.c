@@ -7,12 +7,27 @@
 
 static MemoryUse memory;
 
-static void *drawn(const Loops *loops, Draw draw) {
+typedef enum { BITS, UNIFORM, NORMAL } Kind;
+
+static Status run_random_step(Device *device, const Draw *draw) {
+  Case c = {.step = {.program.kind = STEP_MAP, .rank = 1, .shape = {draw->count}}};
+  const int position =
+      emit_access(&c, OP_POSITION, (Operand){.dtype = DTYPE_I64, .stride = {1}}, 0);
+  const int group = emit_scalar(&c, DTYPE_I64, (int64_t)draw->first_group);
+  const int seed = emit_scalar(&c, DTYPE_I64, (int64_t)draw->seed);
+  emit_access(&c, OP_STORE, (Operand){.data = draw->data, .dtype = draw->dtype, .stride = {1}},
+              emit(&c, OP_RANDOM, draw->dtype, position, group, seed));
+  step_normalize(&c.step, 0);
+  return device->backend->run(device, &c.step);
+}
+
+static void *drawn(const Loops *loops, Kind kind, Draw draw) {
   Device *device;
   assert_int_equal(cpu_open(&memory, &device), STATUS_OK);
   ((Cpu *)device)->loops = loops;
   draw.data = malloc((size_t)draw.count * dtype_size(draw.dtype));
-  assert_int_equal(device->backend->draw(device, &draw), STATUS_OK);
+  assert_int_equal((kind == NORMAL ? device->backend->draw : run_random_step)(device, &draw),
+                   STATUS_OK);
   device_close(device);
   return draw.data;
 }
@@ -20,7 +35,7 @@ static void *drawn(const Loops *loops, Draw draw) {
 // The first of Random123's known answers: Philox4x32-10 with a counter and key of zero.
 static void test_known_answer(void **state) {
   (void)state;
-  void *words = drawn(&LOOPS_BASELINE, (Draw){.kind = DRAW_BITS, .dtype = DTYPE_I64, .count = 4});
+  void *words = drawn(&LOOPS_BASELINE, BITS, (Draw){.dtype = DTYPE_I64, .count = 2});
   assert_memory_equal(words, ((uint32_t[]){0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8}), 16);
   free(words);
 }
@@ -63,11 +78,11 @@ static bool load_curand(void) {
   return library_load(&library) == STATUS_OK;
 }
 
-static int generate(void *generator, const Draw *draw, void *out) {
+static int generate(void *generator, Kind kind, const Draw *draw, void *out) {
   const size_t count = (size_t)draw->count;
   const bool single = draw->dtype == DTYPE_F32;
-  if (draw->kind == DRAW_BITS) return curand.curandGenerate(generator, out, 2 * count);
-  if (draw->kind == DRAW_UNIFORM)
+  if (kind == BITS) return curand.curandGenerate(generator, out, 2 * count);
+  if (kind == UNIFORM)
     return single ? curand.curandGenerateUniform(generator, out, count)
                   : curand.curandGenerateUniformDouble(generator, out, count);
   return single ? curand.curandGenerateNormal(generator, out, count, 0, 1)
@@ -75,24 +90,24 @@ static int generate(void *generator, const Draw *draw, void *out) {
 }
 
 // Returns how many of cuRAND's uniform values were 1.
-static int compare_draw(Draw draw) {
+static int compare_draw(Kind kind, Draw draw) {
   const size_t size = dtype_size(draw.dtype), bytes = (size_t)draw.count * size;
   char *expected = malloc(bytes);
   void *generator;
   assert_false(curand.curandCreateGeneratorHost(&generator, PHILOX));
   assert_false(curand.curandSetPseudoRandomGeneratorSeed(generator, draw.seed));
-  assert_false(curand.curandSetGeneratorOffset(generator, draw.offset));
-  assert_false(generate(generator, &draw, expected));
+  assert_false(curand.curandSetGeneratorOffset(generator, 4 * draw.first_group));
+  assert_false(generate(generator, kind, &draw, expected));
   assert_false(curand.curandDestroyGenerator(generator));
   int ones = 0;
-  for (size_t at = 0; at < bytes && draw.kind == DRAW_UNIFORM; at += size)
+  for (size_t at = 0; at < bytes && kind == UNIFORM; at += size)
     if (element_to_float(draw.dtype, expected + at) == 1) memset(expected + at, 0, size), ones++;
 
   const Loops *loops[MAX_INSTRUCTION_SETS];
   for (int set = processor_loops(loops) - 1; set >= 0; set--) {
-    char *actual = drawn(loops[set], draw);
-    if (draw.kind != DRAW_NORMAL) assert_true(memcmp(actual, expected, bytes) == 0);
-    for (size_t at = 0; at < bytes && draw.kind == DRAW_NORMAL; at += size)
+    char *actual = drawn(loops[set], kind, draw);
+    if (kind != NORMAL) assert_true(memcmp(actual, expected, bytes) == 0);
+    for (size_t at = 0; at < bytes && kind == NORMAL; at += size)
       assert_true(fabs(element_to_float(draw.dtype, actual + at) -
                        element_to_float(draw.dtype, expected + at)) < (size == 4 ? 4e-6 : 1e-14));
     free(actual);
@@ -104,28 +119,29 @@ static int compare_draw(Draw draw) {
 static void test_matches_curand(void **state) {
   (void)state;
   if (!load_curand()) skip();
-  const Draw draws[] = {{.kind = DRAW_BITS, .dtype = DTYPE_I64},
-                        {.kind = DRAW_UNIFORM, .dtype = DTYPE_F32},
-                        {.kind = DRAW_UNIFORM, .dtype = DTYPE_F64},
-                        {.kind = DRAW_NORMAL, .dtype = DTYPE_F32},
-                        {.kind = DRAW_NORMAL, .dtype = DTYPE_F64}};
-  const uint64_t offsets[] = {0, 4, 262140, ((uint64_t)1 << 52) + 12};
-  for (int i = 0; i < COUNT_OF(draws); i++) {
-    for (int j = 0; j < COUNT_OF(offsets); j++) {
-      Draw draw = draws[i];
-      draw.seed = 0x0123456789abcdef + (uint64_t)j;
-      draw.offset = offsets[j];
-      draw.count = j == 1 ? 4 : 300004; // past one turn of every subsequence
-      compare_draw(draw);
-    }
+  const uint64_t groups[] = {0, 1, 65535, ((uint64_t)1 << 50) + 3};
+  for (int i = 0; i < COUNT_OF(groups); i++) {
+    Draw draw = {.count = i == 1 ? 4 : 300004, // past one turn of every subsequence
+                 .seed = 0x0123456789abcdef + (uint64_t)i,
+                 .first_group = groups[i]};
+    draw.dtype = DTYPE_I64;
+    compare_draw(BITS, draw);
+    draw.dtype = DTYPE_F32;
+    compare_draw(UNIFORM, draw);
+    compare_draw(NORMAL, draw);
+    draw.dtype = DTYPE_F64;
+    compare_draw(NORMAL, draw);
+    // Further on, cuRAND has the same uniform values in another order.
+    draw.count = 2;
+    compare_draw(UNIFORM, draw);
   }
 }
 
 static void test_one_becomes_zero(void **state) {
   (void)state;
   if (!load_curand()) skip();
-  const Draw draw = {.kind = DRAW_UNIFORM, .dtype = DTYPE_F32, .count = 4, .offset = 11607252};
-  assert_int_equal(compare_draw(draw), 1);
+  const Draw draw = {.dtype = DTYPE_F32, .count = 4, .first_group = 2901813};
+  assert_int_equal(compare_draw(UNIFORM, draw), 1);
 }
 
 int main(void) {

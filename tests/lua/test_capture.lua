@@ -81,18 +81,22 @@ function tests.test_reading_raises_and_the_runtime_goes_on()
   expect.values(x + 1, { 2 })
 end
 
-function tests.test_random_numbers_are_fresh_or_refused()
-  local g = lf.capture(function()
-    return lf.rand { 4 } + 1
-  end)
+function tests.test_each_replay_draws_what_a_call_would()
+  local function draws()
+    return lf.cat {
+      lf.rand { 3 },
+      lf.randn { 5 },
+      lf.randint({ 3 }, 1, 1000):to "f32",
+      lf.randperm(9):to "f32",
+    }
+  end
+  local g = lf.capture(draws)
   lf.seed(2)
   local first, second = g():totable(), g():totable()
+  lu.assertNotEquals(first, second)
   lf.seed(2)
-  expect.values(lf.rand { 4 } + 1, first)
-  expect.values(lf.rand { 4 } + 1, second)
-  expect.error(function()
-    lf.capture(lf.randperm, 4)
-  end, "cannot be captured")
+  expect.values(draws(), first)
+  expect.values(draws(), second)
 end
 
 function tests.test_tensors_made_inside_start_afresh()

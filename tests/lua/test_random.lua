@@ -42,10 +42,64 @@ function tests.test_integers()
   local dice = lf.randint({ 6000 }, 1, 6)
   lu.assertEquals({ dice:dtype(), dice:min():item(), dice:max():item() }, { "i64", 1, 6 })
   lu.assertAlmostEquals(dice:eq(6):sum():item(), 1000, 100)
-  local order = lf.randperm(50):totable()
-  lu.assertNotEquals(order, lf.arange(1, 50):totable())
-  table.sort(order)
-  expect.values(lf.arange(1, 50), order)
+  local wide = lf.randint({ 6000 }, 0, 3 << 61)
+  lu.assertAlmostEquals(wide:lt(1 << 61):sum():item(), 2000, 150)
+end
+
+function tests.test_a_permutation_has_each_number_once()
+  for _, n in ipairs { 0, 1, 2, 50, 63, 64, 65, 256, 257, 70001 } do
+    local order = lf.randperm(n):totable()
+    table.sort(order)
+    lu.assertEquals(order, lf.arange(1, n):totable())
+  end
+end
+
+function tests.test_permutations_are_equally_likely()
+  local counts, chi_square, orders = {}, 0, 0
+  for _ = 1, 2400 do
+    local order = table.concat(lf.randperm(4):totable())
+    counts[order] = (counts[order] or 0) + 1
+  end
+  for _, count in pairs(counts) do
+    chi_square, orders = chi_square + (count - 100) ^ 2 / 100, orders + 1
+  end
+  lu.assertTrue(orders == 24 and chi_square < 50, chi_square) -- p = 0.001
+
+  -- A shuffle has n / 2 rises, give or take sqrt(n / 12), and is unrelated to its positions.
+  local n = 120000
+  local order = lf.randperm(n)
+  lu.assertAlmostEquals(
+    order:narrow(1, 2, n - 1):gt(order:narrow(1, 1, n - 1)):sum():item(),
+    n / 2,
+    400
+  )
+  lu.assertAlmostEquals((order - lf.arange(1, n)):abs():sum():item() / n / n, 1 / 3, 0.003)
+end
+
+function tests.test_values_do_not_depend_on_the_step_that_makes_them()
+  local x, w = lf.zeros { 130, 256 }, lf.zeros { 256, 132 }
+  local function noise()
+    lf.seed(3)
+    return lf.rand { 130, 132 }
+  end
+  local expected = noise()
+  for _, use in ipairs {
+    function(u)
+      return x:matmul(w) + u
+    end,
+    function(u)
+      return u:t():contiguous()
+    end,
+    function(u)
+      return u:narrow(2, 2, 129):max(2)
+    end,
+  } do
+    local fused = lf.fuse(function()
+      return use(noise())
+    end)
+    lu.assertEquals(#lf.explain(fused), 1)
+    expect.values(fused(), use(expected):totable())
+  end
 end
 
 function tests.test_every_device_draws_alike()
@@ -58,7 +112,10 @@ function tests.test_every_device_draws_alike()
         all[#all + 1] = { lf.rand({ n }, { dtype = dtype, device = device }), 0 }
       end
       all[#all + 1] = { lf.randint({ n }, -5, 1 << 40, { device = device }), 0 }
-      all[#all + 1] = { lf.randn({ n }, { device = device }), 2e-4 }
+      all[#all + 1] = { lf.randperm(n, { device = device }), 0 }
+      for _ = 1, 3 do -- cuRAND goes on from where it stopped
+        all[#all + 1] = { lf.randn({ n }, { device = device }), 2e-4 }
+      end
       all[#all + 1] = { lf.randn({ n }, { dtype = "f64", device = device }), 1e-12 }
     end
     return all

@@ -14,6 +14,12 @@ end
 run(function(x, ids)
   return x:index(1, ids):gelu():tril():to "bf16", ids // ids
 end, empty("f16", 64, 64), empty("i32", 64))
+run(function()
+  return lf.rand { 64 },
+    lf.rand({ 64 }, { dtype = "f64" }),
+    lf.randint({ 64 }, 1, 6),
+    lf.randperm(64)
+end)
 run(lf.contiguous, empty("bf16", 512, 512):t())
 for _, shape in ipairs { { 4096, 16 }, { 512, 32768 }, { 1, 1 << 22 } } do
   run(lf.softmax, empty("f32", table.unpack(shape)), 2)

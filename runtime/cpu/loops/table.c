@@ -57,5 +57,10 @@ const Loops LOOPS_TABLE = {
     .repeat = repeat_element,
     .shift = shift,
     .count_up = count_up,
+    .random[DTYPE_F32] = loop_random_f32,
+    .random[DTYPE_F64] = loop_random_f64,
+    .random[DTYPE_I64] = loop_random_i64,
+    .scale_below = loop_scale_below,
+    .shuffle = loop_shuffle,
     .draw = draw_batch,
 };

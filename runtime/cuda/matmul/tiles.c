@@ -136,7 +136,7 @@ static bool finishers_keep_up(const Problem *problem) {
   const Program *program = &problem->step->program;
   int64_t k_needed = problem->b.lines % 4 ? 896 : 384;
   for (const Instruction *at = program->code; at < program->code + program->length; at++) {
-    bool is_slow = at->op < ELEMENTWISE_OP_COUNT && OP_INFO[at->op].rule == RULE_FLOAT;
+    bool is_slow = op_is_random(at->op) || OP_INFO[at->op].rule == RULE_FLOAT;
     k_needed += at->op == OP_MISH ? 3072 : at->op == OP_GELU ? 384 : is_slow ? 1024 : 32;
   }
   return problem->k >= k_needed;

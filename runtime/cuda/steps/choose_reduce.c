@@ -60,10 +60,10 @@ static bool keeps_values(const Program *program) {
 static int64_t code_length(const Program *program) {
   int64_t length = 0;
   for (const Instruction *at = program->code; at < program->code + program->length; at++) {
-    if (at->per_row || at->op >= ELEMENTWISE_OP_COUNT) continue;
-    bool has_slow_path = at->op == OP_SIN || at->op == OP_COS || at->op == OP_POW ||
+    if (at->per_row) continue;
+    bool is_long = op_is_random(at->op) || at->op == OP_SIN || at->op == OP_COS || at->op == OP_POW ||
                          at->op == OP_MOD || at->op == OP_FLOOR_DIV;
-    length += has_slow_path ? 4 : OP_INFO[at->op].rule == RULE_FLOAT;
+    length += is_long ? 4 : OP_INFO[at->op].rule == RULE_FLOAT;
   }
   return length;
 }
