@@ -35,6 +35,26 @@ OP_FUNCTION float normal_cdf(float x) {
 #define NORMAL_CDF(x) ((T)0.5 * (1 + erf((x) * (T)SQRT_HALF)))
 #endif
 
+// The GPU's f32 division has a slow path, whose branch keeps elements from overlapping. A
+// reciprocal within 1 ulp needs none. A quotient stays exact, but keeps the common dividend 0 off
+// it.
+#ifdef __CUDACC__
+OP_FUNCTION double reciprocal(double x) { return 1 / x; }
+OP_FUNCTION float reciprocal(float x) {
+  asm("rcp.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+#define RECIPROCAL(x) reciprocal(x)
+#define DIVIDE(x, y) (((x) == 0 ? (T)0x1p-24 : (x)) / (y) * ((x) == 0 ? (x) : (T)1))
+#else
+#define RECIPROCAL(x) (1 / (x))
+#define DIVIDE(x, y) ((x) / (y))
+#endif
+
+#define SIGMOID(x) RECIPROCAL(1 + exp(-(x)))
+// tanh(log(1 + e)), with one exp and no other function.
+#define TANH_OF_LOG1P(e) ((e) * ((e) + 2) * RECIPROCAL((e) * ((e) + 2) + 2))
+
 // Signed overflow is undefined, so integers wrap by way of unsigned arithmetic.
 #define WRAPPING(x, operator, y) ((unsigned long long)(x) operator(unsigned long long)(y))
 

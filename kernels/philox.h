@@ -9,17 +9,25 @@ typedef struct {
   unsigned x, y, z, w;
 } PhiloxGroup;
 
+// A word at work. A CPU's vector units multiply the low halves of 64-bit lanes, and there the high
+// halves are never read.
+#ifdef __CUDACC__
+typedef unsigned PhiloxLane;
+#define WIDE_PRODUCT(x, y) ((unsigned long long)__umulhi(x, y) << 32 | (x) * (y))
+#else
+typedef unsigned long long PhiloxLane;
+#define WIDE_PRODUCT(x, y) (((x)&0xffffffff) * (y))
+#endif
+
 // Philox4x32-10 (Salmon et al., 2011), in cuRAND's order.
 OP_FUNCTION PhiloxGroup philox(unsigned long long seed, unsigned long long group) {
-  // Held in 64 bits, since a CPU's vector units multiply the low halves of such lanes. The high
-  // halves are never read.
-  unsigned long long x = group / PHILOX_SUBSEQUENCES, y = x >> 32;
-  unsigned long long z = group % PHILOX_SUBSEQUENCES, w = 0, low_key = seed, high_key = seed >> 32;
+  PhiloxLane x = group / PHILOX_SUBSEQUENCES, y = group / PHILOX_SUBSEQUENCES >> 32;
+  PhiloxLane z = group % PHILOX_SUBSEQUENCES, w = 0, low_key = seed, high_key = seed >> 32;
   UNROLL
   for (int round = 0; round < 10; round++) {
-    const unsigned long long p = (x & 0xffffffff) * 0xD2511F53, q = (z & 0xffffffff) * 0xCD9E8D57;
-    x = (q >> 32) ^ y ^ low_key, y = q;
-    z = (p >> 32) ^ w ^ high_key, w = p;
+    const unsigned long long p = WIDE_PRODUCT(x, 0xD2511F53), q = WIDE_PRODUCT(z, 0xCD9E8D57);
+    x = (PhiloxLane)(q >> 32) ^ y ^ low_key, y = q;
+    z = (PhiloxLane)(p >> 32) ^ w ^ high_key, w = p;
     low_key += 0x9E3779B9, high_key += 0xBB67AE85;
   }
   const PhiloxGroup words = {(unsigned)x, (unsigned)y, (unsigned)z, (unsigned)w};

@@ -51,6 +51,9 @@ template <int RANK, int OPERANDS, int SCALARS> struct StepArguments {
   }
 };
 
+template <class Program, int RANK>
+using ArgumentsOf = StepArguments<RANK, Program::OPERANDS, Program::SCALARS>;
+
 // Lets the next kernel start, as far as its own wait. await_previous_kernel does so too.
 DEVICE void allow_next_kernel() {
 #if __CUDA_ARCH__ >= 900

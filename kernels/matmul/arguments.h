@@ -34,7 +34,6 @@ enum { DOT_WARPS = 8 };
 // The grid is the blocks of rows of each batch, by the slices of k.
 typedef struct {
   Factor rows, columns;
-  Batches batches;
   long long k;
   void *partial_sums;
   unsigned row_blocks, slices;

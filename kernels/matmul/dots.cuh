@@ -4,8 +4,9 @@
 #include "matmul/epilogue.cuh"
 #include "matmul/slices.cuh"
 
-// A thread loads RUN neighbours at a time, which lie ALONG_K or else across rows.
-template <class T, int COLUMNS, bool ALONG_K, int RUN> struct Dots {
+// A thread loads RUN neighbours at a time, which lie ALONG_K or else across rows. The code is
+// kept short, since a small product spends most of its time fetching it.
+template <class T, int COLUMNS, bool ALONG_K, int RUN, bool SLICED> struct Dots {
   using Sum = Value<T>;
   static constexpr int WARP_ROWS = DOT_WARP_ROWS(ALONG_K, RUN);
   static constexpr int WARP_DEPTH = DOT_WARP_DEPTH(ALONG_K, RUN);
@@ -17,34 +18,31 @@ template <class T, int COLUMNS, bool ALONG_K, int RUN> struct Dots {
   template <bool WHOLE>
   static DEVICE void add_round(const Matrix<T> &rows, const Matrix<T> &columns, i64 row, i64 first,
                                Sum (&sums)[ROWS][COLUMNS]) {
-    T a[ROWS][DEPTH];
-    Sum b[COLUMNS][DEPTH];
+    Vector<T, RUN> a[ALONG_K ? ROWS : 1][DEPTH / K_RUN];
+    Vector<T, K_RUN> b[COLUMNS][DEPTH / K_RUN];
     first += threadIdx.x % 32 / ROW_LANES * K_RUN;
 #pragma unroll
     for (int d = 0; d < DEPTH; d += K_RUN) {
-      i64 k = first + d * K_LANES;
-      bool inside = WHOLE || k < rows.k_end;
+      // Past the end it reads the last run again, as a branch would make each load wait its turn.
+      i64 k = WHOLE ? first + d * K_LANES : min(first + d * K_LANES, rows.k_end - K_RUN);
 #pragma unroll
-      for (int r = 0; r < (ALONG_K ? ROWS : 1); r++) {
-        auto run = inside ? rows.template aligned_run<RUN>(min(row + r, rows.lines - 1), k)
-                          : Vector<T, RUN>{};
+      for (int r = 0; r < (ALONG_K ? ROWS : 1); r++)
+        a[r][d / K_RUN] = rows.template aligned_run<RUN>(min(row + r, rows.lines - 1), k);
 #pragma unroll
-        for (int i = 0; i < RUN; i++) (ALONG_K ? a[r][d + i] : a[i][d]) = run.elements[i];
-      }
-#pragma unroll
-      for (int c = 0; c < COLUMNS; c++) {
-        auto run = inside ? columns.template aligned_run<K_RUN>(min((i64)c, columns.lines - 1), k)
-                          : Vector<T, K_RUN>{};
-#pragma unroll
-        for (int i = 0; i < K_RUN; i++) b[c][d + i] = widen(run.elements[i]);
-      }
+      for (int c = 0; c < COLUMNS; c++)
+        b[c][d / K_RUN] = columns.template aligned_run<K_RUN>(min((i64)c, columns.lines - 1), k);
     }
 #pragma unroll
     for (int i = 0; i < ROWS * COLUMNS; i++) {
+      int r = i % ROWS, c = i / ROWS;
       Sum part = 0; // summing by rounds keeps the error small
 #pragma unroll
-      for (int d = 0; d < DEPTH; d++) part = fma(widen(a[i % ROWS][d]), b[i / ROWS][d], part);
-      sums[i % ROWS][i / ROWS] += part;
+      for (int d = 0; d < DEPTH; d++) {
+        T x = ALONG_K ? a[r][d / K_RUN].elements[d % K_RUN] : a[0][d].elements[r];
+        Sum next = fma(widen(x), widen(b[c][d / K_RUN].elements[d % K_RUN]), part);
+        part = WHOLE || first + d / K_RUN * K_RUN * K_LANES < rows.k_end ? next : part;
+      }
+      sums[r][c] += part;
     }
   }
 
@@ -71,12 +69,17 @@ template <class T, int COLUMNS, bool ALONG_K, int RUN> struct Dots {
   template <class Program, class Step>
   static DEVICE void multiply(const DotArguments &arguments, const Step &step) {
     __shared__ Sum by_warp[DOT_WARPS][WARP_OUTPUTS];
-    u32 warps_along = arguments.warps_along_k, slices = arguments.slices, warp = threadIdx.x / 32;
+    u32 warps_along = arguments.warps_along_k, slices = SLICED ? arguments.slices : 1;
+    u32 warp = threadIdx.x / 32;
     u32 groups = DOT_WARPS / warps_along, outputs = groups * WARP_OUTPUTS;
     u32 part = blockIdx.x, slice = blockIdx.y, batch = part / arguments.row_blocks;
     i64 block_row = (i64)(part % arguments.row_blocks) * groups * WARP_ROWS;
-    Matrix<T> rows(arguments.rows, arguments.batches, batch, arguments.k);
-    Matrix<T> columns(arguments.columns, arguments.batches, batch, arguments.k);
+    auto matrix_of = [&](const Factor &factor) {
+      constexpr int BATCH_RANK = sizeof(Step::shape) / sizeof(i64) - 2;
+      i64 offset = batch_offset(batch, step.shape, factor.batch_stride, BATCH_RANK);
+      return Matrix<T>(factor, offset, arguments.k);
+    };
+    Matrix<T> rows = matrix_of(arguments.rows), columns = matrix_of(arguments.columns);
     await_previous_kernel();
 
     sum_warp(rows, columns, block_row + warp / warps_along * WARP_ROWS,
@@ -85,13 +88,14 @@ template <class T, int COLUMNS, bool ALONG_K, int RUN> struct Dots {
     __syncthreads();
     auto block_sum = [&](u32 output) {
       Sum sum = 0;
+#pragma unroll 1
       for (u32 i = 0; i < warps_along; i++)
         sum += by_warp[output / WARP_OUTPUTS * warps_along + i][output % WARP_OUTPUTS];
       return sum;
     };
 
     Sum *partials = (Sum *)arguments.partial_sums + (u64)part * slices * outputs;
-    if (slices > 1) {
+    if (SLICED) {
       for (u32 output = threadIdx.x; output < outputs; output += blockDim.x)
         __stcg(partials + slice * outputs + output, block_sum(output));
       fence_device();
@@ -99,9 +103,9 @@ template <class T, int COLUMNS, bool ALONG_K, int RUN> struct Dots {
       if (!__syncthreads_or(threadIdx.x == 0 && is_last_slice(part, slices))) return;
     }
     for (u32 output = threadIdx.x; output < outputs; output += blockDim.x) {
-      f64 total = slices > 1 ? 0 : block_sum(output);
+      f64 total = SLICED ? 0 : block_sum(output);
 #pragma unroll 16
-      for (u32 i = 0; i < (slices > 1 ? slices : 0); i++)
+      for (u32 i = 0; i < (SLICED ? slices : 0); i++)
         total += __ldcg(partials + i * outputs + output);
       i64 row = block_row + output / WARP_OUTPUTS * WARP_ROWS + output % WARP_ROWS;
       i64 column = output % WARP_OUTPUTS / WARP_ROWS;

@@ -34,10 +34,11 @@ template <class T> struct Matrix {
   const T *data;
   i64 lines, line_stride, k_stride, k_end;
 
+  DEVICE Matrix(const Factor &factor, i64 offset, i64 k_end)
+      : data((const T *)factor.data + offset), lines(factor.lines), line_stride(factor.line_stride),
+        k_stride(factor.k_stride), k_end(k_end) {}
   DEVICE Matrix(const Factor &factor, const Batches &batches, u32 batch, i64 k_end)
-      : data((const T *)factor.data + batch_offset(batch, batches, factor.batch_stride)),
-        lines(factor.lines), line_stride(factor.line_stride), k_stride(factor.k_stride),
-        k_end(k_end) {}
+      : Matrix(factor, batch_offset(batch, batches, factor.batch_stride), k_end) {}
 
   // N neighbours in memory, which the caller knows to exist and to be aligned.
   template <int N> DEVICE Vector<T, N> aligned_run(i64 line, i64 k) const {

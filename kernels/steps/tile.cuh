@@ -6,7 +6,7 @@
 #include "program.cuh"
 #include "steps/vector.cuh"
 
-using Arguments = StepArguments<RANK, Program::OPERANDS, Program::SCALARS>;
+using Arguments = ArgumentsOf<Program, RANK>;
 template <int OPERAND> using Element = typename Access<OPERAND>::Element;
 constexpr int THREADS = Inner::THREADS * Outer::THREADS;
 

@@ -1,7 +1,5 @@
 #include "bind/operation.h"
 
-#define MIB ((int64_t)1 << 20)
-
 // A fused function is evaluated early beyond these, which bound the planner's recursion and the
 // writes that wait. One that has made fewer operations than the last is never cut for its memory,
 // nor settled because it reads a value.

@@ -5,8 +5,6 @@
 #include "core/device.h"
 #include "core/guard.h"
 
-#define MIB ((size_t)1 << 20)
-
 // Eight classes to each doubling, so that a block serves requests within an eighth of its size.
 static size_t class_width(size_t bytes) {
   return bytes <= (size_t)8 * STORAGE_ALIGNMENT ? STORAGE_ALIGNMENT

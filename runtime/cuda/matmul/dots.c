@@ -3,7 +3,7 @@
 #include "cuda/matmul/routes.h"
 
 typedef struct {
-  uint8_t dtype, rank, columns, along_k, run;
+  uint8_t dtype, rank, columns, along_k, run, sliced;
 } Variant;
 
 static void instantiate(Text *source, const void *data) {
@@ -12,12 +12,11 @@ static void instantiate(Text *source, const void *data) {
               "#include \"matmul/dots.cuh\"\n"
               "extern \"C\" __global__ void __launch_bounds__(32 * DOT_WARPS) matmul_dots(\n"
               "    const __grid_constant__ DotArguments arguments,\n"
-              "    const __grid_constant__ StepArguments<%d, Program::OPERANDS, Program::SCALARS> "
-              "step) {\n"
-              "  Dots<%s, %d, %d, %d>::multiply<Program>(arguments, step);\n"
+              "    const __grid_constant__ ArgumentsOf<Program, %d> step) {\n"
+              "  Dots<%s, %d, %d, %d, %d>::multiply<Program>(arguments, step);\n"
               "}\n",
               variant->rank, dtype_name(variant->dtype), variant->columns, variant->along_k,
-              variant->run);
+              variant->run, variant->sliced);
 }
 
 static const KernelFamily FAMILY = {"matmul_dots", instantiate};
@@ -26,7 +25,6 @@ Status run_dots(Gpu *gpu, const Problem *problem, const DotPlan *plan) {
   const Step *step = problem->step;
   DotArguments arguments = {.rows = *problem_rows(problem, plan->transposed),
                             .columns = *problem_columns(problem, plan->transposed),
-                            .batches = problem->batches,
                             .k = problem->k,
                             .row_blocks = (unsigned)plan->row_blocks,
                             .slices = (unsigned)plan->slices,
@@ -36,7 +34,8 @@ Status run_dots(Gpu *gpu, const Problem *problem, const DotPlan *plan) {
     TRY(gpu_scratch(gpu, (size_t)plan->scratch_bytes, &arguments.partial_sums));
   StepArguments step_arguments;
   pack_arguments(step, &step_arguments);
-  Variant variant = {problem->dtype, step->rank, plan->columns, plan->along_k, plan->run};
+  Variant variant = {problem->dtype, step->rank, plan->columns,
+                     plan->along_k,  plan->run,  plan->slices > 1};
   KernelKey key = {&FAMILY, &step->program, &variant, sizeof variant};
   LaunchShape shape = {
       .grid = {(unsigned)(problem->batch_count * plan->row_blocks), arguments.slices},

@@ -10,11 +10,9 @@ static void instantiate(Text *source, const void *data) {
   const Variant *variant = data;
   text_append(source,
               "#include \"matmul/small.cuh\"\n"
-              "extern \"C\" __global__ void __launch_bounds__(128, 1) matmul_small(const "
-              "__grid_constant__ SmallArguments "
-              "arguments,\n"
-              "    const __grid_constant__ StepArguments<%d, Program::OPERANDS, Program::SCALARS> "
-              "step) {\n"
+              "extern \"C\" __global__ void __launch_bounds__(128, 1) matmul_small(\n"
+              "    const __grid_constant__ SmallArguments arguments,\n"
+              "    const __grid_constant__ ArgumentsOf<Program, %d> step) {\n"
               "  multiply_small<%s, %s, %d, %d, Program>(arguments, step);\n"
               "}\n",
               variant->rank, dtype_name(variant->dtype), variant->wide ? "u64" : "u32",

@@ -34,8 +34,7 @@ static void instantiate_tiles(Text *source, const void *data) {
               "    const __grid_constant__ TensorMap rows, const __grid_constant__ TensorMap "
               "columns,\n"
               "    const __grid_constant__ TileArguments arguments,\n"
-              "    const __grid_constant__ StepArguments<%d, Program::OPERANDS, Program::SCALARS> "
-              "step) {\n"
+              "    const __grid_constant__ ArgumentsOf<Program, %d> step) {\n"
               "  multiply_tiles<Method, Program, Access<%d, %#x, %#x, %#x>, %d>(rows, columns, "
               "arguments, step);\n"
               "}\n",
