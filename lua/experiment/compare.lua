@@ -1,92 +1,16 @@
 -- Whether a result matches what was expected. The work stays on the device.
 local arguments = require "arguments"
 local core = require "core"
+local tolerance = require "experiment.tolerance"
 
 local lf = core.functions
 
 local comparison = {}
 
--- In f32 this passes any order of summation, and fails TF32 and half precision.
-local RELATIVE_TOLERANCE = { f64 = 1e-12, f32 = 5e-5, f16 = 4e-3, bf16 = 3e-2 }
--- Rounding errors have a long tail: of a million long sums, a few are ten times as far off as most.
--- So where the errors as a whole are well within their allowance, single ones may go beyond it.
-local OUTLIER_FACTOR, TYPICAL_SHARE = { f32 = 4, f64 = 4 }, 0.5
--- Masks fill with -1e4 or less, and with a few times that where several are added. A fill is far
--- from all other values.
-local LEAST_FILL, FEWEST_FILLED, MOST_MASKS, FILL_GAP = 9e3, 4, 4, 100
-
----@class Bounds an element may be off by atol + rtol * |expected|
----@field rtol number
----@field atol number
----@field rounds boolean whether the expected value, rounded to the dtype, is always right
----@field outlier_factor number?
-
----@param t Tensor
----@return Tensor # f64, with 0 for NaN and Inf
-function comparison.finite_size(t)
-  t = t:to "f64"
-  return lf.where(t:isfinite(), t:abs(), 0)
-end
-
----@type fun(expected: Tensor): Tensor, Tensor
-local measure_scale = lf.fuse(function(expected)
-  local size = comparison.finite_size(expected)
-  local largest = size:max():clamp(0x1p-1022) -- dividing by it keeps the squares finite
-  return (((size / largest) ^ 2):sum() / size:gt(0):sum():clamp(1)):sqrt() * largest, largest
-end)
-
----Gives the values with 0 for a mask's fill, and whether that is what the largest ones are.
----@type fun(expected: Tensor, largest: number): Tensor, Tensor
-local remove_fill = lf.fuse(function(expected, largest)
-  local filled = expected:isfinite() & expected:le(-largest / MOST_MASKS)
-  local rest = lf.where(filled, 0, expected)
-  local size = comparison.finite_size(rest):max()
-  return rest, filled:sum():ge(FEWEST_FILLED) & size:gt(0) & size:le(largest / FILL_GAP)
-end)
-
----The root mean square of the elements that are finite and not zero. Zeros are left out because a
----ReLU or a mask makes them without making the rounding errors of the rest any smaller. A mask's
----fill, such as -1e9, is left out too, or anything would pass for the rest.
----@param expected Tensor
----@return number
-function comparison.scale(expected)
-  if expected:numel() == 0 then
-    return 0
-  end
-  local scale, largest = measure_scale(expected)
-  local size = largest:item() --[[@as number]]
-  if size >= LEAST_FILL and arguments.is_float(expected) then
-    local rest, is_masked = remove_fill(expected, size)
-    scale = is_masked:item() and measure_scale(rest) or scale
-  end
-  return scale:item() --[[@as number]]
-end
-
----@param tolerance Tolerance
-function comparison.check_tolerance(tolerance)
-  for _, key in ipairs { "rtol", "atol" } do
-    local value = tolerance[key] or 0
-    if value < 0 or value ~= value then
-      arguments.fail("%s must be 0 or more, not %s", key, core.describe(value))
-    end
-  end
-end
-
----Scaling with the output is what fails zeros where the answer is tiny.
----@param tolerance Tolerance
----@param dtype DType of the result
----@param scale number
----@return Bounds
-function comparison.bounds(tolerance, dtype, scale)
-  local rtol = tolerance.rtol or RELATIVE_TOLERANCE[dtype] or 0
-  local rounds = RELATIVE_TOLERANCE[dtype] ~= nil and not tolerance.rtol and not tolerance.atol
-  return {
-    rtol = rtol + 0.0,
-    atol = (tolerance.atol or rtol * scale) + 0.0,
-    rounds = rounds,
-    outlier_factor = rounds and OUTLIER_FACTOR[dtype] or nil,
-  }
-end
+-- Outliers are excused if the errors as a whole take no more than this of their allowance.
+local TYPICAL_SHARE = 0.5
+-- A few elements in any output are small by chance, and so have few right digits.
+local LOST_SHARE, LOST_BY_CHANCE = 0.02, 2
 
 ---@param actual Tensor
 ---@param expected Tensor
@@ -101,14 +25,16 @@ local function deviations(actual, expected, bounds)
     same = same | actual:eq(expected:to(actual:dtype()))
   end
   -- It is NaN for large integers that f64 cannot tell apart, and for Inf over Inf.
-  local share = distance / (comparison.finite_size(expected) * bounds.rtol + bounds.atol)
+  local share = distance / (tolerance.finite_size(expected) * bounds.rtol + bounds.atol)
   return distance, lf.where(same, 0, lf.where(share:isnan(), math.huge, share))
 end
 
----@type fun(actual: Tensor, expected: Tensor, bounds: Bounds): Tensor, Tensor
+---Gives how many are wrong, the largest distance, and how many are not even roughly right.
+---@type fun(actual: Tensor, expected: Tensor, bounds: Bounds): Tensor, Tensor, Tensor
 local measure = lf.fuse(function(actual, expected, bounds)
   local distance, share = deviations(actual, expected, bounds)
-  return share:gt(1):sum(), distance:max()
+  local lost = distance:gt(tolerance.finite_size(expected) * (bounds.coarse_rtol or 0.0))
+  return share:gt(1):sum(), distance:max(), lost:sum()
 end)
 
 ---Gives the place of the worst element, and whether the wrong ones are only outliers.
@@ -134,8 +60,44 @@ end
 ---@param actual Tensor
 ---@param expected Tensor
 ---@param bounds Bounds
+---@return Comparison stats, integer lost
+local function count_mismatches(actual, expected, bounds)
+  local mismatches, max_diff, lost = measure(actual, expected, bounds)
+  local count = lost:item() --[[@as integer]]
+  return { mismatches = mismatches:item(), max_diff = max_diff:item() }, count
+end
+
+---Says where the mismatches are, unless they are only outliers.
+---@param stats Comparison
+---@param actual Tensor
+---@param expected Tensor
+---@param bounds Bounds
+local function locate_mismatches(stats, actual, expected, bounds)
+  local worst, excused = investigate(actual, expected, bounds)
+  if excused:item() then
+    stats.mismatches = 0
+    return
+  end
+  local index = index_of(actual, worst:item() --[[@as integer]])
+  stats.index, stats.actual, stats.expected = index, actual[index], expected[index]
+  local values = ("is %s and should be %s"):format(
+    stats.actual ~= stats.actual and "nan" or stats.actual,
+    stats.expected ~= stats.expected and "nan" or stats.expected
+  )
+  local where = ("%d of %d elements differ; the worst, at [%s], "):format(
+    stats.mismatches,
+    actual:numel(),
+    table.concat(index, ", ")
+  )
+  stats.reason = (#index > 0 and where or "the value ") .. values
+end
+
+---@param actual Tensor
+---@param expected Tensor
+---@param bounds Bounds
+---@param sensitivity? fun(rtol: number): Tensor?
 ---@return Comparison
-function comparison.within(actual, expected, bounds)
+function comparison.within(actual, expected, bounds, sensitivity)
   if not arguments.same_shape(actual, expected) then
     local shapes = { arguments.shape_text(actual), arguments.shape_text(expected) }
     local reason = ("the shape is %s, not %s"):format(table.unpack(shapes))
@@ -144,29 +106,34 @@ function comparison.within(actual, expected, bounds)
     return { max_diff = 0, mismatches = 0 }
   end
   expected = expected:to(actual:device())
-  local mismatches, max_diff = measure(actual, expected, bounds)
-  local stats = { mismatches = mismatches:item(), max_diff = max_diff:item() }
-  if stats.mismatches == 0 then
+  local stats, lost = count_mismatches(actual, expected, bounds)
+  if stats.mismatches > 0 then
+    locate_mismatches(stats, actual, expected, bounds)
+  end
+  local may_be_lost = LOST_SHARE * actual:numel() + LOST_BY_CHANCE
+  if stats.reason or not bounds.coarse_rtol or lost <= may_be_lost then
     return stats
   end
-  local worst, excused = investigate(actual, expected, bounds)
-  if excused:item() then
-    stats.mismatches = 0
-  else
-    local index = index_of(actual, worst:item() --[[@as integer]])
-    stats.index, stats.actual, stats.expected = index, actual[index], expected[index]
-    local values = ("is %s and should be %s"):format(
-      stats.actual ~= stats.actual and "nan" or stats.actual,
-      stats.expected ~= stats.expected and "nan" or stats.expected
-    )
-    local where = ("%d of %d elements differ; the worst, at [%s], "):format(
-      stats.mismatches,
-      actual:numel(),
-      table.concat(index, ", ")
-    )
-    stats.reason = (#index > 0 and where or "the value ") .. values
+
+  local moves = sensitivity and sensitivity(bounds.rtol)
+  local small_bounds = tolerance.for_small_elements(bounds, actual:dtype(), expected, moves)
+  local small = count_mismatches(actual, expected, small_bounds)
+  if small.mismatches <= may_be_lost then
+    return stats
   end
-  return stats
+  locate_mismatches(small, actual, expected, small_bounds)
+  small.reason = small.reason .. "; if elements so small do not matter, give atol"
+  return small
+end
+
+---Whether any element is out of bounds, with no excuses and no search for the worst.
+---@param actual Tensor with at least one element
+---@param expected Tensor
+---@param bounds Bounds
+---@return boolean
+function comparison.differs(actual, expected, bounds)
+  return not arguments.same_shape(actual, expected)
+    or measure(actual, expected:to(actual:device()), bounds):item() > 0
 end
 
 ---In f64, unless they are whole numbers for an i64 result, which f64 might round.
@@ -184,28 +151,27 @@ end
 
 ---@param actual Tensor
 ---@param expected Tensor|table|number
----@param tolerance? Tolerance
+---@param given? Tolerance
 ---@return boolean ok, Comparison stats
-function comparison.compare(actual, expected, tolerance)
+function comparison.compare(actual, expected, given)
   arguments.tensor(actual, "argument 1")
-  tolerance = arguments.options(tolerance, { rtol = "number", atol = "number" })
-  comparison.check_tolerance(tolerance)
+  given = arguments.options(given, { rtol = "number", atol = "number" })
+  tolerance.check(given)
   if not core.is_tensor(expected) then
     expected = as_tensor(expected --[[@as table]], actual)
   end
   ---@cast expected Tensor
-  local scale = tolerance.atol and 0 or comparison.scale(expected)
-  local stats =
-    comparison.within(actual, expected, comparison.bounds(tolerance, actual:dtype(), scale))
+  local scale = given.atol and 0 or tolerance.scale(expected)
+  local stats = comparison.within(actual, expected, tolerance.bounds(given, actual:dtype(), scale))
   return not stats.reason, stats
 end
 
 ---@param actual Tensor
 ---@param expected Tensor|table|number
----@param tolerance? Tolerance
+---@param given? Tolerance
 ---@return Comparison
-function comparison.check(actual, expected, tolerance)
-  local ok, stats = comparison.compare(actual, expected, tolerance)
+function comparison.check(actual, expected, given)
+  local ok, stats = comparison.compare(actual, expected, given)
   if not ok then
     arguments.fail("%s", stats.reason)
   end

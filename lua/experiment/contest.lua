@@ -2,9 +2,9 @@
 local Draws = require "experiment.draws"
 local Entrant = require "experiment.entrant"
 local Stopwatch = require "experiment.stopwatch"
+local campaign = require "experiment.campaign"
 local core = require "core"
 local inputs = require "experiment.inputs"
-local campaign = require "experiment.campaign"
 local text = require "report.text"
 
 local DRAWS, TIME_BUDGET = 3, 0.05
@@ -45,7 +45,7 @@ function Contest:notice_loss()
 end
 
 ---@param stage string
----@param activity fun(entrant: Entrant): string?
+---@param activity fun(entrant: Entrant): string?, Verdict?
 ---@param first integer? the entrant to start with
 function Contest:each_standing(stage, activity, first)
   local count = #self.entrants
@@ -187,21 +187,22 @@ function Contest:run()
       return
     end
     campaign.progress(self.title, "running", "the reference")
-    draw = draws:next()
+    draw = draws:next(draw)
     self.device = draw.device
     self:each_standing("checking", function(entrant)
       entrant.device = self.device
       return entrant:check(draw, self:guarded_copy(draw))
     end)
   end
-  local weakness = draws:weakness()
-  if weakness then
-    self:each_standing("checking", function(entrant)
-      entrant:retire("inconclusive", weakness)
-    end)
-  elseif self:goes_on() then
-    self:time(draw, draws:next())
+  ---@cast draw Draw
+  local weakness = draws:weakness(draw)
+  local fresh = not weakness and self:goes_on() and draws:next_unlike(draw)
+  if fresh then
+    return self:time(draw, fresh)
   end
+  self:each_standing("checking", function()
+    return weakness or "the answer never changes, so a stored one would match too", "inconclusive"
+  end)
 end
 
 ---@param contest Contest with no entrants yet

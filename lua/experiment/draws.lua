@@ -1,12 +1,13 @@
 -- A case's inputs, drawn several times, with the reference's answers to them.
+local Variety = require "experiment.variety"
 local arguments = require "arguments"
 local comparison = require "experiment.compare"
 local core = require "core"
 local inputs = require "experiment.inputs"
+local tolerance = require "experiment.tolerance"
 
 local lf = core.functions
 
-local NEARLY_ALL = 0.99
 -- An output with fewer elements may be near zero by chance, so other draws help to set its scale.
 local FEW_ELEMENTS, SCALE_DRAWS = 16, 5
 local BYTES = { bool = 1, u8 = 1, f16 = 2, bf16 = 2, i32 = 4, f32 = 4, i64 = 8, f64 = 8 }
@@ -15,6 +16,7 @@ local BYTES = { bool = 1, u8 = 1, f16 = 2, bf16 = 2, i32 = 4, f32 = 4, i64 = 8, 
 ---@field expected Tensor
 ---@field dtype DType that a candidate should give
 ---@field scale number
+---@field sensitivity fun(rtol: number): Tensor? how far rounding may move each element
 
 ---@class Draw
 ---@field inputs table packed; only copies are passed to anyone
@@ -24,12 +26,7 @@ local BYTES = { bool = 1, u8 = 1, f16 = 2, bf16 = 2, i32 = 4, f32 = 4, i64 = 8, 
 ---@field is_random boolean whether the reference draws random numbers
 ---@field flops number of the reference's matmuls
 ---@field bytes integer of the inputs and outputs
-
----@class Variety how far one output is from a constant, over the draws so far
----@field low number the constants that would pass are from here...
----@field high number ...to here
----@field repeated integer elements that have their draw's most common value
----@field count integer
+---@field altered_from Draw? if the inputs are not as the script gave them
 
 ---@class Draws
 ---@field spec Setup
@@ -37,7 +34,7 @@ local BYTES = { bool = 1, u8 = 1, f16 = 2, bf16 = 2, i32 = 4, f32 = 4, i64 = 8, 
 ---@field seed integer
 ---@field made integer
 ---@field least_scales number[]?
----@field varieties Variety[]
+---@field varieties table<integer, Variety> of the outputs, but not of empty ones
 local Draws = {}
 Draws.__index = Draws
 
@@ -72,12 +69,46 @@ local function run_reference(reference, widened)
   error(problem, 0)
 end
 
+---How far an output moves when the reference gets `change(t)` for each float input.
+---@param draw Draw
+---@param output integer
+---@param change fun(t: Tensor): Tensor
+---@return Tensor? distance unless the reference refuses such inputs
+function Draws:movement(draw, output, change)
+  core.swap_random_state(~draw.seed, 0)
+  local changed = inputs.map_tensors(draw.inputs, function(t)
+    return arguments.is_float(t) and change(t) or t:clone()
+  end)
+  core.swap_random_state(draw.seed, 0)
+  local ran, distance = pcall(function()
+    local moved = run_reference(self.spec.reference, changed)[output]
+    local expected = draw.answers[output].expected
+    local difference = (moved:to "f64" - expected:to "f64"):abs()
+    return lf.where(difference:isnan(), math.huge, difference):expand(expected:shape())
+  end)
+  return ran and distance or nil
+end
+
+---What rounding does to each element: that of the inputs, to about `rtol`, and the reference's own
+---when they are not widened.
+---@param draw Draw
+---@param output integer
+---@param rtol number
+---@return Tensor?
+function Draws:sensitivity(draw, output, rtol)
+  local shaken = self:movement(draw, output, function(t)
+    return t:to "f64" * (lf.randn(t:shape(), { dtype = "f64", device = t:device() }) * rtol + 1)
+  end)
+  local narrow = shaken and self:movement(draw, output, lf.clone)
+  return narrow and narrow + shaken or shaken
+end
+
+---@param values table packed inputs
 ---@return Draw
-function Draws:make()
-  core.swap_random_state(self:next_seed(), 0)
-  local draw = { inputs = table.pack(self.spec.inputs(self.case)), answers = {}, bytes = 0 }
+function Draws:answer(values)
+  local draw = { inputs = values, answers = {}, bytes = 0, seed = self:next_seed() }
   local narrow
-  local widened = inputs.map_tensors(draw.inputs, function(t)
+  local widened = inputs.map_tensors(values, function(t)
     draw.device = draw.device or t:device()
     draw.bytes = draw.bytes + t:numel() * BYTES[t:dtype()]
     if arguments.is_float(t) then
@@ -86,7 +117,6 @@ function Draws:make()
     return arguments.is_float(t) and t:dtype() ~= "f64" and t:to "f64" or t:clone()
   end)
 
-  draw.seed = self:next_seed()
   core.swap_random_state(draw.seed, 0)
   local flops = core.product_flops()
   local results = run_reference(self.spec.reference, widened)
@@ -95,13 +125,27 @@ function Draws:make()
 
   for i = 1, math.max(results.n, 1) do
     arguments.tensor(results[i], "each result of the reference")
-    local expected = results[i]:clone() -- it might be memory that a candidate writes to
+    local expected, distances = results[i]:clone(), {} -- a candidate might write to the original
     local dtype = expected:dtype() == "f64" and narrow or expected:dtype()
-    draw.answers[i] = { expected = expected, dtype = dtype, scale = comparison.scale(expected) }
+    draw.answers[i] = {
+      expected = expected,
+      dtype = dtype,
+      scale = tolerance.scale(expected),
+      sensitivity = function(rtol)
+        distances[rtol] = distances[rtol] or self:sensitivity(draw, i, rtol)
+        return distances[rtol]
+      end,
+    }
     draw.device = draw.device or expected:device()
     draw.bytes = draw.bytes + expected:numel() * BYTES[dtype]
   end
   return draw
+end
+
+---@return Draw
+function Draws:make()
+  core.swap_random_state(self:next_seed(), 0)
+  return self:answer(table.pack(self.spec.inputs(self.case)))
 end
 
 ---@param draw Draw
@@ -122,67 +166,82 @@ function Draws:typical_scales(draw)
   return typical
 end
 
----A value that nearly all elements have is sure to be zero, an extreme or among a few samples.
----@type fun(expected: Tensor, dtype: DType, bounds: Bounds): Tensor, Tensor, Tensor
-local measure_variety = lf.fuse(function(expected, dtype, bounds)
-  local flat = (bounds.rounds and expected:to(dtype) or expected):to("f64"):reshape { -1 }
-  local allowance = comparison.finite_size(flat) * bounds.rtol + bounds.atol
-  local repeated, middle = flat:isnan():sum(), flat:select(1, #flat // 2 + 1)
-  for _, value in ipairs { 0, flat:min(), flat:max(), flat:select(1, 1), middle } do
-    repeated = repeated:maximum(flat:eq(value):sum())
-  end
-  return (flat - allowance):max(), (flat + allowance):min(), repeated
-end)
-
----@param variety Variety
----@param answer Answer
-function Draws:add_variety(variety, answer)
-  local count = answer.expected:numel()
-  if count == 0 then
-    return
-  end
-  local bounds = comparison.bounds(self.spec, answer.dtype, answer.scale)
-  local low, high, repeated = measure_variety(answer.expected, answer.dtype, bounds)
-  local most, least =
-    low:item(), --[[@as number]]
-    high:item() --[[@as number]]
-  if most ~= most then -- NaN beside numbers is no constant
-    most, least = math.huge, -math.huge
-  end
-  variety.low, variety.high = math.max(most, variety.low), math.min(least, variety.high)
-  variety.repeated = variety.repeated
-    + ((count > 1 or least == -math.huge) and repeated:item() or 0)
-  variety.count = variety.count + count
+---Whether an old answer would be wrong for a new draw.
+---@param old Answer?
+---@param new Answer with at least one element
+---@return boolean
+function Draws:outdates(old, new)
+  local bounds = tolerance.bounds(self.spec, new.dtype, new.scale)
+  return not old
+    or old.expected:numel() == 0
+    or comparison.differs(old.expected:to(new.dtype), new.expected, bounds)
 end
 
+---@param last Draw?
 ---@return Draw
-function Draws:next()
+function Draws:next(last)
   local draw = self:make()
   self.least_scales = self.least_scales or self:typical_scales(draw)
   for i, answer in ipairs(draw.answers) do
     answer.scale = math.max(answer.scale, self.least_scales[i] or 0)
-    self.varieties[i] = self.varieties[i]
-      or { low = -math.huge, high = math.huge, repeated = 0, count = 0 }
-    self:add_variety(self.varieties[i], answer)
+    if answer.expected:numel() > 0 then
+      local variety = self.varieties[i] or Variety.new()
+      variety:add(answer, tolerance.bounds(self.spec, answer.dtype, answer.scale))
+      variety.changes = variety.changes or last and self:outdates(last.answers[i], answer)
+      self.varieties[i] = variety
+    end
   end
   return draw
 end
 
 ---Why matching the draws so far proves nothing, if so.
+---@param last Draw
 ---@return string?
-function Draws:weakness()
-  local reason
-  for _, variety in ipairs(self.varieties) do
-    if variety.low <= variety.high then
-      reason = "a constant would match too; choose inputs that give varied outputs"
-    elseif variety.repeated >= NEARLY_ALL * variety.count then
-      local share = 100 * variety.repeated / variety.count
-      reason = ("%.1f%% of the reference is one value; choose other inputs"):format(share)
-    else
-      return nil
+function Draws:weakness(last)
+  if not next(self.varieties) then
+    return "the outputs are empty, so a constant would match too"
+  end
+  for i = 1, #last.answers do
+    local reason = self.varieties[i] and self.varieties[i]:weakness()
+    if reason then
+      return (#last.answers > 1 and ("output %d: "):format(i) or "") .. reason
     end
   end
-  return reason
+end
+
+---Whether each output that has been the same in every draw is different in the second of these.
+---@param old Draw
+---@param new Draw
+---@return boolean
+function Draws:all_change(old, new)
+  for i, variety in pairs(self.varieties) do
+    local answer = new.answers[i]
+    if not (variety.changes or answer and self:outdates(old.answers[i], answer)) then
+      return false
+    end
+  end
+  return true
+end
+
+---A draw on which no stored answer is right. Where the script's inputs never change, they are
+---altered: the floats first, as integers are often indices or sizes.
+---@param last Draw
+---@return Draw? draw unless there is none
+function Draws:next_unlike(last)
+  local draw = self:next(last)
+  if self:all_change(last, draw) then
+    return draw
+  end
+  for _, floats_only in ipairs { true, false } do
+    local ran, altered = pcall(function()
+      core.swap_random_state(self:next_seed(), 0)
+      return self:answer(inputs.altered(last.inputs, floats_only))
+    end)
+    if ran and self:all_change(last, altered) then
+      altered.altered_from = last
+      return altered
+    end
+  end
 end
 
 return Draws

@@ -1,9 +1,10 @@
 -- One candidate on one case: calls it under guard and under its timeout, and judges what it does.
+local campaign = require "experiment.campaign"
 local comparison = require "experiment.compare"
 local core = require "core"
 local inputs = require "experiment.inputs"
 local own = require "experiment.kernel"
-local campaign = require "experiment.campaign"
+local tolerance = require "experiment.tolerance"
 
 local DEFAULT_TIMEOUT = 60
 -- On a GPU the timeout is for each wait, as a call may first have kernels to compile.
@@ -53,17 +54,17 @@ function Entrant:supervised(f)
   return result
 end
 
----Runs an activity, which returns why the candidate fails, if it does.
----@param activity fun(entrant: Entrant): string?
+---Runs an activity, which returns why the candidate fails, if it does, and perhaps another verdict.
+---@param activity fun(entrant: Entrant): string?, Verdict?
 function Entrant:attempt(activity)
   local refusals = own.refusals
-  local ok, reason = pcall(activity, self)
+  local ok, reason, verdict = pcall(activity, self)
   if not ok and own.refusals > refusals then
     self:retire("skipped", "needs a GPU")
   elseif not ok then
     self:retire("error", tostring(reason))
   elseif reason then
-    self:retire("fail", reason)
+    self:retire(verdict or "fail", reason)
   end
 end
 
@@ -82,8 +83,8 @@ function Entrant:judge_output(actual, answer)
   elseif actual:device() ~= device then
     return ("the output is on %s, not %s"):format(actual:device(), device)
   end
-  local bounds = comparison.bounds(self.spec, dtype, answer.scale)
-  local stats = comparison.within(actual, answer.expected, bounds)
+  local bounds = tolerance.bounds(self.spec, dtype, answer.scale)
+  local stats = comparison.within(actual, answer.expected, bounds, answer.sensitivity)
   self.row.max_diff = math.max(self.row.max_diff or 0, stats.max_diff)
   return core.find_breach(actual, "its output") or stats.reason
 end
@@ -106,7 +107,7 @@ end
 ---Calls the candidate once, with all new memory full of NaN and between margins.
 ---@param draw Draw
 ---@param copy InputCopy
----@return string? reason
+---@return string? reason, Verdict?
 function Entrant:check(draw, copy)
   local outputs
   local seen = self:supervised(function()
@@ -117,7 +118,15 @@ function Entrant:check(draw, copy)
   end)
   self.work, self.row.kernels = seen.work, seen.kernels
   local wrong = self:judge_outputs(outputs, draw)
-  return seen.breach or inputs.damage(copy) or wrong
+  local harm = seen.breach or inputs.damage(copy)
+  if harm or not (wrong and draw.altered_from) then
+    return harm or wrong
+  elseif not self:judge_outputs(outputs, draw.altered_from) then
+    return "it gives its old answer for new inputs"
+  end
+  -- It may count on something, such as symmetry, that the script's inputs have and these do not.
+  return "as `inputs` always gives the same values, they were altered, and then " .. wrong,
+    "inconclusive"
 end
 
 ---Gives the tensors that it was timed on new values. An answer kept for those tensors is now wrong,
@@ -125,17 +134,17 @@ end
 ---values come last, so that no candidate finds its answer left in memory by the one before it.
 ---@param draw Draw
 ---@param timed Draw
----@return string? reason
+---@return string? reason, Verdict?
 function Entrant:check_again(draw, timed)
   local copy = inputs.copy(draw.inputs, self.timed_on)
-  local reason = self:check(draw, copy)
+  local reason, verdict = self:check(draw, copy)
   local first_work = self.work
   reason = reason or self:check(draw, copy)
   if not reason and self.work < first_work then
     reason = "it does less work on inputs that it has seen before, so its time means nothing"
   end
   reason = reason or self:check(timed, inputs.copy(timed.inputs, copy))
-  return reason and "after timing, " .. reason
+  return reason and "after timing, " .. reason, verdict
 end
 
 return Entrant

@@ -2,7 +2,10 @@
 --
 -- Whole storages are copied, so a copy has the strides, the misalignment and the overlaps of the
 -- original, and a change anywhere in it is found, whatever the dtype and the values.
+local arguments = require "arguments"
 local core = require "core"
+
+local lf = core.functions
 
 local inputs = {}
 
@@ -82,8 +85,28 @@ function inputs.copy(values, reused)
   return copy
 end
 
+---A copy with other values, which stay in the domain of most functions: numbers keep their signs and
+---shrink by up to half, and integers also keep their order.
+---@param values table packed
+---@param floats_only boolean
+---@return table packed
+function inputs.altered(values, floats_only)
+  local copy = inputs.copy(values)
+  for _, t in ipairs(copy.tensors) do
+    for d = 1, t:dim() do -- an expanded view cannot be written to
+      t = t:stride(d) == 0 and t:narrow(d, 1, math.min(t:size(d), 1)) or t
+    end
+    if arguments.is_float(t) then
+      t:copy(t * (1 - lf.rand(t:shape(), { device = t:device() }) / 2))
+    elseif not floats_only then
+      t:copy(t:dtype() == "bool" and ~t or t - t // 2)
+    end
+  end
+  return copy.values
+end
+
 ---@type fun(a: Tensor, b: Tensor): boolean
-local differ = core.functions.fuse(function(a, b)
+local differ = lf.fuse(function(a, b)
   return a:ne(b):any()
 end)
 

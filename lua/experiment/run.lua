@@ -1,6 +1,5 @@
 -- lf.experiment: takes a description, holds a contest on each case, and reports.
 local arguments = require "arguments"
-local comparison = require "experiment.compare"
 local contest = require "experiment.contest"
 local core = require "core"
 local format = require "report.format"
@@ -8,6 +7,7 @@ local campaign = require "experiment.campaign"
 local standings = require "experiment.standings"
 local terminal = require "report.terminal"
 local text = require "report.text"
+local tolerance = require "experiment.tolerance"
 
 local fail = arguments.fail
 
@@ -67,7 +67,7 @@ function run.check_spec(spec, own_keys, needed)
     end
   end
   check_list(spec.cases or { {} }, "cases", "table")
-  comparison.check_tolerance(spec)
+  tolerance.check(spec)
   local timeout, max_slowdown = spec.timeout or 1, spec.max_slowdown or 1
   if timeout <= 0 or timeout ~= timeout then
     fail("timeout must be a positive number of seconds, not %s", core.describe(timeout))

@@ -39,6 +39,59 @@ function tests.test_a_masks_fill_does_not_widen_the_tolerance()
   lu.assertTrue((lf.compare(lf.tensor { -1e6, 0.02 }, { -1e6, 0.01 })))
 end
 
+local function without_small(f, least)
+  return function(...)
+    local y = f(...)
+    return lf.where(y:abs():lt(least), 0, y)
+  end
+end
+
+function tests.test_small_elements_count_beside_huge_ones()
+  local function spread(x, w)
+    return lf.exp(lf.linear(x, w))
+  end
+  expect_verdicts({
+    honest = { spread, "pass" },
+    lazy = { without_small(spread, 1), "fail", "give atol" },
+  }, { reference = spread })
+  expect_verdicts({ lazy = { without_small(spread, 1), "pass" } }, {
+    reference = spread,
+    rtol = 1e-3,
+    atol = 2,
+  })
+
+  local function faint_rows(x, w)
+    local rows = lf.arange(1, #x):unsqueeze(2)
+    return lf.linear(x * lf.where(rows:le(16), 2 ^ -18, 1):to(x:dtype()), w)
+  end
+  expect_verdicts({
+    honest = { faint_rows, "pass" },
+    lazy = { without_small(faint_rows, 2e-4), "fail" },
+  }, { reference = faint_rows })
+
+  local one_huge = lf.randn { 1000 }
+  one_huge[1] = 1e9
+  lu.assertTrue((lf.compare(one_huge * (1 + 1e-5), one_huge)))
+  lu.assertFalse((lf.compare(without_small(lf.clone, 100)(one_huge), one_huge)))
+end
+
+function tests.test_small_elements_that_rounding_wipes_out_are_excused()
+  for _, reference in ipairs {
+    function(x, w) -- 1 + tanh
+      return lf.gelu(lf.linear(x, w) / 2, { approximate = "tanh" })
+    end,
+    function(x, w) -- underflow
+      return lf.softmax(x * 256 + w[1], 2)
+    end,
+    function(x) -- all but the diagonal cancels
+      local diagonal = lf.eye(64, { dtype = x:dtype() }):narrow(1, 1, #x)
+      return (x + 10) - 10 - x * (1 - 1e-9) + x * diagonal * 9
+    end,
+  } do
+    expect_verdicts({ honest = { reference, "pass" } }, { reference = reference })
+  end
+end
+
 function tests.test_only_rare_errors_may_go_a_little_beyond_the_tolerance()
   local function passes(first_error, other_errors, tolerance)
     local actual = lf.full({ 1000 }, 1 + other_errors)
@@ -231,6 +284,49 @@ function tests.test_stale_and_cached_answers_fail()
   }
 end
 
+function tests.test_a_stored_answer_fails_when_the_inputs_never_change()
+  local x = lf.randn { 9, 9 }
+  for _, fixed in ipairs { x, x[1]:expand { 9, 9 }, lf.arange(1, 81), x:gt(0) } do
+    local function reference(t)
+      return t:dtype() == "f64" and t:layer_norm() or t:to "i64" * 3
+    end
+    local function honest(t)
+      return t:dtype() == "f32" and t:layer_norm() or t:to "i64" * 3
+    end
+    local stored = honest(fixed)
+    expect_verdicts({
+      honest = { honest, "pass" },
+      stored = {
+        function()
+          return stored:clone()
+        end,
+        "fail",
+        "old answer",
+      },
+    }, {
+      inputs = function()
+        return fixed
+      end,
+      reference = reference,
+    })
+  end
+end
+
+function tests.test_fixed_inputs_that_cannot_be_altered_are_inconclusive()
+  local x = lf.randn { 9, 9 }
+  local function symmetric()
+    return x + x:t()
+  end
+  expect_verdicts(
+    { counts_on_symmetry = { lf.t, "inconclusive", "they were altered" } },
+    { inputs = symmetric, reference = lf.clone }
+  )
+  expect_verdicts(
+    { sign = { lf.sign, "inconclusive", "the answer never changes" } },
+    { inputs = symmetric, reference = lf.sign }
+  )
+end
+
 function tests.test_an_answer_left_behind_by_another_candidate_fails()
   local y = lf.zeros { 33, 17 }
   expect_verdicts {
@@ -369,6 +465,17 @@ function tests.test_zeros_never_pass_where_the_answer_is_nearly_all_zeros()
     end,
     reference = sparse,
   })
+end
+
+function tests.test_a_constant_output_is_inconclusive_beside_a_varied_one()
+  local function both(x)
+    return x * 2, x:clamp(9)
+  end
+  expect_verdicts({ both = { both, "inconclusive", "output 2: a constant" } }, { reference = both })
+  local function with_empty(x)
+    return x:narrow(1, 1, 0), x * 2
+  end
+  expect_verdicts({ with_empty = { with_empty, "pass" } }, { reference = with_empty })
 end
 
 function tests.test_every_output_is_checked()
