@@ -166,7 +166,8 @@ function lf.seed(n) end
 -- # Files
 
 ---Reads a tensor from a .npy file, or a table of named tensors from a .npz or .safetensors file.
----Each keeps its dtype unless one is given, which converts integer and bool tensors too.
+---Each keeps its dtype unless one is given. In a table, a float dtype converts only the floats, so
+---indices and masks stay exact. A .safetensors file's metadata is not read, and pickles are refused.
 ---```lua
 ---lf.save("x.npy", lf.arange(1, 3))
 ---lf.load("x.npy", { dtype = "f16" }):dtype() --> f16

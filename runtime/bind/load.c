@@ -84,7 +84,9 @@ static Status read_view(const StoredArray *array, Placement placement, View *vie
     shape[d] = array->shape[order[d]];
   }
   DType stored = loaded_dtype(array->encoding.type);
-  DType dtype = placement.has_dtype ? placement.dtype : stored;
+  // Beside a model's weights lie indices and masks, which a float dtype would round.
+  bool is_kept = array->name && !dtype_is_float(stored) && dtype_is_float(placement.dtype);
+  DType dtype = placement.has_dtype && !is_kept ? placement.dtype : stored;
   TRY(view_allocate(placement.device, dtype, array->rank, shape, view));
   TRY(dtype == stored ? elements_read(array->reader, array->encoding, view)
                       : read_converted(array, view));

@@ -241,6 +241,15 @@ function tests.test_tables_come_back()
   end)
 end
 
+function tests.test_a_float_dtype_leaves_a_tables_indices_and_masks_exact()
+  each_table_format(function(name, options)
+    local tensors = { w = lf.tensor { 0.5 }, ids = lf.arange(50257, 50257), on = lf.eye(1):gt(0) }
+    lf.save(path(name), tensors, options)
+    tensors.w = tensors.w:to "bf16"
+    lu.assertEquals(described(lf.load(path(name), { dtype = "bf16" })), described(tensors))
+  end)
+end
+
 function tests.test_large_tensors_are_converted_in_little_memory()
   each_table_format(function(name, options)
     local t = lf.arange(1, 9000001) % 251
