@@ -1,11 +1,11 @@
 -- Keeps an entry's top-level locals for later entries.
 --
--- The entry is compiled with one more statement, which hands over a closure for each name in it.
--- Where a name is a local, the closure's upvalue is that very variable, so later entries share it
--- with the functions that have captured it.
+-- Each top-level statement is followed by one that hands over a closure for each name in the entry,
+-- so an error loses nothing that came before it. Where a name is a local, the closure's upvalue is
+-- that very variable, so later entries share it with the functions that have captured it.
 local entries = require "repl.entries"
 
-local globals, print = _G, print
+local globals, print, dump = _G, print, string.dump
 
 local HAND_OVER = "_keep_locals_"
 
@@ -21,26 +21,41 @@ local function handing_over(code)
   return (";%s{%s};"):format(HAND_OVER, table.concat(fields, ","))
 end
 
----The code with that statement at its end, or before a return that ends it.
+---@param text string
+---@return string
+local function blanked(text)
+  return (" "):rep(#text)
+end
+
+---The places before a word, or at the end, where a top-level statement can be put: there an empty
+---one compiles, and changes no instruction.
+---@param code string
+---@return integer[]
+local function gaps_between_statements(code)
+  local gaps, instructions = {}, dump(assert(entries.compile(code)), true)
+  local outside_brackets = code:gsub("%b{}", blanked) -- only to save time on large tables
+  for at in (outside_brackets .. "x"):gmatch "()%f[%w_][%a_]" do
+    ---@cast at -string, +integer
+    local before = code:sub(1, at - 1) .. ";do end;"
+    local whole = entries.compile(before) and entries.compile(before .. code:sub(at))
+    gaps[#gaps + 1] = whole and dump(whole, true) == instructions and at or nil
+  end
+  return gaps
+end
+
 ---@param code string
 ---@return string
-local function with_hand_over(code)
+local function with_hand_overs(code)
   if not code:find "%f[%w_]local%f[^%w_]" then
     return code
   end
-  local statement = handing_over(code)
-  if entries.compile(code .. "\n" .. statement) then
-    return code .. "\n" .. statement
+  code = code .. "\n"
+  local pieces, start = {}, 1
+  for i, gap in ipairs(gaps_between_statements(code)) do
+    pieces[i], start = code:sub(start, gap - 1), gap
   end
-  for at in code:gmatch "()%f[%w_]return%f[^%w_]" do
-    ---@cast at -string, +integer
-    local before = code:sub(1, at - 1)
-    local is_in_comment = entries.compile(before .. ")")
-    if entries.compile(before) and not is_in_comment then
-      return before .. statement .. code:sub(at)
-    end
-  end
-  return code
+  pieces[#pieces + 1] = code:sub(start)
+  return table.concat(pieces, handing_over(code))
 end
 
 ---@class Locals
@@ -51,15 +66,16 @@ end
 ---@param debug debuglib
 ---@return Locals
 return function(debug)
-  local getters, is_constant, running = {}, {}, ""
+  local getters, is_constant, running, told = {}, {}, "", {}
 
   local function keep(closures)
     for name, get in pairs(closures) do
       if debug.getupvalue(get, 1) ~= "_ENV" then
         local attribute = running:match("%f[%w_]" .. name .. "%s*<%s*(%a+)%s*>")
         getters[name], is_constant[name] = get, attribute == "const" or attribute == "close"
-        if attribute == "close" then
-          print(("%s is closed now; to use it first, put the lines in do ... end"):format(name))
+        if attribute == "close" and not told[name] then
+          told[name] = true
+          print(("%s is closed after this line; for more, put them in do ... end"):format(name))
         end
       end
     end
@@ -85,8 +101,8 @@ return function(debug)
   })
 
   local function compile(code)
-    running = code
-    return entries.compile(with_hand_over(code), scope)
+    running, told = code, {}
+    return entries.compile(with_hand_overs(code), scope) or entries.compile(code, scope)
   end
 
   return { scope = scope, getters = getters, compile = compile }

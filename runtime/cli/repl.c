@@ -12,7 +12,7 @@
 typedef struct {
   lf_runtime *runtime;
   Editor *editor; // NULL for piped input
-  bool keeps_going;
+  bool keeps_going, is_leaving;
   char *pending; // read but not run, and ended with a NUL
   size_t length;
 } Repl;
@@ -38,12 +38,23 @@ static void print_error(const Repl *repl, lf_status status) {
           status == LF_ERROR_INTERRUPTED ? "\ninterrupted" : lf_error(repl->runtime));
 }
 
+// Whether the line is what other consoles are left with, and not a name that the user has defined.
+static bool asks_to_leave(const Repl *repl, const char *line) {
+  const char *word = strncmp(line, "quit", 4) == 0 ? "quit" : "exit";
+  if (strncmp(line, word, 4) != 0) return false;
+  char next = line[4 + strspn(line + 4, "() \r")];
+  if (next && next != '\n') return false;
+  const char *names = lf_complete(repl->runtime, word); // in order, so the word would be first
+  return strcspn(names, "\n") != 4;
+}
+
 // Runs the whole entries among the first `length` bytes, up to one that fails. An unfinished one is
 // left pending, unless there is no more input.
 static lf_status run_entries(Repl *repl, size_t length, bool is_last) {
   lf_status status = LF_OK;
   size_t done = 0;
   for (size_t used = 0; done < length && status == LF_OK; done += used) {
+    if ((repl->is_leaving = asks_to_leave(repl, repl->pending + done))) break;
     status = lf_run_entry(repl->runtime, repl->pending + done, length - done, &used);
     fflush(stdout);
     if (used == 0 && !is_last) {
@@ -73,12 +84,12 @@ static lf_status read_pipe(Repl *repl) {
     const char *end = memrchr(repl->pending, '\n', repl->length);
     if (end && (size_t)count < sizeof block)
       status = run_entries(repl, (size_t)(end + 1 - repl->pending), false);
-    if (status != LF_OK) return status;
+    if (status != LF_OK || repl->is_leaving) return status;
   }
 }
 
 static void read_terminal(Repl *repl) {
-  for (;;) {
+  while (!repl->is_leaving) {
     take_interrupt();
     const char *line = editor_read(repl->editor, repl->pending);
     if (!line && take_interrupt()) {

@@ -53,6 +53,11 @@ class TerminalTest(unittest.TestCase):
         self.assertEqual(self.type("error 'no luck'"), "stdin:1: no luck")
         self.leave()
 
+    def test_exit_leaves(self):
+        self.repl.send("exit\r")
+        self.repl.expect(pexpect.EOF)
+        self.assertEqual(self.repl.wait(), 0)
+
     def test_unfinished_lines_are_continued(self):
         self.type("local function twice(x)", ".. ")
         self.type("\treturn 2 *", ".. ")
@@ -162,7 +167,23 @@ class PipeTest(unittest.TestCase):
                 "{2}",
             ],
         )
-        self.assertIn("t is closed now", self.piped("local t <close> = lf.ones { 1 }"))
+        self.assertIn("t is closed after", self.piped("local t <close> = lf.ones { 1 }"))
+
+    def test_an_error_keeps_the_locals_from_before_it(self):
+        text = """local n = 0 local function bump() n = n + 1 end for i = 1, 2 do error 'a' end
+                  bump()
+                  local s = 'local a b' local t = lf.ones {
+                    2 }:sum() error(s) local never = 1
+                  n, i, s, t:item(), never"""
+        self.assertEqual(
+            self.piped(text, "-i").splitlines(),
+            ["stdin:1: a", "stdin:2: local a b", "1\tnil\tlocal a b\t2.0\tnil"],
+        )
+
+    def test_exit_and_quit_leave_unless_they_are_defined(self):
+        for word in ["exit", "quit", "exit()", "quit ()\r"]:
+            self.assertEqual(self.piped(f"exits = 1\nexits\n{word}\n2"), "1\n")
+        self.assertEqual(self.piped("local exit = 1\nexit\n2"), "1\n2\n")
 
     def test_globals_with_standard_names_break_nothing(self):
         text = "type, table, next = 'f16', 1, 2\n{ lf.zeros({ 1 }, { dtype = type }):softmax(1) }"
