@@ -96,13 +96,18 @@ local function writer_of(path)
   return WRITERS[(path:match "%.(%a+)$" or ""):lower()]
 end
 
+---A run with no experiments has nothing to replace an earlier run's results with.
 ---@return string? problem
 function campaign.write_reports()
   local report, first_problem = #reports > 0 and format.assemble(records, shard), nil
   for _, path in ipairs(reports) do
-    local _, problem =
-      core.write_file(path, require(writer_of(path) --[[@as string]]).render(report))
-    first_problem = first_problem or problem
+    if #records == 0 and (core.read_file(path) or "") ~= "" then
+      print(("no experiment has run, so %s is left as it was"):format(text.printable(path)))
+    else
+      local writer = require(writer_of(path) --[[@as string]])
+      local _, problem = core.write_file(path, writer.render(report))
+      first_problem = first_problem or problem
+    end
   end
   return first_problem and "cannot write the report " .. first_problem
 end

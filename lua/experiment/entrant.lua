@@ -48,8 +48,9 @@ function Entrant:supervised(f)
   local late = ("it ran past the timeout of %g s"):format(timeout)
   local started = core.clock()
   local ok, result = core.supervise(timeout, limit, campaign.line(self.key, late), f)
-  if not ok or core.clock() - started > limit then
-    error(ok and late or result, 0)
+  local is_late = core.clock() - started > limit
+  if is_late or not ok then
+    error(is_late and late or result, 0)
   end
   return result
 end

@@ -45,6 +45,7 @@ typedef struct {
   int failed_experiments;
   Supervisor supervisor;
   Breach breach;
+  double candidate_deadline; // on the monotonic clock, or 0
   Status last_failure; // the cause of the last error that a binding raised
 
   unsigned withheld;           // the Grants that the host has not given

@@ -104,6 +104,37 @@ static Status wait_for_devices(Runtime *runtime) {
   return STATUS_OK;
 }
 
+void stop_late_candidate(lua_State *L, lua_Debug *frame) {
+  const Runtime *runtime = runtime_find(L);
+  if (frame->event != LUA_HOOKCOUNT || !runtime || !runtime->candidate_deadline ||
+      monotonic_seconds() < runtime->candidate_deadline)
+    return;
+  // At every instruction from now on, so that catching the error is no use.
+  lua_sethook(L, lua_gethook(L), lua_gethookmask(L), 1);
+  lua_pushliteral(L, "the candidate ran past its timeout");
+  lua_error(L);
+}
+
+// Calls the function on top of the stack, and stops its Lua code after `seconds`, unless that is 0.
+// A hook that is there already stays: a runtime's own calls stop_late_candidate.
+static bool call_within(const Call *call, double seconds) {
+  enum { INSTRUCTIONS_BETWEEN_CHECKS = 1000 };
+  lua_State *L = call->L;
+  if (seconds == 0) return lua_pcall(L, 0, 1, 0) == LUA_OK;
+  double outer_deadline = call->runtime->candidate_deadline;
+  bool had_hook = lua_gethook(L);
+  call->runtime->candidate_deadline = monotonic_seconds() + seconds;
+  if (!had_hook) lua_sethook(L, stop_late_candidate, LUA_MASKCOUNT, INSTRUCTIONS_BETWEEN_CHECKS);
+  int count = lua_gethookcount(L);
+  bool returned = lua_pcall(L, 0, 1, 0) == LUA_OK;
+  call->runtime->candidate_deadline = outer_deadline;
+  if (had_hook)
+    lua_sethook(L, lua_gethook(L), lua_gethookmask(L), count);
+  else if (lua_gethook(L) == stop_late_candidate)
+    lua_sethook(L, NULL, 0, 0);
+  return returned;
+}
+
 // Takes the longest wait for a device, the longest time in all, a line for the host's journal
 // should that pass, and a function. Returns as pcall does, once the devices have done the work.
 static int supervise(lua_State *L) {
@@ -115,7 +146,7 @@ static int supervise(lua_State *L) {
   set_patience(call.runtime, patience);
   if (host->watch) host->watch(host->context, limit, line);
   lua_settop(L, 4);
-  bool returned = lua_pcall(L, 0, 1, 0) == LUA_OK;
+  bool returned = call_within(&call, host->watch ? 0 : limit);
   Status status = wait_for_devices(call.runtime);
   if (host->watch) host->watch(host->context, 0, "");
   set_patience(call.runtime, 0);

@@ -1,5 +1,7 @@
 // What an experiment's bindings share with the host and with own kernels.
 #pragma once
+#include <lua.h>
+
 #include "core/device.h"
 
 // The host's part in experiments, as lf_experiment_options describes it. Any may be NULL.
@@ -19,3 +21,6 @@ typedef struct {
 
 // Looks at a storage's margins, unless there is a breach already. `what` names the tensor.
 Status breach_search(Breach *breach, const Storage *storage, const char *what);
+
+// A count hook, or a part of one: raises if a candidate's time is up and no host is watching it.
+void stop_late_candidate(lua_State *L, lua_Debug *frame);

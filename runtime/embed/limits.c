@@ -91,7 +91,10 @@ Status limits_allow_step(void *context) {
 
 static void stop_if_due(lua_State *L, lua_Debug *frame) {
   lf_runtime *runtime = runtime_of(L);
-  if (!must_stop(runtime, L)) return;
+  if (!must_stop(runtime, L)) {
+    if (runtime->module && runtime->module->candidate_deadline) stop_late_candidate(L, frame);
+    return;
+  }
   if (frame->event != LUA_HOOKCOUNT) return;
   if (L != runtime->main) *was_stopped(L) = true;
   lua_pushstring(L, stop_message(runtime->stop));

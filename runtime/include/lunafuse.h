@@ -236,7 +236,7 @@ typedef struct {
 /* Call it once, before any script. */
 LF_API lf_status lf_configure_experiments(lf_runtime *runtime,
                                           const lf_experiment_options *options);
-/* Writes the reports now, even if no experiment has run. */
+/* Writes the reports now. If no experiment has run they are empty, and replace no earlier ones. */
 LF_API lf_status lf_write_reports(lf_runtime *runtime);
 /* Joins the JSON reports of all of a sweep's shards, a list that ends with NULL, then prints the
  * result and writes it to the reports. */

@@ -52,11 +52,25 @@ static void test_an_experiment_does_not_catch_the_hosts_limit(void **state) {
   lf_close(runtime);
 }
 
+static void test_a_candidates_timeout_stops_only_that_candidate(void **state) {
+  (void)state;
+  lf_runtime *runtime = open_with((lf_options){.device = "cpu"});
+  OK(runtime, run(runtime, "function endless() while true do end end"));
+  OK(runtime, run(runtime, "result = " EXPERIMENT("timeout = 0.2, candidates = {c = lf.exp, "
+                                                  "a = function() while true do pcall(endless) end "
+                                                  "end, b = coroutine.wrap(endless)}")));
+  OK(runtime, run(runtime, "local a, b, c = table.unpack(result.rows)\n"
+                           "assert(a.reason:find 'timeout' and b.reason:find 'timeout')\n"
+                           "assert(c.verdict == 'pass')"));
+  lf_close(runtime);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(test_experiments_and_tuning_need_no_grant),
       cmocka_unit_test(test_kernels_and_files_need_grants),
       cmocka_unit_test(test_an_experiment_does_not_catch_the_hosts_limit),
+      cmocka_unit_test(test_a_candidates_timeout_stops_only_that_candidate),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -147,6 +147,7 @@ class Reports(Case):
         before = self.report()
         self.assertEqual(len(self.rows()), 6)
         self.call("--report", "r.json", "-e", "error 'early'", status=1)
+        self.assertIn("left as it was", self.call("--report", "r.json", "-e", "none = true"))
         limited = ["sh", "-c", 'trap "" XFSZ; ulimit -f 1; exec "$@"', "sh"]
         self.assertIn(
             "too large", self.call("--report=r.json", "s.lua", launcher=limited, status=1)
@@ -333,6 +334,16 @@ class Mishaps(Case):
         output = self.call("--report", "r.json", "s.lua", "9", status=1)
         self.assertEqual(self.verdicts(), "pass " * 4 + "error " + "pass " * 6 + "error")
         self.assertEqual((output.count("before"), output.count("timeout of 1 s")), (1, 2))
+
+    def test_endless_lua_loops_time_out_with_no_restart(self):
+        script = """local function stuck() while true do end end
+          local function catching() while true do pcall(stuck) end end
+          experiment { timeout = 0.2, cases = { { n = 20 } }, candidates = {
+            a = stuck, b = catching, c = function() coroutine.wrap(catching)() end, d = double } }
+          assert(not debug.gethook())"""
+        output = self.call("--report", "r.json", "-", input=PRELUDE + script, status=1)
+        self.assertEqual(self.verdicts(), "error error error pass")
+        self.assertEqual((output.count("timeout of 0.2 s"), output.count("assertion")), (3, 0))
 
 
 if __name__ == "__main__":
