@@ -20,6 +20,7 @@ local COMPILE_ALLOWANCE = 10
 ---@field timed_on InputCopy?
 ---@field store_key string? under which its times are kept
 ---@field work integer? the steps and launches of its last guarded call
+---@field launched_with string[]? the arguments of that call's own kernels
 local Entrant = {}
 Entrant.__index = Entrant
 
@@ -60,6 +61,7 @@ end
 function Entrant:attempt(activity)
   local refusals = own.refusals
   local ok, reason, verdict = pcall(activity, self)
+  own.noted = nil
   if not ok and own.refusals > refusals then
     self:retire("skipped", "needs a GPU")
   elseif not ok then
@@ -111,12 +113,15 @@ end
 ---@return string? reason, Verdict?
 function Entrant:check(draw, copy)
   local outputs
+  self.launched_with = {}
+  own.noted = self.launched_with
   local seen = self:supervised(function()
     core.swap_random_state(draw.seed, 0)
     return core.observe(self.device, function()
       outputs = table.pack(self.f(table.unpack(copy.values, 1, copy.values.n)))
     end)
   end)
+  own.noted = nil
   self.work, self.row.kernels = seen.work, seen.kernels
   local wrong = self:judge_outputs(outputs, draw)
   local harm = seen.breach or inputs.damage(copy)

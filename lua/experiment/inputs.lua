@@ -15,7 +15,15 @@ local inputs = {}
 ---@field storages {original: Tensor, copy: Tensor, place: integer}[] as u8
 ---@field form string the same for inputs that differ only in their tensors' elements
 
----Copies the plain tables among the values, and puts `change(t)` for each tensor.
+---An object keeps its class, unless that is hidden or would finalize the copy too.
+---@param value any
+---@return boolean
+local function can_be_copied(value)
+  local class = getmetatable(value) or {}
+  return type(value) == "table" and type(class) == "table" and not rawget(class, "__gc")
+end
+
+---Copies the tables among the values, and puts `change(t)` for each tensor.
 ---@param values table packed
 ---@param change fun(t: Tensor, place: integer): Tensor
 ---@return table packed
@@ -24,13 +32,14 @@ function inputs.map_tensors(values, change)
   local function visit(value)
     if core.is_tensor(value) then
       return change(value, place)
-    elseif type(value) ~= "table" or getmetatable(value) then
+    elseif not can_be_copied(value) then
       return value
     elseif not copies[value] then
       copies[value] = {}
-      for key, member in pairs(value) do
+      for key, member in next, value do
         copies[value][key] = visit(member)
       end
+      setmetatable(copies[value], getmetatable(value))
     end
     return copies[value]
   end

@@ -7,6 +7,7 @@ local lf, fail = core.functions, arguments.fail
 
 local own = {
   refusals = 0, -- launches that were refused for want of a GPU
+  noted = nil, ---@type string[]? while it is set, gets each launch's arguments that are no tensors
 }
 
 local KEYS = {
@@ -170,6 +171,10 @@ function own.kernel(spec)
       fail("options must be a list of strings, but has %s", core.describe(option))
     end
     options[i] = option
+    -- Changes to the files that it brings in cannot be seen, so the source is never the same.
+    if option:find "^%-I" or option:find "%-include" then
+      defines = ("// %s %s\n%s"):format(core.date(), core.clock(), defines)
+    end
   end
 
   local loaded = {}
@@ -188,6 +193,9 @@ function own.kernel(spec)
   end
   return core.named(name, function(...)
     core.launch(on(arguments.device_among(...)), ...)
+    if own.noted then
+      own.noted[#own.noted + 1] = text.case { select(2, ...) }
+    end
   end)
 end
 

@@ -60,7 +60,7 @@ local function open_store(spec)
   local kept, code, added =
     spec.retune and {} or load_times(path), string.dump(spec.build, true), {}
 
-  ---All that was seen to run: each kernel's source and shape, and the Lua that launches them.
+  ---All that was seen to run: each kernel's source, shape and arguments, and the Lua that launches them.
   local function key_of(entrant, form)
     local parts = {
       code,
@@ -75,6 +75,7 @@ local function open_store(spec)
       own_launches = own_launches + (kernel.own and kernel.launches or 0)
       parts[#parts + 1] = core.encode_json(format.plain(kernel))
     end
+    table.move(entrant.launched_with, 1, #entrant.launched_with, #parts + 1, parts)
     -- A new release can change the speed of anything but the user's own kernels.
     parts[#parts + 1] = own_launches < entrant.work and machine.lunafuse or nil
     return core.digest(table.concat(parts, "\0"))

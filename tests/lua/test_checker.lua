@@ -434,6 +434,29 @@ function tests.test_inputs_keep_their_strides_overlaps_and_nesting()
   lu.assertEquals(strides, { 1, 9, 0 })
 end
 
+function tests.test_an_object_among_the_inputs_is_copied_and_widened()
+  local Layer = {}
+  Layer.__index = Layer
+  function Layer:apply(x)
+    return model(x, self.w)
+  end
+  expect_verdicts({
+    harmful = {
+      function(layer, x)
+        return layer:apply(x) + layer.w:fill(0):sum()
+      end,
+      "fail",
+      "it changes input 1",
+    },
+    honest = { Layer.apply, "pass" },
+  }, {
+    inputs = function()
+      return setmetatable({ w = lf.randn { 17, 64 } }, Layer), lf.randn { 33, 64 }
+    end,
+    reference = Layer.apply,
+  })
+end
+
 function tests.test_the_reference_and_the_candidates_get_the_same_random_numbers()
   local function drop(x)
     return lf.dropout(x, 0.5)

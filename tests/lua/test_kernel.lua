@@ -114,6 +114,47 @@ function tests.test_a_change_to_a_header_is_seen()
   end, "k: argument 1 is f32, but the kernel takes a pointer to f64")
 end
 
+function tests.test_a_change_to_a_file_that_an_option_brings_in_is_seen()
+  needs(COMPILES)
+  local header <close> = temporary_file ""
+  local folder, name = header.path:match "^(.*)/(.*)$"
+  local spec = {
+    source = ('#include <%s>\nextern "C" __global__ void k() {}'):format(name),
+    name = "k",
+    options = { "-I" .. folder },
+  }
+  lf.kernel(spec)
+  write(header.path, "#error changed\n")
+  lu.assertErrorMsgContains("changed", lf.kernel, spec)
+end
+
+function tests.test_tuning_times_again_when_only_a_kernels_argument_has_changed()
+  needs(COMPILES)
+  local k, case, rounds = kernel "int rounds", { unlike_earlier_runs = math.random(0) }, 1
+  local function is_kept()
+    local _, _, result = experiments.quietly(lf.tune, {
+      name = "test",
+      cases = { case },
+      inputs = function() -- on the CPU, as the stand-in computes nothing
+        return lf.randn({ 20 }, { device = "cpu" })
+      end,
+      reference = lf.exp,
+      params = { p = { 1 } },
+      build = function()
+        return function(x)
+          k(ONE, rounds)
+          return x:exp()
+        end
+      end,
+    })
+    lu.assertTrue(result.ok)
+    return result.rows[1].kept or false
+  end
+  lu.assertEquals({ is_kept(), is_kept() }, { false, true })
+  rounds = 2
+  lu.assertFalse(is_kept())
+end
+
 function tests.test_the_toolkits_headers_and_every_kind_of_parameter()
   needs(COMPILES)
   local k = lf.kernel {
