@@ -59,6 +59,9 @@ return function(debug)
   ---@param code string
   ---@return string? problem
   local function run(code)
+    if code:find "^return%s+help%s*$" and locals.scope.help == lf.help then
+      code = "help()"
+    end
     local ok, problem = xpcall(function()
       show(locals.compile(code)())
     end, function(raised)

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cli/experiments.h"
 #include "cli/interrupt.h"
@@ -119,6 +120,10 @@ int main(int argc, char **argv) {
   if (!command.chunks) return EXIT_FAILURE;
   int status = parse(argc, argv, &command);
   if (status < 0) status = execute(&command, argc, argv);
+  if (status == EXIT_SUCCESS && !isatty(STDOUT_FILENO) && (fflush(stdout) || ferror(stdout))) {
+    fputs("lunafuse: some of the standard output could not be written\n", stderr);
+    status = EXIT_FAILURE;
+  }
   experiments_free(&command.experiments);
   free(command.chunks);
   return status;

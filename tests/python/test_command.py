@@ -51,6 +51,14 @@ class CommandTest(unittest.TestCase):
             "cuda:63 is not usable: ", self.lunafuse("--device", "cuda:63", "-e", "", status=1)
         )
 
+    def test_output_that_is_lost_fails_the_command(self):
+        full = ["sh", "-c", 'exec "$@" >/dev/full', "sh", LUNAFUSE]
+        self.assertIn("could not be written", self.run_program(*full, "-e", "print(1)", status=1))
+
+    def test_the_first_allocation_may_be_in_a_capture(self):
+        script = "print(lf.capture(function() return lf.ones{3}:sum() end)():item())"
+        self.assertEqual(self.lunafuse("-e", script), "3.0\n")
+
     def test_a_failed_experiment_fails_the_command(self):
         script = """lf.experiment{name = 'x', inputs = function() return lf.randn{9} end,
                                   reference = lf.exp, candidates = {wrong = lf.sin}}"""

@@ -217,6 +217,7 @@ class PipeTest(unittest.TestCase):
             self.assertIn(part, page)
         self.assertEqual(self.piped("help 'lf.matmul'"), page)
         self.assertRegex(self.piped("help()"), "Matrix products +matmul linear")
+        self.assertEqual(self.piped("help"), self.piped("help()"))
 
     def test_misspellings_get_the_nearest_name(self):
         for line, meant in [
