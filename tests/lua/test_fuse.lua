@@ -43,6 +43,7 @@ function tests.test_constants_and_sizes_are_not_in_the_source()
     end, lf.ones { rows, 64 })[1].source
   end
   lu.assertEquals(source(8, 1.5), source(12, 0 / 0))
+  expect.values(lf.fuse(lf.clamp)(lf.tensor { -1, 2 }, 0, math.huge), { 0, 2 })
 end
 
 function tests.test_half_intermediates_stay_wide_but_casts_and_writes_round()

@@ -230,6 +230,16 @@ function tests.test_an_epilogue_reads_operands_of_any_shape_and_dtype()
   end)
 end
 
+function tests.test_a_product_never_reads_what_its_target_held()
+  for_each_route(function(x, w, exact, options, label)
+    local target = lf.full(exact:shape(), 0 / 0, { dtype = x:dtype() })
+    lf.fuse(function()
+      target:copy(lf.linear(x, w, nil, options))
+    end)()
+    assert_same(target, exact, label)
+  end)
+end
+
 function tests.test_an_epilogue_updates_in_place_and_touches_nothing_else()
   for_each_route(function(x, w, exact, options, label)
     local m, n = exact:size(1), exact:size(2)
