@@ -3,16 +3,16 @@
 local arguments = require "arguments"
 local core = require "core"
 local format = require "report.format"
+local progress = require "experiment.progress"
 local text = require "report.text"
 
 local campaign = {}
 
 local WRITERS = { json = "report.format", csv = "report.csv", html = "report.html" }
-local QUIET_SECONDS, SECONDS_BETWEEN_UPDATES = 1, 0.1
 
 local reports, records, journal = {}, {}, {}
 local shard = { index = 1, count = 1 }
-local experiments_seen, cases_seen, next_update = 0, 0, core.clock() + QUIET_SECONDS
+local experiments_seen, cases_seen = 0, 0
 
 ---@param key string
 ---@param value any
@@ -39,7 +39,7 @@ end
 ---@param reason string
 function campaign.restart_without(key, reason)
   campaign.keep(key, reason)
-  campaign.progress()
+  progress.clear()
   core.restart()
 end
 
@@ -60,22 +60,6 @@ end
 ---@return boolean
 function campaign.is_partial()
   return shard.count > 1
-end
-
-local showing = false
-
----With no arguments, takes the line away.
----@param title string?
----@param stage string?
----@param name string?
-function campaign.progress(title, stage, name)
-  if title and core.clock() >= next_update then
-    showing, next_update = true, core.clock() + SECONDS_BETWEEN_UPDATES
-    core.show_progress(text.printable(("%s: %s %s"):format(title, stage, name)))
-  elseif showing and not title then
-    showing = false
-    core.show_progress ""
-  end
 end
 
 ---A report that this run has replaced is read as it was.

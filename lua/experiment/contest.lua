@@ -5,6 +5,7 @@ local Stopwatch = require "experiment.stopwatch"
 local campaign = require "experiment.campaign"
 local core = require "core"
 local inputs = require "experiment.inputs"
+local progress = require "experiment.progress"
 local text = require "report.text"
 
 local DRAWS, TIME_BUDGET = 3, 0.05
@@ -52,7 +53,7 @@ function Contest:each_standing(stage, activity, first)
   for i = 1, count do
     local entrant = self.entrants[(i + (first or 1) - 2) % count + 1]
     if entrant.row.verdict == "pass" and not self.lost then
-      campaign.progress(self.title, stage, entrant.row.candidate)
+      progress.show(self.title, stage, entrant.row.candidate)
       entrant:attempt(activity)
       if entrant.row.verdict == "error" and self:notice_loss() then
         campaign.restart_without(entrant.key, entrant.row.reason)
@@ -186,7 +187,7 @@ function Contest:run()
     if not self:goes_on() then
       return
     end
-    campaign.progress(self.title, "running", "the reference")
+    progress.show(self.title, "running", "the reference")
     draw = draws:next(draw)
     self.device = draw.device
     self:each_standing("checking", function(entrant)

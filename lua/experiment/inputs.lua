@@ -94,8 +94,8 @@ function inputs.copy(values, reused)
   return copy
 end
 
----A copy with other values, which stay in the domain of most functions: numbers keep their signs and
----shrink by up to half, and integers also keep their order.
+---A copy with other values, which stay in the domain of most functions: numbers keep their signs
+---and shrink by up to half, and integers also keep their order.
 ---@param values table packed
 ---@param floats_only boolean
 ---@return table packed

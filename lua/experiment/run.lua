@@ -1,118 +1,20 @@
 -- lf.experiment: takes a description, holds a contest on each case, and reports.
 local arguments = require "arguments"
+local campaign = require "experiment.campaign"
 local contest = require "experiment.contest"
 local core = require "core"
+local description = require "experiment.description"
 local format = require "report.format"
-local campaign = require "experiment.campaign"
+local progress = require "experiment.progress"
 local standings = require "experiment.standings"
 local terminal = require "report.terminal"
 local text = require "report.text"
-local tolerance = require "experiment.tolerance"
 
 local fail = arguments.fail
 
 local run = {}
 
 local DEFAULT_MAX_SLOWDOWN = 1.1
-local COMMON_KEYS = {
-  name = "string",
-  cases = "table",
-  inputs = "function",
-  reference = "function",
-  baseline = "string or table",
-  rtol = "number",
-  atol = "number",
-  timeout = "number",
-  expect = "table",
-  previous = "string",
-  max_slowdown = "number",
-  cold = "boolean",
-  flops = "function",
-}
-
----@param list table
----@param what string
----@param member string the Lua type of each
-local function check_list(list, what, member)
-  local count = 0
-  for key, value in pairs(list) do
-    count = count + 1
-    if math.type(key) ~= "integer" or type(value) ~= member then
-      fail(
-        "%s must be a list of %ss, but has %s = %s",
-        what,
-        member,
-        core.describe(key),
-        core.describe(value)
-      )
-    end
-  end
-  if count == 0 or count ~= #list then
-    fail("%s %s", what, count == 0 and "is empty" or "has a nil in it")
-  end
-end
-
----Checks all that does not depend on the candidates.
----@param spec any
----@param own_keys table<string, string> besides the common ones
----@param needed string[] those of them that must be there
-function run.check_spec(spec, own_keys, needed)
-  for key, types in pairs(COMMON_KEYS) do
-    own_keys[key] = types
-  end
-  spec = arguments.options(spec, own_keys)
-  for _, key in ipairs { "name", "inputs", "reference", table.unpack(needed) } do
-    if spec[key] == nil then
-      fail("needs the key '%s'", key)
-    end
-  end
-  check_list(spec.cases or { {} }, "cases", "table")
-  tolerance.check(spec)
-  local timeout, max_slowdown = spec.timeout or 1, spec.max_slowdown or 1
-  if timeout <= 0 or timeout ~= timeout then
-    fail("timeout must be a positive number of seconds, not %s", core.describe(timeout))
-  elseif max_slowdown < 1 or max_slowdown ~= max_slowdown then
-    fail(
-      "max_slowdown is a ratio of times, such as 1.1 for 10%% slower, not %s",
-      core.describe(max_slowdown)
-    )
-  elseif spec.max_slowdown and not spec.previous then
-    fail "max_slowdown needs the key 'previous', the report to compare with"
-  end
-end
-
----@param spec Setup
----@param candidates Candidate[]
----@return string[] baselines
-local function check_names(spec, candidates)
-  local known = {}
-  for _, candidate in ipairs(candidates) do
-    known[candidate.name] = true
-  end
-  local baselines = type(spec.baseline) == "string" and { spec.baseline } or spec.baseline
-  if baselines then
-    check_list(baselines --[[@as table]], "baseline", "string")
-  end
-  for _, name in
-    ipairs(baselines --[[@as table]] or {})
-  do
-    if not known[name] then
-      fail("the baseline '%s' is not a candidate", name)
-    end
-  end
-  for name, verdict in pairs(spec.expect or {}) do
-    if not known[name] then
-      fail("expect names %s, which is not a candidate", core.describe(name))
-    elseif not format.VERDICTS[verdict] then
-      fail(
-        "expect has %s; the verdicts are %s",
-        core.describe(verdict),
-        table.concat(text.sorted_keys(format.VERDICTS), ", ")
-      )
-    end
-  end
-  return baselines --[[@as string[] ]] or {}
-end
 
 ---@param spec Setup
 ---@return table<string, {row: Row, model: string}> by the case's text and the candidate's name
@@ -228,7 +130,7 @@ local function run_cases(plan, record, seed)
         row.case_text, row.case_index = case_text, index
       end
       score(plan, record, previous, rows)
-      campaign.progress()
+      progress.clear()
       local heading = #record.rows == 0 and terminal.heading(record) .. "\n" or ""
       print(heading .. terminal.leaderboard(record, rows, core.wants_colour()))
       table.move(rows, 1, #rows, #record.rows + 1, record.rows)
@@ -244,7 +146,7 @@ function run.carry_out(plan)
     name = spec.name,
     kind = plan.tuning and "tuning" or "experiment",
     rows = {},
-    baselines = check_names(spec, plan.candidates),
+    baselines = description.check_names(spec, plan.candidates),
     case_count = #(spec.cases or { {} }),
     machines = {},
   }
@@ -254,7 +156,7 @@ function run.carry_out(plan)
   local _ <close> = setmetatable({}, {
     __close = function()
       core.swap_random_state(seed, offset)
-      campaign.progress()
+      progress.clear()
     end,
   })
   run_cases(plan, record, seed)
@@ -270,7 +172,7 @@ end
 ---@param spec Experiment
 ---@return Result
 function run.experiment(spec)
-  run.check_spec(spec, { candidates = "table" }, { "candidates" })
+  description.check(spec, { candidates = "table" }, { "candidates" })
   local candidates = {}
   for name, f in pairs(spec.candidates) do
     if type(name) ~= "string" or type(f) ~= "function" then

@@ -1,9 +1,11 @@
 -- lf.grid, and lf.tune: an experiment whose candidates are built from a grid of parameters.
 local arguments = require "arguments"
 local core = require "core"
+local description = require "experiment.description"
 local format = require "report.format"
+local progress = require "experiment.progress"
 local run = require "experiment.run"
-local campaign = require "experiment.campaign"
+local schema = require "report.schema"
 local text = require "report.text"
 
 local tuning = {}
@@ -60,7 +62,7 @@ local function open_store(spec)
   local kept, code, added =
     spec.retune and {} or load_times(path), string.dump(spec.build, true), {}
 
-  ---All that was seen to run: each kernel's source, shape and arguments, and the Lua that launches them.
+  ---All that was seen to run: each kernel's source, shape and arguments, and the Lua around them.
   local function key_of(entrant, form)
     local parts = {
       code,
@@ -83,7 +85,7 @@ local function open_store(spec)
   local store = {
     find = function(entrant, form)
       entrant.store_key = key_of(entrant, form)
-      return format.read_times(kept[entrant.store_key])
+      return schema.read_times(kept[entrant.store_key])
     end,
     add = function(entrant, times)
       added[entrant.store_key] = times
@@ -122,7 +124,7 @@ local function build_candidates(spec, points)
     local name = text.case(point)
     uses[name] = (uses[name] or 0) + 1
     name = uses[name] > 1 and ("%s (%d)"):format(name, uses[name]) or name
-    campaign.progress(spec.name, "building", name)
+    progress.show(spec.name, "building", name)
     local built, f = pcall(spec.build, point)
     local problem = not built and tostring(f)
       or type(f) ~= "function" and "build returned " .. core.describe(f) .. ", not a function"
@@ -134,7 +136,7 @@ end
 ---@param spec Tuning
 ---@return table? best, Result result
 function tuning.tune(spec)
-  run.check_spec(
+  description.check(
     spec,
     { params = "table", build = "function", retune = "boolean" },
     { "params", "build" }
