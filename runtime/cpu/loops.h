@@ -55,6 +55,11 @@ typedef struct {
   void *out;
 } SmallProduct;
 
+// Whether an elementwise operation takes longer than moving its values does.
+#define IS_HEAVY(op, rule)                                                                         \
+  ((rule) == RULE_FLOAT ? (op) != OP_DIV && (op) != OP_LEAKY_RELU                                  \
+                        : (op) == OP_POW || (op) == OP_MOD || (op) == OP_FLOOR_DIV)
+
 // Cheap operations are bound by their stores, so two of them share a loop: second(first(a, b), c).
 enum { PAIRED_OPS = OP_MUL + 1 };
 _Static_assert(OP_ADD < OP_MUL && OP_SUB < OP_MUL, "the operations that pair up come first");

@@ -16,8 +16,8 @@ typedef struct {
 // Only good enough to decide whether threads are worth waking.
 static double duration_of(Op op) {
   if (op_is_random(op)) return 2;
-  if (op == OP_GATHER || op == OP_POW || op == OP_MOD || op == OP_FLOOR_DIV) return 1;
-  return op < ELEMENTWISE_OP_COUNT && OP_INFO[op].rule == RULE_FLOAT ? 0.3 : 0.04;
+  if (op == OP_GATHER || op == OP_POW) return 1;
+  return op < ELEMENTWISE_OP_COUNT && IS_HEAVY(op, OP_INFO[op].rule) ? 0.3 : 0.04;
 }
 
 static Action *emit(Lowering *lowering, ActionKind kind, DType dtype, int input) {

@@ -8,6 +8,7 @@
 
 #include "cpu/processor.h"
 #include "cpu/state.h"
+#include "op_support.h"
 
 static MemoryUse memory;
 
@@ -68,6 +69,55 @@ static void test_bits_do_not_depend_on_position(void **state) {
     ((Cpu *)device)->loops = loops[set];
     check_position_is_irrelevant(device, DTYPE_F32);
     check_position_is_irrelevant(device, DTYPE_F64);
+  }
+  device_close(device);
+}
+
+// The sizes grow slowly, so that whole vectors fall on each side of what a double can divide.
+static void check_integer_division(Device *device, DType dtype, int bits) {
+  enum { COUNT = 4096 };
+  static char x[COUNT * 8], y[COUNT * 8], quotients[COUNT * 8], remainders[COUNT * 8];
+  const size_t size = dtype_size(dtype);
+  for (size_t i = 0; i < COUNT; i++) {
+    const int shift = 63 - (int)i * bits / COUNT;
+    const int64_t divisor =
+        (int64_t)((uint64_t)below(1 << 30) << 34 | 1) >> (shift + below(64 - shift));
+    const int64_t near = (int64_t)((uint64_t)below(1 << 30) << 34) >> shift;
+    element_from_integer(
+        dtype, x + i * size,
+        (int64_t)WRAPPING(WRAPPING(near, -, integer_mod(near, divisor)), +, below(3) - 1));
+    element_from_integer(dtype, y + i * size, divisor);
+  }
+  apply(device, OP_FLOOR_DIV, dtype, COUNT, x, y, quotients);
+  apply(device, OP_MOD, dtype, COUNT, x, y, remainders);
+  for (size_t at = 0; at < COUNT * size; at += size) {
+    const int64_t a = element_to_integer(dtype, x + at), b = element_to_integer(dtype, y + at);
+    int64_t quotient;
+    element_from_integer(dtype, &quotient, integer_floor_div(a, b));
+    assert_memory_equal(quotients + at, &quotient, size);
+    assert_int_equal(element_to_integer(dtype, remainders + at), integer_mod(a, b));
+  }
+}
+
+static void check_gelu(Device *device) {
+  enum { COUNT = 20000 };
+  static float x[COUNT], out[COUNT];
+  for (int i = 0; i < COUNT; i++) x[i] = 16.0F * (float)i / COUNT - 8;
+  apply(device, OP_GELU, DTYPE_F32, COUNT, x, x, out);
+  for (int i = 0; i < COUNT; i++)
+    assert_true(fabs(out[i] - x[i] * erfc(-x[i] * SQRT_HALF) / 2) <= 0x1p-23 * fabsf(x[i]));
+}
+
+static void test_stand_ins_are_accurate(void **state) {
+  (void)state;
+  Device *device = open_with("1");
+  const Loops *loops[MAX_INSTRUCTION_SETS];
+  for (int set = processor_loops(loops) - 1; set >= 0; set--) {
+    ((Cpu *)device)->loops = loops[set];
+    check_integer_division(device, DTYPE_U8, 9);
+    check_integer_division(device, DTYPE_I32, 32);
+    check_integer_division(device, DTYPE_I64, 64);
+    check_gelu(device);
   }
   device_close(device);
 }
@@ -280,6 +330,7 @@ static void test_refusals(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(test_bits_do_not_depend_on_position),
+      cmocka_unit_test(test_stand_ins_are_accurate),
       cmocka_unit_test(test_sums_do_not_depend_on_threads_or_instructions),
       cmocka_unit_test(test_long_sums_stay_accurate),
       cmocka_unit_test(test_first_nan_wins),

@@ -1,37 +1,54 @@
-// Stands in for exp, pow and fmod in ops.def, where the C library is slow on common input.
+// Stands in for functions in ops.def, where the C library is slow on common input.
 #pragma once
 #include "core/half.h"
 #include "cpu/loops/vector.h"
+#include "op_support.h"
 
-SPECIALISED float power_of_two(int32_t exponent) {
-  return f32_of_bits((uint32_t)(exponent + 127) << 23);
+// The terms go from the highest power to the constant.
+SPECIALISED float polynomial(float x, const float *terms, int count) {
+  float sum = terms[0];
+  UNROLLED_FOR (int i = 1; i < count; i++) sum = MULTIPLY_ADD(sum, x, terms[i]);
+  return sum;
 }
 
-// To about one unit in the last place, and as quick for the -inf of a masked softmax as elsewhere.
-SPECIALISED float exp_f32(float argument) {
-  // Results that round to 0 are not computed, since underflow is slow on some processors.
-  const bool vanishes = argument < -104;
-  const float x = vanishes ? 0 : argument > 89 ? 89 : argument;
-  // x = n log 2 + r. Adding `shifter` rounds to an integer, and leaves it in the low bits.
-  const float shifter = 0x1.8p23F, shifted = MULTIPLY_ADD(x, (float)M_LOG2E, shifter);
+// To about one unit in the last place, for x from -104 to 89.
+SPECIALISED float exp_in_range(float x) {
+  // x = n log 2 + r. Adding `shifter` rounds to an integer, and leaves it in the low bits, along
+  // with the bias of two exponents.
+  const float shifter = 0x1.8p23F + 2 * 127, shifted = MULTIPLY_ADD(x, (float)M_LOG2E, shifter);
   const float n = shifted - shifter;
   const float r = MULTIPLY_ADD(n, -0x1.7f7d1cp-20F, MULTIPLY_ADD(n, -0x1.62e4p-1F, x));
   // A minimax fit, with a relative error of 3e-9 for |r| <= log 2 / 2.
-  float sum = 0x1.6a2430p-10F;
-  sum = MULTIPLY_ADD(sum, r, 0x1.1239e4p-7F);
-  sum = MULTIPLY_ADD(sum, r, 0x1.5558f2p-5F);
-  sum = MULTIPLY_ADD(sum, r, 0x1.555492p-3F);
-  sum = MULTIPLY_ADD(sum, r, 0x1.fffffcp-2F);
-  sum = MULTIPLY_ADD(sum, r, 1.0F);
-  sum = MULTIPLY_ADD(sum, r, 1.0F);
+  const float terms[] = {
+      0x1.6a2430p-10F, 0x1.1239e4p-7F, 0x1.5558f2p-5F, 0x1.555492p-3F, 0x1.fffffcp-2F, 1, 1};
   // 2^n in two factors, as it may be out of range when the result is not.
-  const int32_t exponent = (int32_t)(bits_of_f32(shifted) - bits_of_f32(shifter));
-  const float result = sum * power_of_two(exponent >> 1) * power_of_two(exponent - (exponent >> 1));
+  const uint32_t both = bits_of_f32(shifted) << 23, one = bits_of_f32(shifted) >> 1 << 23;
+  return polynomial(r, terms, COUNT_OF(terms)) * f32_of_bits(one) * f32_of_bits(both - one);
+}
+
+// Results that round to 0 are not computed: a masked softmax has many, and underflow can be slow.
+SPECIALISED float exp_f32(float x) {
+  const bool vanishes = x < -104;
+  const float result = exp_in_range(vanishes ? 0 : x > 89 ? 89 : x);
   return vanishes ? 0 : result;
+}
+
+// A minimax fit to the logarithm of twice the tail, which is then within 3.4e-9.
+SPECIALISED float normal_cdf_f32(float x) {
+  const float terms[] = {0x1.03afdcp-22F,  -0x1.57577ep-18F, 0x1.704874p-15F,
+                         -0x1.6e7a72p-13F, -0x1.96405ep-16F, 0x1.3cd28cp-8F,
+                         -0x1.29da0ap-5F,  -0x1.45f1c6p-2F,  -0x1.98845ep-1F};
+  const float size = fabs(x) > 6 ? 6 : fabs(x);
+  const float twice = exp_in_range(size * polynomial(size, terms, COUNT_OF(terms)));
+  const float tail = size == 6 ? 0 : twice / 2;
+  return x > 0 ? 1 - tail : tail;
 }
 
 #undef exp
 #define exp(x) _Generic((x), float : exp_f32, default : exp)(x)
+#undef NORMAL_CDF
+#define NORMAL_CDF(x)                                                                              \
+  _Generic((x), float : normal_cdf_f32(x), default : (1 + erf((x)*SQRT_HALF)) / 2)
 
 // A negative base gives the power of its size, with the sign put back for an odd exponent.
 #define POWER(T, name)                                                                             \
@@ -46,18 +63,3 @@ POWER(double, power_f64)
 
 #undef pow
 #define pow(x, y) _Generic((x), float : power_f32, default : power_f64)(x, y)
-
-// Exact. While the quotient is small enough to be whole, rounding can only make it one too large.
-#define REMAINDER(T, name, largest_quotient)                                                       \
-  SPECIALISED T name(T x, T y) {                                                                   \
-    const T size = fabs(x), divisor = fabs(y), quotient = trunc(size / divisor);                   \
-    if (!(quotient < (largest_quotient) && divisor < INFINITY)) return fmod(x, y);                 \
-    const T left = fma(-quotient, divisor, size);                                                  \
-    return copysign(left < 0 ? left + divisor : left, x);                                          \
-  }
-#ifdef FP_FAST_FMA
-REMAINDER(float, remainder_f32, 0x1p23F)
-REMAINDER(double, remainder_f64, 0x1p52)
-#undef fmod
-#define fmod(x, y) _Generic((x), float : remainder_f32, default : remainder_f64)(x, y)
-#endif

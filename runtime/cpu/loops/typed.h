@@ -4,7 +4,6 @@
 //   TYPED(name)                    the name of this type's instance of something
 #include "cpu/loops/functions.h"
 #include "cpu/loops/halves.h"
-#include "op_support.h"
 
 #include "cpu/loops/fold.h"
 #if IS_FLOAT
@@ -20,17 +19,21 @@
 
 #define RESULT_OF(rule) __typeof__(__builtin_choose_expr((rule) == RULE_TEST, (uint8_t)0, (T)0))
 #define OP(identifier, name, arity, rule, of_floats, of_integers)                                  \
-  ELEMENT_LOOP(TYPED(identifier), T, RESULT_OF(rule), EXPRESSION(of_floats, of_integers))
+  LOOP_OF_WIDTH(IS_HEAVY(identifier, rule) ? LANES : LIGHT_WIDTH(RESULT_OF(rule)),                 \
+                TYPED(identifier), T, RESULT_OF(rule), EXPRESSION(of_floats, of_integers))
 #include "ops.def"
 #undef OP
+
+#define OP_CASE(identifier, name, arity, rule, of_floats, of_integers)                             \
+  case identifier:                                                                                 \
+    return (T)(EXPRESSION(of_floats, of_integers));
+#include "cpu/loops/divide.h"
 
 #if IS_FLOAT
 SPECIALISED T TYPED(apply)(Op op, T a, T b) {
   const T c = 0;
   switch (op) {
-#define OP(identifier, name, arity, rule, of_floats, of_integers)                                  \
-  case identifier:                                                                                 \
-    return of_floats;
+#define OP OP_CASE
 #include "ops.def"
 #undef OP
   default: return 0;
@@ -41,7 +44,8 @@ SPECIALISED T TYPED(apply)(Op op, T a, T b) {
   PAIR(first, OP_ADD) PAIR(first, OP_SUB) PAIR(first, OP_MUL) PAIR(first, OP_RELU)
 #define PAIRS PAIRS_AFTER(OP_ADD) PAIRS_AFTER(OP_SUB) PAIRS_AFTER(OP_MUL)
 #define PAIR(first, second)                                                                        \
-  ELEMENT_LOOP(TYPED(first##_##second), T, T, TYPED(apply)(second, TYPED(apply)(first, a, b), c))
+  LOOP_OF_WIDTH(LIGHT_WIDTH(T), TYPED(first##_##second), T, T,                                     \
+                TYPED(apply)(second, TYPED(apply)(first, a, b), c))
 PAIRS
 #undef PAIR
 #endif
@@ -54,7 +58,10 @@ ELEMENT_LOOP(TYPED(to_f32), T, float, a)
 ELEMENT_LOOP(TYPED(to_f64), T, double, a)
 
 static const TypedLoops TYPED(LOOPS) = {
-#define OP(identifier, ...) .op[identifier] = TYPED(identifier),
+#define OP(identifier, ...)                                                                        \
+  .op[identifier] = (identifier) == OP_FLOOR_DIV ? TYPED(floor_div)                                \
+                    : (identifier) == OP_MOD     ? TYPED(mod)                                      \
+                                                 : TYPED(identifier),
 #include "ops.def"
 #undef OP
     .cast[DTYPE_BOOL] = TYPED(to_bool),
@@ -80,6 +87,7 @@ static const TypedLoops TYPED(LOOPS) = {
 #undef TO_I32
 #undef TO_I64
 #undef RESULT_OF
+#undef OP_CASE
 #undef T
 #undef SUM
 #undef IS_FLOAT

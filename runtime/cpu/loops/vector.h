@@ -11,6 +11,7 @@
 // For a function whose callers pass constants that its loops must be specialised for.
 #define SPECIALISED static inline __attribute__((always_inline))
 
+#define PRAGMA(...) _Pragma(#__VA_ARGS__)
 #define SIMD_FOR(...) _Pragma("omp simd") for (__VA_ARGS__)
 #define UNROLLED_FOR(...) _Pragma("GCC unroll 16") for (__VA_ARGS__)
 
@@ -23,8 +24,10 @@
 #endif
 
 #ifdef FP_FAST_FMA
+#define HAS_FMA true
 #define MULTIPLY_ADD(x, y, z) fma(x, y, z)
 #else
+#define HAS_FMA false
 #define MULTIPLY_ADD(x, y, z) ((x) * (y) + (z))
 #endif
 
@@ -52,7 +55,7 @@ SPECIALISED uint64_t byte_mask(ByteVector bytes) {
 #define VECTORISED_F32(function, ...)                                                              \
   _Pragma("omp declare simd notinbranch") float(function)(__VA_ARGS__);
 // clang-format off
-VECTORISED(exp, double)           
+VECTORISED(exp, double)
 VECTORISED(log, double)           VECTORISED_F32(logf, float)
 VECTORISED(sin, double)           VECTORISED_F32(sinf, float)
 VECTORISED(cos, double)           VECTORISED_F32(cosf, float)
@@ -66,18 +69,24 @@ VECTORISED(erf, double)           VECTORISED_F32(erff, float)
 // clang-format on
 #endif
 
-// Defines an ElementLoop that stores `expression`, in which a, b and c are of type In.
-#define ELEMENT_LOOP(name, In, Out, expression)                                                    \
+// Defines an ElementLoop that stores `expression`, in which a, b and c are of type In. It works on
+// `width` values at once.
+#define LOOP_OF_WIDTH(width, name, In, Out, expression)                                            \
   static void name(int64_t count, void *result, const Values *first, const Values *second,         \
                    const Values *third) {                                                          \
     const In *as = (const In *)first->data, *bs = (const In *)second->data;                        \
     const In *cs = (const In *)third->data;                                                        \
     const int64_t a_step = first->step, b_step = second->step, c_step = third->step;               \
     for (Out *out = result, *end = out + count; out < end; out += LANES) {                         \
-      SIMD_FOR (int i = 0; i < LANES; i++) {                                                       \
+      PRAGMA(omp simd simdlen(width))                                                              \
+      for (int i = 0; i < LANES; i++) {                                                            \
         __attribute__((unused)) const In a = as[i], b = bs[i], c = cs[i];                          \
         out[i] = (Out)(expression);                                                                \
       }                                                                                            \
       as += a_step, bs += b_step, cs += c_step;                                                    \
     }                                                                                              \
   }
+#define ELEMENT_LOOP(...) LOOP_OF_WIDTH(LANES, __VA_ARGS__)
+
+// For a loop that waits on memory, which AMD's processors read a fifth faster 32 bytes at a time.
+#define LIGHT_WIDTH(Out) (sizeof(Out) > 2 ? 32 / sizeof(Out) : LANES)
