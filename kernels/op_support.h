@@ -44,8 +44,12 @@ OP_FUNCTION float reciprocal(float x) {
   asm("rcp.approx.f32 %0, %0;" : "+f"(x));
   return x;
 }
+OP_FUNCTION double quotient(double x, double y) { return x / y; }
+OP_FUNCTION float quotient(float x, float y) {
+  return (x == 0 ? 0x1p-24f : x) / y * (x == 0 ? x : 1); // 2^-24 over the least y is finite
+}
 #define RECIPROCAL(x) reciprocal(x)
-#define DIVIDE(x, y) (((x) == 0 ? (T)0x1p-24 : (x)) / (y) * ((x) == 0 ? (x) : (T)1))
+#define DIVIDE(x, y) quotient(x, y)
 #else
 #define RECIPROCAL(x) (1 / (x))
 #define DIVIDE(x, y) ((x) / (y))

@@ -1,11 +1,12 @@
 // What the C API costs: opening a runtime, a call, and the founding task at 128 x 10 x 5. Prints
-// "name value" lines for founding.py.
+// "name value" lines for founding.py. With the argument "small", it times only that task.
 //
 //   cc -O2 embedding.c $(pkg-config --cflags --libs lunafuse)
 #include <lunafuse.h>
 #include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 enum { SAMPLES = 9, CALLS = 20000, MILLION = 1000000, OPENS = 1000 };
@@ -77,7 +78,7 @@ static void call_layer(void) {
   check(lf_release(runtime, y.tensor));
 }
 
-int main(void) {
+int main(int argc, char **argv) {
   double before = heap_bytes();
   lf_runtime *first = open_on_cpu();
   printf("open_bytes %g\n", heap_bytes() - before);
@@ -86,9 +87,10 @@ int main(void) {
   check(lf_open(NULL, &runtime));
   check(lf_run_string(runtime, SCRIPT, "bench"));
   check(lf_call(runtime, "inputs", NULL, 0, inputs, 3));
+  report_median("small", call_layer, CALLS);
+  if (argc > 1 && strcmp(argv[1], "small") == 0) return lf_close(runtime);
   report_median("open_and_close", open_and_close, 20);
   report_median("empty_call", call_nothing, CALLS);
-  report_median("small", call_layer, CALLS);
   report_growth("growth_over_calls", call_layer, MILLION);
   report_growth("growth_over_opens", open_and_close, OPENS);
   return lf_close(runtime);

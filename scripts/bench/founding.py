@@ -28,6 +28,15 @@ def figures(*command: str | Path) -> dict[str, float]:
     return {name: float(value) for name, value in map(str.split, output.splitlines())}
 
 
+def median_figures(commands: dict[str, list[str | Path]]) -> dict[str, dict[str, float]]:
+    """The commands take turns, as the cost of a launch differs by a tenth between processes."""
+    turns = [{who: figures(*command) for who, command in commands.items()} for _ in range(5)]
+    return {
+        who: {name: statistics.median(turn[who][name] for turn in turns) for name in first}
+        for who, first in turns[0].items()
+    }
+
+
 def torch_layer(m: int, k: int, n: int) -> Callable[[], torch.Tensor]:
     x, w, b = (torch.randn(shape, device="cuda") for shape in [(m, k), (n, k), (n,)])
     w, b = w / k**0.5, b * 0.1 + 2
@@ -77,23 +86,28 @@ def main() -> None:
             "-lcublasLt",
         ]
         subprocess.check_call([*build, "-o", folder / "peers"])
-        peers = figures(folder / "peers")
         flags = subprocess.check_output(["pkg-config", "--cflags", "--libs", "lunafuse"], text=True)
         subprocess.check_call(
             ["cc", "-O2", HERE / "embedding.c", *flags.split(), "-o", folder / "host"]
         )
+        commands: dict[str, list[str | Path]] = {
+            "peers": [folder / "peers"],
+            "script": ["lunafuse", HERE / "founding.lua", "small"],
+            "C": [folder / "host", "small"],
+        }
+        if shutil.which("lua5.4") and "LUA_CPATH" in os.environ:
+            commands["lua5.4"] = ["lua5.4", HERE / "founding.lua", "small"]
+        small = median_figures(commands)
         host = figures(folder / "host")
 
-    ours = figures("lunafuse", HERE / "founding.lua", "small", "large")
+    peers = small.pop("peers")
+    ours = small["script"] | figures("lunafuse", HERE / "founding.lua", "large")
     print(f"on {torch.cuda.get_device_name()}, beside PyTorch {torch.__version__}")
-    compare("128 x 10 x 5", ours["small"], "bare launch", peers["bare_launch"])
-    if shutil.which("lua5.4") and "LUA_CPATH" in os.environ:
-        stock = figures("lua5.4", HERE / "founding.lua", "small")
-        compare("  from lua5.4", stock["small"], "bare launch", peers["bare_launch"])
-    compare("128 x 10 x 5", ours["small"], "cuBLASLt from C", peers["cublaslt"])
-    compare("  from C", host.pop("small"), "cuBLASLt from C", peers["cublaslt"])
+    for who, times in small.items():
+        compare(f"128 x 10 x 5 from {who}", times["small"], "bare launch", peers["bare_launch"])
+        compare("", times["small"], "cuBLASLt from C", peers["cublaslt"])
     compare(
-        "128 x 10 x 5",
+        "128 x 10 x 5 from a script",
         ours["small"],
         "PyTorch eager",
         torch_seconds(torch_layer(128, 10, 5), 1000, 5, cold=False),

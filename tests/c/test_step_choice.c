@@ -142,6 +142,18 @@ static void rows_that_fit_on_chip_are_read_once(void **state) {
                    KERNEL_REDUCE_RESIDENT);
 }
 
+static void strips_of_columns_are_stored_by_whole_sectors(void **state) {
+  (void)state;
+  for (int64_t length = 1024; length <= 1 << 17; length *= 2) {
+    choose_centring(&HOPPER, length, 4096, 0, DTYPE_F32);
+    Step step = *choice.step;
+    Instruction *store = &step.program.code[step.program.length - 1];
+    store->dtype = step.operands[store->slot].dtype = DTYPE_BF16;
+    choose_reduce(&HOPPER, &step, &choice);
+    assert_true(axis_span(&choice.tiling.inner) >= 16);
+  }
+}
+
 static void one_long_row_fills_the_gpu(void **state) {
   (void)state;
   choose_centring(&HOPPER, 1, 1LL << 32, 1, DTYPE_F32);
@@ -167,6 +179,7 @@ int main(void) {
       cmocka_unit_test(both_sides_of_a_transpose_cover_one_tile),
       cmocka_unit_test(every_reduction_covers_its_rows),
       cmocka_unit_test(rows_that_fit_on_chip_are_read_once),
+      cmocka_unit_test(strips_of_columns_are_stored_by_whole_sectors),
       cmocka_unit_test(one_long_row_fills_the_gpu),
       cmocka_unit_test(a_new_batch_size_needs_no_new_kernel),
   };

@@ -7,8 +7,7 @@ enum { MAX_DOT_COLUMNS = 4, MAX_SMALL_K = 512, LEAST_CUBLAS_MICROSECONDS = 5 };
 // Each round of k is a trip to memory, and threads share none of their loads.
 static double small_microseconds(const Problem *problem) {
   // With no epilogue to save a launch on, cuBLAS soon catches up.
-  int64_t longest_bare = dtype_is_half(problem->dtype) ? SMALL_ROUND : 2 * SMALL_ROUND;
-  if (problem->k > (step_bare_product_target(problem->step) ? longest_bare : MAX_SMALL_K))
+  if (problem->k > (step_bare_product_target(problem->step) ? 2 * SMALL_ROUND : MAX_SMALL_K))
     return INFINITY;
   double rounds = (double)divide_up(problem->k, SMALL_ROUND);
   double output_round = problem->b.line_stride > 8 ? 4.5e-5 : 1.5e-5;
@@ -74,7 +73,8 @@ static CublasCosts cublas_costs(const Problem *problem) {
     return (CublasCosts){8.5, !tf32 ? 21.3e6 : alignment % 16 ? 60e6 : 180e6, 2.1};
   }
   if (alignment % 16 == 0) return (CublasCosts){5.9, 370e6, 1.5};
-  return alignment % 4 ? (CublasCosts){8.5, 55e6, 3.3} : (CublasCosts){6.4, 76e6, 2.9};
+  if (alignment % 4 == 0) return (CublasCosts){6.4, 76e6, 2.9};
+  return (CublasCosts){problem->k > 64 ? 8.5 : 5.9, 55e6, 3.3};
 }
 
 // What a kernel of ours has to beat.

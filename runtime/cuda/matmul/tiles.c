@@ -130,14 +130,24 @@ static Status presplit(Gpu *gpu, const Problem *problem, const TilePlan *plan, c
 // which for a short k must shrink to keep the bound of the contract. See docs/numerics.md.
 static float guard_factor(int64_t k) { return k <= 256 ? 1 : 0x1p-4f; }
 
+// How much of k the tensor cores get through while the finishers do one operation on a tile.
+static int k_to_hide(Op op) {
+  switch (op) {
+  case OP_EXP:
+  case OP_TANH:
+  case OP_SIGMOID:
+  case OP_SILU:
+  case OP_GELU:
+  case OP_GELU_TANH: return 384;
+  default: return op_is_random(op) || OP_INFO[op].rule == RULE_FLOAT ? 1024 : 32;
+  }
+}
+
 // Three finishers are slower at an epilogue than eight consumers, so it must be short beside k.
 static bool finishers_keep_up(const Problem *problem) {
   const Program *program = &problem->step->program;
   int64_t k_needed = problem->b.lines % 4 ? 896 : 384;
-  for (const Instruction *at = program->code; at < program->code + program->length; at++) {
-    bool is_slow = op_is_random(at->op) || OP_INFO[at->op].rule == RULE_FLOAT;
-    k_needed += at->op == OP_MISH ? 3072 : at->op == OP_GELU ? 384 : is_slow ? 1024 : 32;
-  }
+  for (int i = 0; i < program->length; i++) k_needed += k_to_hide(program->code[i].op);
   return problem->k >= k_needed;
 }
 

@@ -6,7 +6,7 @@ enum {
   ROW_THREADS = 128,
   THREADS = 256,
   STREAMED_COLUMN_THREADS = 1024,
-  WIDE_COLUMN_THREADS = 512, // past this, narrower strips of columns are the lesser evil
+  WIDE_COLUMN_THREADS = 512, // past this, a narrower strip of columns is the lesser evil
   MOST_THREADS = 1024,
   MOST_CLUSTER_BLOCKS = 8,
   THREADS_PER_PROCESSOR = 1024, // so that some blocks load while others merge
@@ -18,7 +18,7 @@ enum {
   // What the threads that are side by side access together.
   STORED_RUN_BYTES = 64,
   COLUMN_BYTES = 128,
-  NARROW_COLUMN_BYTES = 32,
+  SECTOR_BYTES = 32,
   STREAMED_COLUMN_BYTES = 256,
 
   STAGED_LENGTH = 64,
@@ -176,6 +176,16 @@ static int least_row_team(const Problem *problem) {
   return power_of_two_for(problem->length, problem->vector_bytes < 8 ? 8 : 4);
 }
 
+// In bytes of the widest element. Storing less than a sector of a row is several times slower.
+static int narrowest_strip(const Problem *problem) {
+  const Tiling *tiling = problem->tiling;
+  int64_t widest = problem->vector_bytes / tiling->inner.vector, stored = widest;
+  for (int i = 0; i < tiling->operand_count; i++)
+    if (tiling->access[i].role == ROLE_STORE)
+      stored = min_i64(stored, (int64_t)dtype_size(tiling->access[i].dtype));
+  return (int)min_i64(SECTOR_BYTES * widest / stored, COLUMN_BYTES);
+}
+
 static bool choose_resident(const GpuTraits *traits, const Problem *problem, Choice *choice) {
   // With one pass there is nothing to keep, and only short rows gain from a tile of their size.
   bool keeps = rereads(problem->step, problem->tiling);
@@ -187,9 +197,10 @@ static bool choose_resident(const GpuTraits *traits, const Problem *problem, Cho
     choice->shared_bytes = staged * axis_span(problem->along) * axis_span(problem->across);
     return fits;
   }
-  int narrowest = keeps ? NARROW_COLUMN_BYTES : COLUMN_BYTES;
+  int narrowest = keeps ? narrowest_strip(problem) : COLUMN_BYTES;
   for (int bytes = COLUMN_BYTES; bytes >= narrowest; bytes /= 2) {
-    int most = bytes > narrowest ? (int)min_i64(threads, WIDE_COLUMN_THREADS) : threads;
+    bool can_narrow = bytes == COLUMN_BYTES && bytes > narrowest;
+    int most = can_narrow ? WIDE_COLUMN_THREADS : threads;
     if (lay_out_resident(problem, 1, threads_for_bytes(problem, bytes), blocks, most)) return true;
   }
   return false;
