@@ -2,7 +2,7 @@
 rockspec_format = "3.0"
 package = "lunafuse"
 version = "dev-1"
-source = { url = "git+file://." }
+source = { url = "git+file://." } -- required, but `make` never fetches it
 description = {
   summary = "Tensors and fused kernels on a GPU or the CPU",
   detailed = "Needs meson, pkg-config, libzip and jansson; docs/installing.md has the details.",

@@ -33,7 +33,7 @@ local BYTES = { bool = 1, u8 = 1, f16 = 2, bf16 = 2, i32 = 4, f32 = 4, i64 = 8, 
 ---@field case table
 ---@field seed integer
 ---@field made integer
----@field least_scales number[]?
+---@field least_scales table<integer, number> of the outputs with few elements
 ---@field varieties table<integer, Variety> of the outputs, but not of empty ones
 local Draws = {}
 Draws.__index = Draws
@@ -43,7 +43,9 @@ Draws.__index = Draws
 ---@param seed integer
 ---@return Draws
 function Draws.new(spec, case, seed)
-  return setmetatable({ spec = spec, case = case, seed = seed, made = 0, varieties = {} }, Draws)
+  local self =
+    { spec = spec, case = case, seed = seed, made = 0, least_scales = {}, varieties = {} }
+  return setmetatable(self, Draws)
 end
 
 ---@return integer
@@ -130,7 +132,7 @@ function Draws:answer(values)
     draw.answers[i] = {
       expected = expected,
       dtype = dtype,
-      scale = tolerance.scale(expected),
+      scale = math.max(tolerance.scale(expected), self.least_scales[i] or 0),
       sensitivity = function(rtol)
         distances[rtol] = distances[rtol] or self:sensitivity(draw, i, rtol)
         return distances[rtol]
@@ -148,9 +150,9 @@ function Draws:make()
   return self:answer(table.pack(self.spec.inputs(self.case)))
 end
 
+---Gives outputs with few elements, in this draw and later ones, at least their typical scale.
 ---@param draw Draw
----@return number[]
-function Draws:typical_scales(draw)
+function Draws:raise_chance_scales(draw)
   local typical, others = {}, {}
   for i, answer in ipairs(draw.answers) do
     if arguments.is_float(answer.expected) and answer.expected:numel() < FEW_ELEMENTS then
@@ -161,9 +163,10 @@ function Draws:typical_scales(draw)
       end
       table.sort(scales)
       typical[i] = scales[SCALE_DRAWS // 2 + 1]
+      answer.scale = math.max(answer.scale, typical[i])
     end
   end
-  return typical
+  self.least_scales = typical
 end
 
 ---Whether an old answer would be wrong for a new draw.
@@ -181,9 +184,10 @@ end
 ---@return Draw
 function Draws:next(last)
   local draw = self:make()
-  self.least_scales = self.least_scales or self:typical_scales(draw)
+  if not last then
+    self:raise_chance_scales(draw)
+  end
   for i, answer in ipairs(draw.answers) do
-    answer.scale = math.max(answer.scale, self.least_scales[i] or 0)
     if answer.expected:numel() > 0 then
       local variety = self.varieties[i] or Variety.new()
       variety:add(answer, tolerance.bounds(self.spec, answer.dtype, answer.scale))

@@ -12,9 +12,9 @@ local tolerance = {}
 ---@field faint number times rtol: the share of a usual element that rounding may wipe out
 ---@field underflow number below this, a formula's intermediate values may be flushed to zero
 
--- In f32 this passes any order of summation, and fails TF32 and half precision. Rounding errors have
--- a long tail: of a million long sums, a few are ten times as far off as most. So where the errors
--- as a whole are well within their allowance, outliers may go beyond it.
+-- In f32 this passes any order of summation, and fails TF32 and half precision. Rounding errors
+-- have a long tail: of a million long sums, a few are ten times as far off as most. So where the
+-- errors as a whole are well within their allowance, outliers may go beyond it.
 ---@type table<DType, Precision>
 local PRECISIONS = {
   f64 = { rtol = 1e-12, outlier_factor = 4, faint = 0.02, underflow = 0x1p-996 },

@@ -23,7 +23,7 @@ local Tensor = {}
 
 ---@class Tolerance
 ---@field rtol number?
----@field atol number? by default, rtol times the root mean square of the expected non-zero values
+---@field atol number? by default it follows the sizes of the expected values
 
 ---@class Comparison
 ---@field max_diff number
