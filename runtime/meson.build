@@ -1,5 +1,6 @@
 lua_dep = dependency('lua5.4', 'lua-5.4', 'lua54', 'lua', version: ['>=5.4', '<5.5'])
 lua_headers = lua_dep.partial_dependency(compile_args: true, includes: true)
+xxhash_headers = dependency('libxxhash').partial_dependency(compile_args: true, includes: true)
 system_deps = [dependency('threads'), cc.find_library('dl', required: false), cc.find_library('m')]
 
 subdir('core')
@@ -15,7 +16,7 @@ runtime_lib = static_library(
   [core_sources, graph_sources, io_sources, bind_sources, embedded_lua],
   files('embed/devices.c', 'embed/module.c'),
   include_directories: internal_includes,
-  dependencies: [lua_headers, cuda_dep, io_deps],
+  dependencies: [lua_headers, xxhash_headers, cuda_dep, io_deps],
   gnu_symbol_visibility: 'hidden',
   pic: true,
 )

@@ -20,6 +20,7 @@ local COMPILE_ALLOWANCE = 10
 ---@field timed_on InputCopy?
 ---@field store_key string? under which its times are kept
 ---@field work integer? the steps and launches of its last guarded call
+---@field step_digest integer? of that call's steps
 ---@field launched_with string[]? the arguments of that call's own kernels
 local Entrant = {}
 Entrant.__index = Entrant
@@ -122,7 +123,7 @@ function Entrant:check(draw, copy)
     end)
   end)
   own.noted = nil
-  self.work, self.row.kernels = seen.work, seen.kernels
+  self.work, self.step_digest, self.row.kernels = seen.work, seen.step_digest, seen.kernels
   local wrong = self:judge_outputs(outputs, draw)
   local harm = seen.breach or inputs.damage(copy)
   if harm or not (wrong and draw.altered_from) then

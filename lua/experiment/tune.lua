@@ -69,6 +69,7 @@ local function open_store(spec)
       form,
       entrant.row.candidate,
       entrant.work,
+      entrant.step_digest,
       machine.driver or "",
       machine.compiler or "",
     }

@@ -25,7 +25,7 @@
 ---@field require_cuda_source fun()
 ---@field load_kernel fun(device: string, entry: string, defines: string, assertions: string, files: string[], options: string[]): lightuserdata
 ---@field launch fun(kernel: lightuserdata, ...: any)
----@field observe fun(device: string, f: function): {work: integer, breach: string?, kernels: KernelProfile[]}
+---@field observe fun(device: string, f: function): {work: integer, step_digest: integer, breach: string?, kernels: KernelProfile[]}
 ---@field find_breach fun(t: Tensor, what: string): string?
 ---@field supervise fun(patience: number, limit: number, line: string, f: function): boolean, any
 ---@field time fun(device: string, cold: boolean, gated: boolean, f: function, ...: any): number, ...

@@ -78,6 +78,7 @@ static int observe(lua_State *L) {
 
   lua_newtable(L);
   set_integer(L, "work", (lua_Integer)(device->steps_and_launches - work));
+  set_integer(L, "step_digest", (lua_Integer)box->trace.step_digest);
   if (*call.runtime->breach.text) set_text(L, "breach", call.runtime->breach.text);
   push_kernels(L, &box->trace);
   lua_setfield(L, -2, "kernels");

@@ -114,6 +114,7 @@ struct Device {
 // A back end's `run` calls this.
 static inline void device_count_step(Device *device, const Step *step) {
   device->steps_and_launches++;
+  if (device->trace) trace_add_step(device->trace, step);
   if (step->program.kind == STEP_MATMUL)
     device->product_flops +=
         2.0 * (double)product_of(step->shape, step->rank) * (double)step->product.k;

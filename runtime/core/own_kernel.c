@@ -1,5 +1,8 @@
 #include "core/own_kernel.h"
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 Status sequence_run(const Sequence *sequence, Device *device, StepRunner run, LaunchRunner launch) {
   for (size_t step = 0, next = 0;; step++) {
     while (next < sequence->launch_count && sequence->launches[next].after_steps == step)
@@ -7,6 +10,14 @@ Status sequence_run(const Sequence *sequence, Device *device, StepRunner run, La
     if (step == sequence->step_count) return STATUS_OK;
     TRY(run(device, &sequence->steps[step]));
   }
+}
+
+void trace_add_step(Trace *trace, const Step *step) {
+  size_t size = (size_t)step->rank * sizeof(int64_t);
+  uint64_t digest = XXH64(&step->program, program_size(&step->program), trace->step_digest);
+  for (int i = 0; i < step->program.operand_count; i++)
+    digest = XXH64(step->operands[i].stride, size, digest);
+  trace->step_digest = XXH64(step->shape, size, digest);
 }
 
 void trace_free(Trace *trace) {

@@ -67,6 +67,8 @@ typedef struct {
 typedef struct {
   KernelProfile kernels[TRACE_MAX_KERNELS];
   int count;
+  uint64_t step_digest; // of the program, shape and strides of every step
 } Trace;
 
+void trace_add_step(Trace *trace, const Step *step);
 void trace_free(Trace *trace);

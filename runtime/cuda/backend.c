@@ -210,10 +210,10 @@ static Status check_address(Device *device, const void *data) {
                                    device->name));
 }
 
-// A device that is lost runs nothing more, so there all work has passed.
+// A device that is lost runs nothing more, unless it hangs: then work passes only at its close.
 static bool has_passed(Device *device, void **marker, bool idle) {
   Gpu *gpu = (Gpu *)device;
-  if (enter(gpu) != STATUS_OK) return true;
+  if (enter(gpu) != STATUS_OK) return idle || !gpu->hung;
   CUevent event = *marker;
   if (!idle && !event && driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS)
     driver.cuEventRecord(event, gpu->stream);

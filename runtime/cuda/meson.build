@@ -44,5 +44,5 @@ subdir('matmul')
 
 cuda_dep = declare_dependency(
   sources: [cuda_sources, embedded_kernels],
-  dependencies: [cuda_headers, dependency('libxxhash').partial_dependency(compile_args: true, includes: true)],
+  dependencies: [cuda_headers, xxhash_headers],
 )
