@@ -49,6 +49,7 @@ enum {
   CONSUMER_WARPS = 8,
   TILE_THREADS = 32 * (CONSUMER_WARPS + 4),
   PANEL_COLUMNS = 64, // those of an f32 tile that the tensor cores take at once
+  BAND_TILES = 16,    // the height of the bands in which tiles are taken
   TILE_SHARED_BYTES = 227 * 1024,
 };
 
@@ -71,6 +72,7 @@ typedef struct {
   // Each batch dimension's stride along the third coordinate of a tensor map; in elements for
   // rows that are gathered without one.
   long long row_batch_step[MAX_BATCH_RANK], column_batch_step[MAX_BATCH_RANK];
+  unsigned long long row_policy, column_policy; // for the L2 cache
   int uses_finishers;
   float *partial_sums; // of the sliced tiles
 

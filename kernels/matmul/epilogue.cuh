@@ -5,11 +5,13 @@
 
 // How the step's operands lie, a bit for each: which vary down the output's rows, which across
 // its columns, and which can be moved WIDTH columns at a time. WIDTH divides the output's width.
-template <int WIDTH_, u32 DOWN_, u32 ACROSS_, u32 VECTOR_> struct Access {
+// An output that STREAMS is too large to stay in the L2 cache.
+template <int WIDTH_, u32 DOWN_, u32 ACROSS_, u32 VECTOR_, bool STREAMS_> struct Access {
+  static constexpr bool STREAMS = STREAMS_;
   static constexpr int WIDTH = WIDTH_;
   static constexpr u32 DOWN = DOWN_, ACROSS = ACROSS_, VECTOR = VECTOR_;
 };
-using AnyAccess = Access<1, ~0u, ~0u, 0>;
+using AnyAccess = Access<1, ~0u, ~0u, 0, false>;
 
 // A thread's outputs: ROWS runs of Access::WIDTH, ROW_STEP rows apart. Covering several rows lets
 // all of an operand's loads start before any store, and loads a bias only once.
@@ -82,7 +84,13 @@ template <class Access, int ROWS, int ROW_STEP, class Sum, class Step, class Ind
 #pragma unroll
       for (int c = 0; c < WIDTH; c++) run.elements[c] = narrow<T>(values[r * WIDTH + c]);
       if (!inside(r)) continue;
-      if constexpr (Access::VECTOR >> OPERAND & 1) {
+      constexpr bool IS_VECTOR = Access::VECTOR >> OPERAND & 1;
+      if constexpr (IS_VECTOR && Access::STREAMS && (sizeof run == 16 || sizeof run == 8)) {
+        using Words = typename Choose<sizeof run == 16, uint4, uint2>::Type;
+        Words words;
+        memcpy(&words, &run, sizeof run);
+        __stcs((Words *)address<OPERAND, T>(r, 0), words);
+      } else if constexpr (IS_VECTOR) {
         *(Vector<T, WIDTH> *)address<OPERAND, T>(r, 0) = run;
       } else {
 #pragma unroll

@@ -122,15 +122,17 @@ DEVICE void prefetch_box(const TensorMap &map, int x, int y, int z) {
 
 // Copies the box at (x, y, z) to the same address in each of the cluster's first BLOCKS blocks.
 template <int BLOCKS>
-DEVICE void copy_box(u32 to, const TensorMap &map, int x, int y, int z, u32 barrier) {
+DEVICE void copy_box(u32 to, const TensorMap &map, int x, int y, int z, u32 barrier, u64 policy) {
 #define COPY_BOX "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
   if constexpr (BLOCKS == 1)
-    asm volatile(COPY_BOX " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(to), "l"(&map), "r"(x), "r"(y),
-                 "r"(z), "r"(barrier)
+    asm volatile(COPY_BOX ".L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
+                 "l"(&map), "r"(x), "r"(y), "r"(z), "r"(barrier), "l"(policy)
                  : "memory");
   else
-    asm volatile(COPY_BOX ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
-                 "l"(&map), "r"(x), "r"(y), "r"(z), "r"(barrier), "h"((u16)((1 << BLOCKS) - 1))
-                 : "memory");
+    asm volatile(
+        COPY_BOX
+        ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6, %7;" ::"r"(to),
+        "l"(&map), "r"(x), "r"(y), "r"(z), "r"(barrier), "h"((u16)((1 << BLOCKS) - 1)), "l"(policy)
+        : "memory");
 #undef COPY_BOX
 }

@@ -48,7 +48,7 @@ template <class T, int LINES_, int DEPTH, bool ALONG_K_, int SLOTS, int SHARERS>
   }
 
   // For one thread.
-  DEVICE void fill(const TensorMap &map, int batch, int line, int k_block) {
+  DEVICE void fill(const TensorMap &map, int batch, int line, int k_block, u64 policy) {
     u32 at = slot();
     barrier_wait(empty(at), lap() ^ 1);
     barrier_expect(full(at), SLOT_BYTES);
@@ -57,7 +57,7 @@ template <class T, int LINES_, int DEPTH, bool ALONG_K_, int SLOTS, int SHARERS>
 #pragma unroll
     for (int box = 0; box < SLOT_BYTES / BOX_BYTES; box++)
       copy_box<SHARERS>(address(at) + box * BOX_BYTES + share * SWIZZLE_BYTES, map,
-                        x + box * BOX_WIDTH, y + share, batch, full(at));
+                        x + box * BOX_WIDTH, y + share, batch, full(at), policy);
     advance();
   }
 

@@ -28,7 +28,7 @@ template <int COLUMNS, int BLOCKS> DEVICE Job find_job(const Schedule &schedule,
   tile %= schedule.row_tiles * schedule.column_tiles;
 
   // Going down bands of rows makes the tiles in flight a square, whose operands stay in L2.
-  constexpr u32 BAND = 16 / BLOCKS;
+  constexpr u32 BAND = BAND_TILES / BLOCKS;
   u32 top = tile / (BAND * schedule.column_tiles) * BAND;
   u32 height = min(BAND, schedule.row_tiles - top), in_band = tile - top * schedule.column_tiles;
   job.row = ((top + in_band % height) * BLOCKS + rank) * TILE_ROWS;

@@ -14,6 +14,7 @@ template <int COLUMNS_, int BLOCKS_, bool ROWS_ALONG_K, bool GATHERS_> struct Sp
   // Registers hold the whole tile's sums, but one k-block's products for only two panels of it.
   static constexpr int PANELS = COLUMNS / PANEL_COLUMNS, PANEL_SUMS = PANEL_COLUMNS / 2;
   static constexpr int ROW_SLOTS = PANELS > 2 ? 2 : PANELS == 2 ? 3 : 4;
+  static constexpr int SHORT_TILE_BLOCKS = 1;
   using Rows = Ring<f32, TILE_ROWS, BLOCK_K, ROWS_ALONG_K, ROW_SLOTS, 1>;
   // A slot has a box of high halves and a box of low ones. Two take the room of a slot of rows.
   using Columns = Ring<f16, PANEL_COLUMNS, 2 * BLOCK_K, true, 2 * (6 - ROW_SLOTS), BLOCKS>;
@@ -70,7 +71,8 @@ template <int COLUMNS_, int BLOCKS_, bool ROWS_ALONG_K, bool GATHERS_> struct Sp
 
   // The warpgroups take turns at the tensor cores, a k-block each, so that one splits while the
   // other multiplies. Within a turn, each panel is added while the next is multiplied.
-  DEVICE void sum_blocks(int blocks, RowSplitter<Rows> &splitter, f32 (&sums)[SUMS]) {
+  DEVICE void sum_blocks(int blocks, int keeps_last_turn, RowSplitter<Rows> &splitter,
+                         f32 (&sums)[SUMS]) {
     int group = warp / 4;
     splitter.read(true);
 #pragma unroll
@@ -85,7 +87,7 @@ template <int COLUMNS_, int BLOCKS_, bool ROWS_ALONG_K, bool GATHERS_> struct Sp
 #pragma unroll
       for (int p = 0; p < PANELS; p++) {
         slots[p % 2] = start_panel(a, parts[p % 2]);
-        if (p == PANELS - 1) pass_turn(1 - group);
+        if (p == PANELS - 1 && blocks >= keeps_last_turn) pass_turn(1 - group);
         if (p > 0) add_panel<1>(slots[1 - p % 2], parts[1 - p % 2], a, sums + (p - 1) * PANEL_SUMS);
       }
       splitter.read(blocks > 0);
@@ -142,6 +144,12 @@ template <int COLUMNS_, int BLOCKS_, bool ROWS_ALONG_K, bool GATHERS_> struct Sp
     }
   }
 
+  // A short tile is mostly stores. Keeping the last turn until after the guard sets the warpgroups
+  // far enough apart that one stores while the other computes.
+  static DEVICE bool passes_late(const Job &job) {
+    return job.end_block - job.first_block <= SHORT_TILE_BLOCKS && !job.is_last;
+  }
+
   template <class Midway> DEVICE void multiply(const Job &job, f32 (&sums)[SUMS], Midway) {
     u32 row = warp * WARP_ROWS + row_of_lane();
     RowSplitter<Rows> splitter{rows, row_ring, row, shared.losses};
@@ -149,11 +157,12 @@ template <int COLUMNS_, int BLOCKS_, bool ROWS_ALONG_K, bool GATHERS_> struct Sp
     fetch_summaries(job);
     // The first turn is given, and the one left over at the end is taken.
     if (warp >= 4 && uniform(job.is_first)) pass_turn(0);
-    sum_blocks(uniform(job.end_block - job.first_block), splitter, sums);
+    sum_blocks(uniform(job.end_block - job.first_block), uniform(passes_late(job)), splitter, sums);
     if (warp < 4 && uniform(job.is_last)) await_turn(0);
 
     u32 doubts[SUMS / 32] = {}, any = 0;
     guard(splitter, sums, doubts);
+    if (uniform(passes_late(job))) pass_turn(1 - warp / 4);
 #pragma unroll
     for (u32 word : doubts) any |= word;
     if (!warpgroup_sync(any)) return;

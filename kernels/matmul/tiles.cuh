@@ -62,10 +62,11 @@ template <class Method, class Program, class Access, bool TRANSPOSED, class Step
         if constexpr (Method::GATHERS)
           rows.gather(arguments.rows, arguments.k, row_batch, job.row, block);
         else
-          rows.fill(row_map, row_batch, job.row, block);
+          rows.fill(row_map, row_batch, job.row, block, arguments.row_policy);
 #pragma unroll 1
         for (int panel = 0; panel < COLUMNS && leads; panel += Columns::LINES)
-          columns.fill(column_map, column_batch, job.column + panel, block);
+          columns.fill(column_map, column_batch, job.column + panel, block,
+                       arguments.column_policy);
         if (Method::GATHERS) __syncwarp();
       }
     });

@@ -6,7 +6,7 @@
 
 // The arguments of Access in epilogue.cuh.
 typedef struct {
-  uint16_t width, down, across, vector;
+  uint16_t width, down, across, vector, streams;
 } Access;
 
 typedef struct {
@@ -35,11 +35,11 @@ static void instantiate_tiles(Text *source, const void *data) {
               "columns,\n"
               "    const __grid_constant__ TileArguments arguments,\n"
               "    const __grid_constant__ ArgumentsOf<Program, %d> step) {\n"
-              "  multiply_tiles<Method, Program, Access<%d, %#x, %#x, %#x>, %d>(rows, columns, "
+              "  multiply_tiles<Method, Program, Access<%d, %#x, %#x, %#x, %d>, %d>(rows, columns, "
               "arguments, step);\n"
               "}\n",
               variant->rank, access->width, access->down, access->across, access->vector,
-              variant->transposed);
+              access->streams, variant->transposed);
 }
 
 static void instantiate_presplit(Text *source, const void *variant) {
@@ -62,11 +62,12 @@ static bool moves_by_runs(const Step *step, const Operand *operand, int width) {
 }
 
 // Runs of 4 columns if the last store can take them; else neighbouring lanes take neighbours.
-static Access describe_access(const Step *step) {
+static Access describe_access(const Step *step, const GpuTraits *traits) {
   const Program *program = &step->program;
   const Operand *last_store = &step->operands[program->code[program->length - 1].slot];
   bool wide = step->shape[step->rank - 1] % 4 == 0 && moves_by_runs(step, last_store, 4);
-  Access access = {.width = wide ? 4 : 1};
+  int64_t bytes = product_of(step->shape, step->rank) * (int64_t)dtype_size(last_store->dtype);
+  Access access = {.width = wide ? 4 : 1, .streams = bytes > traits->l2_bytes};
   for (const Instruction *at = program->code; at < program->code + program->length; at++) {
     if (at->op != OP_LOAD && at->op != OP_STORE && at->op != OP_POSITION) continue;
     const Operand *operand = &step->operands[at->slot];
@@ -76,6 +77,15 @@ static Access describe_access(const Step *step) {
       access.vector |= moves_by_runs(step, operand, access.width) << at->slot;
   }
   return access;
+}
+
+// A large factor that only one wave of tiles reads should not push the rest out of the L2 cache.
+// The values are those that createpolicy gives on Hopper.
+static uint64_t cache_policy(const Gpu *gpu, const Problem *problem, const Factor *factor,
+                             bool read_once) {
+  static const uint64_t EVICT_NORMAL = 0x1000000000000000, EVICT_FIRST = 0x12F0000000000000;
+  bool is_large = factor_bytes(problem, factor) > gpu->traits.l2_bytes / 2;
+  return read_once && is_large ? EVICT_FIRST : EVICT_NORMAL;
 }
 
 // Describes a factor to TMA, for a Ring of ring.cuh. All its batch dimensions become one, whose
@@ -170,8 +180,13 @@ Status run_tiles(Gpu *gpu, const Problem *problem, const TilePlan *plan) {
   char *summaries = column_memory + plan->column_bytes;
   Factor rows = *problem_rows(problem, plan->transposed);
   Factor columns = *problem_columns(problem, plan->transposed);
+  int64_t row_tiles = (int64_t)plan->schedule.row_tiles * plan->blocks;
+  int64_t band = min_i64(row_tiles, BAND_TILES) * plan->schedule.column_tiles;
   TileArguments arguments = {.schedule = plan->schedule,
                              .batches = problem->batches,
+                             .row_policy = cache_policy(gpu, problem, &rows, band <= plan->grid),
+                             .column_policy =
+                                 cache_policy(gpu, problem, &columns, row_tiles <= BAND_TILES),
                              .uses_finishers = finishers_keep_up(problem),
                              .partial_sums = (float *)(summaries + plan->summary_bytes),
                              .rows = rows,
@@ -198,7 +213,7 @@ Status run_tiles(Gpu *gpu, const Problem *problem, const TilePlan *plan) {
   const Step *step = problem->step;
   StepArguments step_arguments;
   pack_arguments(step, &step_arguments);
-  Variant variant = {.access = describe_access(step),
+  Variant variant = {.access = describe_access(step, &gpu->traits),
                      .columns = plan->columns,
                      .dtype = problem->dtype,
                      .rank = step->rank,
