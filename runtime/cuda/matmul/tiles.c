@@ -79,13 +79,13 @@ static Access describe_access(const Step *step, const GpuTraits *traits) {
   return access;
 }
 
-// A large factor that only one wave of tiles reads should not push the rest out of the L2 cache.
-// The values are those that createpolicy gives on Hopper.
+// A large factor that several tiles read, all in one wave, should not push the rest out of the L2
+// cache. The values are those that createpolicy gives on Hopper.
 static uint64_t cache_policy(const Gpu *gpu, const Problem *problem, const Factor *factor,
-                             bool read_once) {
+                             bool in_one_wave) {
   static const uint64_t EVICT_NORMAL = 0x1000000000000000, EVICT_FIRST = 0x12F0000000000000;
   bool is_large = factor_bytes(problem, factor) > gpu->traits.l2_bytes / 2;
-  return read_once && is_large ? EVICT_FIRST : EVICT_NORMAL;
+  return in_one_wave && is_large ? EVICT_FIRST : EVICT_NORMAL;
 }
 
 // Describes a factor to TMA, for a Ring of ring.cuh. All its batch dimensions become one, whose
@@ -182,18 +182,20 @@ Status run_tiles(Gpu *gpu, const Problem *problem, const TilePlan *plan) {
   Factor columns = *problem_columns(problem, plan->transposed);
   int64_t row_tiles = (int64_t)plan->schedule.row_tiles * plan->blocks;
   int64_t band = min_i64(row_tiles, BAND_TILES) * plan->schedule.column_tiles;
-  TileArguments arguments = {.schedule = plan->schedule,
-                             .batches = problem->batches,
-                             .row_policy = cache_policy(gpu, problem, &rows, band <= plan->grid),
-                             .column_policy =
-                                 cache_policy(gpu, problem, &columns, row_tiles <= BAND_TILES),
-                             .uses_finishers = finishers_keep_up(problem),
-                             .partial_sums = (float *)(summaries + plan->summary_bytes),
-                             .rows = rows,
-                             .columns = columns,
-                             .k = problem->k,
-                             .summaries = (LineSummary *)summaries,
-                             .guard_factor = guard_factor(problem->k)};
+  TileArguments arguments = {
+      .schedule = plan->schedule,
+      .batches = problem->batches,
+      .row_policy =
+          cache_policy(gpu, problem, &rows, plan->schedule.column_tiles > 1 && band <= plan->grid),
+      .column_policy =
+          cache_policy(gpu, problem, &columns, row_tiles > 1 && row_tiles <= BAND_TILES),
+      .uses_finishers = finishers_keep_up(problem),
+      .partial_sums = (float *)(summaries + plan->summary_bytes),
+      .rows = rows,
+      .columns = columns,
+      .k = problem->k,
+      .summaries = (LineSummary *)summaries,
+      .guard_factor = guard_factor(problem->k)};
 
   bool splits = problem->dtype == DTYPE_F32, gathers = splits && plan->awkward_rows;
   Problem of_columns = *problem;
