@@ -2,7 +2,10 @@
 local arguments = require "arguments"
 local core = require "core"
 
-local KEEP = { keepdim = true }
+-- Looking a method up costs as much as calling these.
+local dim, size, numel, dtype =
+  core.methods.dim, core.methods.size, core.methods.numel, core.methods.dtype
+local KEEP, NORM_OPTIONS = { keepdim = true }, { eps = "number" }
 
 local layers = {}
 
@@ -14,7 +17,7 @@ local function below_largest(t, d)
   if type(d) ~= "number" then
     arguments.fail("the dimension must be an integer, such as -1, not %s", core.describe(d))
   end
-  return t:numel() == 0 and t or t - t:max(d, KEEP)
+  return numel(t) == 0 and t or t - t:max(d, KEEP)
 end
 
 ---@param t Tensor
@@ -33,46 +36,45 @@ function layers.log_softmax(t, d)
   return shifted - shifted:exp():sum(d, KEEP):log()
 end
 
----@class Affine
----@field w Tensor?
----@field b Tensor?
----@field eps number?
-
 ---Sorts out f(t, w, b, options), where w and b may be left out.
 ---@param t Tensor
 ---@param least_dims integer
----@param ... Tensor|table|nil
----@return Affine
-local function affine_arguments(t, least_dims, ...)
+---@param w any
+---@param b any
+---@param options any
+---@return Tensor? w, Tensor? b, number? eps
+local function affine_arguments(t, least_dims, w, b, options)
   arguments.float_tensor(t)
-  if t:dim() < least_dims then
+  if dim(t) < least_dims then
     arguments.fail("needs %d or more dimensions, not %s", least_dims, arguments.shape_text(t))
   end
-  local w, b, options = ...
   if type(w) == "table" and b == nil and options == nil then
     w, options = nil, w
   elseif type(b) == "table" and options == nil then
     b, options = nil, b
   end
-  return { w = w, b = b, eps = arguments.options(options, { eps = "number" }).eps }
+  if w ~= nil then
+    arguments.tensor(w, "w")
+  end
+  if b ~= nil then
+    arguments.tensor(b, "b")
+  end
+  return w, b, options ~= nil and arguments.options(options, NORM_OPTIONS).eps or nil
 end
 
----@param value any
+---@param parameter Tensor
 ---@param name string
 ---@param t Tensor
----@param sizes integer[] that it must have
-local function check_parameter(value, name, t, sizes)
-  if value == nil then
-    return
-  end
-  arguments.tensor(value, name)
-  local fits = value:dim() == #sizes
-  for d = 1, #sizes do
-    fits = fits and value:size(d) == sizes[d]
+---@param first integer the first of the dimensions of `t` that it must have
+---@param last integer
+local function check_parameter(parameter, name, t, first, last)
+  local fits = dim(parameter) == last - first + 1
+  for d = first, last do
+    fits = fits and size(parameter, d - first + 1) == size(t, d)
   end
   if not fits then
-    local wanted = "[" .. table.concat(sizes, ", ") .. "]"
-    local given = arguments.shape_text(value)
+    local wanted = "[" .. table.concat(t:shape(), ", ", first, last) .. "]"
+    local given = arguments.shape_text(parameter)
     arguments.fail("%s is %s, but must be %s for %s", name, given, wanted, arguments.shape_text(t))
   end
 end
@@ -80,50 +82,53 @@ end
 ---Scales and shifts `normalized`, which has the elements of `t`.
 ---@param normalized Tensor
 ---@param t Tensor
----@param affine Affine
----@param sizes integer[] of w and b
----@param spread? integer[] the shape in which they broadcast, if not that one
+---@param w Tensor?
+---@param b Tensor?
+---@param first integer the first of the dimensions of `t` that w and b have
+---@param last integer
+---@param spread? integer[] the shape in which they broadcast, if not their own
 ---@return Tensor
-local function apply_affine(normalized, t, affine, sizes, spread)
-  check_parameter(affine.w, "w", t, sizes)
-  check_parameter(affine.b, "b", t, sizes)
-  if affine.w then
-    normalized = normalized * (spread and affine.w:reshape(spread) or affine.w)
+local function apply_affine(normalized, t, w, b, first, last, spread)
+  if w then
+    check_parameter(w, "w", t, first, last)
+    normalized = normalized * (spread and w:reshape(spread) or w)
   end
-  if affine.b then
-    normalized = normalized + (spread and affine.b:reshape(spread) or affine.b)
+  if b then
+    check_parameter(b, "b", t, first, last)
+    normalized = normalized + (spread and b:reshape(spread) or b)
   end
-  return normalized:dtype() == t:dtype() and normalized or normalized:to(t:dtype())
+  return dtype(normalized) == dtype(t) and normalized or normalized:to(dtype(t))
 end
 
 ---Zero mean and unit variance. `drift` is the rounding error of the mean, which matters far from
 ---zero.
 ---@param t Tensor
----@param dims integer[]
+---@param dims integer|integer[]
 ---@param eps? number
 ---@return Tensor
 local function standardize(t, dims, eps)
   local total = t:sum(dims, KEEP)
-  local n = t:numel() // math.max(total:numel(), 1)
+  local n = numel(t) // math.max(numel(total), 1)
   local deviation = t - total / n
   local drift = deviation:sum(dims, KEEP) / n
   local variance = ((deviation * deviation):sum(dims, KEEP) / n - drift * drift):relu()
   return (deviation - drift) * (variance + (eps or 1e-5)):rsqrt()
 end
 
----The last dimension, or as many of the last as the parameters have.
+---The last dimension, or as many of the last as a parameter has.
 ---@param t Tensor
----@param affine Affine
----@return integer[] dims, integer[] sizes
-local function trailing_dims(t, affine)
-  local parameter = affine.w or affine.b
-  local count = core.is_tensor(parameter) and parameter and parameter:dim() or 1
-  local dims, sizes = {}, {}
-  for i = 1, math.max(math.min(count, t:dim()), 1) do
-    dims[i] = -i
-    table.insert(sizes, 1, t:size(-i))
+---@param parameter Tensor?
+---@return integer|integer[] dims, integer first, integer last
+local function trailing_dims(t, parameter)
+  local last, count = dim(t), parameter and dim(parameter) or 1
+  if count <= 1 then
+    return last, last, last
   end
-  return dims, sizes
+  local dims = {}
+  for d = math.max(last - count + 1, 1), last do
+    dims[#dims + 1] = d
+  end
+  return dims, dims[1], last
 end
 
 ---@param t Tensor
@@ -132,9 +137,9 @@ end
 ---@param options? NormOptions
 ---@return Tensor
 function layers.layer_norm(t, w, b, options)
-  local affine = affine_arguments(t, 1, w, b, options)
-  local dims, sizes = trailing_dims(t, affine)
-  return apply_affine(standardize(t, dims, affine.eps), t, affine, sizes)
+  local scale, shift, eps = affine_arguments(t, 1, w, b, options)
+  local dims, first, last = trailing_dims(t, scale or shift)
+  return apply_affine(standardize(t, dims, eps), t, scale, shift, first, last)
 end
 
 ---@param t Tensor
@@ -142,25 +147,24 @@ end
 ---@param options? NormOptions
 ---@return Tensor
 function layers.rms_norm(t, w, options)
-  local affine = affine_arguments(t, 1, w, options)
-  if affine.b ~= nil then
+  local scale, shift, eps = affine_arguments(t, 1, w, options)
+  if shift then
     arguments.fail("takes a scale and options, but no shift")
   end
-  local dims, sizes = trailing_dims(t, affine)
-  local mean_square = (t * t):mean(dims, KEEP)
-  local eps = affine.eps or (t:dtype() == "f64" and 0x1p-52 or 0x1p-23) -- as in PyTorch
-  return apply_affine(t * (mean_square + eps):rsqrt(), t, affine, sizes)
+  local dims, first, last = trailing_dims(t, scale)
+  eps = eps or (dtype(t) == "f64" and 0x1p-52 or 0x1p-23) -- as in PyTorch
+  return apply_affine(t * ((t * t):mean(dims, KEEP) + eps):rsqrt(), t, scale, nil, first, last)
 end
 
 ---How many elements each channel of each sample has.
 ---@param t Tensor [samples, channels, ...]
 ---@return integer
 local function channel_size(t)
-  local size = 1
-  for d = 3, t:dim() do
-    size = size * t:size(d)
+  local count = 1
+  for d = 3, dim(t) do
+    count = count * size(t, d)
   end
-  return size
+  return count
 end
 
 ---@param t Tensor [samples, channels, ...]
@@ -170,16 +174,16 @@ end
 ---@param options? NormOptions
 ---@return Tensor
 function layers.group_norm(t, groups, w, b, options)
-  local affine = affine_arguments(t, 2, w, b, options)
-  local channels = t:size(2)
+  local scale, shift, eps = affine_arguments(t, 2, w, b, options)
+  local channels = size(t, 2)
   if type(groups) ~= "number" or groups < 1 or groups % 1 ~= 0 or channels % groups ~= 0 then
     local shape = arguments.shape_text(t)
     arguments.fail("cannot divide the channels of %s into %s groups", shape, core.describe(groups))
   end
   local spread = { groups, channels // groups, 1 }
-  local grouped = t:reshape { t:size(1), groups, channels // groups, channel_size(t) }
-  local normalized = standardize(grouped, { 3, 4 }, affine.eps)
-  return apply_affine(normalized, t, affine, { channels }, spread):reshape(t:shape())
+  local grouped = t:reshape { size(t, 1), groups, channels // groups, channel_size(t) }
+  local normalized = standardize(grouped, { 3, 4 }, eps)
+  return apply_affine(normalized, t, scale, shift, 2, 2, spread):reshape(t:shape())
 end
 
 ---@param t Tensor [samples, channels, ...]
@@ -188,12 +192,12 @@ end
 ---@param options? NormOptions
 ---@return Tensor
 function layers.batch_norm(t, w, b, options)
-  local affine = affine_arguments(t, 2, w, b, options)
-  local dims, spread = { 1 }, { t:size(2) }
-  for d = 3, t:dim() do
+  local scale, shift, eps = affine_arguments(t, 2, w, b, options)
+  local dims, spread = { 1 }, { size(t, 2) }
+  for d = 3, dim(t) do
     dims[d - 1], spread[d - 1] = d, 1
   end
-  return apply_affine(standardize(t, dims, affine.eps), t, affine, { t:size(2) }, spread)
+  return apply_affine(standardize(t, dims, eps), t, scale, shift, 2, 2, spread)
 end
 
 ---@param t Tensor

@@ -3,7 +3,8 @@ local arguments = require "arguments"
 local core = require "core"
 
 local lf = core.methods
-local KEEP = { keepdim = true }
+local KEEP, NO_OPTIONS = { keepdim = true }, {}
+local OPTIONS, VAR_OPTIONS = { keepdim = "boolean" }, { keepdim = "boolean", correction = "number" }
 
 local reductions = {}
 
@@ -16,7 +17,7 @@ local function dims_and_options(d, options, types)
   if type(d) == "table" and d[1] == nil and options == nil then
     return nil, arguments.options(d, types)
   end
-  return d, arguments.options(options, types)
+  return d, options == nil and NO_OPTIONS or arguments.options(options, types)
 end
 
 ---How many elements each result is reduced from.
@@ -42,7 +43,7 @@ end
 ---@return Tensor
 function reductions.mean(t, d, options)
   arguments.float_tensor(t)
-  d, options = dims_and_options(d, options, { keepdim = "boolean" })
+  d, options = dims_and_options(d, options, OPTIONS)
   return t:sum(d, options) / row_length(t, d)
 end
 
@@ -53,8 +54,8 @@ end
 ---@return Tensor
 function reductions.var(t, d, options)
   arguments.float_tensor(t)
-  d, options = dims_and_options(d, options, { keepdim = "boolean", correction = "number" })
-  local n, keep = row_length(t, d), { keepdim = options.keepdim }
+  d, options = dims_and_options(d, options, VAR_OPTIONS)
+  local n, keep = row_length(t, d), options.keepdim and KEEP or nil
   local deviation = t - t:sum(d, KEEP) / n
   local squares, drift = (deviation * deviation):sum(d, keep), deviation:sum(d, keep)
   return (squares - drift * (drift / n)):relu() / math.max(n - (options.correction or 1), 0)
@@ -75,7 +76,7 @@ end
 ---@return Tensor
 function reductions.logsumexp(t, d, options)
   arguments.tensor(t, "argument 1")
-  d, options = dims_and_options(d, options, { keepdim = "boolean" })
+  d, options = dims_and_options(d, options, OPTIONS)
   if not arguments.is_float(t) then
     t = t:to("f32")
   end
@@ -94,7 +95,7 @@ end
 local function logical(pick, when_empty)
   return function(t, d, options)
     arguments.tensor(t, "argument 1")
-    d, options = dims_and_options(d, options, { keepdim = "boolean" })
+    d, options = dims_and_options(d, options, OPTIONS)
     local result
     if row_length(t, d) == 0 then
       result = t:sum(d, options):eq(when_empty and 0 or 1)
