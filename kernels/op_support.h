@@ -3,12 +3,12 @@
 
 #ifdef __CUDACC__
 #define OP_FUNCTION static __device__ __forceinline__
-#define UNROLL _Pragma("unroll")
+#define UNROLLED_FOR(...) _Pragma("unroll") for (__VA_ARGS__)
 #define LEADING_ZEROS(x) __clzll(x)
 #define RSQRT(x) rsqrt(x) // within 2 ulp, in a fifth of the instructions
 #else
 #define OP_FUNCTION static inline
-#define UNROLL _Pragma("GCC unroll 16")
+#define UNROLLED_FOR(...) _Pragma("GCC unroll 16") for (__VA_ARGS__)
 #define LEADING_ZEROS(x) __builtin_clzll(x)
 #define RSQRT(x) (1 / sqrt(x))
 #endif

@@ -23,8 +23,7 @@ typedef unsigned long long PhiloxLane;
 OP_FUNCTION PhiloxGroup philox(unsigned long long seed, unsigned long long group) {
   PhiloxLane x = group / PHILOX_SUBSEQUENCES, y = group / PHILOX_SUBSEQUENCES >> 32;
   PhiloxLane z = group % PHILOX_SUBSEQUENCES, w = 0, low_key = seed, high_key = seed >> 32;
-  UNROLL
-  for (int round = 0; round < 10; round++) {
+  UNROLLED_FOR(int round = 0; round < 10; round++) {
     const unsigned long long p = WIDE_PRODUCT(x, 0xD2511F53), q = WIDE_PRODUCT(z, 0xCD9E8D57);
     x = (PhiloxLane)(q >> 32) ^ y ^ low_key, y = q;
     z = (PhiloxLane)(p >> 32) ^ w ^ high_key, w = p;
@@ -82,8 +81,7 @@ OP_FUNCTION long long shuffle_grid(long long cell, long long key, long long n) {
   const unsigned width = 1U << half, height = (unsigned)(((n - 1) | 63) >> half) + 1;
   unsigned column = (unsigned)cell & (width - 1), row = (unsigned)(cell >> half);
   unsigned row_key = (unsigned)key, column_key = (unsigned)(key >> 32);
-  UNROLL
-  for (int round = 0; round < 6; round++) {
+  UNROLLED_FOR(int round = 0; round < 6; round++) {
     row_key += 0x9E3779B9, column_key += 0xBB67AE85;
     row += hash_below(column + row_key, height);
     row -= row < height ? 0 : height;

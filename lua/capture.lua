@@ -51,6 +51,16 @@ local function detached(value, captured, seen)
   return seen[value]
 end
 
+-- Closing a list of swaps puts back what their captured tensors held, after an error too.
+local RESTORES = {
+  __close = function(swaps)
+    for _, swap in ipairs(swaps) do
+      swap.captured:copy(swap.saved)
+      swap.saved:free()
+    end
+  end,
+}
+
 ---Copies the stand-ins in for one replay. The captured tensors get their own values back, and what
 ---the function writes to an argument reaches the tensor that was passed.
 ---@param recording Recording
@@ -61,19 +71,19 @@ local function replay_with(recording, swaps, results)
   for _, swap in ipairs(swaps) do
     swap.saved, swap.incoming = swap.captured:clone(), swap.given:clone()
   end
-  for _, swap in ipairs(swaps) do
-    swap.captured:copy(swap.incoming)
-  end
-  core.replay(recording)
-  for _, swap in ipairs(swaps) do
-    results = detached(results, swap.captured, {})
-    if core.writes_to(recording, swap.captured) then
-      swap.incoming:copy(swap.captured)
+  do
+    local replaced <close> = setmetatable({}, RESTORES)
+    for i, swap in ipairs(swaps) do
+      swap.captured:copy(swap.incoming)
+      replaced[i] = swap
     end
-  end
-  for _, swap in ipairs(swaps) do
-    swap.captured:copy(swap.saved)
-    swap.saved:free()
+    core.replay(recording)
+    for _, swap in ipairs(swaps) do
+      results = detached(results, swap.captured, {})
+      if core.writes_to(recording, swap.captured) then
+        swap.incoming:copy(swap.captured)
+      end
+    end
   end
   for _, swap in ipairs(swaps) do
     if core.writes_to(recording, swap.captured) then
@@ -84,17 +94,30 @@ local function replay_with(recording, swaps, results)
   return results
 end
 
+---Each stand-in is a copy, so it could not see a write through another argument.
+---@param recording Recording
 ---@param captured table packed
+---@param given table the replay's arguments
 ---@param place integer
-local function check_not_shared(captured, place)
+local function check_not_shared(recording, captured, given, place)
   for other = 1, captured.n do
-    local t = captured[other]
-    if other ~= place and core.is_tensor(t) and core.shares_memory(t, captured[place]) then
-      arguments.fail(
-        "argument %d cannot be replaced, as it was captured sharing memory with argument %d",
-        place,
-        other
-      )
+    local t, passed = captured[other], given[other] or captured[other]
+    if other ~= place and core.is_tensor(t) and core.is_tensor(passed) then
+      if core.shares_memory(t, captured[place]) then
+        arguments.fail(
+          "argument %d cannot be replaced, as it was captured sharing memory with argument %d",
+          place,
+          other
+        )
+      end
+      local writes = core.writes_to(recording, t) or core.writes_to(recording, captured[place])
+      if writes and core.shares_memory(passed, given[place]) then
+        arguments.fail(
+          "arguments %d and %d share memory, and one is written to; pass a clone",
+          place,
+          other
+        )
+      end
     end
   end
 end
@@ -112,7 +135,7 @@ local function capture(f, ...)
       local given = select(place, ...)
       if given ~= captured[place] then
         check_replacement(given, captured[place], place)
-        check_not_shared(captured, place)
+        check_not_shared(recording, captured, { ... }, place)
         swaps = swaps or {}
         swaps[#swaps + 1] = { given = given, captured = captured[place] }
       end

@@ -70,6 +70,18 @@ static Status draw(const Call *call, Node **result) {
                                                   &shape, result);
 }
 
+// Rounding would make some integers more likely than others.
+static Status check_holds_range(DType dtype, int64_t low, int64_t high) {
+  static const int DIGITS[DTYPE_COUNT] = {
+      [DTYPE_F16] = 11, [DTYPE_BF16] = 8, [DTYPE_F32] = 24, [DTYPE_F64] = 53};
+  int64_t most = (int64_t)1 << DIGITS[dtype];
+  if (dtype_is_float(dtype) ? low >= -most && high <= most
+                            : dtype_holds_integer(dtype, low) && dtype_holds_integer(dtype, high))
+    return STATUS_OK;
+  return FAIL(STATUS_INVALID, "%s cannot hold every integer from %" PRId64 " to %" PRId64,
+              dtype_name(dtype), low, high);
+}
+
 static Status randint(const Call *call, Node **result) {
   Graph *graph = call->graph;
   Layout shape = shape_argument(call);
@@ -78,8 +90,7 @@ static Status randint(const Call *call, Node **result) {
   if (high < low || __builtin_sub_overflow(high, low, &span) || span == INT64_MAX)
     raise_error(call, "the range %" PRId64 " to %" PRId64 " is %s", low, high,
                 high < low ? "empty" : "too wide");
-  TRY(number_check_fits(DTYPE_I64, (Scalar){.i64 = low}, placement.dtype));
-  TRY(number_check_fits(DTYPE_I64, (Scalar){.i64 = high}, placement.dtype));
+  TRY(check_holds_range(placement.dtype, low, high));
   Node *values;
   TRY(op_random_integers(graph, placement.device, low, span + 1, &shape, &values));
   return op_cast(graph, values, placement.dtype, result);
@@ -88,7 +99,7 @@ static Status randint(const Call *call, Node **result) {
 static Status randperm(const Call *call, Node **result) {
   int64_t n = integer_argument(call, 1, "the length");
   Placement placement = placement_argument(call, 2, DTYPE_I64);
-  TRY(number_check_fits(DTYPE_I64, (Scalar){.i64 = n}, placement.dtype));
+  TRY(check_holds_range(placement.dtype, 1, max_i64(n, 1)));
   Node *order;
   TRY(op_permutation(call->graph, placement.device, n, &order));
   return op_cast(call->graph, order, placement.dtype, result);

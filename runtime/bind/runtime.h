@@ -46,7 +46,7 @@ typedef struct {
   Supervisor supervisor;
   Breach breach;
   double candidate_deadline; // on the monotonic clock, or 0
-  Status last_failure; // the cause of the last error that a binding raised
+  Status last_failure;       // the cause of the last error that a binding raised
 
   unsigned withheld;           // the Grants that the host has not given
   const char *readable_folder; // a real path under which files may be read all the same, or NULL

@@ -17,6 +17,13 @@ void trace_add_step(Trace *trace, const Step *step) {
   uint64_t digest = XXH64(&step->program, program_size(&step->program), trace->step_digest);
   for (int i = 0; i < step->program.operand_count; i++)
     digest = XXH64(step->operands[i].stride, size, digest);
+  if (step->program.kind == STEP_MATMUL) {
+    const Product *product = &step->product;
+    int64_t facts[] = {product->k,       product->a_k_stride, product->b_k_stride,
+                       product->a.dtype, product->precision,  product->engine};
+    digest = XXH64(facts, sizeof facts, digest);
+    digest = XXH64(product->b.stride, size, XXH64(product->a.stride, size, digest));
+  }
   trace->step_digest = XXH64(step->shape, size, digest);
 }
 

@@ -67,7 +67,7 @@ typedef struct {
 typedef struct {
   KernelProfile kernels[TRACE_MAX_KERNELS];
   int count;
-  uint64_t step_digest; // of the program, shape and strides of every step
+  uint64_t step_digest; // of all that the steps have but addresses and scalars
 } Trace;
 
 void trace_add_step(Trace *trace, const Step *step);

@@ -49,6 +49,21 @@ static bool is_spoiled_before(Graph *graph, const Node *node, const Writes *writ
   return false;
 }
 
+static bool is_random(Graph *graph, const Node *node) {
+  if (node->kind != NODE_MAP) return false;
+  for (int i = 0; i < node->input_count; i++) {
+    const Node *source = node_source(graph, node->inputs[i]);
+    if (node_is_pending(source) && source->plan.is_random) return true;
+  }
+  return op_is_random(node->op);
+}
+
+// Random numbers are too slow to make again for each element that they are broadcast to.
+static bool is_worth_storing(const Node *reader, const Node *input, const Node *source) {
+  return source->plan.is_random && node_count(source) > 1 &&
+         max_i64(node_count(reader), node_count(input)) > node_count(source);
+}
+
 static void use_inputs(Graph *graph, const Node *node) {
   uint64_t horizon = node->plan.need || node_is_heavy(node) ? node->serial : node->plan.horizon;
   for (int i = 0; i < node->input_count; i++) {
@@ -56,6 +71,8 @@ static void use_inputs(Graph *graph, const Node *node) {
     if (!node_is_pending(source)) continue;
     source->plan.uses++;
     if (horizon > source->plan.horizon) source->plan.horizon = horizon;
+    if (!source->plan.need && is_worth_storing(node, node->inputs[i], source))
+      source->plan.need = NEED_WIDE;
     if (must_be_in_memory(node, i)) source->plan.need = NEED_EXACT;
   }
 }
@@ -72,7 +89,8 @@ int mark_needs(Graph *graph, Occasion occasion) {
   bool more_to_come = occasion != EVALUATE_LAST;
   Node *head = &graph->pending;
   Writes writes = {.low = UINTPTR_MAX};
-  for (Node *node = head->next; node != head; node = node->next) node->plan = (Plan){0};
+  for (Node *node = head->next; node != head; node = node->next)
+    node->plan = (Plan){.is_random = is_random(graph, node)};
   int reductions = 0;
   for (Node *node = head->previous; node != head; node = node->previous) {
     Plan *plan = &node->plan;

@@ -28,6 +28,7 @@ typedef struct Node Node;
 // What the planner knows of a pending node. Each evaluation starts it afresh.
 typedef struct {
   Need need;
+  bool is_random;   // elementwise work on random numbers that are still to be made
   int uses;         // by pending nodes that this evaluation will compute
   uint64_t horizon; // the serial of the last node that may compute it again
   Node *next_write;

@@ -146,7 +146,6 @@ static void strips_of_columns_are_stored_by_whole_sectors(void **state) {
   (void)state;
   for (int64_t length = 1024; length <= 1 << 17; length *= 2) {
     choose_centring(&HOPPER, length, 4096, 0, DTYPE_F32);
-    Step step = *choice.step;
     Instruction *store = &step.program.code[step.program.length - 1];
     store->dtype = step.operands[store->slot].dtype = DTYPE_BF16;
     choose_reduce(&HOPPER, &step, &choice);

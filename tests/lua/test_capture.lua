@@ -69,6 +69,31 @@ function tests.test_wrong_arguments()
   end, "sharing memory")
 end
 
+function tests.test_a_replay_that_raises_leaves_the_captured_tensors_alone()
+  local x, zeros = lf.ones { 2 }, lf.zeros { 2 }
+  lu.assertError(lf.capture(lf.add, x, lf.ones({ 1 }):expand { 2 }), zeros, zeros)
+  expect.values(x, { 1, 1 })
+  local ids = lf.arange(1, 2)
+  local pick = lf.capture(function(places)
+    return x:index(1, places)
+  end, ids)
+  expect.error(function()
+    pick(ids + 5):totable()
+  end, "out of range")
+  expect.values(ids, { 1, 2 })
+end
+
+function tests.test_stand_ins_may_share_memory_only_if_none_is_written()
+  local s, b = lf.ones { 2 }, lf.ones { 2 }
+  expect.values(lf.capture(lf.add, lf.zeros { 2 }, b)(s, s), { 2, 2 })
+  local g = lf.capture(lf.copy, lf.zeros { 2 }, b)
+  for _, shared in ipairs { { s, s }, { b } } do
+    expect.error(function()
+      g(table.unpack(shared))
+    end, "arguments 1 and 2 share memory")
+  end
+end
+
 function tests.test_reading_raises_and_the_runtime_goes_on()
   local x = lf.ones { 1 }
   for _, read in ipairs { lf.item, lf.totable, lf.any, tostring, lf.sync } do

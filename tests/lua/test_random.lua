@@ -102,6 +102,26 @@ function tests.test_values_do_not_depend_on_the_step_that_makes_them()
   end
 end
 
+function tests.test_broadcast_random_numbers_are_made_once()
+  local x = lf.ones { 64, 8 }
+  lu.assertEquals(#lf.explain(lf.dropout, x, 0.5), 1)
+  lu.assertEquals(#lf.explain(function()
+    return x * lf.rand({ 64, 1 }):lt(0.5)
+  end), 2)
+  lu.assertEquals(#lf.explain(function()
+    return x:index(2, lf.randperm(8))
+  end), 2)
+end
+
+function tests.test_a_dtype_must_hold_every_integer_exactly()
+  lu.assertEquals(lf.randperm(256, { dtype = "bf16" }):to("i64"):sum():item(), 256 * 257 // 2)
+  for dtype, most in pairs { bool = 1, bf16 = 1 << 8, f16 = 1 << 11, f32 = 1 << 24 } do
+    local options = { dtype = dtype }
+    lu.assertErrorMsgContains("cannot hold", lf.randperm, most + 1, options)
+    lu.assertErrorMsgContains("cannot hold", lf.randint, { 1 }, -most - 1, 0, options)
+  end
+end
+
 function tests.test_every_device_draws_alike()
   lu.skipIf(lf.device() == "cpu", "needs a GPU")
   local function draws(device)

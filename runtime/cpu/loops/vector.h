@@ -7,13 +7,13 @@
 #endif
 
 #include "cpu/loops.h"
+#include "op_support.h"
 
 // For a function whose callers pass constants that its loops must be specialised for.
 #define SPECIALISED static inline __attribute__((always_inline))
 
 #define PRAGMA(...) _Pragma(#__VA_ARGS__)
 #define SIMD_FOR(...) _Pragma("omp simd") for (__VA_ARGS__)
-#define UNROLLED_FOR(...) _Pragma("GCC unroll 16") for (__VA_ARGS__)
 
 #if defined(__AVX512F__)
 #define VECTOR_BYTES 64

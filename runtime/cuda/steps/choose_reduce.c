@@ -18,7 +18,6 @@ enum {
   // What the threads that are side by side access together.
   STORED_RUN_BYTES = 64,
   COLUMN_BYTES = 128,
-  SECTOR_BYTES = 32,
   STREAMED_COLUMN_BYTES = 256,
 
   STAGED_LENGTH = 64,
@@ -61,8 +60,8 @@ static int64_t code_length(const Program *program) {
   int64_t length = 0;
   for (const Instruction *at = program->code; at < program->code + program->length; at++) {
     if (at->per_row) continue;
-    bool is_long = op_is_random(at->op) || at->op == OP_SIN || at->op == OP_COS || at->op == OP_POW ||
-                         at->op == OP_MOD || at->op == OP_FLOOR_DIV;
+    bool is_long = op_is_random(at->op) || at->op == OP_SIN || at->op == OP_COS ||
+                   at->op == OP_POW || at->op == OP_MOD || at->op == OP_FLOOR_DIV;
     length += is_long ? 4 : OP_INFO[at->op].rule == RULE_FLOAT;
   }
   return length;

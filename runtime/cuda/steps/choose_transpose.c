@@ -6,7 +6,6 @@ enum {
   MOST_STEPS = 32,
   OUTER_SIDE = 64,
   UNALIGNED_OUTER_SIDE = 32,
-  SECTOR_BYTES = 32,
   LONG_RUN_BYTES = 256, // pieces this long stream from memory at full speed
   LONG_ENOUGH = 1024,   // an axis on which a ragged last tile costs little
 };

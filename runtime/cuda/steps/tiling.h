@@ -5,7 +5,7 @@
 #include "core/text.h"
 #include "steps/contract.h"
 
-enum { VECTOR_BYTES = 16, WARP_SIZE = 32 };
+enum { VECTOR_BYTES = 16, SECTOR_BYTES = 32, WARP_SIZE = 32 };
 
 typedef enum {
   KERNEL_MAP,
