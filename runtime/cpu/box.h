@@ -31,6 +31,16 @@ static inline bool box_is_one_element(const Tile *tile, const int64_t *stride) {
   return true;
 }
 
+// A tile of two dimensions is a series of lines. If they are long, it is quicker to run a loop on
+// each where it lies than to pack them.
+enum { LONG_LINE = 128 };
+
+static inline bool box_lies_in_lines(const Tile *tile, const int64_t *stride) {
+  if (tile->rank != 2) return false;
+  const int along = tile->dimension[0], between = tile->dimension[1];
+  return tile->extent[along] >= LONG_LINE && stride[along] <= 1 && stride[between] <= INT32_MAX;
+}
+
 void box_copy(const Loops *loops, const Tile *tile, size_t element_size, char *to,
               const int64_t *to_stride, const char *from, const int64_t *from_stride);
 // Asks for the cache lines of a tile that is coming.

@@ -5,8 +5,6 @@
 #include "cpu/box.h"
 #include "cpu/small_product.h"
 
-static const int64_t NO_STRIDES[STEP_MAX_RANK];
-
 static Values *values_of(const Evaluator *evaluator, int action) {
   return (Values *)evaluator->workspace + action;
 }
@@ -35,7 +33,7 @@ static void repeat(const Evaluator *evaluator, char *to, int64_t count, const vo
 
 static Values uniform(const Evaluator *evaluator, const Action *action, const void *element) {
   repeat(evaluator, register_of(evaluator, action), LANES, element, action->dtype);
-  return (Values){register_of(evaluator, action), 0};
+  return values_at(register_of(evaluator, action), 0);
 }
 
 // All of an action's values. Uniform ones are always in its register, so they can grow in place.
@@ -47,15 +45,28 @@ static const void *in_full(const Evaluator *evaluator, const Tile *tile, int ind
   return values->data;
 }
 
+static Values fetch_lines(const Evaluator *evaluator, const Tile *tile, const Action *action,
+                          const char *from, const int64_t *stride) {
+  const int along = tile->dimension[0], between = tile->dimension[1];
+  if (stride[along]) return (Values){from, LANES, true, (int32_t)stride[between]};
+  char *to = register_of(evaluator, action);
+  const Plane plane = {tile->extent[between], LANES, to, LANES, 1, from, stride[between], 0};
+  evaluator->plan->loops->copy_plane(&plane, dtype_size(action->dtype));
+  return (Values){to, 0, true, LANES};
+}
+
 // Memory that is packed already is read where it lies, unless a loop would run off its end.
 static Values fetch(const Evaluator *evaluator, const Tile *tile, const Action *action,
                     const char *from, const int64_t *stride) {
   if (box_is_one_element(tile, stride)) return uniform(evaluator, action, from);
-  if (tile->count >= LANES && !evaluator->plan->buffered && box_is_packed(tile, stride))
-    return (Values){from, LANES};
+  if (tile->count >= LANES && !evaluator->plan->buffered) {
+    if (box_is_packed(tile, stride)) return values_at(from, LANES);
+    if (!action->must_pack && box_lies_in_lines(tile, stride))
+      return fetch_lines(evaluator, tile, action, from, stride);
+  }
   char *to = register_of(evaluator, action);
   box_copy(evaluator->plan->loops, tile, dtype_size(action->dtype), to, tile->packed, from, stride);
-  return (Values){to, LANES};
+  return values_at(to, LANES);
 }
 
 static Values spread(const Evaluator *evaluator, const Tile *tile, const Action *action) {
@@ -74,39 +85,85 @@ static Values position(const Evaluator *evaluator, const Tile *tile, const Actio
   char *out = register_of(evaluator, action);
   if (box_is_one_element(tile, operand->stride)) {
     loops->count_up(action->dtype, LANES, out, start, 0);
-    return (Values){out, 0};
+    return values_at(out, 0);
   }
   box_positions(loops, tile, action->dtype, out, start, operand->stride);
-  return (Values){out, LANES};
+  return values_at(out, LANES);
 }
 
 static Values skipping(const Values *values, int64_t bytes) {
-  return (Values){values->step ? values->data + bytes : values->data, values->step};
+  return values_at(values->step ? values->data + bytes : values->data, values->step);
 }
 
-// A ragged end is covered by one more vector that overlaps the others. So nothing beyond the tile
-// is touched, and the loop can work on operands where they lie.
-static Values run_loop(const Evaluator *evaluator, const Tile *tile, const Action *action) {
+// At least LANES values. A ragged end is covered by one more vector that overlaps the others. So
+// nothing beyond the line is touched, and the loop can work on operands where they lie.
+static inline void run_line(Evaluator *evaluator, const Action *action, int64_t count, char *out,
+                            const Values *const *in) {
   const Plan *plan = evaluator->plan;
-  const Values *a = values_of(evaluator, action->in[0]), *b = values_of(evaluator, action->in[1]);
-  const Values *c = values_of(evaluator, action->in[2]);
-  const int64_t step = a->step | b->step | c->step, count = tile->count, ragged = count % LANES;
+  if (action->kind == ACTION_CHAIN) {
+    plan->loops->of[action->dtype]->chain(action->chain, count, out, in, &evaluator->ahead);
+    return;
+  }
+  const int64_t ragged = count % LANES;
+  action->loop(count - ragged, out, in[0], in[1], in[2]);
+  if (!ragged) return;
+  const int64_t bytes = (count - LANES) * (int64_t)dtype_size(plan->actions[action->in[0]].dtype);
+  const Values last[] = {skipping(in[0], bytes), skipping(in[1], bytes), skipping(in[2], bytes)};
+  action->loop(LANES, out + (count - LANES) * (int64_t)dtype_size(action->dtype), &last[0],
+               &last[1], &last[2]);
+}
+
+// The operand that will store a loop's values, if it may write lines of that length straight there.
+static const Operand *direct_target(const Plan *plan, const Action *action, int64_t length) {
+  const bool rereads = action->kind == ACTION_LOOP && length % LANES;
+  return rereads && plan->in_place ? NULL : action->operand;
+}
+
+static Values run_lines(Evaluator *evaluator, const Tile *tile, const Action *action) {
+  const Plan *plan = evaluator->plan;
+  const int between = tile->dimension[1];
+  const int64_t length = tile->packed[between], size = (int64_t)dtype_size(action->dtype);
+  const int64_t input_size = (int64_t)dtype_size(plan->actions[action->in[0]].dtype);
+  Values lines[MAX_INPUTS];
+  const Values *in[MAX_INPUTS] = {0};
+  for (int i = 0; i < action->input_count; i++) {
+    lines[i] = *values_of(evaluator, action->in[i]);
+    if (!lines[i].in_lines) lines[i].pitch = lines[i].step ? (int32_t)length : 0;
+    in[i] = &lines[i];
+  }
   char *out = register_of(evaluator, action);
-  if (!step || count < LANES) {
-    action->loop(LANES, out, a, b, c);
-    return (Values){out, step};
-  }
-  const Operand *target = action->operand;
-  if (target && !(ragged && plan->in_place) && box_is_packed(tile, target->stride))
+  int64_t pitch = length;
+  const Operand *target = direct_target(plan, action, length);
+  if (target && !action->must_pack && box_lies_in_lines(tile, target->stride)) {
     out = address_in(evaluator, tile, target);
-  action->loop(count - ragged, out, a, b, c);
-  if (ragged) {
-    const int64_t bytes = (count - LANES) * (int64_t)dtype_size(plan->actions[action->in[0]].dtype);
-    const Values last[] = {skipping(a, bytes), skipping(b, bytes), skipping(c, bytes)};
-    action->loop(LANES, out + (count - LANES) * (int64_t)dtype_size(action->dtype), &last[0],
-                 &last[1], &last[2]);
+    pitch = target->stride[between];
   }
-  return (Values){out, step};
+  for (int64_t line = 0; line < tile->extent[between]; line++) {
+    for (int i = 0; i < action->input_count && line; i++)
+      lines[i].data += lines[i].pitch * input_size;
+    run_line(evaluator, action, length, out + line * pitch * size, in);
+  }
+  return (Values){out, LANES, pitch != length, (int32_t)pitch};
+}
+
+static Values run_loop(Evaluator *evaluator, const Tile *tile, const Action *action) {
+  const Values *in[MAX_INPUTS] = {0};
+  int step = 0;
+  for (int i = 0; i < action->input_count; i++) {
+    in[i] = values_of(evaluator, action->in[i]);
+    if (in[i]->in_lines) return run_lines(evaluator, tile, action);
+    step |= in[i]->step;
+  }
+  const bool is_one_vector = !step || tile->count < LANES;
+  const Operand *target =
+      is_one_vector ? NULL : direct_target(evaluator->plan, action, tile->count);
+  char *out = register_of(evaluator, action);
+  if (target && box_is_packed(tile, target->stride))
+    out = address_in(evaluator, tile, target);
+  else if (target && box_lies_in_lines(tile, target->stride))
+    return run_lines(evaluator, tile, action);
+  run_line(evaluator, action, is_one_vector ? LANES : tile->count, out, in);
+  return values_at(out, step);
 }
 
 // The dimension that a gather chooses along.
@@ -150,7 +207,7 @@ static Values gather(const Evaluator *evaluator, const Tile *tile, const Action 
           : size == 2 ? gather_each(indices, choices, count, out, from, 2)
           : size == 4 ? gather_each(indices, choices, count, out, from, 4)
                       : gather_each(indices, choices, count, out, from, 8);
-    if (bad < 0) return (Values){out, LANES};
+    if (bad < 0) return values_at(out, LANES);
   } else {
     const int64_t place = place_of(indices[0], choices.size);
     if (place >= 0)
@@ -170,8 +227,13 @@ static void store(const Evaluator *evaluator, const Tile *tile, const Action *ac
   const Values *values = values_of(evaluator, action->in[0]);
   char *to = address_in(evaluator, tile, action->operand);
   if (to == values->data) return;
+  int64_t stride[STEP_MAX_RANK] = {0};
+  if (values->in_lines) {
+    stride[tile->dimension[0]] = values->step != 0;
+    stride[tile->dimension[1]] = values->pitch;
+  }
   box_copy(evaluator->plan->loops, tile, dtype_size(action->dtype), to, action->operand->stride,
-           values->data, values->step ? tile->packed : NO_STRIDES);
+           values->data, values->step && !values->in_lines ? tile->packed : stride);
 }
 
 static void fold(const Evaluator *evaluator, const Tile *tile, const Action *action) {
@@ -180,6 +242,7 @@ static void fold(const Evaluator *evaluator, const Tile *tile, const Action *act
   Fold fold = {.op = reduction->op,
                .rows = evaluator->rows.count,
                .length = tile->count / evaluator->rows.count,
+               .terms = reduction->terms,
                .across = plan->across,
                .totals = evaluator->totals[action->slot]};
   if (reduction->source) {
@@ -189,11 +252,13 @@ static void fold(const Evaluator *evaluator, const Tile *tile, const Action *act
     fold.values = in_full(evaluator, tile, action->in[0]);
     fold.pitch = plan->across ? fold.rows : fold.length;
   }
+  if (fold.terms & TERMS_CENTRED)
+    fold.centres = in_full(evaluator, &evaluator->rows, action->in[action->input_count - 1]);
   if (reduction->counter)
     fold.first_position =
         reduction->counter->start + offset_in(evaluator, tile, reduction->counter);
   else if (yields_position(fold.op))
-    fold.positions = in_full(evaluator, tile, action->in[1]);
+    fold.positions = in_full(evaluator, tile, action->in[action->input_count - 1]);
   plan->loops->of[action->dtype]->fold(&fold);
 }
 
@@ -201,7 +266,7 @@ static Values total(const Evaluator *evaluator, const Tile *tile, const Action *
   const Op op = evaluator->plan->reductions[action->slot].op;
   const Totals *totals = &evaluator->totals[action->slot];
   const char *data = yields_position(op) ? totals->extra : totals->value;
-  return tile->count == 1 ? uniform(evaluator, action, data) : (Values){data, LANES};
+  return tile->count == 1 ? uniform(evaluator, action, data) : values_at(data, LANES);
 }
 
 void evaluate(Evaluator *evaluator, const Tile *tile, Stage stage) {
@@ -209,7 +274,6 @@ void evaluate(Evaluator *evaluator, const Tile *tile, Stage stage) {
     const Action *action = &evaluator->plan->actions[i];
     Values *values = values_of(evaluator, i);
     if (!action->is_needed) continue;
-    if (evaluator->ahead.count && action_is_loop(action)) lookahead_advance(&evaluator->ahead);
     switch ((ActionKind)action->kind) {
     case ACTION_LOAD:
       *values = fetch(evaluator, tile, action, address_in(evaluator, tile, action->operand),
@@ -217,13 +281,14 @@ void evaluate(Evaluator *evaluator, const Tile *tile, Stage stage) {
       break;
     case ACTION_POSITION: *values = position(evaluator, tile, action); break;
     case ACTION_SCALAR: *values = uniform(evaluator, action, action->scalar); break;
-    case ACTION_LOOP: *values = run_loop(evaluator, tile, action); break;
+    case ACTION_LOOP:
+    case ACTION_CHAIN: *values = run_loop(evaluator, tile, action); break;
     case ACTION_GATHER: *values = gather(evaluator, tile, action); break;
     case ACTION_CHECK_DIVISOR: check_divisor(evaluator, tile, action); break;
     case ACTION_PRODUCT:
       small_product(evaluator->plan, tile, register_of(evaluator, action),
                     evaluator->workspace + evaluator->plan->panels);
-      *values = (Values){register_of(evaluator, action), LANES};
+      *values = values_at(register_of(evaluator, action), LANES);
       break;
     case ACTION_STORE: store(evaluator, tile, action); break;
     case ACTION_FOLD: fold(evaluator, tile, action); break;

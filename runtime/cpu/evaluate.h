@@ -2,7 +2,6 @@
 #pragma once
 #include <stdatomic.h>
 
-#include "cpu/lookahead.h"
 #include "cpu/plan.h"
 
 // Keeps the first fault that any thread meets.
@@ -28,10 +27,6 @@ static inline void evaluator_init(Evaluator *evaluator, const Plan *plan, char *
   evaluator->workspace = workspace;
   evaluator->faults = faults;
   evaluator->ahead.count = 0;
-}
-
-static inline bool action_is_loop(const Action *action) {
-  return !action->per_row && (action->kind == ACTION_LOOP || action->kind == ACTION_FOLD);
 }
 
 void evaluate(Evaluator *evaluator, const Tile *tile, Stage stage);

@@ -1,16 +1,25 @@
 // The vector loops. loops/ is compiled once for each instruction set, giving one Loops table each.
 #pragma once
 #include "core/device.h"
+#include "cpu/lookahead.h"
 
 // Elementwise loops work on whole groups of this many values, so they have no scalar tail, and an
 // element's bits cannot depend on where it falls.
 enum { LANES = 16 };
 
 // Packed values. If they are all equal, `step` may be 0 and only the first LANES need exist.
+// This is kept small enough to be returned in registers.
 typedef struct {
   const char *data;
-  int64_t step; // in values, from one group of LANES to the next
+  int16_t step; // in values, from one group of LANES to the next
+  // For the interpreter: these are a tile's first line, and the others follow `pitch` values apart.
+  bool in_lines;
+  int32_t pitch;
 } Values;
+
+static inline Values values_at(const void *data, int64_t step) {
+  return (Values){.data = data, .step = (int16_t)step};
+}
 
 // Reads and writes `count` values, rounded up to a multiple of LANES. `out` may be an input.
 typedef void ElementLoop(int64_t count, void *out, const Values *a, const Values *b,
@@ -33,6 +42,10 @@ typedef struct {
 
 static inline bool yields_position(Op op) { return op == OP_ARGMAX || op == OP_ARGMIN; }
 
+// What a sum of floats may do to each value on the way, in this order. Variances and norms then
+// need not store anything.
+enum { TERMS_CENTRED = 1, TERMS_SQUARED = 2 };
+
 // Adds `length` values to each of `rows` totals.
 typedef struct {
   Op op;
@@ -44,6 +57,8 @@ typedef struct {
   // one.
   const int64_t *positions;
   int64_t first_position;
+  unsigned terms;
+  const void *centres; // one for each row
   Totals totals;
 } Fold;
 
@@ -60,15 +75,22 @@ typedef struct {
   ((rule) == RULE_FLOAT ? (op) != OP_DIV && (op) != OP_LEAKY_RELU                                  \
                         : (op) == OP_POW || (op) == OP_MOD || (op) == OP_FLOOR_DIV)
 
-// Cheap operations are bound by their stores, so two of them share a loop: second(first(a, b), c).
-enum { PAIRED_OPS = OP_MUL + 1 };
-_Static_assert(OP_ADD < OP_MUL && OP_SUB < OP_MUL, "the operations that pair up come first");
+// Operations on one type, each of which takes the result of the one before. A link names the
+// operation, and which of its inputs, 0 or 1, that result is.
+enum { MAX_LINKS = 7 };
+#define LINK(op, side) (2 * (op) + (side))
+typedef struct {
+  uint8_t length, links[MAX_LINKS];
+} Chain;
+_Static_assert(LINK(ELEMENTWISE_OP_COUNT, 0) <= UINT8_MAX, "a link is one byte");
 
 // The loops that read one type.
 typedef struct {
   ElementLoop *op[ELEMENTWISE_OP_COUNT];
-  ElementLoop *cast[DTYPE_COUNT];                      // f16 and bf16 convert only to and from f32
-  ElementLoop *pair[PAIRED_OPS][ELEMENTWISE_OP_COUNT]; // NULL for most
+  ElementLoop *cast[DTYPE_COUNT]; // f16 and bf16 convert only to and from f32
+  // Not for bytes. Starts from in[0]; in[i + 1] is the other input of link i. Writes exactly
+  // `count` values, at least LANES.
+  void (*chain)(Chain chain, int64_t count, void *out, const Values *const *in, Lookahead *ahead);
   void (*start_totals)(Op op, int64_t rows, Totals totals);
   void (*fold)(const Fold *fold);
   // For f32 and f64. The first needs b's rows dense, and readable up to a multiple of LANES. The
@@ -79,7 +101,7 @@ typedef struct {
 
 enum { DRAW_BATCH = 256 }; // groups of four values
 
-typedef struct {
+typedef struct Loops {
   const char *name;
   const TypedLoops *of[DTYPE_COUNT];
   void (*copy_plane)(const Plane *plane, size_t element_size);

@@ -4,11 +4,10 @@
 
 enum {
   MAP_TILE = 1024,      // elements: a few registers of this size fit in the first-level cache
-  DENSE_TILE = 8192,    // for a lone loop, whose time would otherwise go on moving between tiles
+  DENSE_TILE = 16384,   // for a lone loop, whose time would otherwise go on moving between tiles
   PRODUCT_TILE = 4096,  // larger, as each tile packs its part of b
   BLOCKED_TILE = 16384, // at most, when transposing
-  LONG_ROW = 256,  // from here, tiles of one row, which broadcast without copying, are the faster
-  SHORT_RUN = 512, // bytes: too few for the processor to notice a stream
+  SHORT_RUN = 512,      // bytes: too few for the processor to notice a stream
 };
 
 typedef struct {
@@ -16,34 +15,20 @@ typedef struct {
   unsigned prefetched; // a set of operands
 } Job;
 
-// At most one loop, straight from memory to memory, so that no register limits the tile.
-static bool is_one_dense_loop(const Step *step) {
-  if (step->rank != 1) return false;
-  const Program *program = &step->program;
-  int loops = 0;
-  for (const Instruction *at = program->code; at < program->code + program->length; at++) {
-    if (at->op == OP_SCALAR) continue;
-    if (at->op != OP_LOAD && at->op != OP_STORE) {
-      if (at->op >= ELEMENTWISE_OP_COUNT || ++loops > 1) return false;
-    } else if (dtype_is_half(at->dtype) || step->operands[at->slot].stride[0] > 1) {
-      return false;
-    }
-  }
-  return true;
+static void choose_tiles(Tiling *tiling, const Step *step, int64_t volume, int64_t most) {
+  const int64_t count = product_of(step->shape, step->rank);
+  tiles_init(tiling, step, 0);
+  // Smaller blocks leave room in the cache for the next one to be prefetched.
+  if (step->program.kind == STEP_MAP && step->rank > 1 && count > volume)
+    tiling_cover_runs(tiling, count < UNCACHED ? 4 * CACHE_LINE : 2 * CACHE_LINE, most);
+  tiling_fill(tiling, 0, step->rank, min_i64(volume, most));
 }
 
-static void choose_tiles(Tiling *tiling, const Step *step, int64_t most) {
-  const int64_t row = step->shape[step->rank - 1], count = product_of(step->shape, step->rank);
-  int64_t volume = PRODUCT_TILE;
-  tiles_init(tiling, step, 0);
-  if (step->program.kind == STEP_MAP) {
-    volume = row < LONG_ROW ? MAP_TILE : min_i64(row, MAP_TILE);
-    if (count > volume && is_one_dense_loop(step)) volume = DENSE_TILE;
-    // Smaller blocks leave room in the cache for the next one to be prefetched.
-    if (step->rank > 1 && count > volume)
-      tiling_cover_runs(tiling, count < UNCACHED ? 4 * CACHE_LINE : 2 * CACHE_LINE, most);
+static void lower_in_tiles(Plan *plan, const Step *step, int64_t volume) {
+  for (int64_t most = BLOCKED_TILE;; most /= 2) {
+    choose_tiles(&plan->tiling, step, volume, most);
+    if (plan_lower(plan)) return;
   }
-  tiling_fill(tiling, 0, step->rank, min_i64(volume, most));
 }
 
 void map_plan(Cpu *cpu, const Step *step) {
@@ -51,10 +36,8 @@ void map_plan(Cpu *cpu, const Step *step) {
   plan->loops = cpu->loops;
   plan->row_rank = step->rank;
   plan->across = false;
-  for (int64_t most = BLOCKED_TILE;; most /= 2) {
-    choose_tiles(&plan->tiling, step, most);
-    if (plan_lower(plan)) return;
-  }
+  lower_in_tiles(plan, step, step->program.kind == STEP_MAP ? MAP_TILE : PRODUCT_TILE);
+  if (plan_gains_by_larger_tiles(plan)) lower_in_tiles(plan, step, DENSE_TILE);
 }
 
 static unsigned operands_in_short_runs(const Tiling *tiling) {

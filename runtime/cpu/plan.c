@@ -8,7 +8,7 @@ typedef struct {
   // For each instruction, the action that yields it once a row, and the one that does for a tile.
   int16_t of_row[STEP_MAX_INSTRUCTIONS], of_tile[STEP_MAX_INSTRUCTIONS];
   uint8_t slot_of[STEP_MAX_INSTRUCTIONS];
-  uint8_t uses[STEP_MAX_INSTRUCTIONS]; // counted up to 2
+  uint8_t uses[STEP_MAX_INSTRUCTIONS]; // in the pass in hand, counted up to 2
   bool per_row;                        // of the actions now being emitted
   double duration;                     // of the tile actions, in nanoseconds an element
 } Lowering;
@@ -20,18 +20,21 @@ static double duration_of(Op op) {
   return op < ELEMENTWISE_OP_COUNT && IS_HEAVY(op, OP_INFO[op].rule) ? 0.3 : 0.04;
 }
 
+static void add_input(Action *action, int input) {
+  if (input != NO_ACTION) action->in[action->input_count++] = (int16_t)input;
+}
+
 static Action *emit(Lowering *lowering, ActionKind kind, DType dtype, int input) {
   Action *action = &lowering->plan->actions[lowering->plan->count++];
   *action = (Action){.kind = kind, .dtype = dtype, .per_row = lowering->per_row};
-  action->in[0] = (int16_t)input;
-  action->in[1] = action->in[2] = NO_ACTION;
+  add_input(action, input);
   return action;
 }
 
 static void emit_loop(Lowering *lowering, ElementLoop *loop, DType dtype, int a, int b, int c) {
   Action *action = emit(lowering, ACTION_LOOP, dtype, a);
-  action->in[1] = (int16_t)b;
-  action->in[2] = (int16_t)c;
+  add_input(action, b);
+  add_input(action, c);
   action->loop = loop;
 }
 
@@ -59,22 +62,55 @@ static void lower_loop(Lowering *lowering, ElementLoop *loop, DType dtype, int a
   emit_loop(lowering, loop, dtype, first, second, third);
 }
 
-// Takes in an input that nothing else uses, if there is a loop for the pair.
+static bool is_link(const Instruction *at) {
+  return at->op < ELEMENTWISE_OP_COUNT && OP_INFO[at->op].arity <= 2 && dtype_size(at->dtype) > 1 &&
+         !at->per_row;
+}
+
+// Which input of a link is another link that nothing else wants, or -1.
+static int linked_side(const Lowering *lowering, const Instruction *at) {
+  for (int side = 0; side < OP_INFO[at->op].arity; side++) {
+    const int input = at->in[side];
+    if (lowering->uses[input] == 1 && lowering->of_tile[input] == NO_ACTION &&
+        is_link(&lowering->step->program.code[input]))
+      return side;
+  }
+  return -1;
+}
+
+// Appends `at` to the chain, after at most `room` links that lead up to it.
+static void add_links(Lowering *lowering, const Instruction *at, int room, Chain *chain, int *in) {
+  int side = room ? linked_side(lowering, at) : -1;
+  if (side < 0) {
+    side = 0;
+    in[0] = lower(lowering, at->in[0]);
+  } else {
+    const Instruction *before = &lowering->step->program.code[at->in[side]];
+    lowering->duration += duration_of(before->op);
+    add_links(lowering, before, room - 1, chain, in);
+  }
+  chain->links[chain->length++] = (uint8_t)LINK(at->op, side);
+  in[chain->length] = OP_INFO[at->op].arity == 1 ? in[0] : lower(lowering, at->in[!side]);
+}
+
+static void lower_chain(Lowering *lowering, const Instruction *last) {
+  Chain chain = {0};
+  int in[MAX_INPUTS] = {0};
+  add_links(lowering, last, MAX_LINKS - 1, &chain, in);
+  Action *action = emit(lowering, ACTION_CHAIN, dtype_compute(last->dtype), NO_ACTION);
+  for (int i = 0; i <= chain.length; i++) add_input(action, in[i]);
+  action->chain = chain;
+}
+
 static void lower_elementwise(Lowering *lowering, const Instruction *at) {
-  const Instruction *code = lowering->step->program.code;
-  const TypedLoops *loops = lowering->plan->loops->of[dtype_compute(code[at->in[0]].dtype)];
-  const DType dtype = dtype_compute(at->dtype);
-  const int arity = OP_INFO[at->op].arity, b = at->in[arity > 1], c = at->in[arity > 2 ? 2 : 0];
-  const int sides = at->op == OP_ADD || at->op == OP_MUL ? 2 : 1;
-  for (int side = 0; side < sides && !at->per_row; side++) {
-    const Instruction *first = &code[at->in[side]];
-    const bool is_private = lowering->uses[at->in[side]] == 1 && !first->per_row;
-    if (!is_private || first->op >= PAIRED_OPS || !loops->pair[first->op][at->op]) continue;
-    const int other = arity == 1 ? first->in[0] : at->in[!side];
-    lower_loop(lowering, loops->pair[first->op][at->op], dtype, first->in[0], first->in[1], other);
+  if (is_link(at) && linked_side(lowering, at) >= 0) {
+    lower_chain(lowering, at);
     return;
   }
-  lower_loop(lowering, loops->op[at->op], dtype, at->in[0], b, c);
+  const Instruction *code = lowering->step->program.code;
+  const TypedLoops *loops = lowering->plan->loops->of[dtype_compute(code[at->in[0]].dtype)];
+  const int arity = OP_INFO[at->op].arity, b = at->in[arity > 1], c = at->in[arity > 2 ? 2 : 0];
+  lower_loop(lowering, loops->op[at->op], dtype_compute(at->dtype), at->in[0], b, c);
 }
 
 static void lower_random(Lowering *lowering, const Instruction *at) {
@@ -86,11 +122,11 @@ static void lower_random(Lowering *lowering, const Instruction *at) {
 }
 
 static void lower_gather(Lowering *lowering, const Instruction *at) {
-  int16_t in[3];
-  for (int i = 0; i < 3; i++) in[i] = (int16_t)lower(lowering, at->in[i]);
+  int in[3];
+  for (int i = 0; i < 3; i++) in[i] = lower(lowering, at->in[i]);
   const Operand *operand = &lowering->step->operands[at->slot];
   Action *action = emit(lowering, ACTION_GATHER, operand->dtype, NO_ACTION);
-  memcpy(action->in, in, sizeof in);
+  for (int i = 0; i < 3; i++) add_input(action, in[i]);
   action->operand = operand;
 }
 
@@ -162,9 +198,10 @@ static const Operand *as_matrix(const Plan *plan, int index, Op op, int64_t *bet
   return even ? operand : NULL;
 }
 
-static void find_direct_inputs(const Plan *plan, const Instruction *at, Reduction *reduction) {
+static void find_direct_inputs(const Plan *plan, const Instruction *at, int input,
+                               Reduction *reduction) {
   int64_t between_rows = 1, along_row = 1;
-  const Operand *source = as_matrix(plan, at->in[0], OP_LOAD, &between_rows, &along_row);
+  const Operand *source = as_matrix(plan, input, OP_LOAD, &between_rows, &along_row);
   if ((plan->across ? between_rows : along_row) == 1) reduction->source = source;
   reduction->pitch = plan->across ? along_row : between_rows;
   if (!yields_position(at->op)) return;
@@ -173,28 +210,45 @@ static void find_direct_inputs(const Plan *plan, const Instruction *at, Reductio
   if (between_rows == 0 && along_row == 1) reduction->counter = counter;
 }
 
+// Takes from the input of a sum the operations that the Fold can do. Returns what is left.
+static int peel_terms(const Lowering *lowering, int input, Reduction *reduction, int *centres) {
+  const Instruction *code = lowering->step->program.code, *at = &code[input];
+  if (at->op == OP_MUL && at->in[0] == at->in[1]) {
+    reduction->terms |= TERMS_SQUARED;
+    at = &code[input = at->in[0]];
+  }
+  if (at->op != OP_SUB || at->per_row || !code[at->in[1]].per_row) return input;
+  reduction->terms |= TERMS_CENTRED;
+  *centres = lowering->of_row[at->in[1]];
+  return at->in[0];
+}
+
 static void lower_fold(Lowering *lowering, int index) {
   Plan *plan = lowering->plan;
   const Instruction *code = lowering->step->program.code, *at = &code[index];
   const DType dtype = dtype_compute(code[at->in[0]].dtype);
+  const bool sums_floats = at->op == OP_SUM && dtype_is_float(dtype);
   const int slot = plan->reduction_count++;
   Reduction *reduction = &plan->reductions[slot];
   *reduction = (Reduction){
       .op = at->op,
       .dtype = dtype,
-      .total_dtype = at->op == OP_SUM && dtype_is_float(dtype) ? DTYPE_F64 : dtype,
+      .total_dtype = sums_floats ? DTYPE_F64 : dtype,
       .pass = at->phase - 1,
   };
-  find_direct_inputs(plan, at, reduction);
+  int centres = NO_ACTION;
+  const int input = sums_floats ? peel_terms(lowering, at->in[0], reduction, &centres) : at->in[0];
+  find_direct_inputs(plan, at, input, reduction);
   lowering->slot_of[index] = (uint8_t)slot;
   lowering->duration += 2 * duration_of(at->op);
 
-  const int values = reduction->source ? NO_ACTION : lower(lowering, at->in[0]);
+  const int values = reduction->source ? NO_ACTION : lower(lowering, input);
   const int positions = yields_position(at->op) && !reduction->counter
                             ? convert(lowering, lower(lowering, at->in[1]), DTYPE_I64)
                             : NO_ACTION;
   Action *action = emit(lowering, ACTION_FOLD, dtype, values);
-  action->in[1] = (int16_t)positions;
+  add_input(action, positions);
+  add_input(action, centres);
   action->slot = (uint8_t)slot;
 }
 
@@ -213,10 +267,28 @@ static void lower_stores(Lowering *lowering) {
   }
   for (int i = 0; i < count; i++) {
     Action *source = &plan->actions[values[i]];
-    if (source->kind == ACTION_LOOP && !source->per_row && !plan->buffered)
+    if (action_is_elementwise(source) && !source->per_row && !plan->buffered)
       source->operand = targets[i];
     emit(lowering, ACTION_STORE, targets[i]->dtype, values[i])->operand = targets[i];
     if (!lowering->per_row) lowering->duration += duration_of(OP_STORE);
+  }
+}
+
+// Whether an instruction is one that a pass over the tiles is made for.
+static bool is_goal(const Program *program, const Instruction *at, int pass) {
+  if (pass == program->phases) return at->op == OP_STORE && !at->per_row;
+  return op_is_reduction(at->op) && at->phase == pass + 1;
+}
+
+static void count_uses(Lowering *lowering, int pass) {
+  const Program *program = &lowering->step->program;
+  uint8_t *uses = lowering->uses;
+  memset(uses, 0, program->length);
+  for (int i = program->length - 1; i >= 0; i--) {
+    const Instruction *at = &program->code[i];
+    const bool is_computed = uses[i] && !at->per_row && lowering->of_tile[i] == NO_ACTION;
+    if (!is_computed && !is_goal(program, at, pass)) continue;
+    for (int j = 0; j < OP_INFO[at->op].arity; j++) uses[at->in[j]] += uses[at->in[j]] < 2;
   }
 }
 
@@ -232,10 +304,10 @@ static void lower_pass(Lowering *lowering, int pass) {
   }
   plan->row_stage[pass].end = plan->tile_stage[pass].first = plan->count;
   lowering->per_row = false;
+  count_uses(lowering, pass);
   if (pass == program->phases) lower_stores(lowering);
   for (int i = 0; i < program->length && pass < program->phases; i++)
-    if (op_is_reduction(program->code[i].op) && program->code[i].phase == pass + 1)
-      lower_fold(lowering, i);
+    if (is_goal(program, &program->code[i], pass)) lower_fold(lowering, i);
   plan->tile_stage[pass].end = plan->count;
 }
 
@@ -250,14 +322,6 @@ static void find_overwrites(Plan *plan, const Step *step) {
   plan->buffered = plan->in_place && end - stores > 1;
 }
 
-static void count_uses(uint8_t *uses, const Program *program) {
-  for (int i = 0; i < program->length; i++) {
-    const Instruction *at = &program->code[i];
-    uses[i] = 0;
-    for (int j = 0; j < OP_INFO[at->op].arity; j++) uses[at->in[j]] += uses[at->in[j]] < 2;
-  }
-}
-
 bool plan_lower(Plan *plan) {
   const Step *step = plan->tiling.step;
   const size_t map_bytes = step->program.length * sizeof(int16_t);
@@ -269,7 +333,6 @@ bool plan_lower(Plan *plan) {
   plan->rows =
       step->program.kind == STEP_REDUCE ? product_of(plan->tiling.extent, plan->row_rank) : 1;
   find_overwrites(plan, step);
-  count_uses(lowering.uses, &step->program);
 
   // When a row fits in one tile, later passes find the earlier ones' values still in registers.
   const bool resident = tiling_count(&plan->tiling, plan->row_rank, step->rank) == 1;

@@ -8,6 +8,7 @@ typedef enum {
   ACTION_POSITION,
   ACTION_SCALAR,
   ACTION_LOOP,
+  ACTION_CHAIN,
   ACTION_GATHER,
   ACTION_CHECK_DIVISOR,
   ACTION_PRODUCT,
@@ -17,7 +18,7 @@ typedef enum {
   ACTION_SPREAD, // repeats each row's value along the row
 } ActionKind;
 
-enum { NO_ACTION = -1 };
+enum { NO_ACTION = -1, MAX_INPUTS = MAX_LINKS + 1 };
 
 // Unlike an instruction, an action holds f16 and bf16 as they are stored, and converts explicitly.
 typedef struct {
@@ -25,15 +26,22 @@ typedef struct {
   uint8_t dtype; // of the values that it yields or stores
   uint8_t slot;  // of a reduction
   bool per_row, is_needed;
-  uint8_t frees; // bit i is set if this is the last use of the register of in[i]
-  int16_t in[3]; // earlier actions, or NO_ACTION; a loop has all three, repeating one if need be
-  uint32_t home; // the offset of its register in the workspace
+  bool must_pack;         // its values have a use that cannot take them a line at a time
+  uint8_t frees;          // bit i is set if this is the last use of the register of in[i]
+  uint8_t input_count;    // a loop has three, repeating one if need be
+  int16_t in[MAX_INPUTS]; // earlier actions
+  uint32_t home;          // the offset of its register in the workspace
   union {
     ElementLoop *loop;
+    Chain chain;
     const Scalar *scalar;
   };
   const Operand *operand; // a loop that has one may write straight to it
 } Action;
+
+static inline bool action_is_elementwise(const Action *action) {
+  return action->kind == ACTION_LOOP || action->kind == ACTION_CHAIN;
+}
 
 typedef struct {
   int first, end;
@@ -44,6 +52,7 @@ typedef struct {
   DType dtype;       // of the values folded in
   DType total_dtype; // of Totals.value
   int pass;
+  unsigned terms;
   // Inputs that need no register, if set: values that a Fold can read where they lie, and positions
   // that count up by one along each row of a tile.
   const Operand *source, *counter;
@@ -57,6 +66,7 @@ enum {
   MAX_ACTIONS = 4 * STEP_MAX_INSTRUCTIONS * MAX_PASSES,
   // The small matmul's operands, in elements, when they have to be packed.
   PRODUCT_PANEL = 16384,
+  UNCACHED = 1 << 19, // elements, from which a step's data is taken to come from main memory
 };
 
 // A reduction has one more pass than it has phases, and before each works out the values of its
@@ -84,6 +94,10 @@ typedef struct {
 bool plan_lower(Plan *plan);
 // Its last part, which also finds the actions that are needed.
 bool plan_assign_registers(Plan *plan);
+
+// Whether the values go straight from memory to memory or into totals, so that the tiles need not
+// be small enough for registers to stay in cache.
+bool plan_gains_by_larger_tiles(const Plan *plan);
 
 // The bytes of each half of one reduction's Totals.
 static inline size_t plan_totals_bytes(const Plan *plan) {

@@ -6,6 +6,8 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "cpu/loops.h"
+
 #ifdef __x86_64__
 #include <cpuid.h>
 #endif

@@ -1,6 +1,8 @@
 // What the processor has to offer.
 #pragma once
-#include "cpu/loops.h"
+#include <stddef.h>
+
+typedef struct Loops Loops;
 
 enum { CACHE_LINE = 64, MAX_INSTRUCTION_SETS = 3 };
 

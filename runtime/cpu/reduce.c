@@ -5,16 +5,18 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cpu/box.h"
 #include "cpu/state.h"
 
 enum {
   REDUCE_TILE = 2048,
   BLOCKED_TILE = 4096,
+  SWEPT_TILE = 8192, // enough rows to hide the work between passes
   // Fits in the second-level cache. For keeping whole rows, which saves computing values again, and
   // for values that go straight from memory into their totals.
   LARGE_TILE = 32768,
   RUN_BYTES = 4 * CACHE_LINE,
-  LEAST_ACROSS = 4 * LANES, // rows in a tile, when they are what lies close in memory
+  LEAST_ACROSS = LONG_LINE, // rows in a tile, when they are what lies close in memory
   SHORT_ROW = 2 * LANES,
   ENOUGH_TASKS = 64,
   SEGMENT_ELEMENTS = 32768, // at least, over a group's rows
@@ -51,17 +53,7 @@ static bool runs_across(const Step *step, int row_rank, int64_t length) {
   return fastest >= 0 && fastest < row_rank && step->shape[fastest] >= LANES;
 }
 
-static bool needs_no_registers(const Step *step, int innermost) {
-  const Program *program = &step->program;
-  for (const Instruction *at = program->code; at < program->code + program->length; at++) {
-    if (at->per_row || at->op == OP_POSITION) continue;
-    if (at->op != OP_LOAD || dtype_is_half(at->dtype)) return false;
-    if (step->operands[at->slot].stride[innermost] != 1) return false;
-  }
-  return true;
-}
-
-static void choose_tiles(Plan *plan, const Step *step, int64_t length, int64_t most) {
+static void choose_tiles(Plan *plan, const Step *step, int64_t length, int64_t most, bool streams) {
   Tiling *tiling = &plan->tiling;
   const int row_rank = plan->row_rank;
   const int64_t rows = product_of(step->shape, row_rank);
@@ -69,18 +61,26 @@ static void choose_tiles(Plan *plan, const Step *step, int64_t length, int64_t m
   // Whole rows go in a tile if they are swept more than once and still leave it long enough runs.
   const bool swept_again =
       step->program.phases > 1 || !step->program.code[step->program.length - 1].per_row;
-  const bool unbuffered = needs_no_registers(step, tiling->order[step->rank - 1]);
   const int64_t least_rows = plan->across ? min_i64(rows, LEAST_ACROSS) : 1;
   if (swept_again && length <= most / least_rows) {
     tiling_fill(tiling, row_rank, step->rank, length);
     tiling_fill(tiling, 0, row_rank, length * least_rows);
   }
   tiling_cover_runs(tiling, RUN_BYTES, min_i64(most, max_i64(tiling->volume, BLOCKED_TILE)));
-  tiling_fill(tiling, 0, step->rank, min_i64(most, REDUCE_TILE));
-  if (!unbuffered) return;
+  tiling_fill(tiling, 0, step->rank, min_i64(most, swept_again ? SWEPT_TILE : REDUCE_TILE));
+  if (!streams) return;
+  // Values that are read only once need not fit in any cache.
+  const int64_t share = min_i64(max_i64(rows * length / ENOUGH_TASKS, most), 8 * most);
   // Longer along the row first, so that the totals stay few and are seldom touched.
-  tiling_fill(tiling, row_rank, step->rank, most);
-  if (!plan->across) tiling_fill(tiling, 0, row_rank, most / 2);
+  tiling_fill(tiling, row_rank, step->rank, plan->across && !swept_again ? share : most);
+  if (!plan->across) tiling_fill(tiling, 0, row_rank, swept_again ? most / 2 : share);
+}
+
+static void lower_in_tiles(Plan *plan, const Step *step, int64_t length, bool streams) {
+  for (int64_t most = LARGE_TILE;; most /= 2) {
+    choose_tiles(plan, step, length, most, streams);
+    if (plan_lower(plan)) return;
+  }
 }
 
 void reduce_plan(Cpu *cpu, const Step *step) {
@@ -89,10 +89,8 @@ void reduce_plan(Cpu *cpu, const Step *step) {
   plan->row_rank = step->rank - step->reduced;
   const int64_t length = product_of(step->shape + plan->row_rank, step->reduced);
   plan->across = runs_across(step, plan->row_rank, length);
-  for (int64_t most = LARGE_TILE;; most /= 2) {
-    choose_tiles(plan, step, length, most);
-    if (plan_lower(plan)) return;
-  }
+  lower_in_tiles(plan, step, length, false);
+  if (plan_gains_by_larger_tiles(plan)) lower_in_tiles(plan, step, length, true);
 }
 
 static Totals totals_at(const Plan *plan, char *memory) {
@@ -118,13 +116,23 @@ static void seek_group(Tile *rows, const Plan *plan, int64_t group) {
   tile_pack(rows, &plan->tiling);
 }
 
-// How many loops a tile's prefetching is spread over; 0 if it would not pay.
-static int loops_to_hide_behind(const Plan *plan, Stage stage) {
-  const Step *step = plan->tiling.step;
-  if (product_of(step->shape, step->rank) < 2L * UNCACHED) return 0;
-  int count = 0;
-  for (int i = stage.first; i < stage.end; i++) count += action_is_loop(&plan->actions[i]);
-  return count > 2 ? count : 0;
+static bool is_uncached(const Step *step) {
+  return product_of(step->shape, step->rank) >= 2L * UNCACHED;
+}
+
+// Takes those operands whose part of the `coming` tile is one run of memory. At offset 0 it is a
+// broadcast row, which is in the cache already.
+static void look_ahead(Lookahead *ahead, const Step *step, const Tile *coming, bool with_stores) {
+  const Instruction *at = step->program.code, *end = at + step->program.length;
+  for (ahead->count = 0; at < end && ahead->count < MAX_STREAMS; at++) {
+    if (at->per_row || !(at->op == OP_LOAD || (at->op == OP_STORE && with_stores))) continue;
+    const Operand *operand = &step->operands[at->slot];
+    const int64_t size = (int64_t)dtype_size(operand->dtype);
+    const int64_t offset = box_offset(coming, step->rank, operand->stride);
+    if (!offset || !box_is_packed(coming, operand->stride)) continue;
+    const char *first = operand->data + offset * size;
+    ahead->streams[ahead->count++] = (Stream){first, first + coming->count * size, size};
+  }
 }
 
 // One pass over some of a group's tiles.
@@ -139,11 +147,10 @@ static void sweep(Evaluator *evaluator, int pass, int64_t first, int64_t end) {
                                                          evaluator->totals[i]);
   Tile tile = evaluator->rows;
   const Step *step = plan->tiling.step;
-  const int loops = end - first > 1 ? loops_to_hide_behind(plan, stage) : 0;
   for (int64_t i = first; i < end; i++) {
-    if (loops && i + 1 < end) {
+    if (i + 1 < end && is_uncached(step)) {
       tile_move(&tile, &plan->tiling, plan->row_rank, i + 1);
-      lookahead_aim(&evaluator->ahead, step, &tile, pass == step->program.phases, loops);
+      look_ahead(&evaluator->ahead, step, &tile, pass == step->program.phases);
     }
     tile_move(&tile, &plan->tiling, plan->row_rank, i);
     evaluate(evaluator, &tile, stage);
@@ -160,12 +167,12 @@ static void run_groups(void *context, char *workspace, int64_t first, int64_t en
   evaluator_init(&evaluator, plan, workspace, &job->cpu->faults);
   for (int i = 0; i < plan->reduction_count; i++)
     evaluator.totals[i] = totals_at(plan, workspace + plan->reductions[i].home);
-  const int loops = job->tiles == 1 ? loops_to_hide_behind(plan, (Stage){0, plan->count}) : 0;
+  const Step *step = plan->tiling.step;
   for (int64_t group = first; group < end; group++) {
-    if (loops && group + 1 < end) {
+    if (job->tiles == 1 && group + 1 < job->groups && is_uncached(step)) {
       Tile coming;
       tile_move(&coming, &plan->tiling, 0, group + 1);
-      lookahead_aim(&evaluator.ahead, plan->tiling.step, &coming, true, loops);
+      look_ahead(&evaluator.ahead, step, &coming, true);
     }
     seek_group(&evaluator.rows, plan, group);
     for (int pass = 0; pass <= plan->tiling.step->program.phases; pass++) {

@@ -1,8 +1,11 @@
 // Lays out a thread's workspace. It starts with each action's Values. A tile's registers are
 // reused, the most recently freed first, to keep them few and in cache; a row's are kept
 // throughout.
+#include "cpu/box.h"
 #include "cpu/plan.h"
 #include "cpu/team.h"
+
+enum { FEW_TILES = 4 }; // moving between these takes less time than planning again
 
 static bool has_effect(const Action *action) {
   return action->kind == ACTION_STORE || action->kind == ACTION_FOLD ||
@@ -19,11 +22,11 @@ static size_t find_uses(Plan *plan) {
     // A gather's register first holds its offsets.
     const size_t size = dtype_size(action->kind == ACTION_GATHER ? DTYPE_I64 : action->dtype);
     if (!action->per_row && size > widest) widest = size;
-    for (int j = 0; j < 3; j++) {
-      if (action->in[j] == NO_ACTION) continue;
+    for (int j = 0; j < action->input_count; j++) {
       Action *input = &plan->actions[action->in[j]];
       if (!input->is_needed && !input->per_row) action->frees |= 1U << j;
       input->is_needed = true;
+      input->must_pack |= !action_is_elementwise(action) && action->kind != ACTION_STORE;
     }
   }
   return widest;
@@ -51,10 +54,27 @@ bool plan_assign_registers(Plan *plan) {
     else if (!has_effect(action))
       action->home = idle_count ? idle[--idle_count] : reserve(&used, register_bytes);
     // Only now, as a loop's output must not share a register with its inputs.
-    for (int j = 0; j < 3; j++)
+    for (int j = 0; j < action->input_count; j++)
       if (action->frees >> j & 1) idle[idle_count++] = plan->actions[action->in[j]].home;
   }
   if (plan->tiling.step->program.kind == STEP_MATMUL)
     plan->panels = reserve(&used, (size_t)2 * PRODUCT_PANEL * sizeof(double));
   return used <= WORKSPACE_BYTES;
+}
+
+static bool action_streams(const Plan *plan, const Action *action) {
+  if (action->kind == ACTION_FOLD) return plan->reductions[action->slot].source;
+  const Tiling *tiling = &plan->tiling;
+  const int along = tiling->order[tiling->step->rank - 1];
+  if (tiling->extent[along] < LONG_LINE) return false;
+  if (action->kind == ACTION_LOAD || action->kind == ACTION_STORE)
+    return action->operand->stride[along] <= 1;
+  return action->kind == ACTION_SPREAD || (action_is_elementwise(action) && action->operand);
+}
+
+bool plan_gains_by_larger_tiles(const Plan *plan) {
+  if (tiling_count(&plan->tiling, 0, plan->tiling.step->rank) <= FEW_TILES) return false;
+  for (const Action *action = plan->actions; action < plan->actions + plan->count; action++)
+    if (action->is_needed && !action->per_row && !action_streams(plan, action)) return false;
+  return true;
 }

@@ -25,7 +25,7 @@ static void pack(const Loops *loops, DType dtype, char *panel, Plane plane) {
   // What the padding gives is never used, but subnormal leftovers there would be slow.
   if (plane.to_row != plane.columns) memset(plane.to, 0, (size_t)count * dtype_size(dtype));
   loops->copy_plane(&plane, dtype_size(dtype));
-  const Values halves = {plane.to, LANES};
+  const Values halves = values_at(plane.to, LANES);
   if (dtype_is_half(dtype))
     loops->of[dtype]->cast[DTYPE_F32](count, panel, &halves, &halves, &halves);
 }

@@ -136,6 +136,7 @@ static inline double value_at(const Reference *reference, int index) {
   case OP_ADD: return a + b;
   case OP_SUB: return a - b;
   case OP_MUL: return a * b;
+  case OP_NEG: return -a;
   case OP_MAXIMUM: return fmax(a, b);
   case OP_MINIMUM: return fmin(a, b);
   case OP_LT: return a < b;

@@ -108,6 +108,20 @@ static void build_map(Case *c, int seed) {
   finish_with_chains(c, emit_input(c, dtype), dtype);
 }
 
+// Longer than one Chain holds, with the running value on either side.
+static void build_long_chain(Case *c, int seed) {
+  static const Op OPS[] = {OP_ADD, OP_SUB, OP_MINIMUM, OP_MAXIMUM, OP_NEG};
+  start_case(c, STEP_MAP, seed);
+  const DType dtype = wide_dtype();
+  int value = emit_input(c, dtype);
+  for (int64_t length = 2 + below(MAX_LINKS + 3); length > 0; length--) {
+    const Op op = OPS[below(COUNT_OF(OPS))];
+    const int other = op == OP_NEG ? value : emit_input(c, dtype);
+    value = below(2) ? emit(c, op, dtype, value, other, 0) : emit(c, op, dtype, other, value, 0);
+  }
+  emit_stores(c, 1, &value, NULL);
+}
+
 static void build_copy(Case *c, int seed) {
   start_case(c, STEP_MAP, seed);
   const DType dtype = any_dtype();
@@ -165,6 +179,20 @@ static void build_reduction(Case *c, int seed) {
   const int values[] = {spreads ? emit(c, OP_SUB, dtype, along, total, 0) : total, total};
   const unsigned flat[] = {spreads ? 0 : c->reduced_dims, c->reduced_dims};
   emit_stores(c, 1 + (int)below(2), values, flat);
+}
+
+// Shaped like a norm, but about the greatest value, which keeps it exact.
+static void build_deviations(Case *c, int seed) {
+  start_case(c, STEP_REDUCE, seed);
+  c->reduced_dims = 1 + (unsigned)below((1 << c->step.rank) - 1);
+  const DType dtype = seed % 20 ? DTYPE_F32 + below(2) : DTYPE_F64;
+  int term = emit_input(c, dtype);
+  if (below(4)) term = emit(c, OP_SUB, dtype, term, emit(c, OP_MAX, dtype, term, 0, 0), 0);
+  const int squares = emit(c, OP_SUM, dtype, emit(c, OP_MUL, dtype, term, term, 0), 0, 0);
+  const int total = emit(c, OP_ADD, dtype, squares, emit(c, OP_SUM, dtype, term, 0, 0), 0);
+  const int value =
+      emit(c, OP_ADD, dtype, emit(c, OP_SUB, dtype, term, total, 0), emit_input(c, dtype), 0);
+  emit_stores(c, 1, &value, NULL);
 }
 
 // More long rows stay live across a pass than a workspace can hold, so the tiles have to shrink.
@@ -232,9 +260,11 @@ static void check_cases(void (*build)(Case *, int), int count) {
 }
 
 static void test_maps(void **state) { (void)state, check_cases(build_map, 1000); }
+static void test_long_chains(void **state) { (void)state, check_cases(build_long_chain, 500); }
 static void test_copies(void **state) { (void)state, check_cases(build_copy, 1500); }
 static void test_gathers(void **state) { (void)state, check_cases(build_gather, 300); }
 static void test_reductions(void **state) { (void)state, check_cases(build_reduction, 1500); }
+static void test_deviations(void **state) { (void)state, check_cases(build_deviations, 600); }
 static void test_crowded_reductions(void **state) {
   (void)state, check_cases(build_crowded_reduction, 3);
 }
@@ -246,9 +276,11 @@ static void test_blocked_matmuls(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(test_maps),
+      cmocka_unit_test(test_long_chains),
       cmocka_unit_test(test_copies),
       cmocka_unit_test(test_gathers),
       cmocka_unit_test(test_reductions),
+      cmocka_unit_test(test_deviations),
       cmocka_unit_test(test_crowded_reductions),
       cmocka_unit_test(test_matmuls),
       cmocka_unit_test(test_blocked_matmuls),

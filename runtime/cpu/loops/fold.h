@@ -1,5 +1,5 @@
 // Part of the template in typed.h: reductions. The source fixes the order of a sum, so it is the
-// same with every instruction set. Here `op` is a constant: OP_SUM, OP_MAX or OP_MIN.
+// same with every instruction set. Here `terms` and `op` (OP_SUM, OP_MAX or OP_MIN) are constants.
 
 // Values along a row that are summed in T before their sum moves up a level.
 #define CASCADE 2048
@@ -20,10 +20,21 @@ SPECIALISED T TYPED(combine)(Op op, T x, T y) {
   return IS_NAN(y) ? y : better;
 }
 
+SPECIALISED T TYPED(centre_of)(unsigned terms, const Fold *fold, int64_t row) {
+  return terms & TERMS_CENTRED ? ((const T *)fold->centres)[row] : 0;
+}
+
+SPECIALISED T TYPED(term)(unsigned terms, T centre, T x) {
+  if (terms & TERMS_CENTRED) x -= centre;
+  return terms & TERMS_SQUARED ? x * x : x;
+}
+
 // In pairs, which keeps most of the work off the running value's chain of dependence.
-SPECIALISED T TYPED(combine_four)(Op op, const T *x, int64_t stride) {
-  return TYPED(combine)(op, TYPED(combine)(op, x[0], x[stride]),
-                        TYPED(combine)(op, x[2 * stride], x[3 * stride]));
+SPECIALISED T TYPED(combine_four)(Op op, unsigned terms, T centre, const T *x, int64_t stride) {
+  const T a = TYPED(term)(terms, centre, x[0]), b = TYPED(term)(terms, centre, x[stride]);
+  const T c = TYPED(term)(terms, centre, x[2 * stride]),
+          d = TYPED(term)(terms, centre, x[3 * stride]);
+  return TYPED(combine)(op, TYPED(combine)(op, a, b), TYPED(combine)(op, c, d));
 }
 
 // f64 has no wider type to be summed in, so its sums carry their rounding error (Knuth's TwoSum).
@@ -40,10 +51,11 @@ SPECIALISED void TYPED(accumulate)(Op op, Totals totals, int64_t row, T x) {
 }
 
 // Reduces a row to LANES values.
-SPECIALISED void TYPED(condense)(Op op, T *out, const T *row, int64_t length) {
+SPECIALISED void TYPED(condense)(Op op, unsigned terms, T centre, T *out, const T *row,
+                                 int64_t length) {
   const T none = TYPED(identity)(op);
   if (length < LANES) {
-    for (int i = 0; i < LANES; i++) out[i] = i < length ? row[i] : none;
+    for (int i = 0; i < LANES; i++) out[i] = i < length ? TYPED(term)(terms, centre, row[i]) : none;
     return;
   }
   const T *last = row + length - LANES;
@@ -54,15 +66,17 @@ SPECIALISED void TYPED(condense)(Op op, T *out, const T *row, int64_t length) {
     SIMD_FOR (int i = 0; i < LANES; i++) part[i] = none;
     for (; stop - row >= 4L * LANES; row += 4L * LANES)
       SIMD_FOR (int i = 0; i < LANES; i++)
-        part[i] = TYPED(combine)(op, part[i], TYPED(combine_four)(op, row + i, LANES));
+        part[i] =
+            TYPED(combine)(op, part[i], TYPED(combine_four)(op, terms, centre, row + i, LANES));
     for (; row < stop; row += LANES)
-      SIMD_FOR (int i = 0; i < LANES; i++) part[i] = TYPED(combine)(op, part[i], row[i]);
+      SIMD_FOR (int i = 0; i < LANES; i++)
+        part[i] = TYPED(combine)(op, part[i], TYPED(term)(terms, centre, row[i]));
     SIMD_FOR (int i = 0; i < LANES; i++) all[i] = TYPED(combine)(op, all[i], part[i]);
   }
   // The tail is read as a vector that ends with the row.
   const int counted = LANES - (int)(length % LANES);
   SIMD_FOR (int i = 0; i < LANES; i++) {
-    const T x = last[i];
+    const T x = TYPED(term)(terms, centre, last[i]);
     out[i] = TYPED(combine)(op, all[i], op == OP_SUM && i < counted ? none : x);
   }
 }
@@ -83,38 +97,45 @@ SPECIALISED void TYPED(collapse)(Op op, T *values, int64_t rows) {
   }
 }
 
-SPECIALISED void TYPED(reduce_rows)(Op op, T results[LANES * LANES], const T *values, int64_t rows,
-                                    const Fold *fold) {
-  for (int64_t r = 0; r < rows; r++)
-    TYPED(condense)(op, results + r * LANES, values + r * fold->pitch, fold->length);
+SPECIALISED void TYPED(reduce_rows)(Op op, unsigned terms, T results[LANES * LANES],
+                                    const Fold *fold, int64_t first, int64_t rows) {
+  for (int64_t r = first; r < first + rows; r++) TYPED(condense)
+  (op, terms, TYPED(centre_of)(terms, fold, r), results + (r - first) * LANES,
+   (const T *)fold->values + r * fold->pitch, fold->length);
   TYPED(collapse)(op, results, rows);
 }
 
-SPECIALISED void TYPED(fold_along)(Op op, const Fold fold) {
+SPECIALISED void TYPED(fold_along)(Op op, unsigned terms, const Fold fold) {
   for (int64_t first = 0; first < fold.rows; first += LANES) {
     const int64_t rows = min_i64(LANES, fold.rows - first);
     T results[LANES * LANES];
-    TYPED(reduce_rows)(op, results, (const T *)fold.values + first * fold.pitch, rows, &fold);
+    TYPED(reduce_rows)(op, terms, results, &fold, first, rows);
     SIMD_FOR (int64_t r = 0; r < rows; r++)
       TYPED(accumulate)(op, fold.totals, first + r, results[r]);
   }
 }
 
-SPECIALISED void TYPED(fold_across)(Op op, const Fold fold) {
+SPECIALISED void TYPED(fold_across)(Op op, unsigned terms, const Fold fold) {
   const T *values = fold.values;
   int64_t left = fold.length;
   for (; left >= 4; left -= 4, values += 4 * fold.pitch)
-    SIMD_FOR (int64_t r = 0; r < fold.rows; r++)
-      TYPED(accumulate)(op, fold.totals, r, TYPED(combine_four)(op, values + r, fold.pitch));
+    SIMD_FOR (int64_t r = 0; r < fold.rows; r++) {
+      const T centre = TYPED(centre_of)(terms, &fold, r);
+      TYPED(accumulate)
+      (op, fold.totals, r, TYPED(combine_four)(op, terms, centre, values + r, fold.pitch));
+    }
   for (; left > 0; left--, values += fold.pitch)
-    SIMD_FOR (int64_t r = 0; r < fold.rows; r++) TYPED(accumulate)(op, fold.totals, r, values[r]);
+    SIMD_FOR (int64_t r = 0; r < fold.rows; r++) {
+      const T centre = TYPED(centre_of)(terms, &fold, r);
+      TYPED(accumulate)(op, fold.totals, r, TYPED(term)(terms, centre, values[r]));
+    }
 }
 
-SPECIALISED void TYPED(fold_values)(Op op, const Fold *fold) {
+SPECIALISED void TYPED(fold_values)(Op op, unsigned terms, const Fold *fold) {
   if (fold->across)
-    TYPED(fold_across)(op, *fold);
+    TYPED(fold_across)(op, terms, *fold);
   else
-    TYPED(fold_along)(op, *fold);
+    TYPED(fold_along)(op, terms, *fold);
 }
 
 SPECIALISED bool TYPED(beats)(Op op, T best, T x) {
@@ -148,12 +169,12 @@ static int64_t TYPED(find)(T best, const T *row, int64_t length) {
 // A long row is reduced in pieces, so that only the best piece has to be read again.
 SPECIALISED void TYPED(locate_in_long_row)(Op op, const Fold *fold, int64_t r) {
   const T *row = (const T *)fold->values + r * fold->pitch, *where = row;
-  const Fold pieces = {.length = PIECE, .pitch = PIECE};
   T best = row[0], bests[LANES * LANES];
   for (int64_t done = 0; done < fold->length;) {
     const int64_t count = max_i64(min_i64(LANES, (fold->length - done) / PIECE), 1);
     const T *first = row + min_i64(done, fold->length - PIECE);
-    TYPED(reduce_rows)(op, bests, first, count, &pieces);
+    const Fold pieces = {.values = first, .length = PIECE, .pitch = PIECE};
+    TYPED(reduce_rows)(op, 0, bests, &pieces, 0, count);
     for (int64_t i = 0; i < count; i++)
       if (TYPED(beats)(op, best, bests[i])) best = bests[i], where = first + i * PIECE;
     done += count * PIECE;
@@ -171,7 +192,7 @@ SPECIALISED void TYPED(locate_along)(Op op, const Fold fold) {
     const int64_t rows = min_i64(LANES, fold.rows - first);
     const T *row = (const T *)fold.values + first * fold.pitch;
     T best[LANES * LANES];
-    TYPED(reduce_rows)(op, best, row, rows, &fold);
+    TYPED(reduce_rows)(op, 0, best, &fold, first, rows);
     for (int64_t r = 0; r < rows; r++, row += fold.pitch) {
       if (TYPED(beats)(op, best[r], ((T *)fold.totals.value)[first + r])) continue;
       const int64_t at = fold.first_position + TYPED(find)(best[r], row, fold.length);
@@ -203,11 +224,21 @@ SPECIALISED void TYPED(fold_positions)(Op op, const Fold fold) {
   }
 }
 
+static void TYPED(fold_sum)(const Fold *fold) {
+  enum { BOTH = TERMS_CENTRED | TERMS_SQUARED };
+  switch (IS_FLOAT ? fold->terms : 0) {
+  case TERMS_CENTRED: TYPED(fold_values)(OP_SUM, TERMS_CENTRED, fold); break;
+  case TERMS_SQUARED: TYPED(fold_values)(OP_SUM, TERMS_SQUARED, fold); break;
+  case BOTH: TYPED(fold_values)(OP_SUM, BOTH, fold); break;
+  default: TYPED(fold_values)(OP_SUM, 0, fold); break;
+  }
+}
+
 static void TYPED(fold)(const Fold *fold) {
   switch (fold->op) {
-  case OP_SUM: TYPED(fold_values)(OP_SUM, fold); break;
-  case OP_MAX: TYPED(fold_values)(OP_MAX, fold); break;
-  case OP_MIN: TYPED(fold_values)(OP_MIN, fold); break;
+  case OP_SUM: TYPED(fold_sum)(fold); break;
+  case OP_MAX: TYPED(fold_values)(OP_MAX, 0, fold); break;
+  case OP_MIN: TYPED(fold_values)(OP_MIN, 0, fold); break;
   case OP_ARGMAX: TYPED(fold_positions)(OP_MAX, *fold); break;
   default: TYPED(fold_positions)(OP_MIN, *fold); break;
   }

@@ -45,7 +45,8 @@ ELEMENT_LOOP(times_cos_f64, double, double, a *cos(2 * M_PI * b))
 static void make_normal(const Draw *draw, int count, void *first, void *second) {
   const bool single = draw->dtype == DTYPE_F32;
   _Alignas(VECTOR_BYTES) char radii[DRAW_BATCH * sizeof(double)];
-  const Values x = {first, LANES}, y = {second, LANES}, radius = {radii, LANES};
+  const Values x = values_at(first, LANES), y = values_at(second, LANES),
+               radius = values_at(radii, LANES);
   (single ? radius_f32 : radius_f64)(count, radii, &x, &x, &x);
   (single ? times_sin_f32 : times_sin_f64)(count, first, &radius, &y, &y);
   (single ? times_cos_f32 : times_cos_f64)(count, second, &radius, &y, &y);

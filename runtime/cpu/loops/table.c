@@ -8,6 +8,7 @@
 #define IS_FLOAT 0
 #define LOWEST 0
 #define HIGHEST UINT8_MAX
+#define IS_BYTE
 #define TYPED(name) name##_u8
 #include "cpu/loops/typed.h"
 

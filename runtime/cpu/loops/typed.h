@@ -1,5 +1,6 @@
 // A template: the loops that read values of type T. Define these first; they are undefined here.
 //   T, IS_FLOAT, LOWEST, HIGHEST   the type and its range
+//   IS_BYTE                        only if a vector of them may be longer than LANES
 //   SUM                            the type it is summed in; unsigned for integers, so as to wrap
 //   TYPED(name)                    the name of this type's instance of something
 #include "cpu/loops/functions.h"
@@ -29,25 +30,9 @@
     return (T)(EXPRESSION(of_floats, of_integers));
 #include "cpu/loops/divide.h"
 
-#if IS_FLOAT
-SPECIALISED T TYPED(apply)(Op op, T a, T b) {
-  const T c = 0;
-  switch (op) {
-#define OP OP_CASE
-#include "ops.def"
-#undef OP
-  default: return 0;
-  }
-}
-
-#define PAIRS_AFTER(first)                                                                         \
-  PAIR(first, OP_ADD) PAIR(first, OP_SUB) PAIR(first, OP_MUL) PAIR(first, OP_RELU)
-#define PAIRS PAIRS_AFTER(OP_ADD) PAIRS_AFTER(OP_SUB) PAIRS_AFTER(OP_MUL)
-#define PAIR(first, second)                                                                        \
-  LOOP_OF_WIDTH(LIGHT_WIDTH(T), TYPED(first##_##second), T, T,                                     \
-                TYPED(apply)(second, TYPED(apply)(first, a, b), c))
-PAIRS
-#undef PAIR
+#ifndef IS_BYTE
+static const TypedLoops TYPED(LOOPS);
+#include "cpu/loops/chain.h"
 #endif
 
 ELEMENT_LOOP(TYPED(to_bool), T, uint8_t, a != 0)
@@ -77,9 +62,9 @@ static const TypedLoops TYPED(LOOPS) = {
 #if IS_FLOAT
     .multiply = TYPED(multiply),
     .multiply_by_dots = TYPED(multiply_by_dots),
-#define PAIR(first, second) .pair[first][second] = TYPED(first##_##second),
-    PAIRS
-#undef PAIR
+#endif
+#ifndef IS_BYTE
+    .chain = TYPED(chain),
 #endif
 };
 
@@ -91,6 +76,7 @@ static const TypedLoops TYPED(LOOPS) = {
 #undef T
 #undef SUM
 #undef IS_FLOAT
+#undef IS_BYTE
 #undef LOWEST
 #undef HIGHEST
 #undef TYPED
