@@ -7,7 +7,6 @@ typedef struct {
   const Step *step;
   // For each instruction, the action that yields it once a row, and the one that does for a tile.
   int16_t of_row[STEP_MAX_INSTRUCTIONS], of_tile[STEP_MAX_INSTRUCTIONS];
-  uint8_t slot_of[STEP_MAX_INSTRUCTIONS];
   uint8_t uses[STEP_MAX_INSTRUCTIONS]; // in the pass in hand, counted up to 2
   bool per_row;                        // of the actions now being emitted
   double duration;                     // of the tile actions, in nanoseconds an element
@@ -137,9 +136,9 @@ static int lower_unconverted(Lowering *lowering, int index) {
   const Instruction *at = &step->program.code[index];
   const DType computed = dtype_compute(at->dtype);
   if (op_is_reduction(at->op)) {
-    const int slot = lowering->slot_of[index];
-    const DType dtype = yields_position(at->op) ? DTYPE_I64 : plan->reductions[slot].total_dtype;
-    emit(lowering, ACTION_TOTAL, dtype, NO_ACTION)->slot = (uint8_t)slot;
+    const DType dtype =
+        yields_position(at->op) ? DTYPE_I64 : plan->reductions[at->slot].total_dtype;
+    emit(lowering, ACTION_TOTAL, dtype, NO_ACTION)->slot = at->slot;
     return last_emitted(lowering);
   }
   switch (at->op) {
@@ -228,8 +227,7 @@ static void lower_fold(Lowering *lowering, int index) {
   const Instruction *code = lowering->step->program.code, *at = &code[index];
   const DType dtype = dtype_compute(code[at->in[0]].dtype);
   const bool sums_floats = at->op == OP_SUM && dtype_is_float(dtype);
-  const int slot = plan->reduction_count++;
-  Reduction *reduction = &plan->reductions[slot];
+  Reduction *reduction = &plan->reductions[at->slot];
   *reduction = (Reduction){
       .op = at->op,
       .dtype = dtype,
@@ -239,7 +237,6 @@ static void lower_fold(Lowering *lowering, int index) {
   int centres = NO_ACTION;
   const int input = sums_floats ? peel_terms(lowering, at->in[0], reduction, &centres) : at->in[0];
   find_direct_inputs(plan, at, input, reduction);
-  lowering->slot_of[index] = (uint8_t)slot;
   lowering->duration += 2 * duration_of(at->op);
 
   const int values = reduction->source ? NO_ACTION : lower(lowering, input);
@@ -249,7 +246,7 @@ static void lower_fold(Lowering *lowering, int index) {
   Action *action = emit(lowering, ACTION_FOLD, dtype, values);
   add_input(action, positions);
   add_input(action, centres);
-  action->slot = (uint8_t)slot;
+  action->slot = at->slot;
 }
 
 // Every value is worked out before the first is stored, since a store may overwrite a load.
@@ -329,7 +326,8 @@ bool plan_lower(Plan *plan) {
   lowering.plan = plan;
   lowering.step = step;
   lowering.duration = 0;
-  plan->count = plan->reduction_count = 0;
+  plan->count = 0;
+  plan->reduction_count = step->program.reduction_count;
   plan->rows =
       step->program.kind == STEP_REDUCE ? product_of(plan->tiling.extent, plan->row_rank) : 1;
   find_overwrites(plan, step);
