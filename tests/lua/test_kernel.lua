@@ -290,7 +290,7 @@ function tests.test_kernels_that_cheat_or_stray_fail()
     { 1, "k", { 256, 1, 1 }, 1 }
   )
   lu.assertStrContains(profile.source, RIGHT)
-  lu.assertTrue(profile.registers > 0 and rows.right.roofline > 0 and rows.right.cold_seconds > 0)
+  lu.assertTrue(profile.registers > 0 and rows.right.roofline > 0 and rows.right.seconds > 0)
 end
 
 function tests.test_tf32_fails()
