@@ -107,8 +107,10 @@ Status tensor_from_lua(const Call *call, int index, Placement placement, Node **
   return result_from_data(call, data, dtype, result);
 }
 
-static void push_number(lua_State *L, DType dtype, const void *element) {
-  if (dtype_is_float(dtype))
+static inline void push_number(lua_State *L, DType dtype, const void *element) {
+  if (dtype == DTYPE_F32) // the commonest, without a call
+    lua_pushnumber(L, *(const float *)element);
+  else if (dtype_is_float(dtype))
     lua_pushnumber(L, element_to_float(dtype, element));
   else if (dtype == DTYPE_BOOL)
     lua_pushboolean(L, (int)element_to_integer(dtype, element));
@@ -126,15 +128,17 @@ void push_element(const Call *call, const View *view) {
 
 static void push_entries(Walk *walk, int depth) {
   lua_State *L = walk->call->L;
-  if (depth == walk->shape->rank) {
-    push_number(L, walk->dtype, walk->next);
-    walk->next += dtype_size(walk->dtype);
-    return;
-  }
-  int64_t length = walk->shape->shape[depth];
+  const int64_t length = walk->shape->shape[depth];
+  const size_t size = dtype_size(walk->dtype);
+  const bool is_innermost = depth + 1 == walk->shape->rank;
   lua_createtable(L, (int)min_i64(length, INT32_MAX), 0);
   for (int64_t i = 1; i <= length; i++) {
-    push_entries(walk, depth + 1);
+    if (is_innermost) {
+      push_number(L, walk->dtype, walk->next);
+      walk->next += size;
+    } else {
+      push_entries(walk, depth + 1);
+    }
     lua_rawseti(L, -2, i);
   }
 }
@@ -152,7 +156,10 @@ int tensor_to_table(lua_State *L) {
     walk.next = lua_newuserdatauv(L, bytes, 0);
     check(&call, device->backend->download(device, walk.next, view_data(view), bytes));
   }
-  push_entries(&walk, 0);
+  if (view->layout.rank == 0)
+    push_number(L, walk.dtype, walk.next);
+  else
+    push_entries(&walk, 0);
   lua_pushvalue(L, 2);
   pop_temporary(&call);
   return 1;

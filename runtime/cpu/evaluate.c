@@ -166,31 +166,6 @@ static Values run_loop(Evaluator *evaluator, const Tile *tile, const Action *act
   return values_at(out, step);
 }
 
-// The dimension that a gather chooses along.
-typedef struct {
-  int64_t size, stride;
-} Choices;
-
-// Counting from 0, or negative if the index is out of range.
-static inline int64_t place_of(int64_t index, int64_t size) {
-  return index < 0 ? index + size : index <= size ? index - 1 : -1;
-}
-
-// `out` arrives holding each element's own offset, as i64. Returns which index was bad, or -1.
-static inline int64_t gather_each(const int64_t *indices, Choices choices, int64_t count, char *out,
-                                  const char *from, int64_t size) {
-  for (int64_t i = 0; i < count; i++) {
-    int64_t place = (int64_t)((uint64_t)indices[i] - 1), own;
-    if (__builtin_expect((uint64_t)place >= (uint64_t)choices.size, 0)) {
-      place = place_of(indices[i], choices.size);
-      if (place < 0) return i;
-    }
-    memcpy(&own, out + i * (int64_t)sizeof own, sizeof own);
-    memcpy(out + i * size, from + (own + place * choices.stride) * size, (size_t)size);
-  }
-  return -1;
-}
-
 static Values gather(const Evaluator *evaluator, const Tile *tile, const Action *action) {
   const Values *chosen = values_of(evaluator, action->in[0]);
   const int64_t *indices = (const int64_t *)chosen->data;
@@ -198,22 +173,24 @@ static Values gather(const Evaluator *evaluator, const Tile *tile, const Action 
                            *(const int64_t *)values_of(evaluator, action->in[2])->data};
   const Operand *operand = action->operand;
   const char *from = address_in(evaluator, tile, operand);
-  const int64_t size = (int64_t)dtype_size(action->dtype), count = tile->count;
-  int64_t bad = 0;
+  const size_t size = dtype_size(action->dtype);
   if (chosen->step) {
+    const Loops *loops = evaluator->plan->loops;
     char *out = register_of(evaluator, action);
-    box_positions(evaluator->plan->loops, tile, DTYPE_I64, out, 0, operand->stride);
-    bad = size == 1   ? gather_each(indices, choices, count, out, from, 1)
-          : size == 2 ? gather_each(indices, choices, count, out, from, 2)
-          : size == 4 ? gather_each(indices, choices, count, out, from, 4)
-                      : gather_each(indices, choices, count, out, from, 8);
-    if (bad < 0) return values_at(out, LANES);
+    // Picks from one short row touch nearly all of it, and would miss the cache in no order.
+    const int64_t span = choices.size * choices.stride * (int64_t)size;
+    if (span <= tile->count * (CACHE_LINE / 4) && box_is_one_element(tile, operand->stride))
+      for (int64_t at = 0; at < span; at += CACHE_LINE) __builtin_prefetch(from + at);
+    box_positions(loops, tile, DTYPE_I64, out, 0, operand->stride);
+    if (loops->gather(tile->count, out, from, size, indices, choices)) return values_at(out, LANES);
+    while (place_of(*indices, choices.size) < (uint64_t)choices.size) indices++;
   } else {
-    const int64_t place = place_of(indices[0], choices.size);
-    if (place >= 0)
-      return fetch(evaluator, tile, action, from + place * choices.stride * size, operand->stride);
+    const uint64_t place = place_of(*indices, choices.size);
+    if (place < (uint64_t)choices.size)
+      return fetch(evaluator, tile, action, from + place * (uint64_t)choices.stride * size,
+                   operand->stride);
   }
-  report(evaluator, (Fault){FAULT_INDEX, indices[bad], choices.size});
+  report(evaluator, (Fault){FAULT_INDEX, *indices, choices.size});
   return uniform(evaluator, action, &(int64_t){0});
 }
 

@@ -62,6 +62,16 @@ typedef struct {
   Totals totals;
 } Fold;
 
+// The dimension that a gather chooses along.
+typedef struct {
+  int64_t size, stride;
+} Choices;
+
+// Counting from 0. It is at least `size` if the index is out of range.
+static inline uint64_t place_of(int64_t index, int64_t size) {
+  return (uint64_t)index + (uint64_t)(index < 0 ? size : -1);
+}
+
 // out[m][n] = a b. `out` is packed, and has room for LANES more.
 typedef struct {
   int64_t m, n, k;
@@ -110,6 +120,9 @@ typedef struct Loops {
   void (*shift)(DType dtype, int64_t count, void *out, const void *from, int64_t shift);
   // out[i] = start + i * step, likewise.
   void (*count_up)(DType dtype, int64_t count, void *out, int64_t start, int64_t step);
+  // `out` arrives holding each element's own offset, as i64. Fails if an index is out of range.
+  bool (*gather)(int64_t count, char *out, const char *from, size_t element_size,
+                 const int64_t *indices, Choices choices);
   ElementLoop *random[DTYPE_COUNT], *scale_below, *shuffle;
   // Fills the part of a draw that starts at group batch * DRAW_BATCH.
   void (*draw)(const Draw *draw, int64_t batch);

@@ -31,12 +31,21 @@ static void lower_in_tiles(Plan *plan, const Step *step, int64_t volume) {
   }
 }
 
+static int64_t tile_volume(const Step *step) {
+  if (step->program.kind != STEP_MAP) return PRODUCT_TILE;
+  // An index often chooses a whole row, which a tile of its own then reads where it lies.
+  const int64_t row = step->shape[step->rank - 1];
+  for (int i = 0; i < step->program.length && row >= LONG_LINE; i++)
+    if (step->program.code[i].op == OP_GATHER) return min_i64(row, MAP_TILE);
+  return MAP_TILE;
+}
+
 void map_plan(Cpu *cpu, const Step *step) {
   Plan *plan = &cpu->plan;
   plan->loops = cpu->loops;
   plan->row_rank = step->rank;
   plan->across = false;
-  lower_in_tiles(plan, step, step->program.kind == STEP_MAP ? MAP_TILE : PRODUCT_TILE);
+  lower_in_tiles(plan, step, tile_volume(step));
   if (plan_gains_by_larger_tiles(plan)) lower_in_tiles(plan, step, DENSE_TILE);
 }
 

@@ -14,7 +14,7 @@ enum {
   SWEPT_TILE = 8192, // enough rows to hide the work between passes
   // Fits in the second-level cache. For keeping whole rows, which saves computing values again, and
   // for values that go straight from memory into their totals.
-  LARGE_TILE = 32768,
+  LARGE_TILE = 65536,
   RUN_BYTES = 4 * CACHE_LINE,
   LEAST_ACROSS = LONG_LINE, // rows in a tile, when they are what lies close in memory
   SHORT_ROW = 2 * LANES,
@@ -70,10 +70,10 @@ static void choose_tiles(Plan *plan, const Step *step, int64_t length, int64_t m
   tiling_fill(tiling, 0, step->rank, min_i64(most, swept_again ? SWEPT_TILE : REDUCE_TILE));
   if (!streams) return;
   // Values that are read only once need not fit in any cache.
-  const int64_t share = min_i64(max_i64(rows * length / ENOUGH_TASKS, most), 8 * most);
+  const int64_t share = min_i64(max_i64(rows * length / ENOUGH_TASKS, most / 2), 4 * most);
   // Longer along the row first, so that the totals stay few and are seldom touched.
-  tiling_fill(tiling, row_rank, step->rank, plan->across && !swept_again ? share : most);
-  if (!plan->across) tiling_fill(tiling, 0, row_rank, swept_again ? most / 2 : share);
+  tiling_fill(tiling, row_rank, step->rank, plan->across && !swept_again ? share : most / 2);
+  if (!plan->across) tiling_fill(tiling, 0, row_rank, swept_again ? most / 4 : share);
 }
 
 static void lower_in_tiles(Plan *plan, const Step *step, int64_t length, bool streams) {

@@ -1,6 +1,7 @@
 #include "cpu/team.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -48,9 +49,10 @@ struct Workers {
   int64_t claim;
 };
 
+// Yields, in case it has been put on the core of the thread that it is waiting for.
 static void poll_briefly(const _Atomic uint64_t *value, uint64_t unwanted) {
   const double deadline = monotonic_seconds() + PATIENCE;
-  while (*value == unwanted && monotonic_seconds() < deadline) continue;
+  while (*value == unwanted && monotonic_seconds() < deadline) sched_yield();
 }
 
 // Finishes the thread's own share, then helps with the others.

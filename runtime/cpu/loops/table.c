@@ -1,5 +1,6 @@
 // One instruction set's loops. The build names the table LOOPS_TABLE and the set LOOPS_NAME.
 #include "cpu/loops/copy.h"
+#include "cpu/loops/gather.h"
 #include "cpu/loops/positions.h"
 #include "cpu/loops/random.h"
 
@@ -58,6 +59,7 @@ const Loops LOOPS_TABLE = {
     .repeat = repeat_element,
     .shift = shift,
     .count_up = count_up,
+    .gather = gather,
     .random[DTYPE_F32] = loop_random_f32,
     .random[DTYPE_F64] = loop_random_f64,
     .random[DTYPE_I64] = loop_random_i64,
