@@ -122,7 +122,7 @@ function comparison.within(actual, expected, bounds, sensitivity)
     return stats
   end
   locate_mismatches(small, actual, expected, small_bounds)
-  small.reason = small.reason .. "; if elements so small do not matter, give atol"
+  small.reason = small.reason and small.reason .. "; if elements so small do not matter, give atol"
   return small
 end
 

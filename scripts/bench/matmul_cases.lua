@@ -1,0 +1,75 @@
+-- Times the products that a random sweep would miss, beside cuBLAS and with the L2 cache flushed:
+-- data that needs repairs, large and unaligned sizes, and products that memory bounds.
+local lf = require "lunafuse"
+
+local ELEMENT_BYTES = { f32 = 4, bf16 = 2, f16 = 2 }
+
+---@param t Tensor
+---@return Tensor
+local function sparse(t)
+  return t * lf.rand(t:shape()):lt(0.01)
+end
+
+---Each turns normal x and w into other data.
+---@type table<string, fun(x: Tensor, w: Tensor): Tensor, Tensor>
+local DATA = {
+  normal = function(x, w)
+    return x, w
+  end,
+  softmax = function(x, w)
+    return x:softmax(2), w
+  end,
+  ["sharp softmax"] = function(x, w)
+    return (x * 8):softmax(2), w
+  end,
+  sparse = function(x, w)
+    return sparse(x), sparse(w)
+  end,
+  -- A huge column that meets zeros: every output is repaired.
+  worst = function(x, w)
+    x:select(2, 1):fill(1e14)
+    w:select(2, 1):fill(0)
+    return x, w
+  end,
+}
+
+local CASES = {
+  { "f32", 1024, 8192, 8192, "softmax" },
+  { "f32", 1024, 8192, 8192, "sharp softmax" },
+  { "f32", 1024, 8192, 8192, "sparse" },
+  { "f32", 1024, 8192, 8192, "worst" },
+  { "f32", 4096, 4096, 4096 },
+  { "f32", 5120, 7168, 4608 },
+  { "f32", 8192, 8192, 8192 },
+  { "bf16", 8205, 2949, 5921 },
+  { "f16", 8205, 2949, 5921 },
+  { "f32", 1, 32768, 32768 },
+  { "f32", 16, 8192, 8192 },
+  { "f32", 16, 32768, 32768 },
+  { "f32", 128, 32768, 32768 },
+  { "f32", 32768, 64, 32768 },
+  { "bf16", 16, 32768, 32768 },
+  { "bf16", 32768, 64, 32768 },
+}
+
+---@param f function
+---@param ... any
+---@return number
+local function seconds(f, ...)
+  return lf.bench(f, { args = { ... }, cold = true, budget = 0 }).seconds
+end
+
+local COPY_BYTES = 1 << 30
+local copy_rate = 2 * COPY_BYTES / seconds(lf.clone, lf.zeros { COPY_BYTES // 4 })
+
+print(("%-42s %9s %9s %6s  %% of a copy"):format("m x k x n", "ours, us", "cuBLAS", "ratio"))
+for _, case in ipairs(CASES) do
+  local dtype, m, k, n, data = table.unpack(case)
+  local options = { dtype = dtype }
+  local x, w = DATA[data or "normal"](lf.randn({ m, k }, options), lf.randn({ n, k }, options))
+  local ours, theirs = seconds(lf.linear, x, w), seconds(lf.linear, x, w, { engine = "cublas" })
+  local share = (m * k + k * n + m * n) * ELEMENT_BYTES[dtype] / ours / copy_rate
+  local name = ("%s %d x %d x %d %s"):format(dtype, m, k, n, data or "")
+  local line = "%-42s %9.1f %9.1f %6.2f  %3.0f"
+  print(line:format(name, ours * 1e6, theirs * 1e6, theirs / ours, 100 * share))
+end
