@@ -229,12 +229,14 @@ local SECTIONS = {
     shape = function(case, count)
       return { case == "odd" and count - 1 or count }
     end,
-    benchmarks = { {
-      name = "total",
-      run = function(x)
-        return x:sum()
-      end,
-    } },
+    benchmarks = {
+      {
+        name = "total",
+        run = function(x)
+          return x:sum()
+        end,
+      },
+    },
   },
 }
 
@@ -249,7 +251,9 @@ local function is_wanted(line)
   return #arg == 0
 end
 
-local copy = bandwidth(lf.clone, { INPUT_BYTES // 4 }, "f32")
+local copy = bandwidth(function(x)
+  return x:clone()
+end, { INPUT_BYTES // 4 }, "f32")
 print(("A copy of %d MiB moves %.0f GB/s."):format(INPUT_BYTES >> 20, copy / 1e9))
 
 for _, section in ipairs(SECTIONS) do

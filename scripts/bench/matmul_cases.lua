@@ -33,6 +33,7 @@ local DATA = {
   end,
 }
 
+---@type [string, integer, integer, integer, string?][] the dtype, m, k, n and data
 local CASES = {
   { "f32", 1024, 8192, 8192, "softmax" },
   { "f32", 1024, 8192, 8192, "sharp softmax" },
@@ -64,7 +65,7 @@ local copy_rate = 2 * COPY_BYTES / seconds(lf.clone, lf.zeros { COPY_BYTES // 4 
 
 print(("%-42s %9s %9s %6s  %% of a copy"):format("m x k x n", "ours, us", "cuBLAS", "ratio"))
 for _, case in ipairs(CASES) do
-  local dtype, m, k, n, data = table.unpack(case)
+  local dtype, m, k, n, data = case[1], case[2], case[3], case[4], case[5]
   local options = { dtype = dtype }
   local x, w = DATA[data or "normal"](lf.randn({ m, k }, options), lf.randn({ n, k }, options))
   local ours, theirs = seconds(lf.linear, x, w), seconds(lf.linear, x, w, { engine = "cublas" })
