@@ -48,11 +48,11 @@ static const void *in_full(const Evaluator *evaluator, const Tile *tile, int ind
 static Values fetch_lines(const Evaluator *evaluator, const Tile *tile, const Action *action,
                           const char *from, const int64_t *stride) {
   const int along = tile->dimension[0], between = tile->dimension[1];
-  if (stride[along]) return (Values){from, LANES, true, (int32_t)stride[between]};
+  if (stride[along]) return (Values){from, LANES, (int32_t)stride[between]};
   char *to = register_of(evaluator, action);
   const Plane plane = {tile->extent[between], LANES, to, LANES, 1, from, stride[between], 0};
   evaluator->plan->loops->copy_plane(&plane, dtype_size(action->dtype));
-  return (Values){to, 0, true, LANES};
+  return (Values){to, 0, LANES};
 }
 
 // Memory that is packed already is read where it lies, unless a loop would run off its end.
@@ -128,7 +128,7 @@ static Values run_lines(Evaluator *evaluator, const Tile *tile, const Action *ac
   const Values *in[MAX_INPUTS] = {0};
   for (int i = 0; i < action->input_count; i++) {
     lines[i] = *values_of(evaluator, action->in[i]);
-    if (!lines[i].in_lines) lines[i].pitch = lines[i].step ? (int32_t)length : 0;
+    if (lines[i].pitch == PACKED) lines[i].pitch = lines[i].step ? (int32_t)length : 0;
     in[i] = &lines[i];
   }
   char *out = register_of(evaluator, action);
@@ -143,7 +143,7 @@ static Values run_lines(Evaluator *evaluator, const Tile *tile, const Action *ac
       lines[i].data += lines[i].pitch * input_size;
     run_line(evaluator, action, length, out + line * pitch * size, in);
   }
-  return (Values){out, LANES, pitch != length, (int32_t)pitch};
+  return (Values){out, LANES, pitch == length ? PACKED : (int32_t)pitch};
 }
 
 static Values run_loop(Evaluator *evaluator, const Tile *tile, const Action *action) {
@@ -151,7 +151,7 @@ static Values run_loop(Evaluator *evaluator, const Tile *tile, const Action *act
   int step = 0;
   for (int i = 0; i < action->input_count; i++) {
     in[i] = values_of(evaluator, action->in[i]);
-    if (in[i]->in_lines) return run_lines(evaluator, tile, action);
+    if (in[i]->pitch != PACKED) return run_lines(evaluator, tile, action);
     step |= in[i]->step;
   }
   const bool is_one_vector = !step || tile->count < LANES;
@@ -205,12 +205,12 @@ static void store(const Evaluator *evaluator, const Tile *tile, const Action *ac
   char *to = address_in(evaluator, tile, action->operand);
   if (to == values->data) return;
   int64_t stride[STEP_MAX_RANK] = {0};
-  if (values->in_lines) {
+  if (values->pitch != PACKED) {
     stride[tile->dimension[0]] = values->step != 0;
     stride[tile->dimension[1]] = values->pitch;
   }
   box_copy(evaluator->plan->loops, tile, dtype_size(action->dtype), to, action->operand->stride,
-           values->data, values->step && !values->in_lines ? tile->packed : stride);
+           values->data, values->step && values->pitch == PACKED ? tile->packed : stride);
 }
 
 static void fold(const Evaluator *evaluator, const Tile *tile, const Action *action) {

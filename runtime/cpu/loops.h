@@ -8,17 +8,19 @@
 enum { LANES = 16 };
 
 // Packed values. If they are all equal, `step` may be 0 and only the first LANES need exist.
-// This is kept small enough to be returned in registers.
+// This is kept to two words without padding, which are returned in registers.
 typedef struct {
   const char *data;
-  int16_t step; // in values, from one group of LANES to the next
-  // For the interpreter: these are a tile's first line, and the others follow `pitch` values apart.
-  bool in_lines;
+  int32_t step; // in values, from one group of LANES to the next
+  // For the interpreter: unless it is PACKED, these are only a tile's first line, and the others
+  // follow this many values apart.
   int32_t pitch;
 } Values;
 
+enum { PACKED = -1 };
+
 static inline Values values_at(const void *data, int64_t step) {
-  return (Values){.data = data, .step = (int16_t)step};
+  return (Values){data, (int32_t)step, PACKED};
 }
 
 // Reads and writes `count` values, rounded up to a multiple of LANES. `out` may be an input.

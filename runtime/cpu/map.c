@@ -4,7 +4,8 @@
 
 enum {
   MAP_TILE = 1024,      // elements: a few registers of this size fit in the first-level cache
-  DENSE_TILE = 16384,   // for a lone loop, whose time would otherwise go on moving between tiles
+  DENSE_TILE = 65536,   // at most, for a lone loop, whose time would go on moving between tiles
+  TILES_PER_THREAD = 4, // of those
   PRODUCT_TILE = 4096,  // larger, as each tile packs its part of b
   BLOCKED_TILE = 16384, // at most, when transposing
   SHORT_RUN = 512,      // bytes: too few for the processor to notice a stream
@@ -25,7 +26,7 @@ static void choose_tiles(Tiling *tiling, const Step *step, int64_t volume, int64
 }
 
 static void lower_in_tiles(Plan *plan, const Step *step, int64_t volume) {
-  for (int64_t most = BLOCKED_TILE;; most /= 2) {
+  for (int64_t most = max_i64(volume, BLOCKED_TILE);; most /= 2) {
     choose_tiles(&plan->tiling, step, volume, most);
     if (plan_lower(plan)) return;
   }
@@ -46,7 +47,9 @@ void map_plan(Cpu *cpu, const Step *step) {
   plan->row_rank = step->rank;
   plan->across = false;
   lower_in_tiles(plan, step, tile_volume(step));
-  if (plan_gains_by_larger_tiles(plan)) lower_in_tiles(plan, step, DENSE_TILE);
+  if (!plan_gains_by_larger_tiles(plan)) return;
+  const int64_t share = product_of(step->shape, step->rank) / cpu->team.threads / TILES_PER_THREAD;
+  lower_in_tiles(plan, step, min_i64(max_i64(share, PRODUCT_TILE), DENSE_TILE));
 }
 
 static unsigned operands_in_short_runs(const Tiling *tiling) {

@@ -13,7 +13,7 @@
 #include "core/clock.h"
 
 // A thread is given at least this many nanoseconds of work, to repay the cost of waking it.
-#define LEAST_SHARE 8e3
+#define LEAST_SHARE 4e3
 // Steps come in bursts, so a thread stays awake this many seconds before it sleeps.
 #define PATIENCE 50e-6
 enum { CLAIMS_PER_THREAD = 16 };

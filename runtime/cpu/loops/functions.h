@@ -33,14 +33,16 @@ SPECIALISED float exp_f32(float x) {
   return vanishes ? 0 : result;
 }
 
-// A minimax fit to the logarithm of twice the tail, which is then within 3.4e-9.
+// A minimax fit to the logarithm of twice the tail, which is then within 3.4e-9. Its odd and even
+// powers are summed side by side, as the time is that of the longest chain of dependence.
 SPECIALISED float normal_cdf_f32(float x) {
-  const float terms[] = {0x1.03afdcp-22F,  -0x1.57577ep-18F, 0x1.704874p-15F,
-                         -0x1.6e7a72p-13F, -0x1.96405ep-16F, 0x1.3cd28cp-8F,
-                         -0x1.29da0ap-5F,  -0x1.45f1c6p-2F,  -0x1.98845ep-1F};
-  const float size = fabs(x) > 6 ? 6 : fabs(x);
-  const float twice = exp_in_range(size * polynomial(size, terms, COUNT_OF(terms)));
-  const float tail = size == 6 ? 0 : twice / 2;
+  const float odd[] = {0x1.03afdcp-22F, 0x1.704874p-15F, -0x1.96405ep-16F, -0x1.29da0ap-5F,
+                       -0x1.98845ep-1F};
+  const float even[] = {-0x1.57577ep-18F, -0x1.6e7a72p-13F, 0x1.3cd28cp-8F, -0x1.45f1c6p-2F};
+  const float size = fabs(x), square = x * x;
+  const float logarithm = MULTIPLY_ADD(size, polynomial(square, odd, COUNT_OF(odd)),
+                                       square * polynomial(square, even, COUNT_OF(even)));
+  const float tail = size >= 6 ? 0 : exp_in_range(logarithm) / 2;
   return x > 0 ? 1 - tail : tail;
 }
 

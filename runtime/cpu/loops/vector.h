@@ -69,22 +69,43 @@ VECTORISED(erf, double)           VECTORISED_F32(erff, float)
 // clang-format on
 #endif
 
+// Uniform values are repeated in `spare`, so that VECTOR_BYTES of them can be read.
+SPECIALISED const void *widened(const Values *values, char *spare, size_t size) {
+  if (values->step) return values->data;
+  for (size_t i = 0; i < VECTOR_BYTES / LANES; i++)
+    memcpy(spare + i * LANES * size, values->data, LANES * size);
+  return spare;
+}
+
+#define LOOP_IN_GROUPS(group, width, In, Out, expression)                                          \
+  for (; end - out >= (group); out += (group)) {                                                   \
+    PRAGMA(omp simd simdlen(width))                                                                \
+    for (int i = 0; i < (group); i++) {                                                            \
+      __attribute__((unused)) const In a = as[i], b = bs[i], c = cs[i];                            \
+      out[i] = (Out)(expression);                                                                  \
+    }                                                                                              \
+    const int64_t steps = (group) / LANES;                                                         \
+    as += steps * a_step, bs += steps * b_step, cs += steps * c_step;                              \
+  }
+
 // Defines an ElementLoop that stores `expression`, in which a, b and c are of type In. It works on
-// `width` values at once.
+// `width` values at once. LANES bytes do not fill a vector, so those go in larger groups first.
 #define LOOP_OF_WIDTH(width, name, In, Out, expression)                                            \
   static void name(int64_t count, void *result, const Values *first, const Values *second,         \
                    const Values *third) {                                                          \
     const In *as = (const In *)first->data, *bs = (const In *)second->data;                        \
     const In *cs = (const In *)third->data;                                                        \
     const int64_t a_step = first->step, b_step = second->step, c_step = third->step;               \
-    for (Out *out = result, *end = out + count; out < end; out += LANES) {                         \
-      PRAGMA(omp simd simdlen(width))                                                              \
-      for (int i = 0; i < LANES; i++) {                                                            \
-        __attribute__((unused)) const In a = as[i], b = bs[i], c = cs[i];                          \
-        out[i] = (Out)(expression);                                                                \
-      }                                                                                            \
-      as += a_step, bs += b_step, cs += c_step;                                                    \
+    Out *out = result, *const end = out + round_up(count, LANES);                                  \
+    In a_spare[VECTOR_BYTES], b_spare[VECTOR_BYTES], c_spare[VECTOR_BYTES];                        \
+    const bool has_bytes = sizeof(In) == 1 || sizeof(Out) == 1;                                    \
+    if (has_bytes && VECTOR_BYTES > LANES && count >= VECTOR_BYTES) {                              \
+      as = widened(first, (char *)a_spare, sizeof(In));                                            \
+      bs = widened(second, (char *)b_spare, sizeof(In));                                           \
+      cs = widened(third, (char *)c_spare, sizeof(In));                                            \
+      LOOP_IN_GROUPS(VECTOR_BYTES, VECTOR_BYTES, In, Out, expression)                              \
     }                                                                                              \
+    LOOP_IN_GROUPS(LANES, width, In, Out, expression)                                              \
   }
 #define ELEMENT_LOOP(...) LOOP_OF_WIDTH(LANES, __VA_ARGS__)
 
