@@ -53,6 +53,8 @@ static const TileCosts HALF_COSTS = {.launch = 5.6,
                                      .partial_megabyte = 0.38,
                                      .prepass = 2.37};
 static const double COPY_LAUNCH = 1.06, PRESPLIT_LINE = 1.5e-4;
+// In place of `write`, when tiles do little but store an output that is far larger than L2.
+static const double STREAMED_WRITE = 1.1;
 
 // The part of the estimate that depends only on which factor gives the rows.
 typedef struct {
@@ -84,7 +86,8 @@ static void plan_factors(const Problem *problem, TilePlan *plan) {
   }
 }
 
-static Estimate start_estimate(const Problem *problem, const TilePlan *plan) {
+static Estimate start_estimate(const Problem *problem, const GpuTraits *traits,
+                               const TilePlan *plan) {
   const Factor *rows = problem_rows(problem, plan->transposed);
   const Factor *columns = problem_columns(problem, plan->transposed);
   bool splits = problem->dtype == DTYPE_F32, odd_output = problem->b.lines % 4 != 0;
@@ -93,12 +96,14 @@ static Estimate start_estimate(const Problem *problem, const TilePlan *plan) {
   bool skewed_columns = !plan->column_bytes && factor_alignment(problem, columns) < 128;
   int copies = splits ? 0 : plan->awkward_rows + plan->awkward_columns;
   double prepass = costs->prepass + costs->prepass_across * !factor_runs_along_k(problem, columns);
+  int64_t output_bytes = problem_outputs(problem) * (int64_t)dtype_size(problem->dtype);
+  bool only_streams = problem->k <= BLOCK_K && !odd_output && output_bytes > 4L * traits->l2_bytes;
+  double write = only_streams ? STREAMED_WRITE : costs->write * (1 + costs->odd_write * odd_output);
   return (Estimate){
       .costs = costs,
       .fixed = costs->launch + copies * COPY_LAUNCH +
                prepass * memory_microseconds(plan->row_bytes + plan->column_bytes),
-      .memory = costs->read * read_microseconds(problem) +
-                costs->write * (1 + costs->odd_write * odd_output) * write_microseconds(problem),
+      .memory = costs->read * read_microseconds(problem) + write * write_microseconds(problem),
       .row_load = 2 * costs->unit_load * (1 + costs->skewed * skewed_rows),
       .column_load = costs->unit_load * (1 + costs->skewed * skewed_columns),
       .unit_end = costs->unit_end * (1 + costs->odd_end[plan->transposed] * odd_output)};
@@ -199,7 +204,7 @@ bool plan_tiles(const Problem *problem, const GpuTraits *traits, double to_beat,
   for (int transposed = 0; transposed < 2; transposed++) {
     TilePlan plan = {.transposed = transposed};
     plan_factors(problem, &plan);
-    Estimate estimate = start_estimate(problem, &plan);
+    Estimate estimate = start_estimate(problem, traits, &plan);
     if (estimate.fixed + estimate.memory >= best->microseconds) continue;
     for (plan.columns = WIDTHS * WIDTH_UNIT; plan.columns; plan.columns -= WIDTH_UNIT) {
       for (plan.blocks = 2; plan.blocks; plan.blocks--) {
