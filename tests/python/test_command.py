@@ -8,6 +8,7 @@ import unittest
 from pathlib import Path
 
 LUNAFUSE, MODULE = (str(Path(sys.argv.pop(1)).resolve()) for _ in range(2))
+BENCHMARKS = Path(__file__).parents[2] / "scripts" / "bench"
 FOUNDING = Path(__file__).parents[2] / "scripts" / "experiments" / "linear_relu.lua"
 
 
@@ -26,6 +27,15 @@ class CommandTest(unittest.TestCase):
 
     def lunafuse(self, *arguments, **options):
         return self.run_program(LUNAFUSE, *arguments, **options)
+
+    def test_the_benchmarks_that_need_no_peer_still_run(self):
+        for expected, script, *arguments in [
+            ("total f32", "bandwidth.lua", "^total f32"),
+            ("geometric mean", "matmul_sweep.lua", "1", "f32", "small", "2"),
+        ]:
+            self.assertIn(
+                expected, self.lunafuse("--device", "cpu", BENCHMARKS / script, *arguments)
+            )
 
     def test_a_script_gets_its_arguments_and_no_globals(self):
         with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
