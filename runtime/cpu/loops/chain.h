@@ -7,14 +7,15 @@
 #define VECTOR TYPED(Vector)
 typedef T VECTOR __attribute__((vector_size(VECTOR_BYTES)));
 
+// Without the heavy operations, which would only slow the compiler down.
 SPECIALISED T TYPED(apply)(Op op, T a, T b) {
   const T c = 0;
-  switch (op) {
-#define OP OP_CASE
+#define OP(identifier, name, arity, rule, of_floats, of_integers)                                  \
+  if (!IS_HEAVY(identifier, rule) && op == (identifier))                                           \
+    return (T)(EXPRESSION(of_floats, of_integers));
 #include "ops.def"
 #undef OP
-  default: return 0;
-  }
+  return 0;
 }
 
 // The kth vector of a block.

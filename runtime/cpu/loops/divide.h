@@ -29,12 +29,11 @@ SPECIALISED T TYPED(tame_floor_div)(T x, T y) { return (T)floor((double)x / (dou
 #define integer_mod(x, y) ((SUM)(x) - (SUM)integer_floor_div(x, y) * (SUM)(y))
 SPECIALISED T TYPED(apply_to_tame)(Op op, T a, T b) {
   const T c = 0;
-  switch (op) {
-#define OP OP_CASE
+#define OP(identifier, name, arity, rule, of_floats, of_integers)                                  \
+  if (IS_DIVISION(identifier) && op == (identifier)) return (T)(EXPRESSION(of_floats, of_integers));
 #include "ops.def"
 #undef OP
-  default: return 0;
-  }
+  return 0;
 }
 #undef integer_mod
 #undef integer_floor_div

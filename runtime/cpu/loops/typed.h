@@ -25,9 +25,6 @@
 #include "ops.def"
 #undef OP
 
-#define OP_CASE(identifier, name, arity, rule, of_floats, of_integers)                             \
-  case identifier:                                                                                 \
-    return (T)(EXPRESSION(of_floats, of_integers));
 #include "cpu/loops/divide.h"
 
 #ifndef IS_BYTE
@@ -72,7 +69,6 @@ static const TypedLoops TYPED(LOOPS) = {
 #undef TO_I32
 #undef TO_I64
 #undef RESULT_OF
-#undef OP_CASE
 #undef T
 #undef SUM
 #undef IS_FLOAT
