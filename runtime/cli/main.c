@@ -118,6 +118,9 @@ int main(int argc, char **argv) {
   Command command = {.options = {.grants = LF_GRANT_ALL, .interrupt_by_signal = true},
                      .chunks = calloc((size_t)argc, sizeof *command.chunks)};
   if (!command.chunks) return EXIT_FAILURE;
+  // OpenBLAS's idle threads would spin for tens of milliseconds, on the cores that the next step
+  // needs.
+  setenv("OPENBLAS_THREAD_TIMEOUT", "20", false);
   int status = parse(argc, argv, &command);
   if (status < 0) status = execute(&command, argc, argv);
   if (status == EXIT_SUCCESS && !isatty(STDOUT_FILENO) && (fflush(stdout) || ferror(stdout))) {

@@ -3,9 +3,39 @@
 #include "cpu/loops/vector.h"
 #include "philox.h"
 
+enum { RUN_GROUPS = 64 };
+
+// Whether there are `count` positions, each one more than the last, from the start of a group.
+static bool fill_whole_groups(const Values *positions, int64_t first, int count, int per_group) {
+  if (!positions->step) return false;
+  const uint64_t *position = (const uint64_t *)positions->data + first;
+  uint64_t strays = position[0] % (uint64_t)per_group;
+  for (int i = 0; i < count; i++) strays |= position[i] - position[0] - (uint64_t)i;
+  return !strays;
+}
+
+// Runs of neighbours make each group once. Any other position makes one for itself.
 #define RANDOM_LOOP(name, T, convert)                                                              \
-  ELEMENT_LOOP(name, uint64_t, T,                                                                  \
-               convert(philox(c, b + a / (sizeof(PhiloxGroup) / sizeof(T))), (unsigned)a))
+  ELEMENT_LOOP(name##_each, uint64_t, T,                                                           \
+               convert(philox(c, b + a / (sizeof(PhiloxGroup) / sizeof(T))), (unsigned)a))         \
+  static void name(int64_t count, void *result, const Values *positions, const Values *starts,     \
+                   const Values *seeds) {                                                          \
+    enum { PER_GROUP = sizeof(PhiloxGroup) / sizeof(T), RUN = RUN_GROUPS * PER_GROUP };            \
+    const uint64_t *position = (const uint64_t *)positions->data;                                  \
+    const uint64_t start = *(const uint64_t *)starts->data, seed = *(const uint64_t *)seeds->data; \
+    int64_t done = 0;                                                                              \
+    for (; done + RUN <= count && fill_whole_groups(positions, done, RUN, PER_GROUP);              \
+         done += RUN) {                                                                            \
+      const uint64_t first_group = start + position[done] / PER_GROUP;                             \
+      for (int i = 0; i < RUN_GROUPS; i++) {                                                       \
+        const PhiloxGroup words = philox(seed, first_group + (uint64_t)i);                         \
+        UNROLLED_FOR (int j = 0; j < PER_GROUP; j++)                                               \
+          ((T *)result)[done + PER_GROUP * i + j] = convert(words, j);                             \
+      }                                                                                            \
+    }                                                                                              \
+    const Values rest = values_at(position + done, positions->step);                               \
+    name##_each(count - done, (T *)result + done, &rest, starts, seeds);                           \
+  }
 RANDOM_LOOP(loop_random_f32, float, random_f32)
 RANDOM_LOOP(loop_random_f64, double, random_f64)
 RANDOM_LOOP(loop_random_i64, int64_t, random_i64)
