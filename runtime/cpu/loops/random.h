@@ -27,7 +27,7 @@ static bool fill_whole_groups(const Values *positions, int64_t first, int count,
     for (; done + RUN <= count && fill_whole_groups(positions, done, RUN, PER_GROUP);              \
          done += RUN) {                                                                            \
       const uint64_t first_group = start + position[done] / PER_GROUP;                             \
-      for (int i = 0; i < RUN_GROUPS; i++) {                                                       \
+      for (int64_t i = 0; i < RUN_GROUPS; i++) {                                                   \
         const PhiloxGroup words = philox(seed, first_group + (uint64_t)i);                         \
         UNROLLED_FOR (int j = 0; j < PER_GROUP; j++)                                               \
           ((T *)result)[done + PER_GROUP * i + j] = convert(words, j);                             \
