@@ -70,6 +70,7 @@ template <class Rows> struct RowSplitter {
     }
     halves.down[0] = scales[0].down, halves.down[1] = scales[1].down;
     if (__any_sync(ALL_LANES, has_small_half(halves.hi))) record_losses();
+    __syncwarp(); // one lane releases the slot for all, and a vote does not order their reads
     rows.release(slot);
     return halves;
   }
