@@ -45,6 +45,7 @@ lua_tests = [
   'random_programs',
   'reductions',
   'tensors',
+  'tolerance',
   'transposes',
   'wrong_arguments',
 ]
