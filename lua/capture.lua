@@ -110,8 +110,10 @@ local function check_not_shared(recording, captured, given, place)
           other
         )
       end
-      local writes = core.writes_to(recording, t) or core.writes_to(recording, captured[place])
-      if writes and core.shares_memory(passed, given[place]) then
+      if
+        core.shares_memory(passed, given[place])
+        and (core.writes_to(recording, t) or core.writes_to(recording, captured[place]))
+      then
         arguments.fail(
           "arguments %d and %d share memory, and one is written to; pass a clone",
           place,

@@ -44,8 +44,8 @@ SPECIALISED void TYPED(divide)(Op op, ElementLoop *general, int64_t count, T *ou
   for (const T *end = out + count; out < end; out += LANES) {
     const T *as = (const T *)a.data, *bs = (const T *)b.data;
     int tame = 0;
-    _Pragma("omp simd reduction(+ : tame)") for (int i = 0; i < LANES; i++) tame +=
-        TYPED(is_tame)(as[i], bs[i]);
+    PRAGMA(omp simd reduction(+ : tame))
+    for (int i = 0; i < LANES; i++) tame += TYPED(is_tame)(as[i], bs[i]);
     if (tame == LANES)
       SIMD_FOR (int i = 0; i < LANES; i++) out[i] = TYPED(apply_to_tame)(op, as[i], bs[i]);
     else
