@@ -42,7 +42,7 @@ static Status inspect(int ordinal, Gpu *gpu) {
   } wanted[] = {
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, &major},
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, &minor},
-      {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &gpu->traits.processors},
+      {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &gpu->traits.sm_count},
       {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, &gpu->traits.shared_per_block},
       {CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, &gpu->traits.l2_bytes},
   };
@@ -100,7 +100,7 @@ void cuda_describe(Text *text) {
       text_append(text, "cuda:%d: not usable: %s\n", ordinal, failure_message());
     else
       text_append(text, "cuda:%d: %s, sm_%d, %d multiprocessors\n", ordinal, gpu.device.model,
-                  gpu.traits.arch, gpu.traits.processors);
+                  gpu.traits.arch, gpu.traits.sm_count);
   }
   char folder[PATH_MAX];
   text_append(text, "kernel cache: %s\n", cache_folder(folder, sizeof folder) ? folder : "none");

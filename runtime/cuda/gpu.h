@@ -8,7 +8,7 @@
 // All that the choice of a kernel may depend on, besides the step.
 typedef struct {
   int arch; // 90 for compute capability 9.0
-  int processors;
+  int sm_count;
   int shared_per_block; // the most bytes that a block can opt in to
   int l2_bytes;
 } GpuTraits;

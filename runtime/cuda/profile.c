@@ -45,7 +45,7 @@ Status gpu_facts(Gpu *gpu, DeviceFacts *facts) {
   snprintf(facts->architecture, sizeof facts->architecture, "sm_%d", gpu->traits.arch);
 
   facts->bytes_per_second = 2e3 * memory_kilohertz * bus_bits / 8; // two transfers a clock
-  double clocks = 1e3 * kilohertz * gpu->traits.processors;
+  double clocks = 1e3 * kilohertz * gpu->traits.sm_count;
   for (int i = 0; i < COUNT_OF(RATES); i++) {
     if (RATES[i].arch != gpu->native_arch) continue;
     facts->flops[DTYPE_F32] = clocks * RATES[i].f32;

@@ -91,7 +91,7 @@ static void few_outputs_share_a_long_k(void **state) {
   assert_true(plan.tiles.grid > 120);
   plan = choose(linear(DTYPE_F64, 1, 1, 1 << 24, 1), &A100);
   assert_int_equal(plan.route, ROUTE_DOTS);
-  assert_true(plan.dots.slices >= A100.processors);
+  assert_true(plan.dots.slices >= A100.sm_count);
 }
 
 static int64_t log_uniform(double most) {
@@ -110,7 +110,7 @@ static void check_tiles(const Problem *problem, const TilePlan *plan) {
                    problem->batch_count * schedule->row_tiles * schedule->column_tiles);
   assert_true(schedule->slices == 1 || schedule->k_blocks >= 2 * schedule->slices);
   assert_true(schedule->sliced_tiles * plan->blocks * CONSUMER_WARPS <= MAX_SLICED_PARTS);
-  assert_in_range(plan->grid, 1, H100.processors);
+  assert_in_range(plan->grid, 1, H100.sm_count);
   assert_int_equal(plan->grid % plan->blocks, 0);
   int64_t a = factor_bytes(problem, &problem->a), b = factor_bytes(problem, &problem->b);
   assert_true(tile_scratch_bytes(plan) <=

@@ -157,7 +157,7 @@ static void one_long_row_fills_the_gpu(void **state) {
   (void)state;
   choose_centring(&HOPPER, 1, 1LL << 32, 1, DTYPE_F32);
   assert_true(choice.tiling.wide);
-  assert_true(choice.parts >= 4 * HOPPER.processors);
+  assert_true(choice.parts >= 4 * HOPPER.sm_count);
 }
 
 static void a_new_batch_size_needs_no_new_kernel(void **state) {

@@ -40,7 +40,7 @@ static bool plan_dots(const Problem *problem, const GpuTraits *traits, DotPlan *
   int64_t rounds = divide_up(problem->k, DOT_WARP_DEPTH(plan->along_k, plan->run));
   int64_t groups = problem->batch_count * divide_up(rows->lines, warp_rows);
   // Warps share a k while that leaves each some rounds, or while the GPU is not yet full.
-  int64_t wanted_warps = (int64_t)traits->processors * 32;
+  int64_t wanted_warps = (int64_t)traits->sm_count * 32;
   int64_t along = 1;
   while (along < DOT_WARPS && along < rounds &&
          (8 * along <= rounds || groups * along < wanted_warps))

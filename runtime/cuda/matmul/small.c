@@ -31,7 +31,7 @@ Status run_small(Gpu *gpu, const Problem *problem) {
                      problem->k <= SMALL_ROUND};
   KernelKey key = {&FAMILY, &step->program, &variant, sizeof variant};
   // Few warps to a processor while there are processors to spare, as each has one load unit.
-  unsigned threads = arguments.outputs <= 64L * gpu->traits.processors ? 64 : 128;
+  unsigned threads = arguments.outputs <= 64L * gpu->traits.sm_count ? 64 : 128;
   LaunchShape shape = {.grid = {(unsigned)divide_up(arguments.outputs, threads)},
                        .threads = threads};
   return gpu_launch(gpu, &key, &shape, (void *[]){&arguments, &step_arguments});

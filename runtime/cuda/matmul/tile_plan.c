@@ -137,7 +137,7 @@ static bool plan_schedule(const Problem *problem, const GpuTraits *traits, int r
   int64_t k_blocks = divide_up(problem->k, BLOCK_K);
   row_tiles = divide_up(row_tiles, plan->blocks);
   int64_t tiles = problem->batch_count * row_tiles * column_tiles;
-  int64_t teams = traits->processors / plan->blocks;
+  int64_t teams = traits->sm_count / plan->blocks;
   int64_t sliced = rounds ? tiles % teams : 0;
   int64_t slices = sliced ? min_i64(rounds * teams / sliced, k_blocks / 2) : 1;
   if (tiles > INT32_MAX / 256 || (rounds && slices < 2)) return false;
@@ -169,7 +169,7 @@ static double waves_microseconds(const Problem *problem, const GpuTraits *traits
   double k_block = fmax(costs->k_block[units - 1], load) + costs->gather * plan->awkward_rows;
   double end = costs->tile_end + estimate->unit_end * units;
 
-  int64_t teams = traits->processors / plan->blocks, waves = schedule->whole_tiles / teams;
+  int64_t teams = traits->sm_count / plan->blocks, waves = schedule->whole_tiles / teams;
   int64_t last_jobs =
       schedule->whole_tiles % teams + (int64_t)schedule->sliced_tiles * schedule->slices;
   double time = (double)waves * (schedule->k_blocks * k_block + end);

@@ -222,7 +222,7 @@ static bool lay_out_streamed(const Problem *problem, int threads) {
 static void split_rows(const GpuTraits *traits, const Problem *problem, Choice *choice) {
   int64_t tiles = axis_tiles(problem->step, problem->along);
   int64_t threads = choice->blocks * problem->along->threads * problem->across->threads;
-  int64_t wanted = max_i64((int64_t)traits->processors * THREADS_TO_FILL / threads, 1);
+  int64_t wanted = max_i64((int64_t)traits->sm_count * THREADS_TO_FILL / threads, 1);
   choice->parts = (int)divide_up(tiles, max_i64(divide_up(tiles, wanted), LEAST_TILES));
   if (choice->parts == 1) return;
   int64_t widest = 0;
