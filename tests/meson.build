@@ -58,8 +58,11 @@ if has_cuda
   test('kernel_standin', command, args: files('run.lua', 'lua/test_kernel.lua'), env: standin, suite: 'lua', timeout: 900)
 endif
 
-python = import('python').find_installation('python3', modules: 'numpy', required: get_option('tests'))
-if python.found()
+test_python = get_option('test_python')
+python = import('python').find_installation(test_python, modules: 'numpy', required: test_python != '')
+if not python.found()
+  message('The Python tests are left out. scripts/test installs what they need.')
+else
   python_tests = {
     'command': [command, lua_module],
     'gpt2': [command],
@@ -75,7 +78,6 @@ if python.found()
     python_tests += {'standin': [command, standin_folder]}
   endif
   foreach name, arguments : python_tests
-    test(name, python, args: [files('python/test_@0@.py'.format(name)), arguments], suite: 'python', timeout: 900,
-      env: {'PYTHONPATH': meson.project_build_root() / 'python'})
+    test(name, python, args: [files('python/test_@0@.py'.format(name)), arguments], suite: 'python', timeout: 900)
   endforeach
 endif

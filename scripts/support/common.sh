@@ -3,10 +3,11 @@
 
 root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
 build=$(realpath -m "${LUNAFUSE_BUILD:-$root/build}")
+venv=$(realpath -m "${LUNAFUSE_VENV:-$build/venv}")
 
 build_packages=(gcc libc6-dev pkg-config meson ninja-build liblua5.4-dev libopenblas0 libxxhash-dev
   libzip-dev libjansson-dev libedit-dev)
-test_packages=(g++ openmpi-bin lua5.4 lua-unit libcmocka-dev python3-numpy python3-pip python3-pexpect luarocks git)
+test_packages=(g++ openmpi-bin lua5.4 lua-unit libcmocka-dev python3-venv luarocks git)
 
 say() { echo "${0##*/}: $*" >&2; }
 
@@ -58,12 +59,23 @@ compile() {
   [[ $(ninja -C "$build" -n "$@" 2>&1) == *"no work to do"* ]] || with_build_lock ninja -C "$build" "$@"
 }
 
-# The same for the whole project with its tests.
+# Gives the tests a Python environment of their own. It is made from the system's Python, as the
+# first on the PATH may be of any age.
+install_python_packages() {
+  local wanted=$root/tests/requirements.txt installed=$venv/requirements.txt
+  cmp --silent "$wanted" "$installed" && return
+  say "installing tests/requirements.txt in $venv"
+  with_build_lock env PATH="/usr/bin:$PATH" python3 -m venv "$venv"
+  with_build_lock env -u PYTHONPATH "$venv/bin/python3" -m pip install --quiet --requirement "$wanted"
+  cp "$wanted" "$installed"
+}
+
+# Installs what the tests need, and brings the given targets up to date.
 prepare_tests() {
   install_packages "${build_packages[@]}" "${test_packages[@]}"
-  # Debian has no package of safetensors, which the file tests compare with.
-  [[ -d $build/python/safetensors ]] ||
-    with_build_lock python3 -m pip install --quiet --no-deps --upgrade --target "$build/python" safetensors
-  configure -Dtests=enabled
+  install_python_packages
+  # A build folder learns of new options only when it is brought up to date.
+  if [[ -f $build/build.ninja ]]; then compile build.ninja; fi
+  configure -Dtests=enabled -Dtest_python="$venv/bin/python3"
   compile "$@"
 }
