@@ -3,7 +3,7 @@ local campaign = require "experiment.campaign"
 local comparison = require "experiment.compare"
 local core = require "core"
 local inputs = require "experiment.inputs"
-local own = require "experiment.kernel"
+local kernels = require "experiment.kernel"
 local tolerance = require "experiment.tolerance"
 
 local DEFAULT_TIMEOUT = 60
@@ -21,7 +21,7 @@ local COMPILE_ALLOWANCE = 10
 ---@field store_key string? under which its times are kept
 ---@field work integer? the steps and launches of its last guarded call
 ---@field step_digest integer? of that call's steps
----@field launched_with string[]? the arguments of that call's own kernels
+---@field launched_with string[]? the arguments of that call's user kernels
 local Entrant = {}
 Entrant.__index = Entrant
 
@@ -60,10 +60,10 @@ end
 ---Runs an activity, which returns why the candidate fails, if it does, and perhaps another verdict.
 ---@param activity fun(entrant: Entrant): string?, Verdict?
 function Entrant:attempt(activity)
-  local refusals = own.refusals
+  local refusals = kernels.refusals
   local ok, reason, verdict = pcall(activity, self)
-  own.noted = nil
-  if not ok and own.refusals > refusals then
+  kernels.noted = nil
+  if not ok and kernels.refusals > refusals then
     self:retire("skipped", "needs a GPU")
   elseif not ok then
     self:retire("error", tostring(reason))
@@ -115,14 +115,14 @@ end
 function Entrant:check(draw, copy)
   local outputs
   self.launched_with = {}
-  own.noted = self.launched_with
+  kernels.noted = self.launched_with
   local seen = self:supervised(function()
     core.swap_random_state(draw.seed, 0)
     return core.observe(self.device, function()
       outputs = table.pack(self.f(table.unpack(copy.values, 1, copy.values.n)))
     end)
   end)
-  own.noted = nil
+  kernels.noted = nil
   self.work, self.step_digest, self.row.kernels = seen.work, seen.step_digest, seen.kernels
   local wrong = self:judge_outputs(outputs, draw)
   local harm = seen.breach or inputs.damage(copy)

@@ -1,11 +1,11 @@
--- The user's own CUDA kernels: gathers their source, and launches them on their tensors' GPU.
+-- User kernels: gathers their source, and launches them on their tensors' GPU.
 local arguments = require "arguments"
 local core = require "core"
 local text = require "report.text"
 
 local lf, fail = core.functions, arguments.fail
 
-local own = {
+local kernels = {
   refusals = 0, -- launches that were refused for want of a GPU
   noted = nil, ---@type string[]? while it is set, gets each launch's arguments that are no tensors
 }
@@ -154,7 +154,7 @@ end
 
 ---@param spec KernelSpec
 ---@return Kernel
-function own.kernel(spec)
+function kernels.kernel(spec)
   core.require_cuda_source()
   spec = arguments.options(spec, KEYS)
   local source, path = main_source(spec)
@@ -166,26 +166,28 @@ function own.kernel(spec)
   local defines, assertions = preprocessor_lines(spec.defines or {})
   local files, options = { (path:gsub('[%c"\\]', "?")), source }, {}
   gather_headers(files, {}, source, path)
+  local uncached = false
   for i, option in pairs(spec.options or {}) do
     if math.type(i) ~= "integer" or type(option) ~= "string" then
       fail("options must be a list of strings, but has %s", core.describe(option))
     end
     options[i] = option
-    -- Changes to the files that it brings in cannot be seen, so the source is never the same.
-    if option:find "^%-I" or option:find "%-include" then
-      defines = ("// %s %s\n%s"):format(core.date(), core.clock(), defines)
-    end
+    uncached = uncached or (option:find "^%-I" or option:find "%-include") ~= nil
+  end
+  -- Changes to the files that such options bring in cannot be seen, so the source is never the same.
+  if uncached then
+    defines = ("// %s %s\n%s"):format(core.date(), core.clock(), defines)
   end
 
   local loaded = {}
   local function on(device)
     if device == "cpu" then
       local has_gpu = lf.device() ~= "cpu"
-      own.refusals = own.refusals + (has_gpu and 0 or 1)
+      kernels.refusals = kernels.refusals + (has_gpu and 0 or 1)
       fail(has_gpu and "its tensors are on the cpu" or "a CUDA kernel needs a GPU")
     end
     loaded[device] = loaded[device]
-      or core.load_kernel(device, name, defines, assertions, files, options)
+      or core.load_kernel(device, name, defines, assertions, files, options, uncached)
     return loaded[device]
   end
   if lf.device() ~= "cpu" then
@@ -193,10 +195,10 @@ function own.kernel(spec)
   end
   return core.named(name, function(...)
     core.launch(on(arguments.device_among(...)), ...)
-    if own.noted then
-      own.noted[#own.noted + 1] = text.case { select(2, ...) }
+    if kernels.noted then
+      kernels.noted[#kernels.noted + 1] = text.case { select(2, ...) }
     end
   end)
 end
 
-return own
+return kernels

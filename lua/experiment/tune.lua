@@ -73,14 +73,14 @@ local function open_store(spec)
       machine.driver or "",
       machine.compiler or "",
     }
-    local own_launches = 0
+    local user_launches = 0
     for _, kernel in ipairs(entrant.row.kernels) do
-      own_launches = own_launches + (kernel.own and kernel.launches or 0)
+      user_launches = user_launches + (kernel.own and kernel.launches or 0)
       parts[#parts + 1] = core.encode_json(format.plain(kernel))
     end
     table.move(entrant.launched_with, 1, #entrant.launched_with, #parts + 1, parts)
-    -- A new release can change the speed of anything but the user's own kernels.
-    parts[#parts + 1] = own_launches < entrant.work and machine.lunafuse or nil
+    -- A new release can change the speed of anything but user kernels.
+    parts[#parts + 1] = user_launches < entrant.work and machine.lunafuse or nil
     return core.digest(table.concat(parts, "\0"))
   end
   local store = {

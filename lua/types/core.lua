@@ -23,7 +23,7 @@
 ---@field replay fun(recording: Recording)
 ---@field writes_to fun(recording: Recording, t: Tensor): boolean
 ---@field require_cuda_source fun()
----@field load_kernel fun(device: string, entry: string, defines: string, assertions: string, files: string[], options: string[]): lightuserdata
+---@field load_kernel fun(device: string, entry: string, defines: string, assertions: string, files: string[], options: string[], uncached: boolean): lightuserdata
 ---@field launch fun(kernel: lightuserdata, ...: any)
 ---@field observe fun(device: string, f: function): {work: integer, step_digest: integer, breach: string?, kernels: KernelProfile[]}
 ---@field find_breach fun(t: Tensor, what: string): string?

@@ -1,5 +1,5 @@
 ---@meta
--- Own kernels, checks, timing, experiments and tuning.
+-- User kernels, checks, timing, experiments and tuning.
 
 ---@class lunafuse
 local lf = {}

@@ -1,4 +1,4 @@
-// Loading and launching own kernels. lua/experiment/kernel.lua prepares their source.
+// Loading and launching user kernels. lua/experiment/kernel.lua prepares their source.
 #include <string.h>
 
 #include "bind/exports.h"
@@ -22,14 +22,15 @@ static const char **push_texts(lua_State *L, int table, int *count) {
 }
 
 // Takes a device, then a KernelSource: its entry, defines and assertions, its files as names and
-// texts in turn, the main one first, and its options.
+// texts in turn, the main one first, its options, and whether it is uncached.
 static int load_kernel(lua_State *L) {
   Call call = enter(L);
   require_grant(&call, GRANT_CUDA_SOURCE);
   Device *device = device_argument(&call, 1);
   KernelSource source = {.entry = luaL_checkstring(L, 2),
                          .defines = luaL_checkstring(L, 3),
-                         .assertions = luaL_checkstring(L, 4)};
+                         .assertions = luaL_checkstring(L, 4),
+                         .uncached = lua_toboolean(L, 7)};
   int count;
   const SourceFile *files = (const SourceFile *)push_texts(L, 5, &count);
   luaL_argcheck(L, count >= 2 && device->backend->load_kernel, 5, "needs a file and a GPU");
@@ -37,7 +38,7 @@ static int load_kernel(lua_State *L) {
   source.headers = files + 1;
   source.header_count = count / 2 - 1;
   source.options = push_texts(L, 6, &source.option_count);
-  OwnKernel *kernel;
+  UserKernel *kernel;
   check(&call, device->backend->load_kernel(device, &source, &kernel));
   lua_pushlightuserdata(L, kernel);
   return 1;
@@ -57,7 +58,7 @@ static void read_sizes(const Call *call, int index, const char *what, unsigned s
   }
 }
 
-static void read_shape(const Call *call, int index, Launch *launch) {
+static void read_shape(const Call *call, int index, UserLaunch *launch) {
   lua_State *L = call->L;
   if (!lua_istable(L, index))
     raise_error(call, "first takes the launch's shape, as in {grid = {4}, block = {256}}, not %s",
@@ -72,11 +73,11 @@ static void read_shape(const Call *call, int index, Launch *launch) {
   lua_settop(L, grid - 1);
 }
 
-static bool may_write(const Launch *launch, int i) {
+static bool may_write(const UserLaunch *launch, int i) {
   return !launch->kernel->parameters[i].is_const;
 }
 
-static Status record(Recording *recording, const Launch *launch, Storage **storages) {
+static Status record(Recording *recording, const UserLaunch *launch, Storage **storages) {
   for (int i = 0; i < launch->kernel->parameter_count; i++)
     TRY(recording_hold(recording, storages[i], may_write(launch, i)));
   return recording_add_launch(recording, launch);
@@ -97,7 +98,7 @@ static Status copy_storage(const Storage *from, const Storage *to) {
 
 // Points the launch's argument at storage with margins. One that was made before the trial has
 // none, so a copy stands in for it.
-static Status guard_argument(Launch *launch, Storage **storages, Storage **guarded, int i) {
+static Status guard_argument(UserLaunch *launch, Storage **storages, Storage **guarded, int i) {
   Storage *storage = storages[i];
   if (storage->poison) guarded[i] = storage_retain(storage);
   for (int earlier = 0; earlier < i && !guarded[i]; earlier++)
@@ -113,7 +114,7 @@ static Status guard_argument(Launch *launch, Storage **storages, Storage **guard
   return STATUS_OK;
 }
 
-static Status launch_and_search(Launch *launch, Storage **storages, Storage **guarded,
+static Status launch_and_search(UserLaunch *launch, Storage **storages, Storage **guarded,
                                 Breach *breach) {
   Device *device = launch->kernel->device;
   int count = launch->kernel->parameter_count;
@@ -131,7 +132,7 @@ static Status launch_and_search(Launch *launch, Storage **storages, Storage **gu
   return STATUS_OK;
 }
 
-static Status launch_guarded(Launch *launch, Storage **storages, Breach *breach) {
+static Status launch_guarded(UserLaunch *launch, Storage **storages, Breach *breach) {
   Storage *guarded[KERNEL_MAX_PARAMETERS] = {0};
   Status status = launch_and_search(launch, storages, guarded, breach);
   for (int i = 0; i < launch->kernel->parameter_count; i++)
@@ -144,7 +145,7 @@ static int launch_kernel(lua_State *L) {
   enum { SHAPE = 2, FIRST_ARGUMENT };
   Call call = enter(L);
   luaL_checktype(L, 1, LUA_TLIGHTUSERDATA);
-  Launch launch; // not cleared, as it is large
+  UserLaunch launch; // not cleared, as it is large
   launch.kernel = lua_touserdata(L, 1);
   read_shape(&call, SHAPE, &launch);
   if (call.runtime->scope.id) {

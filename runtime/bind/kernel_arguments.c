@@ -41,7 +41,7 @@ static void check_tensor(const Call *call, int place, const Parameter *parameter
     raise_error(call, "argument %d is read-only, but the kernel's pointer is not const", place);
 }
 
-static Storage *pack_pointer(const Call *call, int index, int place, const Launch *launch,
+static Storage *pack_pointer(const Call *call, int index, int place, const UserLaunch *launch,
                              char *slot) {
   const Handle *handle = handle_test(call, index);
   if (lua_isboolean(call->L, index) && !lua_toboolean(call->L, index)) return NULL;
@@ -95,8 +95,8 @@ static void pack_value(const Call *call, int index, int place, const Parameter *
   }
 }
 
-void pack_kernel_arguments(const Call *call, int first, Launch *launch, Storage **storages) {
-  const OwnKernel *kernel = launch->kernel;
+void pack_kernel_arguments(const Call *call, int first, UserLaunch *launch, Storage **storages) {
+  const UserKernel *kernel = launch->kernel;
   int given = lua_gettop(call->L) - first + 1;
   if (given != kernel->parameter_count)
     raise_error(call, "takes %d argument%s after the launch's shape, but was given %d",

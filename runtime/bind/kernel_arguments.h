@@ -1,7 +1,7 @@
-// Converts Lua values to what an own kernel's parameters take.
+// Converts Lua values to what a user kernel's parameters take.
 #pragma once
 #include "bind/arguments.h"
 
 // Fills in the launch's arguments from the values at `first` onwards, whose tensors are in memory.
 // `storages` gets the one under each pointer, and NULL for the other parameters.
-void pack_kernel_arguments(const Call *call, int first, Launch *launch, Storage **storages);
+void pack_kernel_arguments(const Call *call, int first, UserLaunch *launch, Storage **storages);

@@ -1,4 +1,4 @@
-// What an experiment's bindings share with the host and with own kernels.
+// What an experiment's bindings share with the host and with user kernels.
 #pragma once
 #include <lua.h>
 

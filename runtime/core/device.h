@@ -1,6 +1,6 @@
 // The interface that each back end implements.
 #pragma once
-#include "core/own_kernel.h"
+#include "core/user_kernel.h"
 #include "fault.h"
 
 // Standard normal values, f32 or f64, as cuRAND's Philox4x32-10 host API gives them.
@@ -58,8 +58,8 @@ typedef struct {
   Status (*draw)(Device *device, const Draw *draw);
 
   // Optional: only a GPU has them.
-  Status (*load_kernel)(Device *device, const KernelSource *source, OwnKernel **kernel);
-  Status (*launch)(Device *device, const Launch *launch);
+  Status (*load_kernel)(Device *device, const KernelSource *source, UserKernel **kernel);
+  Status (*launch)(Device *device, const UserLaunch *launch);
   Status (*facts)(Device *device, DeviceFacts *facts);
 
   // Optional: without them, recorded steps are run one by one.

@@ -6,7 +6,7 @@ core_sources = files(
   'library.c',
   'loan.c',
   'op.c',
-  'own_kernel.c',
+  'user_kernel.c',
   'status.c',
   'step.c',
   'storage.c',

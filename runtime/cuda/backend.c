@@ -134,15 +134,15 @@ static Status draw(Device *device, const Draw *request) {
   RETURN_IN_CONTEXT(gpu, gpu_draw(gpu, request));
 }
 
-static Status load_kernel(Device *device, const KernelSource *source, OwnKernel **kernel) {
+static Status load_kernel(Device *device, const KernelSource *source, UserKernel **kernel) {
   Gpu *gpu = (Gpu *)device;
-  RETURN_IN_CONTEXT(gpu, gpu_load_own(gpu, source, kernel));
+  RETURN_IN_CONTEXT(gpu, gpu_load_user_kernel(gpu, source, kernel));
 }
 
-static Status launch(Device *device, const Launch *own) {
+static Status launch(Device *device, const UserLaunch *user) {
   Gpu *gpu = (Gpu *)device;
   device->steps_and_launches++;
-  RETURN_IN_CONTEXT(gpu, gpu_launch_own(gpu, own));
+  RETURN_IN_CONTEXT(gpu, gpu_launch_user_kernel(gpu, user));
 }
 
 static Status record(Device *device, const Sequence *sequence, Replay **recorded) {
@@ -234,7 +234,7 @@ static void close_gpu(Device *device) {
     curand_close(gpu);
     cublas_close(gpu);
     kernel_table_close(gpu);
-    own_kernels_close(gpu);
+    user_kernels_close(gpu);
     if (gpu->fault) driver.cuMemFreeHost(gpu->fault);
     if (gpu->own_stream) driver.cuStreamDestroy(gpu->own_stream);
     leave(gpu, STATUS_OK);

@@ -39,14 +39,14 @@ static Library library = {
     .symbol_count = COUNT_OF(SYMBOLS),
 };
 
-enum { MAX_HEADERS = 512, MAX_OPTIONS = 64, OWN_NAMES = 2 };
+enum { MAX_HEADERS = 512, MAX_OPTIONS = 64, USER_NAMES = 2 };
 
 typedef struct {
   const char *source;
   bool as_ptx, uncached;
   char architecture[48];
   const char *options[MAX_OPTIONS], *header_names[MAX_HEADERS], *header_texts[MAX_HEADERS];
-  const char *names[OWN_NAMES]; // C++ expressions whose mangled names are wanted
+  const char *names[USER_NAMES]; // C++ expressions whose mangled names are wanted
   int version, option_count, header_count, name_count;
 } Job;
 
@@ -128,7 +128,7 @@ static Status build(nvrtcProgram program, const Job *job, Binary *binary) {
   if (result != NVRTC_SUCCESS) return failure_with_log(program, result);
   size_t end;
   TRY(nvrtc_status((job->as_ptx ? nvrtc.nvrtcGetPTXSize : nvrtc.nvrtcGetCUBINSize)(program, &end)));
-  const char *mangled[OWN_NAMES];
+  const char *mangled[USER_NAMES];
   binary->size = end + 1;
   for (int i = 0; i < job->name_count; i++) {
     TRY(nvrtc_status(nvrtc.nvrtcGetLoweredName(program, job->names[i], &mangled[i])));
@@ -146,7 +146,7 @@ static Status build(nvrtcProgram program, const Job *job, Binary *binary) {
 
 const char *binary_name(const Binary *binary, int which) {
   const char *end = binary->data + binary->size - 1;
-  for (int i = OWN_NAMES; i > which; i--)
+  for (int i = USER_NAMES; i > which; i--)
     end = memrchr(binary->data, 0, (size_t)(end - binary->data));
   return end + 1;
 }
@@ -173,12 +173,7 @@ Status compile(const char *source, Target target, Binary *binary) {
   return run_job(&job, binary);
 }
 
-// Such an option brings in files whose changes the cache's key would miss.
-static bool reads_files(const char *option) {
-  return strncmp(option, "-I", 2) == 0 || strstr(option, "-include");
-}
-
-static Status add_own_inputs(Job *job, const KernelSource *source) {
+static Status add_user_inputs(Job *job, const KernelSource *source) {
   static const char *const C_HEADERS[] = {
       "assert.h", "cassert", "cfloat",   "climits", "cmath",    "cstddef",  "cstdint", "cstdio",
       "cstdlib",  "float.h", "limits.h", "math.h",  "stddef.h", "stdint.h", "stdio.h", "stdlib.h"};
@@ -192,24 +187,22 @@ static Status add_own_inputs(Job *job, const KernelSource *source) {
   for (int i = 0; i < source->header_count; i++)
     add_header(job, source->headers[i].name, source->headers[i].text);
   for (int i = 0; i < COUNT_OF(C_HEADERS); i++)
-    add_header(job, C_HEADERS[i], "#include \"own/standard.h\"\n");
+    add_header(job, C_HEADERS[i], "#include \"user/standard.h\"\n");
   for (int i = 0; i < COUNT_OF(OPTIONS); i++) add_option(job, OPTIONS[i]);
-  for (int i = 0; i < source->option_count; i++) {
-    add_option(job, source->options[i]);
-    job->uncached |= reads_files(source->options[i]);
-  }
+  for (int i = 0; i < source->option_count; i++) add_option(job, source->options[i]);
+  job->uncached = source->uncached;
   return STATUS_OK;
 }
 
-Status compile_own(const KernelSource *source, Target target, Binary *binary) {
+Status compile_user_kernel(const KernelSource *source, Target target, Binary *binary) {
   Job job;
-  TRY(job_init(&job, target, "own/"));
-  TRY(add_own_inputs(&job, source));
+  TRY(job_init(&job, target, "user/"));
+  TRY(add_user_inputs(&job, source));
   Text whole = {0}, signature = {0};
-  text_append(&whole, "#include \"own/signature.cuh\"\n%s#line 1 \"%s\"\n%s\n\n%s", source->defines,
-              source->main.name, source->main.text, source->assertions);
+  text_append(&whole, "#include \"user/signature.cuh\"\n%s#line 1 \"%s\"\n%s\n\n%s",
+              source->defines, source->main.name, source->main.text, source->assertions);
   text_append(&signature,
-              "&lunafuse_own::lunafuse_signature<decltype(lunafuse_own::lunafuse_numbers(%s))>",
+              "&lunafuse_user::lunafuse_signature<decltype(lunafuse_user::lunafuse_numbers(%s))>",
               source->entry);
   job.source = whole.data;
   job.names[job.name_count++] = source->entry;
@@ -225,7 +218,7 @@ Status compile_own(const KernelSource *source, Target target, Binary *binary) {
   return status;
 }
 
-CacheKey own_source_key(const KernelSource *source) {
+CacheKey user_source_key(const KernelSource *source) {
   CacheKey key = {0};
   add_texts(&key, (const char *[]){source->main.text, source->entry, source->defines}, 3);
   add_texts(&key, source->options, source->option_count);

@@ -1,6 +1,6 @@
 // CUDA source to machine code, through NVRTC and a cache on disk.
 #pragma once
-#include "core/own_kernel.h"
+#include "core/user_kernel.h"
 
 typedef struct {
   int arch;
@@ -23,7 +23,7 @@ Status compiler_version(int *version);
 Status compile(const char *source, Target target, Binary *binary);
 
 // The same for a user's kernel. A failure's message is the compiler's own.
-Status compile_own(const KernelSource *source, Target target, Binary *binary);
+Status compile_user_kernel(const KernelSource *source, Target target, Binary *binary);
 // Two mangled names follow such a binary's code: 0 is the kernel's, and 1 spells its signature.
 const char *binary_name(const Binary *binary, int which);
-CacheKey own_source_key(const KernelSource *source);
+CacheKey user_source_key(const KernelSource *source);

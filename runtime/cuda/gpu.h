@@ -39,7 +39,7 @@ typedef struct {
 
   // Each is made on first use.
   KernelTable *kernels;
-  LoadedKernel *own_kernels;
+  LoadedKernel *user_kernels;
   Cublas *cublas;
   Curand *curand;
   Draw next_draw; // if it has a count, where cuRAND stands
@@ -69,10 +69,10 @@ Status gpu_start(Gpu *gpu);
 // Waits for the stream, and reports a fault.
 Status gpu_finish_work(Gpu *gpu);
 
-// own_kernel.c
-Status gpu_load_own(Gpu *gpu, const KernelSource *source, OwnKernel **kernel);
-Status gpu_launch_own(Gpu *gpu, const Launch *launch);
-void own_kernels_close(Gpu *gpu);
+// user_kernel.c
+Status gpu_load_user_kernel(Gpu *gpu, const KernelSource *source, UserKernel **kernel);
+Status gpu_launch_user_kernel(Gpu *gpu, const UserLaunch *launch);
+void user_kernels_close(Gpu *gpu);
 
 // run.c
 // Runs a step of any kind, and gives back its scratch memory.

@@ -31,7 +31,7 @@ cuda_sources = files(
   'disk_cache.c',
   'driver.c',
   'launch.c',
-  'own_kernel.c',
+  'user_kernel.c',
   'profile.c',
   'program_source.c',
   'random.c',

@@ -7,8 +7,8 @@ static Status run_step(Device *device, const Step *step) {
   return gpu_run_step((Gpu *)device, step);
 }
 
-static Status launch(Device *device, const Launch *own) {
-  return gpu_launch_own((Gpu *)device, own);
+static Status launch(Device *device, const UserLaunch *user) {
+  return gpu_launch_user_kernel((Gpu *)device, user);
 }
 
 static Status run_sequence(Gpu *gpu, const Sequence *sequence) {

@@ -40,11 +40,11 @@ Status recording_add_step(Recording *recording, Device *device, const Step *step
   return STATUS_OK;
 }
 
-Status recording_add_launch(Recording *recording, const Launch *launch) {
+Status recording_add_launch(Recording *recording, const UserLaunch *launch) {
   TRY(use_device(recording, launch->kernel->device));
   TRY(memory_check_fits(recording->device->memory, STEP_COST));
   Sequence *sequence = &recording->sequence;
-  Launch *launches = with_room(sequence->launches, sequence->launch_count, sizeof *launches);
+  UserLaunch *launches = with_room(sequence->launches, sequence->launch_count, sizeof *launches);
   if (!launches) return FAIL_NO_HOST_MEMORY();
   sequence->launches = launches;
   launches[sequence->launch_count] = *launch;

@@ -26,7 +26,7 @@ struct Recording {
 // `storage` may be NULL.
 Status recording_hold(Recording *recording, Storage *storage, bool written);
 Status recording_add_step(Recording *recording, Device *device, const Step *step);
-Status recording_add_launch(Recording *recording, const Launch *launch);
+Status recording_add_launch(Recording *recording, const UserLaunch *launch);
 Status recording_add_draw(Recording *recording, const Draw *draw, Storage *storage);
 // The recording owns it.
 Status recording_random_state(Recording *recording, Device *device, Storage **state);

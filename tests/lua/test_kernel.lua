@@ -1,4 +1,4 @@
--- Own kernels. With the stand-in driver they compile and are launched, but compute nothing.
+-- User kernels. With the stand-in driver they compile and are launched, but compute nothing.
 local expect = require "support.expect"
 local experiments = require "support.experiments"
 local lf = require "lunafuse"

@@ -1,4 +1,4 @@
-// The kinds of an own kernel's parameters. Both C and CUDA compile this.
+// The kinds of a user kernel's parameters. Both C and CUDA compile this.
 #pragma once
 
 typedef enum {

@@ -1,4 +1,4 @@
-#include "core/own_kernel.h"
+#include "core/user_kernel.h"
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>

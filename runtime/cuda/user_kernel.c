@@ -6,7 +6,7 @@
 #include "cuda/profile.h"
 
 struct LoadedKernel {
-  OwnKernel kernel;
+  UserKernel kernel;
   LoadedKernel *next;
   CacheKey key;
   CUmodule module;
@@ -16,8 +16,8 @@ struct LoadedKernel {
   Text entry, source;
 };
 
-// A mangled name has each number of kernels/own/signature.cuh as Lj<digits>E.
-static Status read_signature(const char *mangled, OwnKernel *kernel) {
+// A mangled name has each number of kernels/user/signature.cuh as Lj<digits>E.
+static Status read_signature(const char *mangled, UserKernel *kernel) {
   enum { FIELDS = 6 };
   unsigned n[FIELDS];
   int count = 0;
@@ -56,7 +56,7 @@ static Status build(const Gpu *gpu, const KernelSource *source, LoadedKernel *lo
   TRY(text_status(&loaded->entry));
   TRY(text_status(&loaded->source));
   Binary binary;
-  TRY(compile_own(source, gpu_target(gpu), &binary));
+  TRY(compile_user_kernel(source, gpu_target(gpu), &binary));
   Status status = load_binary(loaded, &binary);
   free(binary.data);
   return status;
@@ -69,36 +69,36 @@ static void unload(LoadedKernel *loaded) {
   free(loaded);
 }
 
-Status gpu_load_own(Gpu *gpu, const KernelSource *source, OwnKernel **kernel) {
-  CacheKey key = own_source_key(source);
-  LoadedKernel *loaded = gpu->own_kernels;
+Status gpu_load_user_kernel(Gpu *gpu, const KernelSource *source, UserKernel **kernel) {
+  CacheKey key = user_source_key(source);
+  LoadedKernel *loaded = gpu->user_kernels;
   while (loaded && memcmp(&loaded->key, &key, sizeof key) != 0) loaded = loaded->next;
   if (!loaded) {
     if (gpu->device.compiles_forbidden)
       return FAIL(STATUS_INVALID, "%s is not loaded, and the host has forbidden compiles",
                   source->entry);
     if (!(loaded = malloc(sizeof *loaded))) return FAIL_NO_HOST_MEMORY();
-    *loaded = (LoadedKernel){.kernel.device = &gpu->device, .next = gpu->own_kernels, .key = key};
+    *loaded = (LoadedKernel){.kernel.device = &gpu->device, .next = gpu->user_kernels, .key = key};
     Status status = build(gpu, source, loaded);
     if (status != STATUS_OK) {
       unload(loaded);
       return status;
     }
-    gpu->own_kernels = loaded;
+    gpu->user_kernels = loaded;
   }
   *kernel = &loaded->kernel;
   return STATUS_OK;
 }
 
-void own_kernels_close(Gpu *gpu) {
-  for (LoadedKernel *loaded = gpu->own_kernels, *next; loaded; loaded = next) {
+void user_kernels_close(Gpu *gpu) {
+  for (LoadedKernel *loaded = gpu->user_kernels, *next; loaded; loaded = next) {
     next = loaded->next;
     unload(loaded);
   }
 }
 
 // The driver would refuse each of these too, but only as "invalid argument".
-static Status make_room(const Gpu *gpu, LoadedKernel *loaded, const Launch *launch) {
+static Status make_room(const Gpu *gpu, LoadedKernel *loaded, const UserLaunch *launch) {
   enum { MOST_BLOCKS_YZ = 65535, MOST_THREADS_Z = 64 };
   const unsigned *grid = launch->grid, *block = launch->block;
   if (grid[1] > MOST_BLOCKS_YZ || grid[2] > MOST_BLOCKS_YZ)
@@ -120,7 +120,7 @@ static Status make_room(const Gpu *gpu, LoadedKernel *loaded, const Launch *laun
   return STATUS_OK;
 }
 
-Status gpu_launch_own(Gpu *gpu, const Launch *launch) {
+Status gpu_launch_user_kernel(Gpu *gpu, const UserLaunch *launch) {
   LoadedKernel *loaded = (LoadedKernel *)launch->kernel;
   TRY(make_room(gpu, loaded, launch));
   if (gpu->rehearsing) return STATUS_OK;
@@ -140,7 +140,7 @@ Status gpu_launch_own(Gpu *gpu, const Launch *launch) {
   KernelProfile *profile = NULL;
   if (gpu->device.trace) TRY(trace_launch(gpu, loaded->function, &config, &profile));
   if (profile) {
-    profile->is_own = true;
+    profile->is_user = true;
     text_append(&profile->name, "%s", loaded->entry.data);
     text_append(&profile->source, "%s", loaded->source.data);
   }

@@ -1,8 +1,8 @@
 // Comes before the user's source, and has the compiler spell out a kernel's signature.
 //
 // The mangled name of lunafuse_signature<decltype(&kernel)> would need a demangler. So each
-// parameter is first turned into six numbers, in the order of Parameter in core/own_kernel.h, and
-// runtime/cuda/own_kernel.c reads those from the name.
+// parameter is first turned into six numbers, in the order of Parameter in core/user_kernel.h, and
+// runtime/cuda/user_kernel.c reads those from the name.
 #pragma once
 
 struct __half;
@@ -10,8 +10,8 @@ struct __half2;
 struct __nv_bfloat16;
 struct __nv_bfloat162;
 
-namespace lunafuse_own {
-#include "own/parameter.h"
+namespace lunafuse_user {
+#include "user/parameter.h"
 
 template <unsigned...> struct Numbers {};
 
@@ -82,12 +82,12 @@ constexpr bool lunafuse_same_text(const char *a, const char *b) {
   while (*a && *a == *b) a++, b++;
   return *a == *b;
 }
-} // namespace lunafuse_own
+} // namespace lunafuse_user
 
 #define LUNAFUSE_QUOTE(...) #__VA_ARGS__
 #define LUNAFUSE_EXPANSION(...) LUNAFUSE_QUOTE(__VA_ARGS__)
 #define LUNAFUSE_EXPANDS_TO(name, ...)                                                             \
-  lunafuse_own::lunafuse_same_text(LUNAFUSE_EXPANSION(name), LUNAFUSE_EXPANSION(__VA_ARGS__))
+  lunafuse_user::lunafuse_same_text(LUNAFUSE_EXPANSION(name), LUNAFUSE_EXPANSION(__VA_ARGS__))
 
 // nvcc gives every file these, and NVRTC does not.
 #define INFINITY (1.0f / 0.0f)

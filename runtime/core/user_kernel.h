@@ -2,7 +2,7 @@
 #pragma once
 #include "core/step.h"
 #include "core/text.h"
-#include "own/parameter.h"
+#include "user/parameter.h"
 
 enum { KERNEL_MAX_PARAMETERS = 64, KERNEL_MAX_ARGUMENT_BYTES = 4096, TRACE_MAX_KERNELS = 16 };
 
@@ -18,6 +18,7 @@ typedef struct {
   const SourceFile *headers; // all that it includes, besides the toolkit's
   const char *const *options;
   int header_count, option_count;
+  bool uncached; // its options bring in files whose changes the cache's key would miss
 } KernelSource;
 
 typedef struct {
@@ -32,30 +33,30 @@ typedef struct {
   Device *device;
   int parameter_count;
   Parameter parameters[KERNEL_MAX_PARAMETERS];
-} OwnKernel;
+} UserKernel;
 
 typedef struct {
-  OwnKernel *kernel;
+  UserKernel *kernel;
   unsigned grid[3], block[3], shared_bytes;
   size_t after_steps; // its place in a Sequence
   unsigned offsets[KERNEL_MAX_PARAMETERS];
   char arguments[KERNEL_MAX_ARGUMENT_BYTES];
-} Launch;
+} UserLaunch;
 
 // Steps with launches among them.
 typedef struct {
   Step *steps;
-  Launch *launches;
+  UserLaunch *launches;
   size_t step_count, launch_count;
 } Sequence;
 
 typedef Status (*StepRunner)(Device *device, const Step *step);
-typedef Status (*LaunchRunner)(Device *device, const Launch *launch);
+typedef Status (*LaunchRunner)(Device *device, const UserLaunch *launch);
 Status sequence_run(const Sequence *sequence, Device *device, StepRunner run, LaunchRunner launch);
 
 typedef struct {
   const void *identity;
-  bool is_own;
+  bool is_user;
   Text name, source;
   unsigned grid[3], block[3];
   int registers, shared_bytes, local_bytes; // local memory holds spills and the stack
