@@ -7,7 +7,7 @@ c_tests = ['api_calls', 'api_experiments', 'api_lifetimes', 'api_limits', 'core'
 c_test_deps = [runtime_dep, declare_dependency(link_with: api_lib), lua_dep, cmocka]
 if has_cuda
   subdir('standin')
-  c_tests += ['api_gpu', 'matmul_choice', 'step_choice']
+  c_tests += ['api_gpu', 'device_headers', 'matmul_choice', 'step_choice']
   c_test_deps += cuda_headers
 endif
 foreach name : c_tests

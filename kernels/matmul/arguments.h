@@ -24,11 +24,11 @@ typedef struct {
 
 enum { SMALL_ROUND = 16 }; // how many terms a thread loads at once
 
-enum { MAX_SLICED_PARTS = 2048 };
+enum { MAX_SPLIT_K_PARTS = 2048 };
 
 // A warp's share of the long factor in one round, if its lanes load `run` neighbours at a time.
-#define DOT_WARP_ROWS(along_k, run) ((along_k) ? 4 : (run) > 1 ? 8 * (run) : 32)
-#define DOT_WARP_DEPTH(along_k, run) ((along_k) ? 32 * ((run) > 1 ? (run) : 4) : 16)
+#define DOT_WARP_ROWS(k_major, run) ((k_major) ? 4 : (run) > 1 ? 8 * (run) : 32)
+#define DOT_WARP_DEPTH(k_major, run) ((k_major) ? 32 * ((run) > 1 ? (run) : 4) : 16)
 enum { DOT_WARPS = 8 };
 
 // The grid is the blocks of rows of each batch, by the slices of k.
@@ -54,11 +54,11 @@ enum {
 };
 
 // The jobs of a persistent grid. A job is a tile, or one slice along k of one of the last tiles,
-// which would otherwise leave processors idle. Blocks that form a pair count as one here.
+// which would otherwise leave SMs idle. Blocks that form a pair count as one here.
 typedef struct {
   unsigned row_tiles, column_tiles, k_blocks;
-  unsigned whole_tiles, sliced_tiles, slices;
-} Schedule;
+  unsigned whole_tiles, split_k_tiles, slices;
+} TileSchedule;
 
 // What the guard and the final scaling need to know about a line that was split in advance.
 typedef struct {
@@ -67,13 +67,13 @@ typedef struct {
 } LineSummary;
 
 typedef struct {
-  Schedule schedule;
+  TileSchedule schedule;
   Batches batches;
   // Each batch dimension's stride along the third coordinate of a tensor map; in elements for
   // rows that are gathered without one.
   long long row_batch_step[MAX_BATCH_RANK], column_batch_step[MAX_BATCH_RANK];
   unsigned long long row_policy, column_policy; // for the L2 cache
-  int uses_finishers;
+  int uses_epilogue_warps;
   float *partial_sums; // of the sliced tiles
 
   // For f32 alone.

@@ -2,31 +2,31 @@
 // straight into registers, and meets all the columns there.
 #pragma once
 #include "matmul/epilogue.cuh"
-#include "matmul/slices.cuh"
+#include "matmul/split_k.cuh"
 
-// A thread loads RUN neighbours at a time, which lie ALONG_K or else across rows. The code is
-// kept short, since a small product spends most of its time fetching it.
-template <class T, int COLUMNS, bool ALONG_K, int RUN, bool SLICED> struct Dots {
+// A thread loads RUN neighbours at a time, which lie along k if K_MAJOR, or else across rows. The
+// code is kept short, since a small product spends most of its time fetching it.
+template <class T, int COLUMNS, bool K_MAJOR, int RUN, bool SPLIT_K> struct Dots {
   using Sum = Value<T>;
-  static constexpr int WARP_ROWS = DOT_WARP_ROWS(ALONG_K, RUN);
-  static constexpr int WARP_DEPTH = DOT_WARP_DEPTH(ALONG_K, RUN);
-  static constexpr int ROWS = ALONG_K ? WARP_ROWS : RUN, ROW_LANES = WARP_ROWS / ROWS;
+  static constexpr int WARP_ROWS = DOT_WARP_ROWS(K_MAJOR, RUN);
+  static constexpr int WARP_DEPTH = DOT_WARP_DEPTH(K_MAJOR, RUN);
+  static constexpr int ROWS = K_MAJOR ? WARP_ROWS : RUN, ROW_LANES = WARP_ROWS / ROWS;
   static constexpr int K_LANES = 32 / ROW_LANES, DEPTH = WARP_DEPTH / K_LANES;
-  static constexpr int WARP_OUTPUTS = WARP_ROWS * COLUMNS, K_RUN = ALONG_K ? RUN : 1;
+  static constexpr int WARP_OUTPUTS = WARP_ROWS * COLUMNS, K_RUN = K_MAJOR ? RUN : 1;
 
   // Adds the thread's share of the WARP_DEPTH values of k that start at `first`.
   template <bool WHOLE>
   static DEVICE void add_round(const Matrix<T> &rows, const Matrix<T> &columns, i64 row, i64 first,
                                Sum (&sums)[ROWS][COLUMNS]) {
-    Vector<T, RUN> a[ALONG_K ? ROWS : 1][DEPTH / K_RUN];
-    Vector<T, K_RUN> b[COLUMNS][DEPTH / K_RUN];
+    AlignedArray<T, RUN> a[K_MAJOR ? ROWS : 1][DEPTH / K_RUN];
+    AlignedArray<T, K_RUN> b[COLUMNS][DEPTH / K_RUN];
     first += threadIdx.x % 32 / ROW_LANES * K_RUN;
 #pragma unroll
     for (int d = 0; d < DEPTH; d += K_RUN) {
       // Past the end it reads the last run again, as a branch would make each load wait its turn.
       i64 k = WHOLE ? first + d * K_LANES : min(first + d * K_LANES, rows.k_end - K_RUN);
 #pragma unroll
-      for (int r = 0; r < (ALONG_K ? ROWS : 1); r++)
+      for (int r = 0; r < (K_MAJOR ? ROWS : 1); r++)
         a[r][d / K_RUN] = rows.template aligned_run<RUN>(min(row + r, rows.lines - 1), k);
 #pragma unroll
       for (int c = 0; c < COLUMNS; c++)
@@ -38,7 +38,7 @@ template <class T, int COLUMNS, bool ALONG_K, int RUN, bool SLICED> struct Dots 
       Sum part = 0; // summing by rounds keeps the error small
 #pragma unroll
       for (int d = 0; d < DEPTH; d++) {
-        T x = ALONG_K ? a[r][d / K_RUN].elements[d % K_RUN] : a[0][d].elements[r];
+        T x = K_MAJOR ? a[r][d / K_RUN].elements[d % K_RUN] : a[0][d].elements[r];
         Sum next = fma(widen(x), widen(b[c][d / K_RUN].elements[d % K_RUN]), part);
         part = WHOLE || first + d / K_RUN * K_RUN * K_LANES < rows.k_end ? next : part;
       }
@@ -69,7 +69,7 @@ template <class T, int COLUMNS, bool ALONG_K, int RUN, bool SLICED> struct Dots 
   template <class Program, class Step>
   static DEVICE void multiply(const DotArguments &arguments, const Step &step) {
     __shared__ Sum by_warp[DOT_WARPS][WARP_OUTPUTS];
-    u32 warps_along = arguments.warps_along_k, slices = SLICED ? arguments.slices : 1;
+    u32 warps_along = arguments.warps_along_k, slices = SPLIT_K ? arguments.slices : 1;
     u32 warp = threadIdx.x / 32;
     u32 groups = DOT_WARPS / warps_along, outputs = groups * WARP_OUTPUTS;
     u32 part = blockIdx.x, slice = blockIdx.y, batch = part / arguments.row_blocks;
@@ -95,7 +95,7 @@ template <class T, int COLUMNS, bool ALONG_K, int RUN, bool SLICED> struct Dots 
     };
 
     Sum *partials = (Sum *)arguments.partial_sums + (u64)part * slices * outputs;
-    if (SLICED) {
+    if (SPLIT_K) {
       for (u32 output = threadIdx.x; output < outputs; output += blockDim.x)
         __stcg(partials + slice * outputs + output, block_sum(output));
       fence_device();
@@ -103,13 +103,13 @@ template <class T, int COLUMNS, bool ALONG_K, int RUN, bool SLICED> struct Dots 
       if (!__syncthreads_or(threadIdx.x == 0 && is_last_slice(part, slices))) return;
     }
     for (u32 output = threadIdx.x; output < outputs; output += blockDim.x) {
-      f64 total = SLICED ? 0 : block_sum(output);
+      f64 total = SPLIT_K ? 0 : block_sum(output);
 #pragma unroll 16
-      for (u32 i = 0; i < (SLICED ? slices : 0); i++)
+      for (u32 i = 0; i < (SPLIT_K ? slices : 0); i++)
         total += __ldcg(partials + i * outputs + output);
       i64 row = block_row + output / WARP_OUTPUTS * WARP_ROWS + output % WARP_ROWS;
       i64 column = output % WARP_OUTPUTS / WARP_ROWS;
-      run_epilogue<Program, AnyAccess>(step, batch, arguments.transposed ? column : row,
+      run_epilogue<Program, AnyLayout>(step, batch, arguments.transposed ? column : row,
                                        arguments.transposed ? row : column,
                                        Pack<Sum, 1>{(Sum)total});
     }

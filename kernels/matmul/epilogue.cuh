@@ -6,17 +6,18 @@
 // How the step's operands lie, a bit for each: which vary down the output's rows, which across
 // its columns, and which can be moved WIDTH columns at a time. WIDTH divides the output's width.
 // An output that STREAMS is too large to stay in the L2 cache.
-template <int WIDTH_, u32 DOWN_, u32 ACROSS_, u32 VECTOR_, bool STREAMS_> struct Access {
+template <int WIDTH_, u32 DOWN_, u32 ACROSS_, u32 VECTOR_, bool STREAMS_> struct EpilogueLayout {
   static constexpr bool STREAMS = STREAMS_;
   static constexpr int WIDTH = WIDTH_;
   static constexpr u32 DOWN = DOWN_, ACROSS = ACROSS_, VECTOR = VECTOR_;
 };
-using AnyAccess = Access<1, ~0u, ~0u, 0, false>;
+using AnyLayout = EpilogueLayout<1, ~0u, ~0u, 0, false>;
 
-// A thread's outputs: ROWS runs of Access::WIDTH, ROW_STEP rows apart. Covering several rows lets
-// all of an operand's loads start before any store, and loads a bias only once.
-template <class Access, int ROWS, int ROW_STEP, class Sum, class Step, class Index> struct Patch {
-  static constexpr int WIDTH = Access::WIDTH, SIZE = ROWS * WIDTH;
+// A thread's outputs: ROWS runs of EpilogueLayout::WIDTH, ROW_STEP rows apart. Covering several
+// rows lets all of an operand's loads start before any store, and loads a bias only once.
+template <class EpilogueLayout, int ROWS, int ROW_STEP, class Sum, class Step, class Index>
+struct Patch {
+  static constexpr int WIDTH = EpilogueLayout::WIDTH, SIZE = ROWS * WIDTH;
   static constexpr int RANK = sizeof(Step::shape) / sizeof(i64);
 
   const Step &step;
@@ -27,10 +28,10 @@ template <class Access, int ROWS, int ROW_STEP, class Sum, class Step, class Ind
 
   template <int OPERAND> DEVICE i64 offset(int r, int c) const {
     const i64 *stride = step.operands[OPERAND].stride;
-    i64 down = Access::DOWN >> OPERAND & 1 ? stride[RANK - 2] : 0;
-    i64 across = Access::VECTOR >> OPERAND & 1   ? 1
-                 : Access::ACROSS >> OPERAND & 1 ? stride[RANK - 1]
-                                                 : 0;
+    i64 down = EpilogueLayout::DOWN >> OPERAND & 1 ? stride[RANK - 2] : 0;
+    i64 across = EpilogueLayout::VECTOR >> OPERAND & 1   ? 1
+                 : EpilogueLayout::ACROSS >> OPERAND & 1 ? stride[RANK - 1]
+                                                         : 0;
     i64 first = batch_offset(batch, step.shape, stride, RANK - 2) + row * down + column * across;
     return first + r * ROW_STEP * down + c * across;
   }
@@ -54,21 +55,21 @@ template <class Access, int ROWS, int ROW_STEP, class Sum, class Step, class Ind
 
   template <int OPERAND, class T> DEVICE auto load() const {
     Pack<Value<T>, SIZE> values;
-    Vector<T, WIDTH> run;
+    AlignedArray<T, WIDTH> run;
 #pragma unroll
     for (int r = 0; r < ROWS; r++) {
-      if (r == 0 || Access::DOWN >> OPERAND & 1) run = load_run<OPERAND, T>(r);
+      if (r == 0 || EpilogueLayout::DOWN >> OPERAND & 1) run = load_run<OPERAND, T>(r);
 #pragma unroll
       for (int c = 0; c < WIDTH; c++) values[r * WIDTH + c] = widen(run.elements[c]);
     }
     return values;
   }
 
-  template <int OPERAND, class T> DEVICE Vector<T, WIDTH> load_run(int r) const {
-    Vector<T, WIDTH> run = {};
+  template <int OPERAND, class T> DEVICE AlignedArray<T, WIDTH> load_run(int r) const {
+    AlignedArray<T, WIDTH> run = {};
     if (!inside(r)) return run;
-    if constexpr (Access::VECTOR >> OPERAND & 1) {
-      run = *(Vector<T, WIDTH> *)address<OPERAND, T>(r, 0);
+    if constexpr (EpilogueLayout::VECTOR >> OPERAND & 1) {
+      run = *(AlignedArray<T, WIDTH> *)address<OPERAND, T>(r, 0);
     } else {
 #pragma unroll
       for (int c = 0; c < WIDTH; c++) run.elements[c] = *address<OPERAND, T>(r, c);
@@ -80,18 +81,18 @@ template <class Access, int ROWS, int ROW_STEP, class Sum, class Step, class Ind
   DEVICE void store(const Pack<Value<T>, N> &values) const {
 #pragma unroll
     for (int r = 0; r < ROWS; r++) {
-      Vector<T, WIDTH> run;
+      AlignedArray<T, WIDTH> run;
 #pragma unroll
       for (int c = 0; c < WIDTH; c++) run.elements[c] = narrow<T>(values[r * WIDTH + c]);
       if (!inside(r)) continue;
-      constexpr bool IS_VECTOR = Access::VECTOR >> OPERAND & 1;
-      if constexpr (IS_VECTOR && Access::STREAMS && (sizeof run == 16 || sizeof run == 8)) {
+      constexpr bool IS_VECTOR = EpilogueLayout::VECTOR >> OPERAND & 1;
+      if constexpr (IS_VECTOR && EpilogueLayout::STREAMS && (sizeof run == 16 || sizeof run == 8)) {
         using Words = typename Choose<sizeof run == 16, uint4, uint2>::Type;
         Words words;
         memcpy(&words, &run, sizeof run);
         __stcs((Words *)address<OPERAND, T>(r, 0), words);
       } else if constexpr (IS_VECTOR) {
-        *(Vector<T, WIDTH> *)address<OPERAND, T>(r, 0) = run;
+        *(AlignedArray<T, WIDTH> *)address<OPERAND, T>(r, 0) = run;
       } else {
 #pragma unroll
         for (int c = 0; c < WIDTH; c++) *address<OPERAND, T>(r, c) = run.elements[c];
@@ -101,10 +102,11 @@ template <class Access, int ROWS, int ROW_STEP, class Sum, class Step, class Ind
 };
 
 // Runs the program on the patch that starts at (row, column), or on as much of it as exists.
-template <class Program, class Access, int ROW_STEP = 1, class Step, class Index, class Sum, int N>
+template <class Program, class EpilogueLayout, int ROW_STEP = 1, class Step, class Index, class Sum,
+          int N>
 DEVICE void run_epilogue(const Step &step, Index batch, i64 row, i64 column,
                          const Pack<Sum, N> &sums) {
-  using Io = Patch<Access, N / Access::WIDTH, ROW_STEP, Sum, Step, Index>;
+  using Io = Patch<EpilogueLayout, N / EpilogueLayout::WIDTH, ROW_STEP, Sum, Step, Index>;
   i64 rows_left = step.shape[Io::RANK - 2] - row;
   if (rows_left <= 0 || column >= step.shape[Io::RANK - 1]) return;
   Io io{step, batch, row, column, (int)min(rows_left, (i64)N * ROW_STEP), sums};
@@ -112,9 +114,9 @@ DEVICE void run_epilogue(const Step &step, Index batch, i64 row, i64 column,
 }
 
 // An Io that stores nothing, so that all that the compiler keeps of a program is these prefetches.
-template <class Io, class Access> struct VectorPrefetch : Io {
+template <class Io, class EpilogueLayout> struct VectorPrefetch : Io {
   template <int OPERAND, class T> DEVICE Pack<Value<T>, 1> load() const {
-    if constexpr (!((Access::DOWN & Access::ACROSS) >> OPERAND & 1))
+    if constexpr (!((EpilogueLayout::DOWN & EpilogueLayout::ACROSS) >> OPERAND & 1))
       asm volatile("prefetch.global.L1 [%0];" ::"l"(this->template address<OPERAND, T>(0, 0)));
     return {};
   }
@@ -123,11 +125,11 @@ template <class Io, class Access> struct VectorPrefetch : Io {
 
 // Starts fetching what the program will need at (row, column) from operands that are only a row or
 // a column.
-template <class Program, class Access, class Step>
+template <class Program, class EpilogueLayout, class Step>
 DEVICE void prefetch_epilogue(const Step &step, u32 batch, i64 row, i64 column) {
-  using Io = Patch<Access, 1, 1, f32, Step, u32>;
+  using Io = Patch<EpilogueLayout, 1, 1, f32, Step, u32>;
   if (row >= step.shape[Io::RANK - 2] || column >= step.shape[Io::RANK - 1]) return;
-  Pack<f32, Access::WIDTH> no_sums = {};
-  VectorPrefetch<Io, Access> io{{step, batch, row, column, 1, no_sums}};
+  Pack<f32, EpilogueLayout::WIDTH> no_sums = {};
+  VectorPrefetch<Io, EpilogueLayout> io{{step, batch, row, column, 1, no_sums}};
   Program::run(io);
 }

@@ -1,11 +1,9 @@
 // Reading a product's operands straight from global memory.
 #pragma once
 #include "matmul/arguments.h"
-#include "values.cuh"
+#include "ptx/warps.cuh"
 
-constexpr u32 ALL_LANES = ~0u;
-
-template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
+template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) AlignedArray {
   T elements[N];
 };
 
@@ -41,17 +39,17 @@ template <class T> struct Matrix {
       : Matrix(factor, batch_offset(batch, batches, factor.batch_stride), k_end) {}
 
   // N neighbours in memory, which the caller knows to exist and to be aligned.
-  template <int N> DEVICE Vector<T, N> aligned_run(i64 line, i64 k) const {
-    return *(const Vector<T, N> *)(data + line * line_stride + k * k_stride);
+  template <int N> DEVICE AlignedArray<T, N> aligned_run(i64 line, i64 k) const {
+    return *(const AlignedArray<T, N> *)(data + line * line_stride + k * k_stride);
   }
 
   // N neighbours along k.
-  template <int N> DEVICE Vector<T, N> run(i64 line, i64 k) const {
+  template <int N> DEVICE AlignedArray<T, N> run(i64 line, i64 k) const {
     const T *first = data + line * line_stride + k * k_stride;
     int count = line < lines ? (int)max(min(k_end - k, (i64)N), 0ll) : 0;
-    if (count == N && k_stride == 1 && (u64)first % alignof(Vector<T, N>) == 0)
-      return *(const Vector<T, N> *)first;
-    Vector<T, N> values;
+    if (count == N && k_stride == 1 && (u64)first % alignof(AlignedArray<T, N>) == 0)
+      return *(const AlignedArray<T, N> *)first;
+    AlignedArray<T, N> values;
 #pragma unroll
     for (int i = 0; i < N; i++) values.elements[i] = i < count ? first[i * k_stride] : T();
     return values;

@@ -4,9 +4,9 @@
 // A block takes a few lines, and the blocks of a cluster share their length.
 #pragma once
 #include "matmul/factor.cuh"
-#include "matmul/hopper.cuh"
 #include "matmul/split.cuh"
 #include "program.cuh"
+#include "ptx/cluster.cuh"
 
 // Combines `value` over all the threads of the cluster that have the same line.
 template <class Combine>
@@ -25,7 +25,7 @@ DEVICE u32 combine_line(u32 value, u32 lines, u32 (&by_warp)[PRESPLIT_THREADS], 
   u32 mine = shared_address(&by_block[lane_index()]);
   value = 0;
   for (u32 rank = 0; rank < cluster_size(); rank++)
-    value = combine(value, load_from_cluster(in_block(mine, rank)));
+    value = combine(value, load_from_cluster(map_to_block(mine, rank)));
   return value;
 }
 
@@ -46,7 +46,7 @@ DEVICE void presplit(const PresplitArguments &arguments) {
   int step = cluster_size() * threads_along * RUN;
   await_previous_kernel();
 
-  Vector<f32, RUN> held[HELD];
+  AlignedArray<f32, RUN> held[HELD];
   auto hold = [&](int k) {
 #pragma unroll
     for (int i = 0; i < HELD; i++) held[i] = matrix.run<RUN>(line, k + i * step);
@@ -72,7 +72,7 @@ DEVICE void presplit(const PresplitArguments &arguments) {
       u32 at = k + i * step;
       if (at >= end) break;
       const f32(&values)[RUN] = held[i].elements;
-      Vector<u32, RUN / 2> hi, lo;
+      AlignedArray<u32, RUN / 2> hi, lo;
 #pragma unroll
       for (int j = 0; j < RUN / 2; j++)
         split_pair(values[2 * j] * scale.up, values[2 * j + 1] * scale.up, hi.elements[j],
@@ -80,12 +80,13 @@ DEVICE void presplit(const PresplitArguments &arguments) {
       if (has_small_half(hi.elements) && has_faint_value(values, scale))
         lossy += count_lossy(values, scale);
       u16 *to = halves + at / BLOCK_K * (2 * BLOCK_K) + at % BLOCK_K;
-      *(Vector<u32, RUN / 2> *)to = hi;
-      *(Vector<u32, RUN / 2> *)(to + BLOCK_K) = lo;
+      *(AlignedArray<u32, RUN / 2> *)to = hi;
+      *(AlignedArray<u32, RUN / 2> *)(to + BLOCK_K) = lo;
     }
   }
   lossy = combine_line(lossy, lines, by_warp[1], by_block[1], [](u32 a, u32 b) { return a + b; });
   if (cluster_rank() == 0 && threadIdx.x < lines)
     arguments.summaries[summary] = {scale.down, top > 0 ? quick_sqrt(lossy) : -0x1p20f};
-  if (cluster_size() > 1) cluster_meet(); // the others may still be reading this block's counts
+  if (cluster_size() > 1)
+    cluster_sync_relaxed(); // the others may still be reading this block's counts
 }

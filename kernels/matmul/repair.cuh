@@ -1,7 +1,7 @@
 // Recomputes, in f64 and from the caller's own operands, the sums that the guard does not accept.
 #pragma once
-#include "matmul/schedule.cuh"
-#include "matmul/wgmma.cuh"
+#include "matmul/tile_schedule.cuh"
+#include "ptx/wgmma.cuh"
 
 constexpr int MAX_SINGLE_REPAIRS = 256, REPAIR_DEPTH = 16, MAX_REPAIR_PANEL = 128;
 
@@ -12,7 +12,7 @@ union RepairMemory {
     ushort2 places[MAX_SINGLE_REPAIRS];
     f64 by_warp[MAX_SINGLE_REPAIRS][4];
   } singles;
-  Vector<f64, 2> panel[2][MAX_REPAIR_PANEL * REPAIR_DEPTH / 4];
+  AlignedArray<f64, 2> panel[2][MAX_REPAIR_PANEL * REPAIR_DEPTH / 4];
 };
 
 // Walks along k, REPAIR_DEPTH at a time, holding four neighbours from each of several lines.
@@ -20,7 +20,7 @@ template <int LINES, int LINE_STEP> struct RunReader {
   const Matrix<f32> &matrix;
   const f32 *next;
   int lines_left, k_left;
-  Vector<f32, 4> runs[LINES];
+  AlignedArray<f32, 4> runs[LINES];
 
   DEVICE RunReader(const Matrix<f32> &matrix, int line, i64 k)
       : matrix(matrix), next(matrix.data + line * matrix.line_stride + k * matrix.k_stride),
@@ -33,7 +33,7 @@ template <int LINES, int LINE_STEP> struct RunReader {
     bool whole = k_left >= 4 && lines_left > (LINES - 1) * LINE_STEP;
     if (whole && matrix.k_stride == 1 && (u64)next % 16 == 0) {
 #pragma unroll
-      for (int i = 0; i < LINES; i++) runs[i] = *(const Vector<f32, 4> *)line(i);
+      for (int i = 0; i < LINES; i++) runs[i] = *(const AlignedArray<f32, 4> *)line(i);
     } else {
       const f32 *first = next;
 #pragma unroll
@@ -62,7 +62,7 @@ template <int N> struct Repair {
   DEVICE i64 first_k() const { return (i64)job.first_block * BLOCK_K; }
 
   // Bit i of `doubts` marks sums[i].
-  DEVICE void run(const u32 (&doubts)[WORDS], f32 (&sums)[N]) {
+  DEVICE void run(const u32 (&doubts)[WORDS], f32 (&accum)[N]) {
     u32 mine = 0;
 #pragma unroll
     for (int word = 0; word < WORDS; word++) mine += __popc(doubts[word]);
@@ -80,9 +80,9 @@ template <int N> struct Repair {
       count += memory.singles.warp_counts[other];
     }
     if (warpgroup_sync(count > most_singles()))
-      recompute_all(sums);
+      recompute_all(accum);
     else
-      recompute_singles(doubts, first, count, sums);
+      recompute_singles(doubts, first, count, accum);
     warpgroup_sync();
   }
 
@@ -94,7 +94,7 @@ template <int N> struct Repair {
     return min(by_trips, scattered_factors ? N / 2 / scattered_factors : 2 * N);
   }
 
-  DEVICE void recompute_singles(const u32 (&doubts)[WORDS], u32 first, u32 count, f32 (&sums)[N]) {
+  DEVICE void recompute_singles(const u32 (&doubts)[WORDS], u32 first, u32 count, f32 (&accum)[N]) {
     auto &singles = memory.singles;
     u32 entry = first;
 #pragma unroll
@@ -127,7 +127,7 @@ template <int N> struct Repair {
         f32 sum = parts[0] + parts[1] + parts[2] + parts[3];
 #pragma unroll
         for (int i = 0; i < 32; i++)
-          if (bits & -bits & 1u << i) sums[32 * word + i] = sum;
+          if (bits & -bits & 1u << i) accum[32 * word + i] = sum;
       }
     }
   }
@@ -155,7 +155,7 @@ template <int N> struct Repair {
 
   // The f64 tensor cores are as fast as f32 FMAs at their best, and leave their sums in wgmma's
   // layout.
-  DEVICE void recompute_all(f32 (&sums)[N]) {
+  DEVICE void recompute_all(f32 (&accum)[N]) {
     f32 finished[N]; // in local memory, which leaves the registers to one panel's f64 sums
 #pragma unroll 1
     for (int panel = 0; panel < 2 * N / PANEL; panel++) {
@@ -165,7 +165,7 @@ template <int N> struct Repair {
       for (int i = 0; i < PANEL / 2; i++) finished[panel * (PANEL / 2) + i] = exact[i];
     }
 #pragma unroll
-    for (int i = 0; i < N; i++) sums[i] = finished[i];
+    for (int i = 0; i < N; i++) accum[i] = finished[i];
   }
 
   // Each thread brings four values of k from its two rows, which it keeps, and from every 32nd

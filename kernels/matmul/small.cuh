@@ -8,28 +8,28 @@
 #pragma once
 #include "matmul/epilogue.cuh"
 
-enum Stage { LOCATE, LOAD, FINISH };
+enum EpiloguePart { LOCATE, LOAD, FINISH };
 
-// One output's epilogue, taken apart into stages. The program is run once for each, and whatever
-// a stage has no use for is compiled away.
-template <class Sum, int OPERANDS> struct Staged {
+// One output's epilogue, in three parts. The program is run once for each, and whatever
+// a part has no use for is compiled away.
+template <class Sum, int OPERANDS> struct EpilogueState {
   u64 located; // the bits that every address and scalar has
   u64 elements[OPERANDS];
   Pack<Sum, 1> sum;
 };
 
-template <Stage STAGE, class State, class Place> struct StageIo {
+template <EpiloguePart PART, class State, class Place> struct EpiloguePartIo {
   State &state;
   const Place &place;
 
   template <int OPERAND, class T> DEVICE T *address() {
     T *found = place.template address<OPERAND, T>(0, 0);
-    if constexpr (STAGE == LOCATE) state.located &= (u64)found;
+    if constexpr (PART == LOCATE) state.located &= (u64)found;
     return found;
   }
   template <class T> DEVICE auto product() { return state.sum; }
   template <int SLOT, class T> DEVICE auto scalar() {
-    if constexpr (STAGE == LOCATE) state.located &= place.step.scalars[SLOT];
+    if constexpr (PART == LOCATE) state.located &= place.step.scalars[SLOT];
     return place.template scalar<SLOT, T>();
   }
   template <int OPERAND, class T> DEVICE auto position() {
@@ -37,7 +37,7 @@ template <Stage STAGE, class State, class Place> struct StageIo {
   }
   template <int OPERAND, class T> DEVICE Pack<Value<T>, 1> load() {
     T *from = address<OPERAND, T>(), element;
-    if constexpr (STAGE == LOAD) {
+    if constexpr (PART == LOAD) {
       element = *from;
       memcpy(&state.elements[OPERAND], &element, sizeof element);
     }
@@ -46,13 +46,13 @@ template <Stage STAGE, class State, class Place> struct StageIo {
   }
   template <int OPERAND, class T, bool PER_ROW> DEVICE void store(const Pack<Value<T>, 1> &value) {
     T *to = address<OPERAND, T>();
-    if constexpr (STAGE == FINISH) *to = narrow<T>(value[0]);
+    if constexpr (PART == FINISH) *to = narrow<T>(value[0]);
   }
 };
 
-template <Stage STAGE, class Program, class State, class Place>
-DEVICE void run_stage(State &state, const Place &place) {
-  StageIo<STAGE, State, Place> io{state, place};
+template <EpiloguePart PART, class Program, class State, class Place>
+DEVICE void run_part(State &state, const Place &place) {
+  EpiloguePartIo<PART, State, Place> io{state, place};
   Program::run(io);
 }
 
@@ -74,14 +74,14 @@ DEVICE void multiply_small(const SmallArguments &arguments,
   };
   const T *x = start(a, row), *y = start(b, column);
 
-  Staged<Value<T>, OPERANDS> state = {(u64)x & (u64)y};
-  Patch<AnyAccess, 1, 1, Value<T>, StepArguments<RANK, OPERANDS, SCALARS>, Index> place{
+  EpilogueState<Value<T>, OPERANDS> state = {(u64)x & (u64)y};
+  Patch<AnyLayout, 1, 1, Value<T>, StepArguments<RANK, OPERANDS, SCALARS>, Index> place{
       step, batch, (i64)row, (i64)column, 1, state.sum};
-  run_stage<LOCATE, Program>(state, place);
+  run_part<LOCATE, Program>(state, place);
   // Never so, but the assembler now cannot put the addresses off until after the wait.
   if (state.located == ~0ull) return;
   await_previous_kernel();
-  run_stage<LOAD, Program>(state, place);
+  run_part<LOAD, Program>(state, place);
 
   // A round's loads are all in flight together, and summing by rounds keeps the error small.
   constexpr int ROUND = SMALL_ROUND;
@@ -105,5 +105,5 @@ DEVICE void multiply_small(const SmallArguments &arguments,
     sum += part;
   }
   state.sum[0] = (Value<T>)sum;
-  run_stage<FINISH, Program>(state, place);
+  run_part<FINISH, Program>(state, place);
 }

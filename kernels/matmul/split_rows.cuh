@@ -1,7 +1,6 @@
-// Splits f32 rows in registers as they come out of their ring, with a scale for each k-block.
+// Splits f32 rows in registers as they come out of their pipeline, with a scale for each k-block.
 #pragma once
 #include "matmul/factor.cuh"
-#include "matmul/hopper.cuh"
 #include "matmul/split.cuh"
 
 // A thread's share of a k-block, in the order in which wgmma takes it, and its two rows' scales.
@@ -13,7 +12,7 @@ struct Halves {
 // One thread's work on `row` and `row + 8` of a tile, which it shares with three other lanes.
 template <class Rows> struct RowSplitter {
   Rows &rows;
-  const char *ring;
+  const char *stages;
   u32 row;
   // For the guard. Each lossy value adds the square of its Scale::down to its row's entry; even
   // lanes keep the largest magnitude of the first row, and odd lanes of the second.
@@ -22,28 +21,28 @@ template <class Rows> struct RowSplitter {
 
   // The block that has been read.
   f32 values[2][16], top[2];
-  u32 slot;
+  u32 stage;
 
   DEVICE void read_row(u32 half, f32 (&to)[16]) const {
     u32 k = threadIdx.x % 4 * 2;
-    u32 first = Rows::ALONG_K ? Rows::offset(k, row) : Rows::offset(row, k);
-    first += slot * Rows::SLOT_BYTES; // here, or the compiler keeps a register for every address
-    first = Rows::ALONG_K ? first + half * 8 * SWIZZLE_BYTES : first ^ half * 8 * sizeof(f32);
+    u32 first = Rows::K_MAJOR ? Rows::offset(k, row) : Rows::offset(row, k);
+    first += stage * Rows::STAGE_BYTES; // here, or the compiler keeps a register for every address
+    first = Rows::K_MAJOR ? first + half * 8 * SWIZZLE_BYTES : first ^ half * 8 * sizeof(f32);
 #pragma unroll
     for (int i = 0; i < 16; i += 2) {
-      if constexpr (Rows::ALONG_K) {
-        float2 pair = *(const float2 *)(ring + Rows::moved(first, 4 * i, 0));
+      if constexpr (Rows::K_MAJOR) {
+        float2 pair = *(const float2 *)(stages + Rows::moved(first, 4 * i, 0));
         to[i] = pair.x, to[i + 1] = pair.y;
       } else {
-        to[i] = *(const f32 *)(ring + Rows::moved(first, 0, 4 * i));
-        to[i + 1] = *(const f32 *)(ring + Rows::moved(first, 0, 4 * i + 1));
+        to[i] = *(const f32 *)(stages + Rows::moved(first, 0, 4 * i));
+        to[i + 1] = *(const f32 *)(stages + Rows::moved(first, 0, 4 * i + 1));
       }
     }
   }
 
   // Past a job's last block this reads values that go unused, which saves a branch.
   DEVICE void read(bool exists) {
-    slot = exists ? rows.acquire() : 0;
+    stage = exists ? rows.acquire() : 0;
 #pragma unroll
     for (int half = 0; half < 2; half++) read_row(half, values[half]);
 #pragma unroll
@@ -70,8 +69,8 @@ template <class Rows> struct RowSplitter {
     }
     halves.down[0] = scales[0].down, halves.down[1] = scales[1].down;
     if (__any_sync(ALL_LANES, has_small_half(halves.hi))) record_losses();
-    __syncwarp(); // one lane releases the slot for all, and a vote does not order their reads
-    rows.release(slot);
+    __syncwarp(); // one lane releases the stage for all, and a vote does not order their reads
+    rows.release(stage);
     return halves;
   }
 

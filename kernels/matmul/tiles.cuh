@@ -1,28 +1,29 @@
-// Hopper's matmul: a persistent grid of blocks, in which each warp has one role.
+// Hopper's matmul: a persistent grid with warp specialisation, so that each warp has one role.
 //
-//   the producer   feeds a ring of rows and a ring of columns
-//   consumers      two warpgroups, which each multiply 64 rows of a tile and run the epilogue
-//   finishers      three warps that take that epilogue over when there is a next tile to start
+//   the producer     feeds a pipeline of rows and a pipeline of columns
+//   consumers        two warpgroups, which each multiply 64 rows of a tile and run the epilogue
+//   epilogue warps   three warps that take that epilogue over when there is a next tile to start
 //
-// A Method (half_method.cuh, split_method.cuh) says what the rings hold and how they become sums,
-// and whether it can spare the registers and shared memory for finishers.
+// A Method (half_method.cuh, split_method.cuh) says what the stages hold and how they are
+// multiplied, and whether it can spare the registers and shared memory for epilogue warps.
 #pragma once
-#include "matmul/staging.cuh"
+#include "matmul/subtile.cuh"
 
-constexpr int FIRST_FINISHER = CONSUMER_WARPS + 1, FINISHERS = 3;
+constexpr int FIRST_EPILOGUE_WARP = CONSUMER_WARPS + 1, EPILOGUE_WARPS = 3;
 constexpr int LAUNCH_REGISTERS = 65536 / TILE_THREADS / 8 * 8; // a thread, before roles trade them
 
-template <class Method, class Program, class Access, bool TRANSPOSED, class Step> struct TileBlock {
-  static constexpr int COLUMNS = Method::COLUMNS, BLOCKS = Method::BLOCKS;
-  static constexpr int STAGES = COLUMNS / STAGE_COLUMNS;
-  static constexpr int WARP_STAGES = Method::HAS_FINISHERS ? Handoff::STAGES : 1;
+template <class Method, class Program, class EpilogueLayout, bool TRANSPOSED, class Step>
+struct TileBlock {
+  static constexpr int COLUMNS = Method::COLUMNS, CLUSTER_SIZE = Method::CLUSTER_SIZE;
+  static constexpr int SUBTILES = COLUMNS / SUBTILE_COLUMNS;
+  static constexpr int WARP_SUBTILES = Method::HAS_EPILOGUE_WARPS ? Handoff::SUBTILES : 1;
   using Rows = typename Method::Rows;
   using Columns = typename Method::Columns;
 
   struct Memory {
-    char rings[Rows::BYTES + Columns::BYTES]; // first, since the swizzle needs 1 KiB alignment
-    Stage<TRANSPOSED> stages[CONSUMER_WARPS][WARP_STAGES];
-    RingBarriers row_barriers, column_barriers;
+    char pipelines[Rows::BYTES + Columns::BYTES]; // first, since the swizzle needs 1 KiB alignment
+    Subtile<TRANSPOSED> subtiles[CONSUMER_WARPS][WARP_SUBTILES];
+    PipelineBarriers row_barriers, column_barriers;
     Handoff handoffs[CONSUMER_WARPS];
     Job jobs[CONSUMER_WARPS]; // here rather than in registers, which the main loop needs
     typename Method::Shared method;
@@ -38,13 +39,14 @@ template <class Method, class Program, class Access, bool TRANSPOSED, class Step
 
   DEVICE TileBlock(const TileArguments &arguments, const Step &step, Memory &memory)
       : arguments(arguments), step(step),
-        memory(memory), rows{shared_address(memory.rings), shared_address(&memory.row_barriers)},
+        memory(memory), rows{shared_address(memory.pipelines),
+                             shared_address(&memory.row_barriers)},
         columns{rows.memory + Rows::BYTES, shared_address(&memory.column_barriers)} {}
 
   // Brings the first rows to L2 while a pre-pass still runs. L2 is coherent, so this is safe even
   // if the kernel before this one is writing them.
   DEVICE void prefetch_rows(const TensorMap &row_map) const {
-    Job job = find_job<COLUMNS, BLOCKS>(arguments.schedule, blockIdx.x / BLOCKS);
+    Job job = find_job<COLUMNS, CLUSTER_SIZE>(arguments.schedule, blockIdx.x / CLUSTER_SIZE);
     int batch = batch_offset(job.batch, arguments.batches, arguments.row_batch_step);
 #pragma unroll 1
     for (int block = job.first_block; block < min(job.end_block, job.first_block + 4); block++)
@@ -54,7 +56,7 @@ template <class Method, class Program, class Access, bool TRANSPOSED, class Step
   DEVICE void produce(const TensorMap &row_map, const TensorMap &column_map) {
     bool leads = threadIdx.x % WARPGROUP == 0;
     if (!leads && !Method::GATHERS) return;
-    for_each_job<COLUMNS, BLOCKS>(arguments.schedule, [&](const Job &job) {
+    for_each_job<COLUMNS, CLUSTER_SIZE>(arguments.schedule, [&](const Job &job) {
       i64 row_batch = batch_offset(job.batch, arguments.batches, arguments.row_batch_step);
       int column_batch = batch_offset(job.batch, arguments.batches, arguments.column_batch_step);
 #pragma unroll 1
@@ -72,88 +74,93 @@ template <class Method, class Program, class Access, bool TRANSPOSED, class Step
     });
   }
 
-  DEVICE bool goes_to_finishers(const Job &job) const {
-    return Method::HAS_FINISHERS && arguments.uses_finishers && job.sliced_tile < 0 && !job.is_last;
+  DEVICE bool goes_to_epilogue_warps(const Job &job) const {
+    return Method::HAS_EPILOGUE_WARPS && arguments.uses_epilogue_warps && job.split_k_tile < 0 &&
+           !job.is_last;
   }
 
   DEVICE void consume() {
-    // The stages that find no room at the end of a tile wait in registers until half-way through
+    // The subtiles that find no room at the end of a tile wait in registers until half-way through
     // the next.
     constexpr int SENT_AT_ONCE =
-        STAGES < WARP_STAGES || !Method::HAS_FINISHERS ? STAGES : WARP_STAGES;
-    constexpr int HELD = (STAGES - SENT_AT_ONCE) * STAGE_SUMS;
+        SUBTILES < WARP_SUBTILES || !Method::HAS_EPILOGUE_WARPS ? SUBTILES : WARP_SUBTILES;
+    constexpr int HELD = (SUBTILES - SENT_AT_ONCE) * SUBTILE_ACCUMS;
     f32 held[HELD ? HELD : 1];
     bool holding = false;
     u32 sent = 0;
     Handoff &handoff = memory.handoffs[warp];
-    auto send = [&](const f32 *sums, int count) {
+    auto send = [&](const f32 *accum, int count) {
 #pragma unroll
-      for (int first = 0; first < count; first += STAGE_SUMS, sent++) {
+      for (int first = 0; first < count; first += SUBTILE_ACCUMS, sent++) {
         handoff.await_empty(sent);
-        memory.stages[warp][sent % WARP_STAGES].write(Method::row_of_lane(), sums + first);
+        memory.subtiles[warp][sent % WARP_SUBTILES].write(Method::row_of_lane(), accum + first);
         handoff.mark_full(sent);
       }
     };
 
     Job &job = memory.jobs[warp];
     Method method(*this);
-    for_each_job<COLUMNS, BLOCKS>(arguments.schedule, [&](const Job &next) {
+    for_each_job<COLUMNS, CLUSTER_SIZE>(arguments.schedule, [&](const Job &next) {
       __syncwarp();
       job = next;
       __syncwarp();
-      f32 sums[COLUMNS / 2];
-      bool hands_over = uniform(goes_to_finishers(job));
+      f32 accum[COLUMNS / 2];
+      bool hands_over = uniform(goes_to_epilogue_warps(job));
       prefetch_vectors(job);
-      method.multiply(job, sums, [&] {
+      method.multiply(job, accum, [&] {
         if (holding) send(held, HELD);
       });
       holding = hands_over;
       if (hands_over) {
-        send(sums, SENT_AT_ONCE * STAGE_SUMS);
+        send(accum, SENT_AT_ONCE * SUBTILE_ACCUMS);
       } else {
-        if (Method::HAS_FINISHERS) handoff.await_empty(sent);
-        finish_here(job, memory.stages[warp][sent % WARP_STAGES], sums);
+        if (Method::HAS_EPILOGUE_WARPS) handoff.await_empty(sent);
+        finish_here(job, memory.subtiles[warp][sent % WARP_SUBTILES], accum);
       }
 #pragma unroll
-      for (int i = 0; i < HELD; i++) held[i] = hands_over ? sums[SENT_AT_ONCE * STAGE_SUMS + i] : 0;
+      for (int i = 0; i < HELD; i++)
+        held[i] = hands_over ? accum[SENT_AT_ONCE * SUBTILE_ACCUMS + i] : 0;
     });
   }
 
   // Fetches a bias or the like while the tile is multiplied.
   DEVICE void prefetch_vectors(const Job &job) const {
     int row = job.row + warp * WARP_ROWS, column = job.column + lane_index() * (COLUMNS / 32);
-    prefetch_epilogue<Program, Access>(step, job.batch, TRANSPOSED ? column : row,
-                                       TRANSPOSED ? row : column);
+    prefetch_epilogue<Program, EpilogueLayout>(step, job.batch, TRANSPOSED ? column : row,
+                                               TRANSPOSED ? row : column);
   }
 
-  DEVICE void finish_here(const Job &job, Stage<TRANSPOSED> &stage, f32 (&sums)[COLUMNS / 2]) {
+  DEVICE void finish_here(const Job &job, Subtile<TRANSPOSED> &subtile, f32 (&accum)[COLUMNS / 2]) {
     int row = job.row + warp * WARP_ROWS, column = job.column;
     u32 batch = job.batch;
     if (row >= arguments.rows.lines) return;
-    if (job.sliced_tile >= 0 && !sum_slices(arguments, job, warp, sums)) return;
+    if (job.split_k_tile >= 0 && !reduce_split_k(arguments, job, warp, accum)) return;
 #pragma unroll 1
-    for (int i = 0; i < STAGES && column < arguments.columns.lines; i++, column += STAGE_COLUMNS) {
+    for (int i = 0; i < SUBTILES && column < arguments.columns.lines;
+         i++, column += SUBTILE_COLUMNS) {
       // Given an equality, the compiler would index the sums at run time, and so in memory.
 #pragma unroll
-      for (int j = 0; j < STAGES; j++)
-        if (1 << i & 1 << j) stage.write(Method::row_of_lane(), sums + j * STAGE_SUMS);
+      for (int j = 0; j < SUBTILES; j++)
+        if (1 << i & 1 << j) subtile.write(Method::row_of_lane(), accum + j * SUBTILE_ACCUMS);
       __syncwarp();
-      stage.template finish<Program, Access>(step, batch, row, column);
+      subtile.template finish<Program, EpilogueLayout>(step, batch, row, column);
       __syncwarp();
     }
   }
 
-  DEVICE void finish_for_consumers() {
+  DEVICE void run_epilogue_warp() {
     u32 received = 0;
-    for_each_job<COLUMNS, BLOCKS>(arguments.schedule, [&](const Job &job) {
-      if (!goes_to_finishers(job)) return;
+    for_each_job<COLUMNS, CLUSTER_SIZE>(arguments.schedule, [&](const Job &job) {
+      if (!goes_to_epilogue_warps(job)) return;
 #pragma unroll 1
-      for (int i = 0; i < STAGES; i++, received++) {
+      for (int i = 0; i < SUBTILES; i++, received++) {
 #pragma unroll 1
-        for (int sender = warp - FIRST_FINISHER; sender < CONSUMER_WARPS; sender += FINISHERS) {
+        for (int sender = warp - FIRST_EPILOGUE_WARP; sender < CONSUMER_WARPS;
+             sender += EPILOGUE_WARPS) {
           memory.handoffs[sender].await_full(received);
-          memory.stages[sender][received % WARP_STAGES].template finish<Program, Access>(
-              step, job.batch, job.row + sender * WARP_ROWS, job.column + i * STAGE_COLUMNS);
+          memory.subtiles[sender][received % WARP_SUBTILES]
+              .template finish<Program, EpilogueLayout>(
+                  step, job.batch, job.row + sender * WARP_ROWS, job.column + i * SUBTILE_COLUMNS);
           memory.handoffs[sender].mark_empty(received);
         }
       }
@@ -167,17 +174,18 @@ template <class Method, class Program, class Access, bool TRANSPOSED, class Step
       rows.init(Method::GATHERS ? WARPGROUP : 1);
       columns.init(1);
     }
-    if (Method::HAS_FINISHERS && threadIdx.x < CONSUMER_WARPS) memory.handoffs[threadIdx.x].init();
-    publish_barriers();
+    if (Method::HAS_EPILOGUE_WARPS && threadIdx.x < CONSUMER_WARPS)
+      memory.handoffs[threadIdx.x].init();
+    fence_mbarrier_init();
     __syncthreads();
-    if (BLOCKS > 1) cluster_meet();
+    if (CLUSTER_SIZE > 1) cluster_sync_relaxed();
   }
 };
 
-template <class Method, class Program, class Access, bool TRANSPOSED, class Step>
+template <class Method, class Program, class EpilogueLayout, bool TRANSPOSED, class Step>
 DEVICE void multiply_tiles(const TensorMap &row_map, const TensorMap &column_map,
                            const TileArguments &arguments, const Step &step) {
-  using Block = TileBlock<Method, Program, Access, TRANSPOSED, Step>;
+  using Block = TileBlock<Method, Program, EpilogueLayout, TRANSPOSED, Step>;
   extern __shared__ __align__(1024) char shared[];
   Block block(arguments, step, *(typename Block::Memory *)shared);
   block.init_barriers(row_map, column_map);
@@ -189,11 +197,11 @@ DEVICE void multiply_tiles(const TensorMap &row_map, const TensorMap &column_map
     block.consume();
   } else {
     shrink_registers<3 * LAUNCH_REGISTERS - 2 * Method::CONSUMER_REGISTERS>();
-    if (Method::HAS_FINISHERS && block.warp >= FIRST_FINISHER)
-      block.finish_for_consumers();
+    if (Method::HAS_EPILOGUE_WARPS && block.warp >= FIRST_EPILOGUE_WARP)
+      block.run_epilogue_warp();
     else
       block.produce(row_map, column_map);
   }
   // A block must outlive its partner's last arrival at its barriers.
-  if (Method::BLOCKS > 1) cluster_meet();
+  if (Method::CLUSTER_SIZE > 1) cluster_sync_relaxed();
 }

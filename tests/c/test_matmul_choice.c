@@ -101,17 +101,17 @@ static int64_t log_uniform(double most) {
 }
 
 static void check_tiles(const Problem *problem, const TilePlan *plan) {
-  const Schedule *schedule = &plan->schedule;
-  assert_true((int64_t)schedule->row_tiles * plan->blocks * TILE_ROWS >=
+  const TileSchedule *schedule = &plan->schedule;
+  assert_true((int64_t)schedule->row_tiles * plan->cluster_size * TILE_ROWS >=
               problem_rows(problem, plan->transposed)->lines);
   assert_true((int64_t)schedule->column_tiles * plan->columns >=
               problem_columns(problem, plan->transposed)->lines);
-  assert_int_equal(schedule->whole_tiles + schedule->sliced_tiles,
+  assert_int_equal(schedule->whole_tiles + schedule->split_k_tiles,
                    problem->batch_count * schedule->row_tiles * schedule->column_tiles);
   assert_true(schedule->slices == 1 || schedule->k_blocks >= 2 * schedule->slices);
-  assert_true(schedule->sliced_tiles * plan->blocks * CONSUMER_WARPS <= MAX_SLICED_PARTS);
+  assert_true(schedule->split_k_tiles * plan->cluster_size * CONSUMER_WARPS <= MAX_SPLIT_K_PARTS);
   assert_in_range(plan->grid, 1, H100.sm_count);
-  assert_int_equal(plan->grid % plan->blocks, 0);
+  assert_int_equal(plan->grid % plan->cluster_size, 0);
   int64_t a = factor_bytes(problem, &problem->a), b = factor_bytes(problem, &problem->b);
   assert_true(tile_scratch_bytes(plan) <=
               (problem->dtype == DTYPE_F32 ? min_i64(a, b) : a + b) + (32 << 20));
@@ -130,7 +130,7 @@ static void every_plan_covers_its_product_within_its_memory(void **state) {
     if (plan.route == ROUTE_TILES) check_tiles(&problem, &plan.tiles);
     if (plan.route != ROUTE_DOTS) continue;
     assert_true(plan.dots.columns >= problem_columns(&problem, plan.dots.transposed)->lines);
-    assert_true(plan.dots.slices == 1 || batches * plan.dots.row_blocks <= MAX_SLICED_PARTS);
+    assert_true(plan.dots.slices == 1 || batches * plan.dots.row_blocks <= MAX_SPLIT_K_PARTS);
     assert_true(plan.dots.scratch_bytes <= 32 << 20);
   }
   for (int route = 0; route < COUNT_OF(routes); route++) assert_true(routes[route] > 100);

@@ -18,8 +18,8 @@ static int dot_run(const Problem *problem, const Factor *rows, const Factor *col
   int run = 16 / (int)dtype_size(problem->dtype);
   Order order = factor_order(problem, rows);
   if (!order.pitch || factor_alignment(problem, rows) < 16) return 1;
-  if (!order.along_k) return rows->lines % run ? 1 : run;
-  bool columns_follow = columns->k_stride == 1 && factor_order(problem, columns).along_k &&
+  if (!order.k_major) return rows->lines % run ? 1 : run;
+  bool columns_follow = columns->k_stride == 1 && factor_order(problem, columns).k_major &&
                         factor_alignment(problem, columns) >= 16;
   return columns_follow && problem->k % run == 0 ? run : 1;
 }
@@ -29,15 +29,15 @@ static bool plan_dots(const Problem *problem, const GpuTraits *traits, DotPlan *
   const Factor *rows = problem_rows(problem, transposed);
   const Factor *columns = problem_columns(problem, transposed);
   if (columns->lines > MAX_DOT_COLUMNS) return false;
-  bool along_k = factor_runs_along_k(problem, rows) || rows->lines < 8;
+  bool k_major = factor_is_k_major(problem, rows) || rows->lines < 8;
   int padded_columns = columns->lines > 2 ? 4 : (int)columns->lines;
   *plan =
-      (DotPlan){.transposed = transposed, .along_k = along_k, .columns = padded_columns, .run = 1};
-  if (plan->along_k == factor_runs_along_k(problem, rows))
+      (DotPlan){.transposed = transposed, .k_major = k_major, .columns = padded_columns, .run = 1};
+  if (plan->k_major == factor_is_k_major(problem, rows))
     plan->run = dot_run(problem, rows, columns);
 
-  int warp_rows = DOT_WARP_ROWS(plan->along_k, plan->run);
-  int64_t rounds = divide_up(problem->k, DOT_WARP_DEPTH(plan->along_k, plan->run));
+  int warp_rows = DOT_WARP_ROWS(plan->k_major, plan->run);
+  int64_t rounds = divide_up(problem->k, DOT_WARP_DEPTH(plan->k_major, plan->run));
   int64_t groups = problem->batch_count * divide_up(rows->lines, warp_rows);
   // Warps share a k while that leaves each some rounds, or while the GPU is not yet full.
   int64_t wanted_warps = (int64_t)traits->sm_count * 32;
@@ -50,7 +50,7 @@ static bool plan_dots(const Problem *problem, const GpuTraits *traits, DotPlan *
   plan->row_blocks = divide_up(rows->lines, block_rows);
   int64_t parts = problem->batch_count * plan->row_blocks;
   int64_t slices = min_i64(wanted_warps / (parts * DOT_WARPS), rounds / (2 * along));
-  plan->slices = parts <= MAX_SLICED_PARTS ? (int)max_i64(slices, 1) : 1;
+  plan->slices = parts <= MAX_SPLIT_K_PARTS ? (int)max_i64(slices, 1) : 1;
   if (plan->slices > 1)
     plan->scratch_bytes = parts * plan->slices * block_rows * plan->columns *
                           (int64_t)dtype_size(dtype_compute(problem->dtype));
@@ -92,7 +92,7 @@ static double cublas_microseconds(const Problem *problem) {
 
 static bool dots_beat_cublas(const Problem *problem, const DotPlan *plan) {
   // In a short k, most of a warp's lanes would be idle.
-  if (plan->along_k && problem->k < 128 && problem_outputs(problem) > 4096) return false;
+  if (plan->k_major && problem->k < 128 && problem_outputs(problem) > 4096) return false;
   if (!step_bare_product_target(problem->step)) return true;
   if (problem_rows(problem, plan->transposed)->lines < 8) return true;
   // cuBLAS is as good at one column, and in 16 bits it has the tensor cores for more.

@@ -6,7 +6,7 @@
 typedef enum { ROUTE_SMALL, ROUTE_DOTS, ROUTE_TILES, ROUTE_CUBLAS } Route;
 
 typedef struct {
-  bool transposed, along_k;
+  bool transposed, k_major;
   int columns, run;
   int warps_along_k, slices;
   int64_t row_blocks, scratch_bytes;
@@ -14,10 +14,10 @@ typedef struct {
 
 typedef struct {
   bool transposed;
-  int columns, blocks; // the width of a tile, and how many blocks share those columns
+  int columns, cluster_size; // the width of a tile, and how many blocks it is multicast to
   // Rows that TMA cannot read are gathered in f32, and first copied in 16 bits; so are columns.
   bool awkward_rows, awkward_columns;
-  Schedule schedule;
+  TileSchedule schedule;
   int grid;
   // The parts of the scratch memory.
   int64_t row_bytes, column_bytes, summary_bytes, partial_bytes;
@@ -43,7 +43,7 @@ typedef struct {
 } PresplitShape;
 PresplitShape presplit_shape(const Problem *problem, const TilePlan *plan);
 
-static inline unsigned summary_segments(const Schedule *schedule) {
+static inline unsigned summary_segments(const TileSchedule *schedule) {
   return schedule->whole_tiles ? 1 : schedule->slices;
 }
 

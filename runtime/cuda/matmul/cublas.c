@@ -85,8 +85,8 @@ Status cublas_multiply(Gpu *gpu, const Problem *problem, const Operand *product,
 
   const Factor *a = &problem->a, *b = &problem->b;
   Order a_order = factor_order(problem, a), b_order = factor_order(problem, b);
-  cublasOperation_t a_op = a_order.along_k ? CUBLAS_OP_N : CUBLAS_OP_T;
-  cublasOperation_t b_op = b_order.along_k ? CUBLAS_OP_T : CUBLAS_OP_N;
+  cublasOperation_t a_op = a_order.k_major ? CUBLAS_OP_N : CUBLAS_OP_T;
+  cublasOperation_t b_op = b_order.k_major ? CUBLAS_OP_T : CUBLAS_OP_N;
   int m = (int)a->lines, n = (int)b->lines, k = (int)problem->k, last = problem->batches.rank - 1;
   int pitch = m > 1 ? (int)product->stride[last + 1] : n;
   cudaDataType in = data_type(problem->dtype), out = data_type(product->dtype);

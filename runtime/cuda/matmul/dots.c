@@ -3,7 +3,7 @@
 #include "cuda/matmul/routes.h"
 
 typedef struct {
-  uint8_t dtype, rank, columns, along_k, run, sliced;
+  uint8_t dtype, rank, columns, k_major, run, split_k;
 } Variant;
 
 static void instantiate(Text *source, const void *data) {
@@ -15,8 +15,8 @@ static void instantiate(Text *source, const void *data) {
               "    const __grid_constant__ ArgumentsOf<Program, %d> step) {\n"
               "  Dots<%s, %d, %d, %d, %d>::multiply<Program>(arguments, step);\n"
               "}\n",
-              variant->rank, dtype_name(variant->dtype), variant->columns, variant->along_k,
-              variant->run, variant->sliced);
+              variant->rank, dtype_name(variant->dtype), variant->columns, variant->k_major,
+              variant->run, variant->split_k);
 }
 
 static const KernelFamily FAMILY = {"matmul_dots", instantiate};
@@ -35,12 +35,12 @@ Status run_dots(Gpu *gpu, const Problem *problem, const DotPlan *plan) {
   StepArguments step_arguments;
   pack_arguments(step, &step_arguments);
   Variant variant = {problem->dtype, step->rank, plan->columns,
-                     plan->along_k,  plan->run,  plan->slices > 1};
+                     plan->k_major,  plan->run,  plan->slices > 1};
   KernelKey key = {&FAMILY, &step->program, &variant, sizeof variant};
   LaunchShape shape = {
       .grid = {(unsigned)(problem->batch_count * plan->row_blocks), arguments.slices},
       .threads = 32 * DOT_WARPS};
   TRY(gpu_launch(gpu, &key, &shape, (void *[]){&arguments, &step_arguments}));
-  if (plan->slices > 1) GPU_DESCRIBE(gpu, " (k in %d slices)", plan->slices);
+  if (plan->slices > 1) GPU_DESCRIBE(gpu, " (split-K %d)", plan->slices);
   return STATUS_OK;
 }

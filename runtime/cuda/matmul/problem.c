@@ -67,20 +67,20 @@ int64_t factor_bytes(const Problem *problem, const Factor *factor) {
   return elements * (int64_t)dtype_size(problem->dtype);
 }
 
-bool factor_runs_along_k(const Problem *problem, const Factor *factor) {
+bool factor_is_k_major(const Problem *problem, const Factor *factor) {
   if (problem->k == 1) return factor->line_stride != 1;
   if (factor->lines == 1) return factor->k_stride <= 1;
   return factor->k_stride <= factor->line_stride;
 }
 
 Order factor_order(const Problem *problem, const Factor *factor) {
-  bool along_k = factor_runs_along_k(problem, factor);
-  int64_t length = along_k ? problem->k : factor->lines;
-  int64_t runs = along_k ? factor->lines : problem->k;
-  int64_t step = along_k ? factor->k_stride : factor->line_stride;
-  int64_t pitch = along_k ? factor->line_stride : factor->k_stride;
+  bool k_major = factor_is_k_major(problem, factor);
+  int64_t length = k_major ? problem->k : factor->lines;
+  int64_t runs = k_major ? factor->lines : problem->k;
+  int64_t step = k_major ? factor->k_stride : factor->line_stride;
+  int64_t pitch = k_major ? factor->line_stride : factor->k_stride;
   if (runs == 1) pitch = round_up(length, 8);
-  return (Order){along_k, (step == 1 || length == 1) && pitch >= length ? pitch : 0};
+  return (Order){k_major, (step == 1 || length == 1) && pitch >= length ? pitch : 0};
 }
 
 int64_t factor_batch_unit(const Problem *problem, const Factor *factor) {
@@ -109,13 +109,13 @@ int factor_alignment(const Problem *problem, const Factor *factor) {
 }
 
 int64_t factor_packed(const Problem *problem, const Factor *factor, Factor *packed) {
-  bool along_k = factor_runs_along_k(problem, factor);
-  int64_t size = (int64_t)dtype_size(problem->dtype), length = along_k ? problem->k : factor->lines;
+  bool k_major = factor_is_k_major(problem, factor);
+  int64_t size = (int64_t)dtype_size(problem->dtype), length = k_major ? problem->k : factor->lines;
   // Whole cache lines are the fastest to read, and cost little where runs are long.
   int64_t pitch = round_up(length, (length >= 512 ? 128 : 16) / size);
   *packed = (Factor){
-      .lines = factor->lines, .line_stride = along_k ? pitch : 1, .k_stride = along_k ? 1 : pitch};
-  int64_t elements = pitch * (along_k ? factor->lines : problem->k);
+      .lines = factor->lines, .line_stride = k_major ? pitch : 1, .k_stride = k_major ? 1 : pitch};
+  int64_t elements = pitch * (k_major ? factor->lines : problem->k);
   for (int d = problem->batches.rank - 1; d >= 0; d--) {
     if (!factor->batch_stride[d]) continue;
     packed->batch_stride[d] = elements;

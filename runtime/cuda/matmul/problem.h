@@ -13,7 +13,7 @@ typedef struct {
 
 // A factor whose values follow each other one way, in runs that start `pitch` elements apart.
 typedef struct {
-  bool along_k;
+  bool k_major;
   int64_t pitch; // 0 if the factor is not of this form
 } Order;
 
@@ -39,7 +39,7 @@ int64_t factor_bytes(const Problem *problem, const Factor *factor);
 
 Order factor_order(const Problem *problem, const Factor *factor);
 // Whether neighbours along k are closer in memory than neighbours across lines.
-bool factor_runs_along_k(const Problem *problem, const Factor *factor);
+bool factor_is_k_major(const Problem *problem, const Factor *factor);
 // The greatest power of two, up to 256, that divides the address of each of the factor's runs.
 int factor_alignment(const Problem *problem, const Factor *factor);
 // The greatest common divisor of the factor's batch strides; 0 if it is a single matrix.

@@ -30,7 +30,7 @@ Status run_small(Gpu *gpu, const Problem *problem) {
                      problem->a.k_stride == 1 && problem->b.k_stride == 1,
                      problem->k <= SMALL_ROUND};
   KernelKey key = {&FAMILY, &step->program, &variant, sizeof variant};
-  // Few warps to a processor while there are processors to spare, as each has one load unit.
+  // Few warps to an SM while there are SMs to spare, as each has one load unit.
   unsigned threads = arguments.outputs <= 64L * gpu->traits.sm_count ? 64 : 128;
   LaunchShape shape = {.grid = {(unsigned)divide_up(arguments.outputs, threads)},
                        .threads = threads};

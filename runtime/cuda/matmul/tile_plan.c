@@ -95,7 +95,7 @@ static Estimate start_estimate(const Problem *problem, const GpuTraits *traits,
   bool skewed_rows = !plan->awkward_rows && factor_alignment(problem, rows) < 128;
   bool skewed_columns = !plan->column_bytes && factor_alignment(problem, columns) < 128;
   int copies = splits ? 0 : plan->awkward_rows + plan->awkward_columns;
-  double prepass = costs->prepass + costs->prepass_across * !factor_runs_along_k(problem, columns);
+  double prepass = costs->prepass + costs->prepass_across * !factor_is_k_major(problem, columns);
   int64_t output_bytes = problem_outputs(problem) * (int64_t)dtype_size(problem->dtype);
   bool only_streams = problem->k <= BLOCK_K && !odd_output && output_bytes > 4L * traits->l2_bytes;
   double write = only_streams ? STREAMED_WRITE : costs->write * (1 + costs->odd_write * odd_output);
@@ -114,8 +114,8 @@ static Estimate start_estimate(const Problem *problem, const GpuTraits *traits,
 PresplitShape presplit_shape(const Problem *problem, const TilePlan *plan) {
   int64_t k_blocks = divide_up(plan->schedule.k_blocks, summary_segments(&plan->schedule));
   int64_t threads_along = k_blocks * BLOCK_K / PRESPLIT_RUN / PRESPLIT_HELD_RUNS;
-  bool along_k = factor_runs_along_k(problem, problem_columns(problem, plan->transposed));
-  PresplitShape shape = {along_k ? 1 : 8, 1};
+  bool k_major = factor_is_k_major(problem, problem_columns(problem, plan->transposed));
+  PresplitShape shape = {k_major ? 1 : 8, 1};
   while (shape.lines < 32 && 2 * shape.lines * threads_along <= PRESPLIT_THREADS) shape.lines *= 2;
   while (shape.cluster < 8 && shape.lines * threads_along > shape.cluster * PRESPLIT_THREADS)
     shape.cluster *= 2;
@@ -135,47 +135,48 @@ static bool plan_schedule(const Problem *problem, const GpuTraits *traits, int r
   int64_t row_tiles = divide_up(problem_rows(problem, plan->transposed)->lines, TILE_ROWS);
   int64_t column_tiles = divide_up(columns->lines, plan->columns);
   int64_t k_blocks = divide_up(problem->k, BLOCK_K);
-  row_tiles = divide_up(row_tiles, plan->blocks);
+  row_tiles = divide_up(row_tiles, plan->cluster_size);
   int64_t tiles = problem->batch_count * row_tiles * column_tiles;
-  int64_t teams = traits->sm_count / plan->blocks;
-  int64_t sliced = rounds ? tiles % teams : 0;
-  int64_t slices = sliced ? min_i64(rounds * teams / sliced, k_blocks / 2) : 1;
+  int64_t clusters = traits->sm_count / plan->cluster_size;
+  int64_t sliced = rounds ? tiles % clusters : 0;
+  int64_t slices = sliced ? min_i64(rounds * clusters / sliced, k_blocks / 2) : 1;
   if (tiles > INT32_MAX / 256 || (rounds && slices < 2)) return false;
 
-  plan->schedule = (Schedule){.row_tiles = (unsigned)row_tiles,
-                              .column_tiles = (unsigned)column_tiles,
-                              .k_blocks = (unsigned)k_blocks,
-                              .whole_tiles = (unsigned)(tiles - sliced),
-                              .sliced_tiles = (unsigned)sliced,
-                              .slices = (unsigned)slices};
-  plan->grid = (int)min_i64(teams, tiles - sliced + sliced * slices) * plan->blocks;
+  plan->schedule = (TileSchedule){.row_tiles = (unsigned)row_tiles,
+                                  .column_tiles = (unsigned)column_tiles,
+                                  .k_blocks = (unsigned)k_blocks,
+                                  .whole_tiles = (unsigned)(tiles - sliced),
+                                  .split_k_tiles = (unsigned)sliced,
+                                  .slices = (unsigned)slices};
+  plan->grid = (int)min_i64(clusters, tiles - sliced + sliced * slices) * plan->cluster_size;
   plan->partial_bytes =
-      sliced * plan->blocks * slices * TILE_ROWS * plan->columns * (int64_t)sizeof(float);
+      sliced * plan->cluster_size * slices * TILE_ROWS * plan->columns * (int64_t)sizeof(float);
   if (problem->dtype == DTYPE_F32)
     plan->summary_bytes = factor_matrices(problem, columns) * column_tiles * plan->columns *
                           summary_segments(&plan->schedule) * (int64_t)sizeof(LineSummary);
-  return sliced * plan->blocks * CONSUMER_WARPS <= MAX_SLICED_PARTS &&
+  return sliced * plan->cluster_size * CONSUMER_WARPS <= MAX_SPLIT_K_PARTS &&
          tile_scratch_bytes(plan) <= scratch_allowed(problem);
 }
 
 static double waves_microseconds(const Problem *problem, const GpuTraits *traits,
                                  const Estimate *estimate, const TilePlan *plan) {
   const TileCosts *costs = estimate->costs;
-  const Schedule *schedule = &plan->schedule;
+  const TileSchedule *schedule = &plan->schedule;
   int units = plan->columns / WIDTH_UNIT;
   int64_t lines = min_i64(problem_columns(problem, plan->transposed)->lines, plan->columns);
   double load =
-      estimate->row_load + estimate->column_load * (double)lines / WIDTH_UNIT / plan->blocks;
+      estimate->row_load + estimate->column_load * (double)lines / WIDTH_UNIT / plan->cluster_size;
   double k_block = fmax(costs->k_block[units - 1], load) + costs->gather * plan->awkward_rows;
   double end = costs->tile_end + estimate->unit_end * units;
 
-  int64_t teams = traits->sm_count / plan->blocks, waves = schedule->whole_tiles / teams;
+  int64_t clusters = traits->sm_count / plan->cluster_size,
+          waves = schedule->whole_tiles / clusters;
   int64_t last_jobs =
-      schedule->whole_tiles % teams + (int64_t)schedule->sliced_tiles * schedule->slices;
+      schedule->whole_tiles % clusters + (int64_t)schedule->split_k_tiles * schedule->slices;
   double time = (double)waves * (schedule->k_blocks * k_block + end);
   if (!last_jobs) return time;
-  double last_waves = (double)divide_up(last_jobs, teams);
-  k_block *= 1 - costs->lone_speedup * (1 - (double)last_jobs / (double)teams / last_waves);
+  double last_waves = (double)divide_up(last_jobs, clusters);
+  k_block *= 1 - costs->lone_speedup * (1 - (double)last_jobs / (double)clusters / last_waves);
   return time +
          last_waves * ((double)divide_up(schedule->k_blocks, schedule->slices) * k_block + end);
 }
@@ -186,9 +187,9 @@ static double plan_microseconds(const Problem *problem, const GpuTraits *traits,
   // The longer of the two, or up to a fifth more when they are alike.
   double waves = waves_microseconds(problem, traits, estimate, plan);
   double time = sqrt(hypot(waves * waves, estimate->memory * estimate->memory));
-  time += estimate->fixed + costs->pair * (plan->blocks - 1) +
+  time += estimate->fixed + costs->pair * (plan->cluster_size - 1) +
           PRESPLIT_LINE * (double)plan->summary_bytes / sizeof(LineSummary);
-  if (!plan->schedule.sliced_tiles) return time;
+  if (!plan->schedule.split_k_tiles) return time;
   return time + costs->slicing + costs->partial_megabyte * (double)plan->partial_bytes / 1e6 +
          costs->unit_slice * plan->schedule.slices * plan->columns / WIDTH_UNIT;
 }
@@ -207,7 +208,7 @@ bool plan_tiles(const Problem *problem, const GpuTraits *traits, double to_beat,
     Estimate estimate = start_estimate(problem, traits, &plan);
     if (estimate.fixed + estimate.memory >= best->microseconds) continue;
     for (plan.columns = WIDTHS * WIDTH_UNIT; plan.columns; plan.columns -= WIDTH_UNIT) {
-      for (plan.blocks = 2; plan.blocks; plan.blocks--) {
+      for (plan.cluster_size = 2; plan.cluster_size; plan.cluster_size--) {
         for (int rounds = 0; rounds <= 2; rounds++) {
           if (!plan_schedule(problem, traits, rounds, &plan)) continue;
           plan.microseconds = plan_microseconds(problem, traits, &estimate, &plan);

@@ -4,15 +4,15 @@
 #include "cuda/launch.h"
 #include "cuda/matmul/routes.h"
 
-// The arguments of Access in epilogue.cuh.
+// The arguments of EpilogueLayout in epilogue.cuh.
 typedef struct {
   uint16_t width, down, across, vector, streams;
-} Access;
+} EpilogueLayout;
 
 typedef struct {
-  Access access;
+  EpilogueLayout layout;
   uint16_t columns;
-  uint8_t dtype, rank, blocks, transposed, rows_along_k, columns_along_k, gathers, unused;
+  uint8_t dtype, rank, cluster_size, transposed, rows_k_major, columns_k_major, gathers, unused;
 } Variant;
 
 static void instantiate_tiles(Text *source, const void *data) {
@@ -21,25 +21,26 @@ static void instantiate_tiles(Text *source, const void *data) {
     text_append(source,
                 "#include \"matmul/split_method.cuh\"\n"
                 "using Method = SplitMethod<%d, %d, %d, %d>;\n",
-                variant->columns, variant->blocks, variant->rows_along_k, variant->gathers);
+                variant->columns, variant->cluster_size, variant->rows_k_major, variant->gathers);
   else
     text_append(source,
                 "#include \"matmul/half_method.cuh\"\n"
                 "using Method = HalfMethod<%s, %d, %d, %d, %d>;\n",
-                dtype_name(variant->dtype), variant->columns, variant->blocks,
-                variant->rows_along_k, variant->columns_along_k);
-  const Access *access = &variant->access;
-  text_append(source,
-              "extern \"C\" __global__ void __launch_bounds__(TILE_THREADS, 1) matmul_tiles(\n"
-              "    const __grid_constant__ TensorMap rows, const __grid_constant__ TensorMap "
-              "columns,\n"
-              "    const __grid_constant__ TileArguments arguments,\n"
-              "    const __grid_constant__ ArgumentsOf<Program, %d> step) {\n"
-              "  multiply_tiles<Method, Program, Access<%d, %#x, %#x, %#x, %d>, %d>(rows, columns, "
-              "arguments, step);\n"
-              "}\n",
-              variant->rank, access->width, access->down, access->across, access->vector,
-              access->streams, variant->transposed);
+                dtype_name(variant->dtype), variant->columns, variant->cluster_size,
+                variant->rows_k_major, variant->columns_k_major);
+  const EpilogueLayout *layout = &variant->layout;
+  text_append(
+      source,
+      "extern \"C\" __global__ void __launch_bounds__(TILE_THREADS, 1) matmul_tiles(\n"
+      "    const __grid_constant__ TensorMap rows, const __grid_constant__ TensorMap "
+      "columns,\n"
+      "    const __grid_constant__ TileArguments arguments,\n"
+      "    const __grid_constant__ ArgumentsOf<Program, %d> step) {\n"
+      "  multiply_tiles<Method, Program, EpilogueLayout<%d, %#x, %#x, %#x, %d>, %d>(rows, columns, "
+      "arguments, step);\n"
+      "}\n",
+      variant->rank, layout->width, layout->down, layout->across, layout->vector, layout->streams,
+      variant->transposed);
 }
 
 static void instantiate_presplit(Text *source, const void *variant) {
@@ -62,21 +63,21 @@ static bool moves_by_runs(const Step *step, const Operand *operand, int width) {
 }
 
 // Runs of 4 columns if the last store can take them; else neighbouring lanes take neighbours.
-static Access describe_access(const Step *step, const GpuTraits *traits) {
+static EpilogueLayout describe_layout(const Step *step, const GpuTraits *traits) {
   const Program *program = &step->program;
   const Operand *last_store = &step->operands[program->code[program->length - 1].slot];
   bool wide = step->shape[step->rank - 1] % 4 == 0 && moves_by_runs(step, last_store, 4);
   int64_t bytes = product_of(step->shape, step->rank) * (int64_t)dtype_size(last_store->dtype);
-  Access access = {.width = wide ? 4 : 1, .streams = bytes > traits->l2_bytes};
+  EpilogueLayout layout = {.width = wide ? 4 : 1, .streams = bytes > traits->l2_bytes};
   for (const Instruction *at = program->code; at < program->code + program->length; at++) {
     if (at->op != OP_LOAD && at->op != OP_STORE && at->op != OP_POSITION) continue;
     const Operand *operand = &step->operands[at->slot];
-    access.down |= (operand->stride[step->rank - 2] != 0) << at->slot;
-    access.across |= (operand->stride[step->rank - 1] != 0) << at->slot;
+    layout.down |= (operand->stride[step->rank - 2] != 0) << at->slot;
+    layout.across |= (operand->stride[step->rank - 1] != 0) << at->slot;
     if (at->op != OP_POSITION)
-      access.vector |= moves_by_runs(step, operand, access.width) << at->slot;
+      layout.vector |= moves_by_runs(step, operand, layout.width) << at->slot;
   }
-  return access;
+  return layout;
 }
 
 // A large factor that several tiles read, all in one wave, should not push the rest out of the L2
@@ -88,20 +89,20 @@ static uint64_t cache_policy(const Gpu *gpu, const Problem *problem, const Facto
   return in_one_wave && is_large ? EVICT_FIRST : EVICT_NORMAL;
 }
 
-// Describes a factor to TMA, for a Ring of ring.cuh. All its batch dimensions become one, whose
-// stride is their greatest common divisor.
-static Status map_factor(const Problem *problem, const Factor *factor, int slot_lines, int sharers,
-                         CUtensorMap *map, long long *batch_step) {
+// Describes a factor to TMA, for a Pipeline of pipeline.cuh. All its batch dimensions become one,
+// whose stride is their greatest common divisor.
+static Status map_factor(const Problem *problem, const Factor *factor, int stage_lines,
+                         int multicast, CUtensorMap *map, long long *batch_step) {
   Order order = factor_order(problem, factor);
   int64_t unit = factor_batch_unit(problem, factor);
   for (int d = 0; d < problem->batches.rank && unit; d++)
     batch_step[d] = factor->batch_stride[d] / unit;
   size_t size = dtype_size(problem->dtype);
-  cuuint64_t sizes[] = {order.along_k ? problem->k : factor->lines,
-                        order.along_k ? factor->lines : problem->k,
+  cuuint64_t sizes[] = {order.k_major ? problem->k : factor->lines,
+                        order.k_major ? factor->lines : problem->k,
                         factor_batch_span(problem, factor)};
   cuuint64_t strides[] = {order.pitch * size, (unit ? unit : order.pitch) * size};
-  cuuint32_t box[] = {SWIZZLE_BYTES / size, (order.along_k ? slot_lines : BLOCK_K) / sharers, 1};
+  cuuint32_t box[] = {SWIZZLE_BYTES / size, (order.k_major ? stage_lines : BLOCK_K) / multicast, 1};
   return DRIVER(cuTensorMapEncodeTiled, map,
                 size == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32 : CU_TENSOR_MAP_DATA_TYPE_UINT16, 3,
                 (void *)factor->data, sizes, strides, box, (cuuint32_t[]){1, 1, 1},
@@ -140,7 +141,7 @@ static Status presplit(Gpu *gpu, const Problem *problem, const TilePlan *plan, c
 // which for a short k must shrink to keep the bound of the contract. See docs/numerics.md.
 static float guard_factor(int64_t k) { return k <= 256 ? 1 : 0x1p-4f; }
 
-// How much of k the tensor cores get through while the finishers do one operation on a tile.
+// How much of k the tensor cores get through while the epilogue warps do one operation on a tile.
 static int k_to_hide(Op op) {
   switch (op) {
   case OP_EXP:
@@ -153,8 +154,9 @@ static int k_to_hide(Op op) {
   }
 }
 
-// Three finishers are slower at an epilogue than eight consumers, so it must be short beside k.
-static bool finishers_keep_up(const Problem *problem) {
+// Three epilogue warps are slower at an epilogue than eight consumers, so it must be short beside
+// k.
+static bool epilogue_warps_keep_up(const Problem *problem) {
   const Program *program = &problem->step->program;
   int64_t k_needed = problem->b.lines % 4 ? 896 : 384;
   for (int i = 0; i < program->length; i++) k_needed += k_to_hide(program->code[i].op);
@@ -165,10 +167,10 @@ static void describe_plan(Gpu *gpu, const Problem *problem, const TilePlan *plan
   GPU_DESCRIBE(gpu, " (%s, %d x %d", problem->dtype == DTYPE_F32 ? "f32 split in f16" : "16-bit",
                plan->transposed ? plan->columns : TILE_ROWS,
                plan->transposed ? TILE_ROWS : plan->columns);
-  if (plan->blocks > 1) GPU_DESCRIBE(gpu, " in pairs");
-  if (plan->schedule.sliced_tiles)
-    GPU_DESCRIBE(gpu, ", %s k in %u slices", plan->schedule.whole_tiles ? "the last wave's" : "all",
-                 plan->schedule.slices);
+  if (plan->cluster_size > 1) GPU_DESCRIBE(gpu, " in pairs");
+  if (plan->schedule.split_k_tiles)
+    GPU_DESCRIBE(gpu, ", split-K %u%s", plan->schedule.slices,
+                 plan->schedule.whole_tiles ? " in the last wave" : "");
   GPU_DESCRIBE(gpu, ")");
 }
 
@@ -180,7 +182,7 @@ Status run_tiles(Gpu *gpu, const Problem *problem, const TilePlan *plan) {
   char *summaries = column_memory + plan->column_bytes;
   Factor rows = *problem_rows(problem, plan->transposed);
   Factor columns = *problem_columns(problem, plan->transposed);
-  int64_t row_tiles = (int64_t)plan->schedule.row_tiles * plan->blocks;
+  int64_t row_tiles = (int64_t)plan->schedule.row_tiles * plan->cluster_size;
   int64_t band = min_i64(row_tiles, BAND_TILES) * plan->schedule.column_tiles;
   TileArguments arguments = {
       .schedule = plan->schedule,
@@ -189,7 +191,7 @@ Status run_tiles(Gpu *gpu, const Problem *problem, const TilePlan *plan) {
           cache_policy(gpu, problem, &rows, plan->schedule.column_tiles > 1 && band <= plan->grid),
       .column_policy =
           cache_policy(gpu, problem, &columns, row_tiles > 1 && row_tiles <= BAND_TILES),
-      .uses_finishers = finishers_keep_up(problem),
+      .uses_epilogue_warps = epilogue_warps_keep_up(problem),
       .partial_sums = (float *)(summaries + plan->summary_bytes),
       .rows = rows,
       .columns = columns,
@@ -204,30 +206,30 @@ Status run_tiles(Gpu *gpu, const Problem *problem, const TilePlan *plan) {
   if (plan->awkward_columns) TRY(pack_factor(gpu, problem, &columns, column_memory));
 
   CUtensorMap row_map = {0}, column_map = {0};
-  int slot_lines = splits ? PANEL_COLUMNS : plan->columns;
+  int stage_lines = splits ? PANEL_COLUMNS : plan->columns;
   if (gathers) memcpy(arguments.row_batch_step, rows.batch_stride, sizeof rows.batch_stride);
   if (!gpu->rehearsing) {
     if (!gathers) TRY(map_factor(problem, &rows, TILE_ROWS, 1, &row_map, arguments.row_batch_step));
-    TRY(map_factor(&of_columns, &columns, slot_lines, plan->blocks, &column_map,
+    TRY(map_factor(&of_columns, &columns, stage_lines, plan->cluster_size, &column_map,
                    arguments.column_batch_step));
   }
 
   const Step *step = problem->step;
   StepArguments step_arguments;
   pack_arguments(step, &step_arguments);
-  Variant variant = {.access = describe_access(step, &gpu->traits),
+  Variant variant = {.layout = describe_layout(step, &gpu->traits),
                      .columns = plan->columns,
                      .dtype = problem->dtype,
                      .rank = step->rank,
-                     .blocks = plan->blocks,
+                     .cluster_size = plan->cluster_size,
                      .transposed = plan->transposed,
-                     .rows_along_k = factor_runs_along_k(problem, &rows),
-                     .columns_along_k = factor_runs_along_k(&of_columns, &columns),
+                     .rows_k_major = factor_is_k_major(problem, &rows),
+                     .columns_k_major = factor_is_k_major(&of_columns, &columns),
                      .gathers = gathers};
   KernelKey key = {&TILES, &step->program, &variant, sizeof variant};
   LaunchShape shape = {.grid = {(unsigned)plan->grid},
                        .threads = TILE_THREADS,
-                       .cluster = plan->blocks > 1 ? (unsigned)plan->blocks : 0,
+                       .cluster = plan->cluster_size > 1 ? (unsigned)plan->cluster_size : 0,
                        .shared_bytes = TILE_SHARED_BYTES};
   TRY(gpu_launch(gpu, &key, &shape,
                  (void *[]){&row_map, &column_map, &arguments, &step_arguments}));

@@ -1,12 +1,12 @@
-// PTX for the tensor cores. A warp holds 16 rows of sums: lane 4g + t has, of each 8 columns, 2t
-// and 2t + 1 of row g and then the same of row g + 8.
+// PTX for the tensor cores. A warp holds 16 rows of the accumulator: lane 4g + t has, of each 8
+// columns, 2t and 2t + 1 of row g and then the same of row g + 8.
 #pragma once
 #include "values.cuh"
 
 DEVICE constexpr int fragment_half(int i) { return i / 2 % 2; }
 DEVICE constexpr u32 fragment_column(u32 i, u32 lane) { return i / 4 * 8 + lane % 4 * 2 + i % 2; }
 
-DEVICE void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int PENDING> DEVICE void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
@@ -34,7 +34,7 @@ DEVICE u64 advanced(u64 descriptor, u32 bytes) {
   return descriptor >> 32 << 32 | ((u32)descriptor + bytes / 16);
 }
 
-// Inline PTX has to name each register, and to number its inputs from where the sums end.
+// Inline PTX has to name each register, and to number its inputs from where the accumulator ends.
 // clang-format off
 #define NAMES_32 \
   "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15" \
@@ -49,21 +49,21 @@ DEVICE u64 advanced(u64 descriptor, u32 bytes) {
 #define NAMES_128 \
   NAMES_96 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111" \
   ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
-#define SUMS_4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
-#define SUMS_16(i) SUMS_4(i), SUMS_4(i + 4), SUMS_4(i + 8), SUMS_4(i + 12)
-#define SUMS_32 SUMS_16(0), SUMS_16(16)
-#define SUMS_48 SUMS_32, SUMS_16(32)
-#define SUMS_64 SUMS_48, SUMS_16(48)
-#define SUMS_96 SUMS_64, SUMS_16(64), SUMS_16(80)
-#define SUMS_128 SUMS_96, SUMS_16(96), SUMS_16(112)
+#define ACCUM_4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
+#define ACCUM_16(i) ACCUM_4(i), ACCUM_4(i + 4), ACCUM_4(i + 8), ACCUM_4(i + 12)
+#define ACCUM_32 ACCUM_16(0), ACCUM_16(16)
+#define ACCUM_48 ACCUM_32, ACCUM_16(32)
+#define ACCUM_64 ACCUM_48, ACCUM_16(48)
+#define ACCUM_96 ACCUM_64, ACCUM_16(64), ACCUM_16(80)
+#define ACCUM_128 ACCUM_96, ACCUM_16(96), ACCUM_16(112)
 
 #define WGMMA(COLUMNS, COUNT, TYPE, ADD, OPERANDS, ...)                                            \
   if constexpr (N == COUNT)                                                                        \
     asm volatile("{ .reg .pred add; setp.ne.u32 add, " ADD ", 0;"                                  \
                  "  wgmma.mma_async.sync.aligned.m64n" #COLUMNS "k16.f32." TYPE "." TYPE           \
                  "  {" NAMES_##COUNT "}, " OPERANDS "; }"                                          \
-                 : SUMS_##COUNT : "r"((u32)add), __VA_ARGS__)
-#define FROM_SHARED "l"(a), "l"(b), "n"((int)!A_ALONG_K), "n"((int)!B_ALONG_K)
+                 : ACCUM_##COUNT : "r"((u32)add), __VA_ARGS__)
+#define FROM_SHARED "l"(a), "l"(b), "n"((int)!A_K_MAJOR), "n"((int)!B_K_MAJOR)
 #define WGMMA_FROM_SHARED(TYPE)                                                                    \
   WGMMA(64, 32, TYPE, "%32", "%33, %34, add, 1, 1, %35, %36", FROM_SHARED);                        \
   WGMMA(128, 64, TYPE, "%64", "%65, %66, add, 1, 1, %67, %68", FROM_SHARED);                       \
@@ -73,7 +73,7 @@ DEVICE u64 advanced(u64 descriptor, u32 bytes) {
 // clang-format on
 
 // d = a * b, or d += a * b, over 16 values of k, with both factors in shared memory.
-template <class T, bool A_ALONG_K, bool B_ALONG_K, int N>
+template <class T, bool A_K_MAJOR, bool B_K_MAJOR, int N>
 DEVICE void wgmma(f32 (&d)[N], u64 a, u64 b, bool add) {
   if constexpr (is_same<T, f16>) {
     WGMMA_FROM_SHARED("f16");
@@ -82,7 +82,7 @@ DEVICE void wgmma(f32 (&d)[N], u64 a, u64 b, bool add) {
   }
 }
 
-// The same in f16, with a in registers, laid out as the sums of 16 columns are.
+// The same in f16, with a in registers, laid out as an accumulator of 16 columns is.
 template <int N> DEVICE void wgmma(f32 (&d)[N], const u32 *a, u64 b, bool add) {
   WGMMA(64, 32, "f16", "%32", "{%33, %34, %35, %36}, %37, add, 1, 1, 0", FROM_REGISTERS);
 }

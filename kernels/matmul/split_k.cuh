@@ -1,11 +1,11 @@
-// A long k is cut into slices for different blocks. Each leaves its sums in memory, and the last
-// to finish adds them in the order of the slices, so that timing never changes a result.
+// Split-K: a long k is cut into slices for different blocks. Each leaves its sums in memory, and
+// the last to finish adds them in the order of the slices, so that timing never changes a result.
 #pragma once
 #include "matmul/arguments.h"
 #include "values.cuh"
 
 // Each count wraps to zero with the last slice, ready for the next launch.
-__device__ u32 finished_slices[MAX_SLICED_PARTS];
+__device__ u32 finished_slices[MAX_SPLIT_K_PARTS];
 
 DEVICE void fence_device() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
 
