@@ -14,10 +14,14 @@ extern const Export ELEMENTWISE_OPERATORS[], INSPECTION_OPERATORS[], INDEX_OPERA
     MEMORY_OPERATORS[];
 // For the Lua half alone
 extern const Export FUSION_INTERNALS[], CAPTURE_INTERNALS[], SUPPORT_INTERNALS[];
-extern const Export KERNEL_INTERNALS[], TRIAL_INTERNALS[], JSON_INTERNALS[], SYSTEM_INTERNALS[];
+extern const Export KERNEL_INTERNALS[], JSON_INTERNALS[], SYSTEM_INTERNALS[];
+extern const Export TRIAL_INTERNALS[], TIMEOUT_INTERNALS[], TIMING_INTERNALS[],
+    RAW_STORAGE_INTERNALS[];
 
 // Shared between topics.
 
+// trial.c: raises inside a fused function or a capture.
+void refuse_deferred_work(const Call *call);
 // module.c: a file under lua/. Raises if there is none.
 const EmbeddedFile *find_embedded_lua(lua_State *L, const char *path);
 // tables.c: a tensor of the nested table or the number at `index`.

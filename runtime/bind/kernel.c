@@ -89,10 +89,10 @@ static Status copy_storage(const Storage *from, const Storage *to) {
   step_init_copy(&step, 1, (int64_t[]){(int64_t)from->bytes},
                  &(Operand){.data = from->data, .dtype = DTYPE_U8, .stride = {1}},
                  &(Operand){.data = to->data, .dtype = DTYPE_U8, .stride = {1}});
-  Trace *trace = from->device->trace;
-  from->device->trace = NULL; // the copy is none of the candidate's kernels
+  Trace *trace = from->device->monitor.trace;
+  from->device->monitor.trace = NULL; // the copy is none of the candidate's kernels
   Status status = from->device->backend->run(from->device, &step);
-  from->device->trace = trace;
+  from->device->monitor.trace = trace;
   return status;
 }
 
@@ -158,9 +158,9 @@ static int launch_kernel(lua_State *L) {
   Storage *storages[KERNEL_MAX_PARAMETERS];
   pack_kernel_arguments(&call, FIRST_ARGUMENT, &launch, storages);
   Device *device = launch.kernel->device;
-  check(&call, call.graph->recording ? record(call.graph->recording, &launch, storages)
-               : device->guarded     ? launch_guarded(&launch, storages, &call.runtime->breach)
-                                     : device->backend->launch(device, &launch));
+  check(&call, call.graph->recording     ? record(call.graph->recording, &launch, storages)
+               : device->monitor.guarded ? launch_guarded(&launch, storages, &call.runtime->breach)
+                                         : device->backend->launch(device, &launch));
   return 0;
 }
 

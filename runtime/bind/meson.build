@@ -17,6 +17,7 @@ bind_sources = files(
   'memory.c',
   'module.c',
   'operation.c',
+  'raw_storage.c',
   'reductions.c',
   'runtime.c',
   'save.c',
@@ -24,6 +25,8 @@ bind_sources = files(
   'support.c',
   'system.c',
   'tables.c',
+  'timeout.c',
+  'timing.c',
   'trial.c',
   'views.c',
 )

@@ -14,9 +14,17 @@ static const Export *const METHODS[] = {ELEMENTWISE_METHODS, INSPECTION_METHODS,
                                         MATMUL_METHODS,      MEMORY_METHODS,     NULL};
 static const Export *const OPERATORS[] = {ELEMENTWISE_OPERATORS, INSPECTION_OPERATORS,
                                           INDEX_OPERATORS, MEMORY_OPERATORS, NULL};
-static const Export *const INTERNALS[] = {
-    FUSION_INTERNALS, CAPTURE_INTERNALS, SUPPORT_INTERNALS, KERNEL_INTERNALS,
-    TRIAL_INTERNALS,  JSON_INTERNALS,    SYSTEM_INTERNALS,  NULL};
+static const Export *const INTERNALS[] = {FUSION_INTERNALS,
+                                          CAPTURE_INTERNALS,
+                                          SUPPORT_INTERNALS,
+                                          KERNEL_INTERNALS,
+                                          TRIAL_INTERNALS,
+                                          TIMEOUT_INTERNALS,
+                                          TIMING_INTERNALS,
+                                          RAW_STORAGE_INTERNALS,
+                                          JSON_INTERNALS,
+                                          SYSTEM_INTERNALS,
+                                          NULL};
 
 static void push_exports(lua_State *L, Runtime *runtime, const Export *const *lists,
                          const char *prefix) {

@@ -1,5 +1,6 @@
 // The interface that each back end implements.
 #pragma once
+#include "core/monitor.h"
 #include "core/user_kernel.h"
 #include "fault.h"
 
@@ -101,24 +102,8 @@ struct Device {
   bool closed;
   MemoryUse last_accounts;
 
-  // Set while a candidate is under test.
-  bool guarded; // see guard.h
-  unsigned guarded_count;
-  double patience; // the most seconds that a wait may take; 0 for no limit
-  Trace *trace;
-
-  uint64_t steps_and_launches; // so far, replays aside
-  double product_flops;        // of the matmuls among them
+  Monitor monitor;
 };
-
-// A back end's `run` calls this.
-static inline void device_count_step(Device *device, const Step *step) {
-  device->steps_and_launches++;
-  if (device->trace) trace_add_step(device->trace, step);
-  if (step->program.kind == STEP_MATMUL)
-    device->product_flops +=
-        2.0 * (double)product_of(step->shape, step->rank) * (double)step->product.k;
-}
 
 // Waits, gives memory back and closes the back end. If there are exports, call again after the
 // last.

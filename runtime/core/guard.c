@@ -8,7 +8,7 @@ enum { FIRST_POISON = 0xfff1, POISONS = 15 };
 
 Status guard_arm(Storage *storage) {
   Device *device = storage->device;
-  storage->poison = (uint16_t)(FIRST_POISON + device->guarded_count++ % POISONS);
+  storage->poison = (uint16_t)(FIRST_POISON + device->monitor.guarded_count++ % POISONS);
   void *block = storage->data;
   storage->data = (char *)block + GUARD_MARGIN;
   return device->backend->fill(device, block, storage->poison, storage->capacity);

@@ -5,6 +5,7 @@ core_sources = files(
   'guard.c',
   'library.c',
   'loan.c',
+  'monitor.c',
   'op.c',
   'user_kernel.c',
   'status.c',

@@ -75,7 +75,8 @@ Status storage_allocate(Device *device, size_t bytes, Storage **storage) {
                 "out of memory: %zu bytes are needed, %zu are in use and the memory limit is %zu",
                 bytes, memory->live, memory->limit);
   if (memory->ceiling) TRY(memory_check_fits(memory, bytes));
-  size_t capacity = capacity_for(device->guarded ? bytes + (size_t)2 * GUARD_MARGIN : bytes);
+  size_t capacity =
+      capacity_for(device->monitor.guarded ? bytes + (size_t)2 * GUARD_MARGIN : bytes);
   Storage *block = take_cached(device, capacity);
   if (!block) TRY(take_fresh(device, capacity, &block));
   block->bytes = bytes;
@@ -84,7 +85,7 @@ Status storage_allocate(Device *device, size_t bytes, Storage **storage) {
   memory->live += bytes;
   if (memory->live > memory->peak) memory->peak = memory->live;
   block->poison = block->overdrawn = 0;
-  Status status = device->guarded ? guard_arm(block) : STATUS_OK;
+  Status status = device->monitor.guarded ? guard_arm(block) : STATUS_OK;
   if (status == STATUS_OK)
     *storage = block;
   else

@@ -1,10 +1,10 @@
-// Kernels that the user wrote, and what can be learned of any kernel that runs.
+// Kernels that the user wrote.
 #pragma once
 #include "core/step.h"
 #include "core/text.h"
 #include "user/parameter.h"
 
-enum { KERNEL_MAX_PARAMETERS = 64, KERNEL_MAX_ARGUMENT_BYTES = 4096, TRACE_MAX_KERNELS = 16 };
+enum { KERNEL_MAX_PARAMETERS = 64, KERNEL_MAX_ARGUMENT_BYTES = 4096 };
 
 typedef struct {
   const char *name, *text;
@@ -53,23 +53,3 @@ typedef struct {
 typedef Status (*StepRunner)(Device *device, const Step *step);
 typedef Status (*LaunchRunner)(Device *device, const UserLaunch *launch);
 Status sequence_run(const Sequence *sequence, Device *device, StepRunner run, LaunchRunner launch);
-
-typedef struct {
-  const void *identity;
-  bool is_user;
-  Text name, source;
-  unsigned grid[3], block[3];
-  int registers, shared_bytes, local_bytes; // local memory holds spills and the stack
-  double occupancy;                         // the share of a multiprocessor's warps it can fill
-  int launches;
-} KernelProfile;
-
-// The first distinct kernels that were launched while it was set on a device.
-typedef struct {
-  KernelProfile kernels[TRACE_MAX_KERNELS];
-  int count;
-  uint64_t step_digest; // of all that the steps have but addresses and scalars
-} Trace;
-
-void trace_add_step(Trace *trace, const Step *step);
-void trace_free(Trace *trace);

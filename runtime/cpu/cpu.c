@@ -49,7 +49,7 @@ static Status cpu_wait(Device *device) {
 }
 
 static Status cpu_run(Device *device, const Step *step) {
-  device_count_step(device, step);
+  monitor_count_step(&device->monitor, step);
   Cpu *cpu = (Cpu *)device;
   if (step->program.kind == STEP_REDUCE) return reduce_run(cpu, step);
   if (step->program.kind == STEP_MATMUL && !product_is_small(step))

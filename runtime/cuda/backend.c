@@ -38,7 +38,7 @@ static Status take_fault(Gpu *gpu) {
 // A running kernel cannot be stopped, so one that outlasts the device's patience loses the device.
 static Status wait_for_stream(Gpu *gpu) {
   timer_open_gate(gpu);
-  double patience = gpu->device.patience;
+  double patience = gpu->device.monitor.patience;
   if (!patience) return DRIVER(cuStreamSynchronize, gpu->stream);
   for (double deadline = monotonic_seconds() + patience; monotonic_seconds() < deadline;) {
     CUresult result = driver.cuStreamQuery(gpu->stream);
@@ -81,7 +81,7 @@ static Status upload(Device *device, void *to, const void *from, size_t bytes) {
 
 static Status copy_to_host(Gpu *gpu, void *to, const void *from, size_t bytes) {
   timer_open_gate(gpu);
-  if (gpu->device.patience) TRY(wait_for_stream(gpu)); // the copy would wait with no limit
+  if (gpu->device.monitor.patience) TRY(wait_for_stream(gpu)); // the copy would wait with no limit
   TRY(DRIVER(cuMemcpyDtoHAsync, to, (CUdeviceptr)from, bytes, gpu->stream));
   return gpu_finish_work(gpu);
 }
@@ -114,7 +114,7 @@ static Status run_checked(Gpu *gpu, const Step *step) {
 
 static Status run(Device *device, const Step *step) {
   Gpu *gpu = (Gpu *)device;
-  device_count_step(device, step);
+  monitor_count_step(&device->monitor, step);
   RETURN_IN_CONTEXT(gpu, run_checked(gpu, step));
 }
 
@@ -141,7 +141,7 @@ static Status load_kernel(Device *device, const KernelSource *source, UserKernel
 
 static Status launch(Device *device, const UserLaunch *user) {
   Gpu *gpu = (Gpu *)device;
-  device->steps_and_launches++;
+  device->monitor.steps_and_launches++;
   RETURN_IN_CONTEXT(gpu, gpu_launch_user_kernel(gpu, user));
 }
 

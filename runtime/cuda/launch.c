@@ -128,7 +128,7 @@ Status gpu_launch(Gpu *gpu, const KernelKey *key, const LaunchShape *shape, void
                                         : 1,
   };
   KernelProfile *profile = NULL;
-  if (gpu->device.trace) TRY(trace_launch(gpu, kernel->function, &config, &profile));
+  if (gpu->device.monitor.trace) TRY(trace_launch(gpu, kernel->function, &config, &profile));
   if (profile) {
     text_append(&profile->name, "%s", key->family->name);
     write_source(&profile->source, key);

@@ -73,7 +73,7 @@ static Status measure(const Gpu *gpu, CUfunction function, const CUlaunchConfig 
 
 Status trace_launch(Gpu *gpu, CUfunction function, const CUlaunchConfig *config,
                     KernelProfile **fresh) {
-  Trace *trace = gpu->device.trace;
+  Trace *trace = gpu->device.monitor.trace;
   *fresh = NULL;
   for (int i = 0; i < trace->count; i++) {
     if (trace->kernels[i].identity != function) continue;

@@ -138,7 +138,7 @@ Status gpu_launch_user_kernel(Gpu *gpu, const UserLaunch *launch) {
       .hStream = gpu->stream,
   };
   KernelProfile *profile = NULL;
-  if (gpu->device.trace) TRY(trace_launch(gpu, loaded->function, &config, &profile));
+  if (gpu->device.monitor.trace) TRY(trace_launch(gpu, loaded->function, &config, &profile));
   if (profile) {
     profile->is_user = true;
     text_append(&profile->name, "%s", loaded->entry.data);

@@ -1,0 +1,35 @@
+#include "core/monitor.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+static void trace_add_step(Trace *trace, const Step *step) {
+  size_t size = (size_t)step->rank * sizeof(int64_t);
+  uint64_t digest = XXH64(&step->program, program_size(&step->program), trace->step_digest);
+  for (int i = 0; i < step->program.operand_count; i++)
+    digest = XXH64(step->operands[i].stride, size, digest);
+  if (step->program.kind == STEP_MATMUL) {
+    const Product *product = &step->product;
+    int64_t facts[] = {product->k,       product->a_k_stride, product->b_k_stride,
+                       product->a.dtype, product->precision,  product->engine};
+    digest = XXH64(facts, sizeof facts, digest);
+    digest = XXH64(product->b.stride, size, XXH64(product->a.stride, size, digest));
+  }
+  trace->step_digest = XXH64(step->shape, size, digest);
+}
+
+void trace_free(Trace *trace) {
+  for (int i = 0; i < trace->count; i++) {
+    text_free(&trace->kernels[i].name);
+    text_free(&trace->kernels[i].source);
+  }
+  trace->count = 0;
+}
+
+void monitor_count_step(Monitor *monitor, const Step *step) {
+  monitor->steps_and_launches++;
+  if (monitor->trace) trace_add_step(monitor->trace, step);
+  if (step->program.kind == STEP_MATMUL)
+    monitor->product_flops +=
+        2.0 * (double)product_of(step->shape, step->rank) * (double)step->product.k;
+}
