@@ -1,5 +1,6 @@
 // The values that a generated program computes with: element types, packs, operations and casts.
 #pragma once
+#include "dtype_names.h"
 #include "op_support.h"
 
 using f32 = float;
@@ -22,14 +23,22 @@ struct bf16 {
 
 template <class A, class B> constexpr bool is_same = false;
 template <class A> constexpr bool is_same<A, A> = true;
-template <class T> constexpr bool is_half = is_same<T, f16> || is_same<T, bf16>;
-template <class T> constexpr bool is_float = is_same<T, f32> || is_same<T, f64> || is_half<T>;
+
+template <class T> constexpr bool is_float = false;
+template <class T> constexpr bool is_narrow = false; // a float that is only stored
+#define DTYPE(identifier, name, kind, size, digits, exponent_bits, compute, ...)                   \
+  static_assert(sizeof(name) == size);                                                             \
+  template <> constexpr bool is_float<name> = kind == KIND_FLOAT;                                  \
+  template <> constexpr bool is_narrow<name> = compute != identifier;
+#include "dtypes.def"
+#undef DTYPE
+template <class T> constexpr bool is_half = is_narrow<T> && sizeof(T) == 2;
 
 template <bool FIRST, class A, class B> struct Choose { using Type = A; };
 template <class A, class B> struct Choose<false, A, B> { using Type = B; };
 
 // The type in which an element of type T is held between its load and its store.
-template <class T> using Value = typename Choose<is_half<T>, f32, T>::Type;
+template <class T> using Value = typename Choose<is_narrow<T>, f32, T>::Type;
 
 template <class T> DEVICE Value<T> widen(T element) {
   if constexpr (is_same<T, f16>) {
@@ -89,7 +98,7 @@ template <class Op, class Result, class T, int... N> DEVICE auto apply(const Pac
 }
 
 template <class To, class From> DEVICE Value<To> cast_value(From value) {
-  if constexpr (is_half<To>)
+  if constexpr (is_narrow<To>)
     return widen(narrow<To>((f32)value));
   else if constexpr (is_float<To> || is_same<To, bool> || !is_float<From>)
     return (To)value;

@@ -3,7 +3,7 @@ local core = require "core"
 
 local arguments = {}
 
-local FLOATS = { f16 = true, bf16 = true, f32 = true, f64 = true }
+local DTYPES = core.dtypes()
 local dtype_of = core.methods.dtype
 
 ---Raises in the name of the public function that is running, at the user's line.
@@ -29,7 +29,7 @@ end
 ---@param t Tensor
 ---@return boolean
 function arguments.is_float(t)
-  return FLOATS[dtype_of(t)] or false
+  return DTYPES[dtype_of(t)].is_float
 end
 
 ---@param value any
@@ -42,7 +42,7 @@ end
 
 ---@param value any
 function arguments.float_tensor(value)
-  if not (core.is_tensor(value) and FLOATS[dtype_of(value)]) then
+  if not (core.is_tensor(value) and DTYPES[dtype_of(value)].is_float) then
     arguments.tensor(value, "argument 1")
     arguments.fail('needs a float dtype, not %s; convert with :to("f32")', value:dtype())
   end

@@ -10,7 +10,7 @@ local lf = core.functions
 
 -- An output with fewer elements may be near zero by chance, so other draws help to set its scale.
 local FEW_ELEMENTS, SCALE_DRAWS = 16, 5
-local BYTES = { bool = 1, u8 = 1, f16 = 2, bf16 = 2, i32 = 4, f32 = 4, i64 = 8, f64 = 8 }
+local DTYPES = core.dtypes()
 
 ---@class Answer one of the reference's outputs
 ---@field expected Tensor
@@ -112,7 +112,7 @@ function Draws:answer(values)
   local narrow
   local widened = inputs.map_tensors(values, function(t)
     draw.device = draw.device or t:device()
-    draw.bytes = draw.bytes + t:numel() * BYTES[t:dtype()]
+    draw.bytes = draw.bytes + t:numel() * DTYPES[t:dtype()].bytes
     if arguments.is_float(t) then
       narrow = core.promote(narrow or t:dtype(), t:dtype())
     end
@@ -139,7 +139,7 @@ function Draws:answer(values)
       end,
     }
     draw.device = draw.device or expected:device()
-    draw.bytes = draw.bytes + expected:numel() * BYTES[dtype]
+    draw.bytes = draw.bytes + expected:numel() * DTYPES[dtype].bytes
   end
   return draw
 end

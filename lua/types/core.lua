@@ -3,6 +3,13 @@
 
 ---@class Recording
 
+---@class DTypeInfo a row of kernels/dtypes.def
+---@field bytes integer
+---@field digits integer
+---@field exponent_bits integer
+---@field is_float boolean
+---@field computed_in DType
+
 ---@class core
 ---@field version string
 ---@field functions lunafuse becomes the module
@@ -16,6 +23,7 @@
 ---@field fuse_as fun(name: string, f: function): function
 ---@field suggest fun(name: any, known: table<string, any>): string "; did you mean ...?", or ""
 ---@field source fun(path: string): string the text of a file under lua/
+---@field dtypes fun(): table<DType, DTypeInfo>
 ---@field promote fun(a: DType, b: DType): DType
 ---@field shares_memory fun(a: Tensor, b: Tensor): boolean
 ---@field explain fun(fused: function, ...: any): ExplainedStep[]

@@ -153,9 +153,8 @@ DType dtype_argument(const Call *call, int index) {
   DType dtype;
   const char *given = string_or_empty(call->L, index);
   if (!dtype_from_name(given, &dtype))
-    raise_error(call,
-                "unknown dtype %s; the dtypes are f32, f64, f16, bf16, i64, i32, u8 and bool%s",
-                value_text(call, index).text, suggest_dtype(given).text);
+    raise_error(call, "unknown dtype %s; the dtypes are %s%s", value_text(call, index).text,
+                dtype_names(), suggest_dtype(given).text);
   return dtype;
 }
 

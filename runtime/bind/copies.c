@@ -33,10 +33,8 @@ static Placement destination(const Call *call) {
       placement.device = device_argument(call, i);
     else if (lua_type(L, i) != LUA_TSTRING ||
              !dtype_from_name(lua_tostring(L, i), &placement.dtype))
-      raise_error(call,
-                  "%s is neither a dtype (f32, f64, f16, bf16, i64, i32, u8, bool) nor a "
-                  "device (cpu, cuda, cuda:N)%s",
-                  value_text(call, i).text,
+      raise_error(call, "%s is neither a dtype (%s) nor a device (cpu, cuda, cuda:N)%s",
+                  value_text(call, i).text, dtype_names(),
                   suggest_dtype(lua_type(L, i) == LUA_TSTRING ? lua_tostring(L, i) : "").text);
   }
   return placement;

@@ -72,9 +72,7 @@ static Status draw(const Call *call, Node **result) {
 
 // Rounding would make some integers more likely than others.
 static Status check_holds_range(DType dtype, int64_t low, int64_t high) {
-  static const int DIGITS[DTYPE_COUNT] = {
-      [DTYPE_F16] = 11, [DTYPE_BF16] = 8, [DTYPE_F32] = 24, [DTYPE_F64] = 53};
-  int64_t most = (int64_t)1 << DIGITS[dtype];
+  int64_t most = dtype_is_float(dtype) ? (int64_t)1 << DTYPE_INFO[dtype].digits : 0;
   if (dtype_is_float(dtype) ? low >= -most && high <= most
                             : dtype_holds_integer(dtype, low) && dtype_holds_integer(dtype, high))
     return STATUS_OK;

@@ -56,6 +56,25 @@ static int promote(lua_State *L) {
   return 1;
 }
 
+static int dtypes(lua_State *L) {
+  lua_newtable(L);
+  for (DType dtype = 0; (int)dtype < DTYPE_COUNT; dtype++) {
+    lua_newtable(L);
+    lua_pushinteger(L, (lua_Integer)dtype_size(dtype));
+    lua_setfield(L, -2, "bytes");
+    lua_pushinteger(L, DTYPE_INFO[dtype].digits);
+    lua_setfield(L, -2, "digits");
+    lua_pushinteger(L, DTYPE_INFO[dtype].exponent_bits);
+    lua_setfield(L, -2, "exponent_bits");
+    lua_pushboolean(L, dtype_is_float(dtype));
+    lua_setfield(L, -2, "is_float");
+    lua_pushstring(L, dtype_name(dtype_compute(dtype)));
+    lua_setfield(L, -2, "computed_in");
+    lua_setfield(L, -2, dtype_name(dtype));
+  }
+  return 1;
+}
+
 static int shares_memory(lua_State *L) {
   Call call = enter(L);
   const View *a = &tensor_argument(&call, 1)->view, *b = &tensor_argument(&call, 2)->view;
@@ -70,6 +89,7 @@ const Export SUPPORT_INTERNALS[] = {
     {.name = "named", .function = named},
     {.name = "suggest", .function = suggest},
     {.name = "source", .function = source},
+    {.name = "dtypes", .function = dtypes},
     {.name = "promote", .function = promote},
     {.name = "shares_memory", .function = shares_memory},
     {0},

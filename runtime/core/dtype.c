@@ -3,17 +3,42 @@
 #include "core/half.h"
 #include "op_support.h"
 
-static const char *const NAMES[DTYPE_COUNT] = {
-    [DTYPE_BOOL] = "bool", [DTYPE_U8] = "u8",     [DTYPE_I32] = "i32", [DTYPE_I64] = "i64",
-    [DTYPE_F16] = "f16",   [DTYPE_BF16] = "bf16", [DTYPE_F32] = "f32", [DTYPE_F64] = "f64",
-};
-
-const char *dtype_name(DType dtype) { return NAMES[dtype]; }
-
 bool dtype_from_name(const char *name, DType *dtype) {
-  for (*dtype = 0; *dtype <= DTYPE_F64; ++*dtype)
-    if (strcmp(name, NAMES[*dtype]) == 0) return true;
+  for (*dtype = 0; (int)*dtype < DTYPE_COUNT; ++*dtype)
+    if (strcmp(name, dtype_name(*dtype)) == 0) return true;
   return false;
+}
+
+const char *dtype_names(void) {
+  static const char NAMES[] =
+#define DTYPE(identifier, name, ...) ", " #name
+#include "dtypes.def"
+#undef DTYPE
+      ;
+  return NAMES + strlen(", ");
+}
+
+static bool has_sign(const DTypeInfo *info) {
+  return info->kind == KIND_SIGNED || info->kind == KIND_FLOAT;
+}
+
+bool dtype_holds(DType dtype, DType other) {
+  const DTypeInfo *wide = &DTYPE_INFO[dtype], *narrow = &DTYPE_INFO[other];
+  return wide->digits >= narrow->digits && wide->exponent_bits >= narrow->exponent_bits &&
+         has_sign(wide) >= has_sign(narrow);
+}
+
+DType dtype_promote(DType a, DType b) {
+  int category = dtype_category(a);
+  if (category != dtype_category(b)) return category > dtype_category(b) ? a : b;
+  if (dtype_holds(a, b)) return a;
+  if (dtype_holds(b, a)) return b;
+  DType smallest = dtype_is_float(a) ? DTYPE_F64 : DTYPE_I64;
+  for (DType both = 0; (int)both < DTYPE_COUNT; both++)
+    if (dtype_category(both) == category && dtype_holds(both, a) && dtype_holds(both, b) &&
+        dtype_size(both) < dtype_size(smallest))
+      smallest = both;
+  return smallest;
 }
 
 double element_to_float(DType dtype, const void *element) {

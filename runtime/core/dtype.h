@@ -4,18 +4,30 @@
 #include <stddef.h>
 #include <stdint.h>
 
-// In order of promotion, except that f16 with bf16 gives f32.
-typedef enum {
-  DTYPE_BOOL, // one byte, 0 or 1
-  DTYPE_U8,
-  DTYPE_I32,
-  DTYPE_I64,
-  DTYPE_F16,
-  DTYPE_BF16,
-  DTYPE_F32,
-  DTYPE_F64,
-} DType;
-enum { DTYPE_COUNT = DTYPE_F64 + 1 };
+#include "dtype_names.h"
+
+enum {
+#define DTYPE(...) +1 // NOLINT(bugprone-macro-parentheses)
+  DTYPE_COUNT = 0
+#include "dtypes.def"
+#undef DTYPE
+};
+
+// A row of kernels/dtypes.def.
+typedef struct {
+  const char *name;
+  NumberKind kind;
+  uint8_t size, digits, exponent_bits;
+  DType compute;
+} DTypeInfo;
+
+// In the header, so that a question about a known dtype is answered when compiling.
+static const DTypeInfo DTYPE_INFO[DTYPE_COUNT] = {
+#define DTYPE(identifier, name, kind, size, digits, exponent_bits, compute, ...)                   \
+  [identifier] = {#name, kind, size, digits, exponent_bits, compute},
+#include "dtypes.def"
+#undef DTYPE
+};
 
 // One value, in the member for dtype_compute of its type; bool is in u8.
 typedef union {
@@ -26,31 +38,38 @@ typedef union {
   double f64;
 } Scalar;
 
-// Also the type's name in Lua and in device code.
-const char *dtype_name(DType dtype);
+static inline const char *dtype_name(DType dtype) { return DTYPE_INFO[dtype].name; }
 bool dtype_from_name(const char *name, DType *dtype);
+// Every name, with commas between them, for messages.
+const char *dtype_names(void);
 
-static inline size_t dtype_size(DType dtype) {
-  static const uint8_t sizes[DTYPE_COUNT] = {1, 1, 4, 8, 2, 2, 4, 8};
-  return sizes[dtype];
+static inline size_t dtype_size(DType dtype) { return DTYPE_INFO[dtype].size; }
+static inline bool dtype_is_float(DType dtype) { return DTYPE_INFO[dtype].kind == KIND_FLOAT; }
+static inline bool dtype_is_integer(DType dtype) {
+  return DTYPE_INFO[dtype].kind == KIND_SIGNED || DTYPE_INFO[dtype].kind == KIND_UNSIGNED;
 }
-static inline bool dtype_is_float(DType dtype) { return dtype >= DTYPE_F16; }
-static inline bool dtype_is_half(DType dtype) { return dtype == DTYPE_F16 || dtype == DTYPE_BF16; }
 // The type in which values of `dtype` are computed.
-static inline DType dtype_compute(DType dtype) { return dtype_is_half(dtype) ? DTYPE_F32 : dtype; }
-
-static inline DType dtype_promote(DType a, DType b) {
-  if (a != b && dtype_is_half(a) && dtype_is_half(b)) return DTYPE_F32;
-  return a > b ? a : b;
+static inline DType dtype_compute(DType dtype) { return DTYPE_INFO[dtype].compute; }
+// A float that is only stored, and is computed in f32.
+static inline bool dtype_is_narrow(DType dtype) { return dtype_compute(dtype) != dtype; }
+static inline bool dtype_is_half(DType dtype) {
+  return dtype_is_float(dtype) && dtype_size(dtype) == 2;
 }
 
+// Bools, then integers, then floats.
+static inline int dtype_category(DType dtype) {
+  return dtype_is_float(dtype) ? 2 : dtype_is_integer(dtype);
+}
+// Whether `dtype` has every value of `other`.
+bool dtype_holds(DType dtype, DType other);
+// The one of the higher category, or else the smallest dtype that holds both.
+DType dtype_promote(DType a, DType b);
+
+// Whether a value is within the dtype's range. A float dtype may still round it.
 static inline bool dtype_holds_integer(DType dtype, int64_t value) {
-  switch (dtype) {
-  case DTYPE_BOOL: return value == 0 || value == 1;
-  case DTYPE_U8: return value >= 0 && value <= UINT8_MAX;
-  case DTYPE_I32: return value >= INT32_MIN && value <= INT32_MAX;
-  default: return true;
-  }
+  const DTypeInfo *info = &DTYPE_INFO[dtype];
+  if (info->kind == KIND_FLOAT) return true;
+  return (value < 0 && info->kind == KIND_SIGNED ? ~value : value) >> info->digits == 0;
 }
 
 // Access to one element in host memory, converting as a cast does.

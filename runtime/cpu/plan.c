@@ -44,7 +44,7 @@ static int convert(Lowering *lowering, int input, DType to) {
   const Action *source = &plan->actions[input];
   const DType from = source->dtype;
   if (from == to || (from == DTYPE_BOOL && to == DTYPE_U8)) return input;
-  if (dtype_is_half(to)) {
+  if (dtype_is_narrow(to)) {
     // Narrowing what was just widened gives back the original.
     if (source->kind == ACTION_LOOP && source->loop == plan->loops->of[to]->cast[DTYPE_F32])
       return source->in[0];
@@ -189,7 +189,7 @@ static const Operand *as_matrix(const Plan *plan, int index, Op op, int64_t *bet
                                 int64_t *along_row) {
   const Tiling *tiling = &plan->tiling;
   const Instruction *at = &tiling->step->program.code[index];
-  if (at->op != op || dtype_is_half(at->dtype)) return NULL;
+  if (at->op != op || dtype_is_narrow(at->dtype)) return NULL;
   const Operand *operand = &tiling->step->operands[at->slot];
   const bool even =
       tiling_strides_evenly(tiling, operand, 0, plan->row_rank, between_rows) &&

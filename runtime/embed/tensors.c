@@ -5,8 +5,10 @@
 #include "embed/runtime.h"
 
 static const DType DTYPES[] = {
-    [LF_F32] = DTYPE_F32, [LF_F64] = DTYPE_F64, [LF_F16] = DTYPE_F16, [LF_BF16] = DTYPE_BF16,
-    [LF_I64] = DTYPE_I64, [LF_I32] = DTYPE_I32, [LF_U8] = DTYPE_U8,   [LF_BOOL] = DTYPE_BOOL,
+#define DTYPE(identifier, name, kind, size, digits, exponent_bits, compute, public, ...)           \
+  [public] = (identifier),
+#include "dtypes.def"
+#undef DTYPE
 };
 
 static Status add_slots(lf_runtime *runtime) {
@@ -136,7 +138,7 @@ static Status wrap(lf_runtime *runtime, const lf_buffer *buffer, Loan loan, lf_t
 
 lf_status lf_wrap(lf_runtime *runtime, const lf_buffer *buffer, void (*release)(void *context),
                   void *context, lf_tensor *tensor) {
-  REQUIRE(runtime, buffer && tensor && (unsigned)buffer->dtype <= LF_BOOL);
+  REQUIRE(runtime, buffer && tensor && (unsigned)buffer->dtype < DTYPE_COUNT);
   *tensor = 0;
   Loan loan = {release, context, buffer->read_only};
   return report(runtime, __func__, wrap(runtime, buffer, loan, tensor));

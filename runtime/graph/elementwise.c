@@ -26,8 +26,6 @@ bool broadcast_shapes(Layout *shape, const Layout *other, int rank) {
   return true;
 }
 
-static int category(DType dtype) { return dtype_is_float(dtype) ? 2 : dtype != DTYPE_BOOL; }
-
 // Tensors with dimensions decide, then 0-d tensors, then constants: a later group matters only
 // when it brings a higher category of number.
 static DType promoted_type(Node *const *inputs, int count) {
@@ -40,7 +38,7 @@ static DType promoted_type(Node *const *inputs, int count) {
   }
   DType result = groups[0];
   for (int group = 1; group < 3; group++)
-    if (category(groups[group]) > category(result)) result = groups[group];
+    if (dtype_category(groups[group]) > dtype_category(result)) result = groups[group];
   return result;
 }
 

@@ -3,8 +3,7 @@
 
 static Status check_ids(const Node *input, const Node *ids) {
   TRY(check_same_device(input, ids));
-  if (ids->view.dtype == DTYPE_I64 || ids->view.dtype == DTYPE_I32 || ids->view.dtype == DTYPE_U8)
-    return STATUS_OK;
+  if (dtype_is_integer(ids->view.dtype)) return STATUS_OK;
   return FAIL(STATUS_INVALID, "indices must be integers, not %s; %s", dtype_name(ids->view.dtype),
               ids->view.dtype == DTYPE_BOOL ? "for a mask use lf.where"
                                             : "make them with {dtype = \"i64\"}");

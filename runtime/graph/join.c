@@ -3,6 +3,7 @@
 
 Status join_start(Join *join, const Node *first, int dim, bool stacks) {
   *join = (Join){.first = first, .dim = dim, .stacks = stacks, .shape = first->view.layout};
+  join->dtype = first->view.dtype;
   if (stacks) TRY(layout_insert_dim(&join->shape, dim));
   join->shape.shape[dim] = 0;
   return STATUS_OK;

@@ -4,15 +4,17 @@ enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_BFLOAT = 4, DL_BOOL = 6 };
 
 DLDataType dlpack_type_of(DType dtype) {
   static const uint8_t CODES[DTYPE_COUNT] = {
-      [DTYPE_BOOL] = DL_BOOL, [DTYPE_U8] = DL_UINT,   [DTYPE_I32] = DL_INT,
-      [DTYPE_I64] = DL_INT,   [DTYPE_F16] = DL_FLOAT, [DTYPE_BF16] = DL_BFLOAT,
-      [DTYPE_F32] = DL_FLOAT, [DTYPE_F64] = DL_FLOAT,
+#define DTYPE(identifier, name, kind, size, digits, exponent_bits, compute, public, safetensors,   \
+              numpy, dlpack)                                                                       \
+  [identifier] = (dlpack),
+#include "dtypes.def"
+#undef DTYPE
   };
   return (DLDataType){.code = CODES[dtype], .bits = 8 * dtype_size(dtype), .lanes = 1};
 }
 
 Status dlpack_dtype(DLDataType type, DType *dtype) {
-  for (*dtype = 0; *dtype <= DTYPE_F64; ++*dtype) {
+  for (*dtype = 0; (int)*dtype < DTYPE_COUNT; ++*dtype) {
     DLDataType known = dlpack_type_of(*dtype);
     if (known.code == type.code && known.bits == type.bits && type.lanes == 1) return STATUS_OK;
   }

@@ -8,21 +8,16 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the host must be litt
 
 enum { CHUNK_BYTES = 16 << 20 };
 
-size_t stored_size(StoredType type) {
-  switch (type) {
-  case STORED_I8: return 1;
-  case STORED_I16:
-  case STORED_U16: return 2;
-  case STORED_U32: return 4;
-  case STORED_U64: return 8;
-  default: return dtype_size((DType)type);
-  }
-}
-
-DType loaded_dtype(StoredType type) {
-  if (type < STORED_I8) return (DType)type;
-  return type < STORED_U32 ? DTYPE_I32 : DTYPE_I64;
-}
+const StoredTypeInfo STORED_INFO[STORED_TYPE_COUNT] = {
+#define DTYPE(identifier, name, kind, size, digits, exponent_bits, compute, public, safetensors,   \
+              numpy, ...)                                                                          \
+  [identifier] = {safetensors, numpy, size, identifier},
+#include "dtypes.def"
+#undef DTYPE
+    [STORED_I8] = {"I8", "i1", 1, DTYPE_I32},   [STORED_I16] = {"I16", "i2", 2, DTYPE_I32},
+    [STORED_U16] = {"U16", "u2", 2, DTYPE_I32}, [STORED_U32] = {"U32", "u4", 4, DTYPE_I64},
+    [STORED_U64] = {"U64", "u8", 8, DTYPE_I64},
+};
 
 // Rewrites `count` values in place, last first, so that wider ones overwrite nothing unread.
 #define CONVERT(From, To, expression)                                                              \

@@ -5,20 +5,30 @@
 
 // The element types that files hold: every DType, with the same number, and these.
 typedef enum {
-  STORED_I8 = DTYPE_COUNT, // these three become i32
+  STORED_I8 = DTYPE_COUNT,
   STORED_I16,
   STORED_U16,
-  STORED_U32, // these two become i64
+  STORED_U32,
   STORED_U64,
 } StoredType;
+enum { STORED_TYPE_COUNT = STORED_U64 + 1 };
+
+typedef struct {
+  const char *safetensors;
+  const char *numpy; // less the byte order; NULL if NumPy has no such type
+  size_t size;
+  DType loaded_as;
+} StoredTypeInfo;
+
+extern const StoredTypeInfo STORED_INFO[STORED_TYPE_COUNT];
 
 typedef struct {
   StoredType type;
   bool big_endian;
 } Encoding;
 
-size_t stored_size(StoredType type);
-DType loaded_dtype(StoredType type);
+static inline size_t stored_size(StoredType type) { return STORED_INFO[type].size; }
+static inline DType loaded_dtype(StoredType type) { return STORED_INFO[type].loaded_as; }
 
 // Fills a contiguous view of the loaded dtype.
 Status elements_read(Reader *reader, Encoding encoding, const View *view);

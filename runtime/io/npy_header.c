@@ -11,13 +11,6 @@ enum {
   DATA_ALIGNMENT = 64,
 };
 
-// NumPy's names, less the byte order, by StoredType. It has none for bf16.
-static const char *const TYPE_CODES[] = {
-    [DTYPE_BOOL] = "b1", [DTYPE_U8] = "u1",   [DTYPE_I32] = "i4",  [DTYPE_I64] = "i8",
-    [DTYPE_F16] = "f2",  [DTYPE_F32] = "f4",  [DTYPE_F64] = "f8",  [STORED_I8] = "i1",
-    [STORED_I16] = "i2", [STORED_U16] = "u2", [STORED_U32] = "u4", [STORED_U64] = "u8",
-};
-
 typedef struct {
   const char *start, *next; // the text ends with a NUL
 } Parser;
@@ -67,8 +60,8 @@ static Status parse_descr(Parser *parser, StoredArray *header) {
   const char *code = descr.text + (strspn(descr.text, "<>|=") > 0);
   if (code[0] == 'O')
     return FAIL(STATUS_INVALID, "holds pickled Python objects; save an array of numbers instead");
-  for (int type = 0; type < COUNT_OF(TYPE_CODES); type++) {
-    if (!TYPE_CODES[type] || strcmp(code, TYPE_CODES[type]) != 0) continue;
+  for (int type = 0; type < STORED_TYPE_COUNT; type++) {
+    if (!STORED_INFO[type].numpy || strcmp(code, STORED_INFO[type].numpy) != 0) continue;
     header->encoding = (Encoding){(StoredType)type, .big_endian = descr.text[0] == '>'};
     return STATUS_OK;
   }
@@ -168,7 +161,7 @@ Status npy_header_read(Reader *reader, StoredArray *header) {
 
 Status npy_header_format(Text *header, const View *view) {
   const Layout *layout = &view->layout;
-  if (!TYPE_CODES[view->dtype])
+  if (!STORED_INFO[view->dtype].numpy)
     return FAIL(STATUS_INVALID,
                 "NumPy has no %s type; save as .safetensors, or convert with t:to(\"f32\"), "
                 "which is exact",
@@ -176,7 +169,7 @@ Status npy_header_format(Text *header, const View *view) {
   text_append(header, MAGIC "%c%c%c%c", 1, 0, 0, 0); // version 1.0, and room for the length
   size_t start = header->length;
   text_append(header, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
-              dtype_size(view->dtype) == 1 ? '|' : '<', TYPE_CODES[view->dtype]);
+              dtype_size(view->dtype) == 1 ? '|' : '<', STORED_INFO[view->dtype].numpy);
   for (int d = 0; d < layout->rank; d++)
     text_append(header, "%s%" PRId64, d > 0 ? ", " : "", layout->shape[d]);
   text_append(header, "%s), }", layout->rank == 1 ? "," : "");

@@ -10,21 +10,14 @@
 
 enum { MAX_HEADER_BYTES = 100000000, DATA_ALIGNMENT = 8 }; // both from the specification
 
-static const char *const TYPE_NAMES[] = {
-    [DTYPE_BOOL] = "BOOL", [DTYPE_U8] = "U8",    [DTYPE_I32] = "I32",   [DTYPE_I64] = "I64",
-    [DTYPE_F16] = "F16",   [DTYPE_F32] = "F32",  [DTYPE_BF16] = "BF16", [DTYPE_F64] = "F64",
-    [STORED_I8] = "I8",    [STORED_I16] = "I16", [STORED_U16] = "U16",  [STORED_U32] = "U32",
-    [STORED_U64] = "U64",
-};
-
 typedef struct {
   StoredArray array;
   json_int_t begin, end;
 } Entry;
 
 static Status parse_type(const char *name, StoredType *type) {
-  for (*type = 0; (int)*type < COUNT_OF(TYPE_NAMES); ++*type)
-    if (strcmp(name, TYPE_NAMES[*type]) == 0) return STATUS_OK;
+  for (*type = 0; (int)*type < STORED_TYPE_COUNT; ++*type)
+    if (strcmp(name, STORED_INFO[*type].safetensors) == 0) return STATUS_OK;
   return FAIL(STATUS_INVALID,
               "elements of type '%.40s' are not supported; "
               "save bools, integers, or floats of 16, 32 or 64 bits",
@@ -151,8 +144,9 @@ static Status add_entry(json_t *header, const NamedView *array, json_int_t begin
   bool failed = false;
   for (int d = 0; d < layout->rank; d++)
     failed |= json_array_append_new(shape, json_integer(layout->shape[d])) != 0;
-  json_t *fields = json_pack("{s:s, s:o, s:[II]}", "dtype", TYPE_NAMES[array->view.dtype], "shape",
-                             shape, "data_offsets", begin, end);
+  json_t *fields =
+      json_pack("{s:s, s:o, s:[II]}", "dtype", STORED_INFO[array->view.dtype].safetensors, "shape",
+                shape, "data_offsets", begin, end);
   failed |= json_object_set_new(header, array->name, fields) != 0;
   return failed ? FAIL_NO_HOST_MEMORY() : STATUS_OK;
 }

@@ -157,7 +157,8 @@ static void test_long_sums_stay_accurate(void **state) {
   (void)state;
   enum { LENGTH = 1 << 21, ROWS = 16 };
   Device *device = open_with("2");
-  for (DType dtype = DTYPE_F32; dtype <= DTYPE_F64; dtype++) {
+  for (DType dtype = 0; (int)dtype < DTYPE_COUNT; dtype++) {
+    if (!dtype_is_float(dtype) || dtype_is_narrow(dtype)) continue;
     double tenths[ROWS], sums[ROWS];
     const size_t size = dtype_size(dtype);
     for (size_t i = 0; i < ROWS; i++) element_from_float(dtype, (char *)tenths + i * size, 0.1);

@@ -185,7 +185,7 @@ static void build_reduction(Case *c, int seed) {
 static void build_deviations(Case *c, int seed) {
   start_case(c, STEP_REDUCE, seed);
   c->reduced_dims = 1 + (unsigned)below((1 << c->step.rank) - 1);
-  const DType dtype = seed % 20 ? DTYPE_F32 + below(2) : DTYPE_F64;
+  const DType dtype = seed % 20 && below(2) ? DTYPE_F32 : DTYPE_F64;
   int term = emit_input(c, dtype);
   if (below(4)) term = emit(c, OP_SUB, dtype, term, emit(c, OP_MAX, dtype, term, 0, 0), 0);
   const int squares = emit(c, OP_SUM, dtype, emit(c, OP_MUL, dtype, term, term, 0), 0, 0);
@@ -231,7 +231,7 @@ static void build_matmul(Case *c, int seed) {
   random_shape(sizes, 3, seed % 4 ? 4096 : 200000);
   for (int d = 0; d < c->step.rank; d++)
     c->step.shape[d] = d < c->step.rank - 2 ? 1 + below(3) : sizes[c->step.rank - 1 - d];
-  build_product(c, DTYPE_F16 + below(4), sizes[2]);
+  build_product(c, (DType[]){DTYPE_F16, DTYPE_BF16, DTYPE_F32, DTYPE_F64}[below(4)], sizes[2]);
 }
 
 // Each pair of sizes in turn is too large for one block of scratch memory.

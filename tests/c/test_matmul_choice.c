@@ -44,7 +44,8 @@ static MatmulPlan choose(Step step, const GpuTraits *traits) {
 
 static void tiny_products_take_one_launch_on_any_gpu(void **state) {
   (void)state;
-  for (DType dtype = DTYPE_F16; dtype <= DTYPE_F64; dtype++) {
+  for (DType dtype = 0; (int)dtype < DTYPE_COUNT; dtype++) {
+    if (!dtype_is_float(dtype) || dtype_size(dtype) == 1) continue;
     assert_int_equal(choose(linear(dtype, 1, 128, 10, 5), &H100).route, ROUTE_SMALL);
     assert_int_equal(choose(linear(dtype, 1, 128, 10, 5), &A100).route, ROUTE_SMALL);
   }
