@@ -48,8 +48,8 @@ typedef struct {
 } Split;
 
 #ifdef __CUDACC__
-template <int OPERAND> struct Access;
-template <class T, Role ROLE_, Lanes LANES_, Walk INNER, Walk OUTER> struct AccessBy {
+template <int OPERAND> struct OperandUse;
+template <class T, Role ROLE_, Lanes LANES_, Walk INNER, Walk OUTER> struct OperandUseBy {
   using Element = T;
   static constexpr Role ROLE = ROLE_;
   static constexpr Lanes LANES = LANES_;

@@ -3,7 +3,7 @@
 #include "steps/tile_io.cuh"
 
 struct OneElement : Inner {
-  static constexpr int VECTOR = 1, STEPS = 1;
+  static constexpr int VECTOR = 1, ITERATIONS = 1;
 };
 
 template <class Axis>

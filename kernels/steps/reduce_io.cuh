@@ -1,7 +1,7 @@
 // One pass of a reduction step over one tile. Every pass runs the whole program, and the compiler
 // drops whatever that pass's reductions or stores do not depend on.
 #pragma once
-#include "steps/team.cuh"
+#include "steps/row_group.cuh"
 
 struct ReduceIo : TileIo<RowTile> {
   Partials partials; // the totals of earlier phases, and this thread's share of the current one
@@ -16,18 +16,19 @@ struct ReduceIo : TileIo<RowTile> {
     else
       return tile.fast;
   }
-  static DEVICE int along_step(int at) {
-    return COLUMNS ? RowTile::slow_step(at) : RowTile::fast_step(at);
+  static DEVICE int along_iteration(int at) {
+    return COLUMNS ? RowTile::slow_iteration(at) : RowTile::fast_iteration(at);
   }
   static DEVICE int thread_row(int at, int lane) {
-    return COLUMNS ? RowTile::fast_step(at) * Inner::VECTOR + lane : RowTile::slow_step(at);
+    return COLUMNS ? RowTile::fast_iteration(at) * Inner::VECTOR + lane
+                   : RowTile::slow_iteration(at);
   }
 
   // Keeps the compiler from carrying widened copies of the held loads into the next pass.
   DEVICE void forget_unpacked() {
     for_each_operand<ROLE_HELD>([&](auto operand) {
 #pragma unroll
-      for (int at = 0; at < RowTile::STEPS; at++) held<operand.VALUE>(at).pin();
+      for (int at = 0; at < RowTile::ITERATIONS; at++) held<operand.VALUE>(at).pin();
     });
   }
 
@@ -42,24 +43,24 @@ template <int PASS> struct Pass : ReduceIo {
     auto &rows = partials.get<SLOT>().rows;
     if constexpr (PHASE == PASS) {
       // Only a sum minds the elements that are repeated past the end of the row.
-      bool counts = !is_same<Kind, OP_SUM> || along().inside(along_step(step));
+      bool counts = !is_same<Kind, OP_SUM> || along().inside(along_iteration(iteration));
 #pragma unroll
       for (int lane = 0; lane < Across::VECTOR; lane++) {
         Partial<SLOT> next = merge_vector<Partial<SLOT>, Along::VECTOR>(lane, inputs...);
-        rows[thread_row(step, lane)].merge(counts ? next : next.identity());
+        rows[thread_row(iteration, lane)].merge(counts ? next : next.identity());
       }
     }
     Pack<decltype(rows[0].result()), Across::VECTOR> totals;
 #pragma unroll
     for (int lane = 0; lane < Across::VECTOR; lane++)
-      totals[lane] = rows[thread_row(step, lane)].result();
+      totals[lane] = rows[thread_row(iteration, lane)].result();
     return totals;
   }
 
   // Left alone, the compiler puts off the work until the stores, with all its inputs in registers.
   template <int OPERAND, class T, bool PER_ROW, class Values> DEVICE void store(Values values) {
     ReduceIo::store<OPERAND, T, PER_ROW>(values);
-    if constexpr (PASS > Program::PHASES && !PER_ROW) held<OPERAND>(step).pin();
+    if constexpr (PASS > Program::PHASES && !PER_ROW) held<OPERAND>(iteration).pin();
   }
 
 private:
@@ -89,7 +90,7 @@ DEVICE void ReduceIo::store_tile() {
   compute(pass);
   pass.flush();
 #pragma unroll
-  for (int at = 0; at < RowTile::STEPS; at++)
-    if (along_step(at) == 0 && along().start == 0) pass.flush<ROLE_ROW_STORE>(at);
+  for (int at = 0; at < RowTile::ITERATIONS; at++)
+    if (along_iteration(at) == 0 && along().start == 0) pass.flush<ROLE_ROW_STORE>(at);
   registers = pass.registers; // for the stores that are staged
 }

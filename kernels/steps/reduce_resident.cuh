@@ -1,13 +1,13 @@
-// A reduction whose rows fit in their team's registers, so that memory is read once.
+// A reduction whose rows fit in their group's registers, so that memory is read once.
 #pragma once
 #include "steps/short_rows.cuh"
 
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_PROCESSOR)
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     reduce_resident(const Arguments arguments, const Extents extents) {
-  Index first_row = (Index)(blockIdx.x / TEAM_BLOCKS) * BLOCK_ROWS;
-  Index along = blockIdx.x % TEAM_BLOCKS * (Along::THREADS * Along::VECTOR);
+  Index first_row = (Index)(blockIdx.x / GROUP_BLOCKS) * BLOCK_ROWS;
+  Index along = blockIdx.x % GROUP_BLOCKS * (Along::THREADS * Along::VECTOR);
   ReduceIo io(arguments, extents, first_row, along);
-  open_team();
+  open_group();
 
   await_previous_kernel();
   io.fetch();
@@ -15,7 +15,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_PROCESSOR)
       [&](auto operand) { ShortRows<operand.VALUE>(io, first_row).fetch(); });
   for_each<Program::PHASES>([&](auto done) {
     io.reduce_tile<done.VALUE + 1>();
-    merge_team<done.VALUE + 1>(io.partials);
+    merge_group<done.VALUE + 1>(io.partials);
     if constexpr (STAYS_PACKED) io.forget_unpacked();
   });
   io.store_tile();

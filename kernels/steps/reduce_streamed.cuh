@@ -42,7 +42,7 @@ template <int PHASE> DEVICE void run_from_phase(ReduceIo &io, const Split &split
     for_each_partial<PHASE>([&](auto slot, int row) {
       io.partials.get<slot.VALUE>().rows[row] = running.get<slot.VALUE>().rows[row].total;
     });
-    merge_team<PHASE>(io.partials);
+    merge_group<PHASE>(io.partials);
 
     if (PHASE != split.phase) return run_from_phase<PHASE + 1>(io, split);
     if (member() == 0)
@@ -58,7 +58,7 @@ template <int PHASE> DEVICE void run_from_phase(ReduceIo &io, const Split &split
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_PROCESSOR)
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     reduce_streamed(const Arguments arguments, const Extents extents, const Split split) {
   ReduceIo io(arguments, extents, (Index)blockIdx.x * BLOCK_ROWS, 0);
   await_previous_kernel();

@@ -19,8 +19,8 @@ template <int OPERAND> class ShortRows {
     return (T *)shared;
   }
   DEVICE T *run() const { return (T *)io.tile.arguments.operands[OPERAND].data + first; }
-  DEVICE auto &staged(int step) const {
-    return *(RowTile::VectorOf<OPERAND> *)(stage() + io.tile.locate<OPERAND>(-first, step, 0));
+  DEVICE auto &staged(int iteration) const {
+    return *(RowTile::VectorOf<OPERAND> *)(stage() + io.tile.locate<OPERAND>(-first, iteration, 0));
   }
 
   // The barriers let the operands take turns in one buffer.
@@ -46,14 +46,15 @@ public:
     copy_run<true>(stage(), run());
     __syncthreads();
 #pragma unroll
-    for (int step = 0; step < RowTile::STEPS; step++) io.held<OPERAND>(step) = staged(step);
+    for (int iteration = 0; iteration < RowTile::ITERATIONS; iteration++)
+      io.held<OPERAND>(iteration) = staged(iteration);
   }
 
   DEVICE void flush() {
     __syncthreads();
 #pragma unroll
-    for (int step = 0; step < RowTile::STEPS; step++)
-      if (io.tile.inside(step)) staged(step) = io.held<OPERAND>(step);
+    for (int iteration = 0; iteration < RowTile::ITERATIONS; iteration++)
+      if (io.tile.inside(iteration)) staged(iteration) = io.held<OPERAND>(iteration);
     __syncthreads();
     copy_run<false>(run(), stage());
   }

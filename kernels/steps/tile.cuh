@@ -1,18 +1,19 @@
 // The elements that one thread works on, and where they lie in each operand.
 //
-// runtime/cuda/steps/tiling_source.c has defined Index, RANK, BATCH_RANK, Access<OPERAND> and the
-// axes Inner and Outer; runtime/cuda/steps/tiling.h explains their members.
+// runtime/cuda/steps/tiling_source.c has defined Index, RANK, BATCH_RANK, OperandUse<OPERAND> and
+// the axes Inner and Outer; runtime/cuda/steps/tiling.h explains their members.
 #pragma once
 #include "program.cuh"
 #include "steps/vector.cuh"
 
 using Arguments = ArgumentsOf<Program, RANK>;
-template <int OPERAND> using Element = typename Access<OPERAND>::Element;
+template <int OPERAND> using Element = typename OperandUse<OPERAND>::Element;
 constexpr int THREADS = Inner::THREADS * Outer::THREADS;
 
-// The distance between a thread's steps along an axis, and the length that they cover together.
+// The distance between a thread's iterations along an axis, and the length that they cover
+// together.
 template <class Axis> constexpr int STRIDE = Axis::BLOCKS *Axis::THREADS *Axis::VECTOR;
-template <class Axis> constexpr int SPAN = STRIDE<Axis> *Axis::STEPS;
+template <class Axis> constexpr int SPAN = STRIDE<Axis> *Axis::ITERATIONS;
 
 // Exact for 32-bit numbers, and at most one too large for others.
 DEVICE Index divide(Index n, Index divisor, u64 reciprocal) {
@@ -24,23 +25,27 @@ DEVICE Index divide(Index n, Index divisor, u64 reciprocal) {
   }
 }
 
-// A thread's place along one axis. Steps past the end repeat the last vector, so that loads need no
-// branch and every lane holds real data.
+// A thread's place along one axis. Iterations past the end repeat the last vector, so that loads
+// need no branch and every lane holds real data.
 template <class Axis> struct Cursor {
   Index start, size;
 
-  DEVICE Index unclamped(int step) const { return start + step * STRIDE<Axis>; }
-  DEVICE bool inside(int step) const { return step < Axis::SURE_STEPS || unclamped(step) < size; }
-  DEVICE Index at(int step) const {
-    return step < Axis::SURE_STEPS ? unclamped(step) : min(unclamped(step), size - Axis::VECTOR);
+  DEVICE Index unclamped(int iteration) const { return start + iteration * STRIDE<Axis>; }
+  DEVICE bool inside(int iteration) const {
+    return iteration < Axis::UNMASKED || unclamped(iteration) < size;
+  }
+  DEVICE Index at(int iteration) const {
+    return iteration < Axis::UNMASKED ? unclamped(iteration)
+                                      : min(unclamped(iteration), size - Axis::VECTOR);
   }
 };
 
 // Vectors and neighbouring threads lie along Fast.
 template <class Fast, class Slow> struct Tile {
-  static constexpr int VECTOR = Fast::VECTOR, STEPS = Fast::STEPS * Slow::STEPS;
+  static constexpr int VECTOR = Fast::VECTOR, ITERATIONS = Fast::ITERATIONS * Slow::ITERATIONS;
   template <int OPERAND>
-  using VectorOf = Vector<Element<OPERAND>, Access<OPERAND>::LANES == LANES_REPEATED ? 1 : VECTOR>;
+  using VectorOf =
+      Vector<Element<OPERAND>, OperandUse<OPERAND>::LANES == LANES_REPEATED ? 1 : VECTOR>;
 
   const Arguments &arguments;
   const Extents &extents;
@@ -54,29 +59,30 @@ template <class Fast, class Slow> struct Tile {
       : arguments(arguments),
         extents(extents), fast{fast_origin + fast_thread() * VECTOR, (Index)extents.size[Fast::ID]},
         slow{slow_origin + slow_thread(), (Index)extents.size[Slow::ID]}, batch(batch) {
-    // Knowing its zero bits, the compiler would OR the steps in, and lose the immediate offsets.
+    // Knowing its zero bits, the compiler would OR the iterations in, and lose the immediate
+    // offsets.
     if constexpr (sizeof(Index) == 4) asm("" : "+r"(fast.start));
   }
 
   static DEVICE int fast_thread() { return threadIdx.x % Fast::THREADS; }
   static DEVICE int slow_thread() { return threadIdx.x / Fast::THREADS % Slow::THREADS; }
-  static DEVICE int fast_step(int step) { return step % Fast::STEPS; }
-  static DEVICE int slow_step(int step) { return step / Fast::STEPS; }
-  DEVICE bool inside(int step) const {
-    return fast.inside(fast_step(step)) && slow.inside(slow_step(step));
+  static DEVICE int fast_iteration(int iteration) { return iteration % Fast::ITERATIONS; }
+  static DEVICE int slow_iteration(int iteration) { return iteration / Fast::ITERATIONS; }
+  DEVICE bool inside(int iteration) const {
+    return fast.inside(fast_iteration(iteration)) && slow.inside(slow_iteration(iteration));
   }
 
-  // `data`, moved on to one lane of a step. Constant distances are added last and on their own, so
-  // that they end up as the immediate offsets of loads and stores.
+  // `data`, moved on to one lane of an iteration. Constant distances are added last and on their
+  // own, so that they end up as the immediate offsets of loads and stores.
   template <int OPERAND, class Pointer>
-  DEVICE Pointer locate(Pointer data, int step, int lane) const {
-    constexpr Walk WALK = Access<OPERAND>::template WALK<Fast>;
+  DEVICE Pointer locate(Pointer data, int iteration, int lane) const {
+    constexpr Walk WALK = OperandUse<OPERAND>::template WALK<Fast>;
     Index offset = strided_offset<OPERAND, 0, BATCH_RANK>(batch) +
-                   offset_along<OPERAND, Slow>(slow.at(slow_step(step)));
-    Index index = fast.at(fast_step(step));
+                   offset_along<OPERAND, Slow>(slow.at(slow_iteration(iteration)));
+    Index index = fast.at(fast_iteration(iteration));
     if constexpr (WALK == WALK_DENSE) {
-      if (fast_step(step) >= Fast::SURE_STEPS) return data + (offset + index) + lane;
-      return data + (offset + fast.start) + (fast_step(step) * STRIDE<Fast> + lane);
+      if (fast_iteration(iteration) >= Fast::UNMASKED) return data + (offset + index) + lane;
+      return data + (offset + fast.start) + (fast_iteration(iteration) * STRIDE<Fast> + lane);
     } else if constexpr (WALK == WALK_STRIDED && !Fast::STRADDLES) {
       offset += offset_along<OPERAND, Fast>(index);
       return data + (offset + lane * stride<OPERAND>(Fast::END - 1));
@@ -85,26 +91,26 @@ template <class Fast, class Slow> struct Tile {
     }
   }
 
-  template <int OPERAND> DEVICE Element<OPERAND> *address(int step, int lane = 0) const {
-    return locate<OPERAND>((Element<OPERAND> *)arguments.operands[OPERAND].data, step, lane);
+  template <int OPERAND> DEVICE Element<OPERAND> *address(int iteration, int lane = 0) const {
+    return locate<OPERAND>((Element<OPERAND> *)arguments.operands[OPERAND].data, iteration, lane);
   }
 
   // `shift` counts elements, and must keep packed lanes aligned.
-  template <int OPERAND> DEVICE VectorOf<OPERAND> read(int step, i64 shift = 0) const {
+  template <int OPERAND> DEVICE VectorOf<OPERAND> read(int iteration, i64 shift = 0) const {
     VectorOf<OPERAND> vector;
-    if constexpr (Access<OPERAND>::LANES == LANES_SEPARATE) {
+    if constexpr (OperandUse<OPERAND>::LANES == LANES_SEPARATE) {
 #pragma unroll
       for (int lane = 0; lane < VECTOR; lane++)
-        vector.set(lane, address<OPERAND>(step, lane)[shift]);
+        vector.set(lane, address<OPERAND>(iteration, lane)[shift]);
     } else {
-      vector = *(const VectorOf<OPERAND> *)(address<OPERAND>(step) + shift);
+      vector = *(const VectorOf<OPERAND> *)(address<OPERAND>(iteration) + shift);
     }
     return vector;
   }
 
   // The host narrows the vectors until no store has separate lanes.
-  template <int OPERAND> DEVICE void write(int step, const VectorOf<OPERAND> &vector) const {
-    *(VectorOf<OPERAND> *)address<OPERAND>(step) = vector;
+  template <int OPERAND> DEVICE void write(int iteration, const VectorOf<OPERAND> &vector) const {
+    *(VectorOf<OPERAND> *)address<OPERAND>(iteration) = vector;
   }
 
 private:
@@ -126,7 +132,7 @@ private:
   }
 
   template <int OPERAND, class Axis> DEVICE Index offset_along(Index index) const {
-    constexpr Walk WALK = Access<OPERAND>::template WALK<Axis>;
+    constexpr Walk WALK = OperandUse<OPERAND>::template WALK<Axis>;
     if constexpr (WALK == WALK_NONE)
       return 0;
     else if constexpr (WALK == WALK_DENSE)

@@ -16,7 +16,7 @@ template <int COUNT, class Body> DEVICE void for_each(Body body) {
 
 template <Role ROLE, class Body> DEVICE void for_each_operand(Body body) {
   for_each<Program::OPERANDS>([&](auto operand) {
-    if constexpr (Access<operand.VALUE>::ROLE == ROLE) body(operand);
+    if constexpr (OperandUse<operand.VALUE>::ROLE == ROLE) body(operand);
   });
 }
 
@@ -29,12 +29,12 @@ template <template <int> class Member> struct Tuple<Member, 0> {};
 
 template <class Tile> struct TileIo {
   template <int OPERAND> struct Registers {
-    typename Tile::template VectorOf<OPERAND> vectors[Tile::STEPS];
+    typename Tile::template VectorOf<OPERAND> vectors[Tile::ITERATIONS];
   };
 
   Tile tile;
   Tuple<Registers, Program::OPERANDS> registers; // those that nothing reads take no room
-  int step;                                      // the one that the program is running on
+  int iteration;                                 // the one that the program is running on
   Fault fault;
 
   DEVICE TileIo(const Tile &tile) : tile(tile) { fault.kind = FAULT_NONE; }
@@ -46,7 +46,7 @@ template <class Tile> struct TileIo {
   DEVICE void fetch() {
     for_each_operand<ROLE_HELD>([&](auto operand) {
 #pragma unroll
-      for (int at = 0; at < Tile::STEPS; at++)
+      for (int at = 0; at < Tile::ITERATIONS; at++)
         held<operand.VALUE>(at) = tile.template read<operand.VALUE>(at);
     });
   }
@@ -54,8 +54,8 @@ template <class Tile> struct TileIo {
   // `io` is this object, or one derived from it.
   template <class Io> static DEVICE void compute(Io &io) {
 #pragma unroll
-    for (int at = 0; at < Tile::STEPS; at++) {
-      io.step = at;
+    for (int at = 0; at < Tile::ITERATIONS; at++) {
+      io.iteration = at;
       Program::run(io);
     }
   }
@@ -68,7 +68,7 @@ template <class Tile> struct TileIo {
 
   DEVICE void flush() {
 #pragma unroll
-    for (int at = 0; at < Tile::STEPS; at++) flush<ROLE_STORE>(at);
+    for (int at = 0; at < Tile::ITERATIONS; at++) flush<ROLE_STORE>(at);
   }
 
   DEVICE void report(Fault *to) const {
@@ -78,14 +78,14 @@ template <class Tile> struct TileIo {
   // What the program calls:
 
   template <int OPERAND, class T> DEVICE auto load() {
-    if constexpr (Access<OPERAND>::ROLE == ROLE_LOAD)
-      return tile.template read<OPERAND>(step).values();
+    if constexpr (OperandUse<OPERAND>::ROLE == ROLE_LOAD)
+      return tile.template read<OPERAND>(iteration).values();
     else
-      return held<OPERAND>(step).values();
+      return held<OPERAND>(iteration).values();
   }
 
   template <int OPERAND, class T, bool PER_ROW, class Values> DEVICE void store(Values values) {
-    held<OPERAND>(step).assign(values);
+    held<OPERAND>(iteration).assign(values);
   }
 
   template <int SLOT, class T> DEVICE auto scalar() const {
@@ -98,7 +98,7 @@ template <class Tile> struct TileIo {
     Pack<Value<T>, WIDTH> positions;
 #pragma unroll
     for (int lane = 0; lane < WIDTH; lane++)
-      positions[lane] = tile.template locate<OPERAND>(start, step, lane);
+      positions[lane] = tile.template locate<OPERAND>(start, iteration, lane);
     return positions;
   }
 
@@ -110,13 +110,13 @@ template <class Tile> struct TileIo {
     if constexpr (N == 1) { // whole rows are picked, so a vector stays together
       if (stride[0] % WIDTH == 0) {
         if (!resolve(indices[0], size[0], place)) return values;
-        return tile.template read<OPERAND>(step, place * stride[0]).values();
+        return tile.template read<OPERAND>(iteration, place * stride[0]).values();
       }
     }
 #pragma unroll
     for (int lane = 0; lane < WIDTH; lane++)
       if (resolve(indices.values[lane % N], size[0], place))
-        values[lane] = widen(tile.template address<OPERAND>(step, lane)[place * stride[0]]);
+        values[lane] = widen(tile.template address<OPERAND>(iteration, lane)[place * stride[0]]);
     return values;
   }
 
@@ -128,9 +128,9 @@ template <class Tile> struct TileIo {
   }
 
 private:
-  // A step past the end may see what another thread has already stored in place.
+  // An iteration past the end may see what another thread has already stored in place.
   DEVICE void note(Fault found) {
-    if (tile.inside(step)) fault = found;
+    if (tile.inside(iteration)) fault = found;
   }
 
   DEVICE bool resolve(i64 index, i64 size, i64 &place) {

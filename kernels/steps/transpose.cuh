@@ -1,15 +1,15 @@
 // A map whose stores run along the inner axis, and some of whose loads along the outer one. Those
-// are read by the same block with its threads laid out the other way, as TurnedOuter and
-// TurnedInner say, and change hands in shared memory.
+// are read by the same block with its threads laid out the other way, as LoadedOuter and
+// LoadedInner say, and change hands in shared memory.
 #pragma once
 #include "steps/tile_io.cuh"
 
 using StoreTile = Tile<Inner, Outer>;
-using LoadTile = Tile<TurnedOuter, TurnedInner>;
+using LoadTile = Tile<LoadedOuter, LoadedInner>;
 
 // Where an element lies in shared memory, in bytes: rows run along the inner axis. The lanes that
 // write go down a column, which would put them all in one bank, so each lane's rows are followed by
-// a gap. All sizes are powers of two, so a thread's place and a step's can simply be added.
+// a gap. All sizes are powers of two, so a thread's place and an iteration's can simply be added.
 template <class T> DEVICE constexpr u32 staged_at(u32 outer, u32 inner) {
   constexpr u32 ROW = SPAN<Inner> * sizeof(T), GAP = greatest(Inner::VECTOR * sizeof(T), 4);
   return outer * ROW + inner * sizeof(T) +
@@ -17,40 +17,41 @@ template <class T> DEVICE constexpr u32 staged_at(u32 outer, u32 inner) {
 }
 
 template <int OPERAND>
-DEVICE void fetch_turned(const LoadTile &source, TileIo<StoreTile> &io, bool first) {
+DEVICE void fetch_transposed(const LoadTile &source, TileIo<StoreTile> &io, bool first) {
   using T = Element<OPERAND>;
   extern __shared__ __align__(16) char stage[];
 
-  LoadTile::VectorOf<OPERAND> vectors[LoadTile::STEPS];
+  LoadTile::VectorOf<OPERAND> vectors[LoadTile::ITERATIONS];
 #pragma unroll
-  for (int step = 0; step < LoadTile::STEPS; step++) vectors[step] = source.read<OPERAND>(step);
+  for (int iteration = 0; iteration < LoadTile::ITERATIONS; iteration++)
+    vectors[iteration] = source.read<OPERAND>(iteration);
 
   if (!first) __syncthreads(); // the operands take turns in one buffer
   char *to = stage + staged_at<T>(source.fast_thread() * source.VECTOR, source.slow_thread());
 #pragma unroll
-  for (int step = 0; step < LoadTile::STEPS; step++) {
-    u32 outer = source.fast_step(step) * STRIDE<TurnedOuter>;
-    u32 inner = source.slow_step(step) * STRIDE<TurnedInner>;
+  for (int iteration = 0; iteration < LoadTile::ITERATIONS; iteration++) {
+    u32 outer = source.fast_iteration(iteration) * STRIDE<LoadedOuter>;
+    u32 inner = source.slow_iteration(iteration) * STRIDE<LoadedInner>;
 #pragma unroll
     for (int lane = 0; lane < LoadTile::VECTOR; lane++)
-      *(T *)(to + staged_at<T>(outer + lane, inner)) = vectors[step].get(lane);
+      *(T *)(to + staged_at<T>(outer + lane, inner)) = vectors[iteration].get(lane);
   }
   __syncthreads();
 
   const StoreTile &target = io.tile;
   char *from = stage + staged_at<T>(target.slow_thread(), target.fast_thread() * target.VECTOR);
 #pragma unroll
-  for (int step = 0; step < StoreTile::STEPS; step++) {
-    u32 outer = target.slow_step(step) * STRIDE<Outer>;
-    u32 inner = target.fast_step(step) * STRIDE<Inner>;
-    io.held<OPERAND>(step) = *(Vector<T, Inner::VECTOR> *)(from + staged_at<T>(outer, inner));
+  for (int iteration = 0; iteration < StoreTile::ITERATIONS; iteration++) {
+    u32 outer = target.slow_iteration(iteration) * STRIDE<Outer>;
+    u32 inner = target.fast_iteration(iteration) * STRIDE<Inner>;
+    io.held<OPERAND>(iteration) = *(Vector<T, Inner::VECTOR> *)(from + staged_at<T>(outer, inner));
   }
 }
 
-// Where every step is sure, the last tile moves back to overlap the one before it.
+// Where no iteration is masked, the last tile moves back to overlap the one before it.
 template <class Axis> DEVICE Index tile_origin(const Extents &extents, u32 tile) {
   Index origin = (Index)tile * SPAN<Axis>;
-  return Axis::SURE_STEPS ? min(origin, (Index)extents.size[Axis::ID] - SPAN<Axis>) : origin;
+  return Axis::UNMASKED ? min(origin, (Index)extents.size[Axis::ID] - SPAN<Axis>) : origin;
 }
 
 // Neighbouring tiles share sectors, which meet in the cache only if both run at about the same
@@ -73,7 +74,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   io.fetch();
   int staged = 0;
   for_each_operand<ROLE_STAGED>(
-      [&](auto operand) { fetch_turned<operand.VALUE>(source, io, staged++ == 0); });
+      [&](auto operand) { fetch_transposed<operand.VALUE>(source, io, staged++ == 0); });
   io.compute(io);
   io.flush();
   io.report(fault);

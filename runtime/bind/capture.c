@@ -5,14 +5,14 @@
 typedef struct {
   Resource resource;
   Recording recording;
-} RecordingBox;
+} RecordingResource;
 
 static void release_recording(Resource *resource) {
-  recording_free(&((RecordingBox *)resource)->recording);
+  recording_free(&((RecordingResource *)resource)->recording);
 }
 
 static Recording *recording_argument(const Call *call) {
-  return &((RecordingBox *)resource_argument(call, 1, release_recording))->recording;
+  return &((RecordingResource *)resource_argument(call, 1, release_recording))->recording;
 }
 
 // Calls a function with the other arguments, and returns the recording and then its results.
@@ -21,13 +21,13 @@ static int record(lua_State *L) {
   function_argument(&call, 1);
   if (call.runtime->scope.id || call.graph->recording)
     raise_error(&call, "cannot start inside a fused function or another capture");
-  RecordingBox *box = resource_push(&call, sizeof *box, release_recording);
+  RecordingResource *owner = resource_push(&call, sizeof *owner, release_recording);
   lua_insert(L, 1);
-  call.graph->recording = &box->recording;
+  call.graph->recording = &owner->recording;
   int outcome = lua_pcall(L, lua_gettop(L) - 2, LUA_MULTRET, 0);
   call.graph->recording = NULL;
-  Status status = outcome == LUA_OK ? recording_finish(&box->recording) : STATUS_OK;
-  if (outcome != LUA_OK || status != STATUS_OK) resource_release(&box->resource);
+  Status status = outcome == LUA_OK ? recording_finish(&owner->recording) : STATUS_OK;
+  if (outcome != LUA_OK || status != STATUS_OK) resource_release(&owner->resource);
   if (outcome != LUA_OK) return lua_error(L);
   check(&call, status);
   return lua_gettop(L);

@@ -126,10 +126,10 @@ static int fuse(lua_State *L) {
 typedef struct {
   Resource resource;
   Explanation explanation;
-} ExplanationBox;
+} ExplanationResource;
 
 static void release_explanation(Resource *resource) {
-  explanation_free(&((ExplanationBox *)resource)->explanation);
+  explanation_free(&((ExplanationResource *)resource)->explanation);
 }
 
 static void push_steps(lua_State *L, const Explanation *explanation) {
@@ -152,15 +152,15 @@ static int explain(lua_State *L) {
   Call call = enter(L);
   if (call.runtime->scope.id)
     raise_error(&call, "cannot run inside a fused function, whose steps are not yet cut");
-  ExplanationBox *box = resource_push(&call, sizeof *box, release_explanation);
+  ExplanationResource *owner = resource_push(&call, sizeof *owner, release_explanation);
   lua_insert(L, 1);
-  call.graph->explanation = &box->explanation;
+  call.graph->explanation = &owner->explanation;
   int outcome = lua_pcall(L, lua_gettop(L) - 2, 0, 0);
   call.graph->explanation = NULL;
   if (outcome != LUA_OK) return lua_error(L);
-  if (box->explanation.incomplete) check(&call, FAIL_NO_HOST_MEMORY());
-  push_steps(L, &box->explanation);
-  resource_release(&box->resource);
+  if (owner->explanation.incomplete) check(&call, FAIL_NO_HOST_MEMORY());
+  push_steps(L, &owner->explanation);
+  resource_release(&owner->resource);
   return 1;
 }
 

@@ -11,11 +11,11 @@ typedef struct {
   Resource resource;
   json_t *value;
   char *text;
-} JsonBox;
+} JsonResource;
 
 static void release_json(Resource *resource) {
-  json_decref(((JsonBox *)resource)->value);
-  free(((JsonBox *)resource)->text);
+  json_decref(((JsonResource *)resource)->value);
+  free(((JsonResource *)resource)->text);
 }
 
 static json_t *from_lua(lua_State *L, int depth);
@@ -60,13 +60,13 @@ static int encode(lua_State *L) {
   Call call = enter(L);
   size_t flags = JSON_SORT_KEYS | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15) |
                  (lua_toboolean(L, 2) ? JSON_INDENT(1) : JSON_COMPACT);
-  JsonBox *box = resource_push(&call, sizeof *box, release_json);
+  JsonResource *owner = resource_push(&call, sizeof *owner, release_json);
   lua_pushvalue(L, 1);
-  box->value = from_lua(L, 0);
-  box->text = box->value ? json_dumps(box->value, flags) : NULL;
-  if (!box->text) raise_error(&call, "a report cannot be put into JSON");
-  lua_pushstring(L, box->text);
-  resource_release(&box->resource);
+  owner->value = from_lua(L, 0);
+  owner->text = owner->value ? json_dumps(owner->value, flags) : NULL;
+  if (!owner->text) raise_error(&call, "a report cannot be put into JSON");
+  lua_pushstring(L, owner->text);
+  resource_release(&owner->resource);
   return 1;
 }
 
@@ -103,16 +103,16 @@ static int decode(lua_State *L) {
   Call call = enter(L);
   size_t length;
   const char *text = luaL_checklstring(L, 1, &length);
-  JsonBox *box = resource_push(&call, sizeof *box, release_json);
+  JsonResource *owner = resource_push(&call, sizeof *owner, release_json);
   json_error_t error;
-  box->value = json_loadb(text, length, JSON_ALLOW_NUL, &error);
-  if (!box->value) {
+  owner->value = json_loadb(text, length, JSON_ALLOW_NUL, &error);
+  if (!owner->value) {
     lua_pushnil(L);
     lua_pushfstring(L, "line %d: %s", error.line, error.text);
     return 2;
   }
-  push_json(L, box->value);
-  resource_release(&box->resource);
+  push_json(L, owner->value);
+  resource_release(&owner->resource);
   return 1;
 }
 

@@ -23,7 +23,7 @@ typedef struct {
 typedef struct {
   Resource resource;
   Loading loading;
-} LoadingBox;
+} LoadingResource;
 
 static void drop_first(Loading *loading) {
   Loaded *loaded = loading->first;
@@ -33,7 +33,7 @@ static void drop_first(Loading *loading) {
 }
 
 static void release_loading(Resource *resource) {
-  Loading *loading = &((LoadingBox *)resource)->loading;
+  Loading *loading = &((LoadingResource *)resource)->loading;
   while (loading->first) drop_first(loading);
 }
 
@@ -107,16 +107,16 @@ static Status receive(Receiver *receiver, const StoredArray *array) {
   return read_view(array, loading->placement, &loaded->view);
 }
 
-static Status read_file(LoadingBox *box, const char *path) {
-  Status status = arrays_load(path, &box->loading.receiver);
-  if (status != STATUS_OK) release_loading(&box->resource);
+static Status read_file(LoadingResource *owner, const char *path) {
+  Status status = arrays_load(path, &owner->loading.receiver);
+  if (status != STATUS_OK) release_loading(&owner->resource);
   return status;
 }
 
-enum { BOX = 3 }; // its place on the stack
+enum { OWNER = 3 }; // its place on the stack
 
 static Status first_loaded(const Call *call, Node **result) {
-  const View *view = &((LoadingBox *)lua_touserdata(call->L, BOX))->loading.first->view;
+  const View *view = &((LoadingResource *)lua_touserdata(call->L, OWNER))->loading.first->view;
   TRY(value_of(call->graph, view, result));
   return call->graph->recording ? result_from_data(call, *result, view->dtype, result) : STATUS_OK;
 }
@@ -127,16 +127,16 @@ static int load(lua_State *L) {
   const char *path = path_argument(&call, 1);
   check_readable(&call, path);
   Placement placement = placement_argument(&call, 2, DTYPE_F32);
-  lua_settop(L, BOX - 1);
+  lua_settop(L, OWNER - 1);
   collect_if_due(&call);
-  LoadingBox *box = resource_push(&call, sizeof *box, release_loading);
-  Loading *loading = &box->loading;
+  LoadingResource *owner = resource_push(&call, sizeof *owner, release_loading);
+  Loading *loading = &owner->loading;
   *loading = (Loading){.receiver.receive = receive, .placement = placement};
 
-  Status status = read_file(box, path);
+  Status status = read_file(owner, path);
   if (status == STATUS_NO_MEMORY) {
     collect_tensors(&call);
-    status = read_file(box, path);
+    status = read_file(owner, path);
   }
   check(&call, status);
 

@@ -15,11 +15,11 @@ typedef struct {
   Resource resource;
   InputFile file;
   bool is_open;
-} FileBox;
+} FileResource;
 
 static void close_file(Resource *resource) {
-  FileBox *box = (FileBox *)resource;
-  if (box->is_open) input_file_close(&box->file);
+  FileResource *owner = (FileResource *)resource;
+  if (owner->is_open) input_file_close(&owner->file);
 }
 
 static int nil_and_reason(lua_State *L, const char *path) {
@@ -33,13 +33,13 @@ static int read_file(lua_State *L) {
   Call call = enter(L);
   const char *path = path_argument(&call, 1);
   check_readable(&call, path);
-  FileBox *box = resource_push(&call, sizeof *box, close_file);
-  box->is_open = input_file_open(&box->file, path) == STATUS_OK;
-  if (!box->is_open) return nil_and_reason(L, path);
-  size_t size = box->file.reader.remaining;
+  FileResource *owner = resource_push(&call, sizeof *owner, close_file);
+  owner->is_open = input_file_open(&owner->file, path) == STATUS_OK;
+  if (!owner->is_open) return nil_and_reason(L, path);
+  size_t size = owner->file.reader.remaining;
   luaL_Buffer text;
-  Status status = reader_read(&box->file.reader, luaL_buffinitsize(L, &text, size), size);
-  resource_release(&box->resource);
+  Status status = reader_read(&owner->file.reader, luaL_buffinitsize(L, &text, size), size);
+  resource_release(&owner->resource);
   if (status != STATUS_OK) return nil_and_reason(L, path);
   luaL_pushresultsize(&text, size);
   char resolved[PATH_MAX];

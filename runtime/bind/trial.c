@@ -22,9 +22,9 @@ Status breach_search(Breach *breach, const Storage *storage, const char *what) {
 typedef struct {
   Resource resource;
   Trace trace;
-} TraceBox;
+} TraceResource;
 
-static void release_trace(Resource *resource) { trace_free(&((TraceBox *)resource)->trace); }
+static void release_trace(Resource *resource) { trace_free(&((TraceResource *)resource)->trace); }
 
 static void set_sizes(lua_State *L, const char *key, const unsigned sizes[3]) {
   lua_createtable(L, 3, 0);
@@ -60,12 +60,12 @@ static void push_kernels(lua_State *L, const Trace *trace) {
 static int observe(lua_State *L) {
   Call call = enter(L);
   Device *device = device_argument(&call, 1);
-  TraceBox *box = resource_push(&call, sizeof *box, release_trace);
+  TraceResource *owner = resource_push(&call, sizeof *owner, release_trace);
   Trace *outer_trace = device->monitor.trace;
   bool outer_guard = device->monitor.guarded;
   uint64_t work = device->monitor.steps_and_launches;
   call.runtime->breach = (Breach){0};
-  device->monitor.trace = &box->trace;
+  device->monitor.trace = &owner->trace;
   device->monitor.guarded = true;
   lua_pushvalue(L, 2);
   int outcome = lua_pcall(L, 0, 0, 0);
@@ -75,11 +75,11 @@ static int observe(lua_State *L) {
 
   lua_newtable(L);
   set_integer(L, "work", (lua_Integer)(device->monitor.steps_and_launches - work));
-  set_integer(L, "step_digest", (lua_Integer)box->trace.step_digest);
+  set_integer(L, "step_digest", (lua_Integer)owner->trace.step_digest);
   if (*call.runtime->breach.text) set_text(L, "breach", call.runtime->breach.text);
-  push_kernels(L, &box->trace);
+  push_kernels(L, &owner->trace);
   lua_setfield(L, -2, "kernels");
-  resource_release(&box->resource);
+  resource_release(&owner->resource);
   return 1;
 }
 

@@ -21,7 +21,7 @@ bool cache_folder(char *path, size_t size) {
   for (int i = 0; i < 3; i++) {
     const char *base = secure_getenv(PLACES[i][0]);
     if (!base || !*base) continue;
-    bool is_chosen = i == 0; // a team may share such a folder on purpose
+    bool is_chosen = i == 0; // colleagues may share such a folder on purpose
     return (size_t)snprintf(path, size, "%s%s", base, PLACES[i][1]) < size &&
            (is_chosen || make_private(path));
   }

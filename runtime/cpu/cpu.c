@@ -12,7 +12,7 @@
 #define HUGE_PAGE ((size_t)2 << 20)
 
 static void cpu_close(Device *device) {
-  team_close(&((Cpu *)device)->team);
+  thread_pool_close(&((Cpu *)device)->pool);
   free(device);
 }
 
@@ -75,8 +75,8 @@ static void draw_batches(void *context, char *workspace, int64_t first, int64_t 
 static Status cpu_draw(Device *device, const Draw *draw) {
   Cpu *cpu = (Cpu *)device;
   DrawJob job = {cpu->loops, draw};
-  team_run(&cpu->team, draw_batches, &job, divide_up(draw->count / 4, DRAW_BATCH),
-           (double)draw->count);
+  thread_pool_run(&cpu->pool, draw_batches, &job, divide_up(draw->count / 4, DRAW_BATCH),
+                  (double)draw->count);
   return STATUS_OK;
 }
 
@@ -113,9 +113,9 @@ static Status read_requested_threads(int *threads) {
   if (!text || !*text) return STATUS_OK;
   char *end;
   const long count = strtol(text, &end, 10);
-  if (*end || count < 1 || count > TEAM_MAX_THREADS)
+  if (*end || count < 1 || count > MAX_THREADS)
     return FAIL(STATUS_INVALID, "LUNAFUSE_THREADS must be a number from 1 to %d, not '%s'",
-                TEAM_MAX_THREADS, text);
+                MAX_THREADS, text);
   *threads = (int)count;
   return STATUS_OK;
 }
@@ -125,8 +125,8 @@ Status cpu_open(MemoryUse *memory, Device **device) {
   TRY(read_requested_threads(&requested));
   Cpu *cpu = calloc(1, sizeof *cpu);
   if (!cpu) return FAIL_NO_HOST_MEMORY();
-  const int threads = requested ? requested : (int)min_i64(processor_count(), TEAM_MAX_THREADS);
-  const Status status = team_open(&cpu->team, threads);
+  const int threads = requested ? requested : (int)min_i64(processor_count(), MAX_THREADS);
+  const Status status = thread_pool_open(&cpu->pool, threads);
   if (status != STATUS_OK) {
     free(cpu);
     return status;

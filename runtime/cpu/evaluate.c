@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "cpu/box.h"
 #include "cpu/small_product.h"
+#include "cpu/tile_io.h"
 
 static Values *values_of(const Evaluator *evaluator, int action) {
   return (Values *)evaluator->workspace + action;
@@ -14,7 +14,7 @@ static char *register_of(const Evaluator *evaluator, const Action *action) {
 }
 
 static int64_t offset_in(const Evaluator *evaluator, const Tile *tile, const Operand *operand) {
-  return box_offset(tile, evaluator->plan->tiling.step->rank, operand->stride);
+  return tile_offset(tile, evaluator->plan->tiling.step->rank, operand->stride);
 }
 
 static char *address_in(const Evaluator *evaluator, const Tile *tile, const Operand *operand) {
@@ -58,14 +58,15 @@ static Values fetch_lines(const Evaluator *evaluator, const Tile *tile, const Ac
 // Memory that is packed already is read where it lies, unless a loop would run off its end.
 static Values fetch(const Evaluator *evaluator, const Tile *tile, const Action *action,
                     const char *from, const int64_t *stride) {
-  if (box_is_one_element(tile, stride)) return uniform(evaluator, action, from);
+  if (tile_is_one_element(tile, stride)) return uniform(evaluator, action, from);
   if (tile->count >= LANES && !evaluator->plan->buffered) {
-    if (box_is_packed(tile, stride)) return values_at(from, LANES);
-    if (!action->must_pack && box_lies_in_lines(tile, stride))
+    if (tile_is_packed(tile, stride)) return values_at(from, LANES);
+    if (!action->must_pack && tile_lies_in_lines(tile, stride))
       return fetch_lines(evaluator, tile, action, from, stride);
   }
   char *to = register_of(evaluator, action);
-  box_copy(evaluator->plan->loops, tile, dtype_size(action->dtype), to, tile->packed, from, stride);
+  tile_copy(evaluator->plan->loops, tile, dtype_size(action->dtype), to, tile->packed, from,
+            stride);
   return values_at(to, LANES);
 }
 
@@ -83,11 +84,11 @@ static Values position(const Evaluator *evaluator, const Tile *tile, const Actio
   const Operand *operand = action->operand;
   const int64_t start = operand->start + offset_in(evaluator, tile, operand);
   char *out = register_of(evaluator, action);
-  if (box_is_one_element(tile, operand->stride)) {
+  if (tile_is_one_element(tile, operand->stride)) {
     loops->count_up(action->dtype, LANES, out, start, 0);
     return values_at(out, 0);
   }
-  box_positions(loops, tile, action->dtype, out, start, operand->stride);
+  tile_positions(loops, tile, action->dtype, out, start, operand->stride);
   return values_at(out, LANES);
 }
 
@@ -134,7 +135,7 @@ static Values run_lines(Evaluator *evaluator, const Tile *tile, const Action *ac
   char *out = register_of(evaluator, action);
   int64_t pitch = length;
   const Operand *target = direct_target(plan, action, length);
-  if (target && !action->must_pack && box_lies_in_lines(tile, target->stride)) {
+  if (target && !action->must_pack && tile_lies_in_lines(tile, target->stride)) {
     out = address_in(evaluator, tile, target);
     pitch = target->stride[between];
   }
@@ -158,9 +159,9 @@ static Values run_loop(Evaluator *evaluator, const Tile *tile, const Action *act
   const Operand *target =
       is_one_vector ? NULL : direct_target(evaluator->plan, action, tile->count);
   char *out = register_of(evaluator, action);
-  if (target && box_is_packed(tile, target->stride))
+  if (target && tile_is_packed(tile, target->stride))
     out = address_in(evaluator, tile, target);
-  else if (target && box_lies_in_lines(tile, target->stride))
+  else if (target && tile_lies_in_lines(tile, target->stride))
     return run_lines(evaluator, tile, action);
   run_line(evaluator, action, is_one_vector ? LANES : tile->count, out, in);
   return values_at(out, step);
@@ -179,9 +180,9 @@ static Values gather(const Evaluator *evaluator, const Tile *tile, const Action 
     char *out = register_of(evaluator, action);
     // Picks from one short row touch nearly all of it, and would miss the cache in no order.
     const int64_t span = choices.size * choices.stride * (int64_t)size;
-    if (span <= tile->count * (CACHE_LINE / 4) && box_is_one_element(tile, operand->stride))
+    if (span <= tile->count * (CACHE_LINE / 4) && tile_is_one_element(tile, operand->stride))
       for (int64_t at = 0; at < span; at += CACHE_LINE) __builtin_prefetch(from + at);
-    box_positions(loops, tile, DTYPE_I64, out, 0, operand->stride);
+    tile_positions(loops, tile, DTYPE_I64, out, 0, operand->stride);
     if (loops->gather(tile->count, out, from, size, indices, choices)) return values_at(out, LANES);
     while (place_of(*indices, choices.size) < (uint64_t)choices.size) indices++;
   } else {
@@ -209,8 +210,8 @@ static void store(const Evaluator *evaluator, const Tile *tile, const Action *ac
     stride[tile->dimension[0]] = values->step != 0;
     stride[tile->dimension[1]] = values->pitch;
   }
-  box_copy(evaluator->plan->loops, tile, dtype_size(action->dtype), to, action->operand->stride,
-           values->data, values->step && values->pitch == PACKED ? tile->packed : stride);
+  tile_copy(evaluator->plan->loops, tile, dtype_size(action->dtype), to, action->operand->stride,
+            values->data, values->step && values->pitch == PACKED ? tile->packed : stride);
 }
 
 static void fold(const Evaluator *evaluator, const Tile *tile, const Action *action) {

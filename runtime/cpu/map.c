@@ -1,6 +1,6 @@
 // Map steps: each tile is evaluated once, on any thread.
-#include "cpu/box.h"
 #include "cpu/state.h"
+#include "cpu/tile_io.h"
 
 enum {
   MAP_TILE = 1024,      // elements: a few registers of this size fit in the first-level cache
@@ -48,7 +48,7 @@ void map_plan(Cpu *cpu, const Step *step) {
   plan->across = false;
   lower_in_tiles(plan, step, tile_volume(step));
   if (!plan_gains_by_larger_tiles(plan)) return;
-  const int64_t share = product_of(step->shape, step->rank) / cpu->team.threads / TILES_PER_THREAD;
+  const int64_t share = product_of(step->shape, step->rank) / cpu->pool.threads / TILES_PER_THREAD;
   lower_in_tiles(plan, step, min_i64(max_i64(share, PRODUCT_TILE), DENSE_TILE));
 }
 
@@ -81,7 +81,7 @@ static void run_tiles(void *context, char *workspace, int64_t first, int64_t end
     if (job->prefetched && i + 1 < end) {
       tile_move(&tile, &plan->tiling, 0, i + 1);
       for (unsigned left = job->prefetched; left; left &= left - 1)
-        box_prefetch(&tile, step->rank, &step->operands[__builtin_ctz(left)]);
+        tile_prefetch(&tile, step->rank, &step->operands[__builtin_ctz(left)]);
     }
     tile_move(&tile, &plan->tiling, 0, i);
     evaluate(&evaluator, &tile, plan->tile_stage[0]);
@@ -93,5 +93,5 @@ void map_run(Cpu *cpu, const Step *step) {
   const Tiling *tiling = &cpu->plan.tiling;
   const bool uncached = product_of(step->shape, step->rank) >= UNCACHED;
   Job job = {cpu, uncached ? operands_in_short_runs(tiling) : 0};
-  team_run(&cpu->team, run_tiles, &job, tiling_count(tiling, 0, step->rank), cpu->plan.cost);
+  thread_pool_run(&cpu->pool, run_tiles, &job, tiling_count(tiling, 0, step->rank), cpu->plan.cost);
 }

@@ -1,8 +1,8 @@
 // Matmuls through BLAS. What it cannot address or compute with is staged through scratch memory, a
 // block at a time, and the epilogue follows each block as a map.
 #include "cpu/blas.h"
-#include "cpu/box.h"
 #include "cpu/state.h"
+#include "cpu/tile_io.h"
 
 enum {
   BLOCK_SIDE = 2048,

@@ -41,7 +41,7 @@ endforeach
 cpu_lib = static_library(
   'cpu',
   'blas.c',
-  'box.c',
+  'tile_io.c',
   'cpu.c',
   'describe.c',
   'evaluate.c',
@@ -52,7 +52,7 @@ cpu_lib = static_library(
   'reduce.c',
   'registers.c',
   'small_product.c',
-  'team.c',
+  'thread_pool.c',
   'tile.c',
   link_whole: loop_libs,
   dependencies: cpu_needs,

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cpu/box.h"
 #include "cpu/state.h"
+#include "cpu/tile_io.h"
 
 enum {
   REDUCE_TILE = 2048,
@@ -128,8 +128,8 @@ static void look_ahead(Lookahead *ahead, const Step *step, const Tile *coming, b
     if (at->per_row || !(at->op == OP_LOAD || (at->op == OP_STORE && with_stores))) continue;
     const Operand *operand = &step->operands[at->slot];
     const int64_t size = (int64_t)dtype_size(operand->dtype);
-    const int64_t offset = box_offset(coming, step->rank, operand->stride);
-    if (!offset || !box_is_packed(coming, operand->stride)) continue;
+    const int64_t offset = tile_offset(coming, step->rank, operand->stride);
+    if (!offset || !tile_is_packed(coming, operand->stride)) continue;
     const char *first = operand->data + offset * size;
     ahead->streams[ahead->count++] = (Stream){first, first + coming->count * size, size};
   }
@@ -234,9 +234,9 @@ static Status run_in_segments(Job *job) {
   for (job->pass = 0; job->pass <= phases; job->pass++) {
     const Stage stage = plan->tile_stage[job->pass];
     if (stage.first == stage.end)
-      team_run(&job->cpu->team, run_segments, job, job->groups, 0);
+      thread_pool_run(&job->cpu->pool, run_segments, job, job->groups, 0);
     else
-      team_run(&job->cpu->team, run_segments, job, tasks, plan->cost / phases);
+      thread_pool_run(&job->cpu->pool, run_segments, job, tasks, plan->cost / phases);
     for (int i = 0; i < plan->reduction_count; i++)
       for (int64_t group = 0; group < job->groups && plan->reductions[i].pass == job->pass; group++)
         merge_segments(job, i, group);
@@ -255,6 +255,6 @@ Status reduce_run(Cpu *cpu, const Step *step) {
   job.segments = min_i64(min_i64(ENOUGH_TASKS / job.groups, job.tiles),
                          min_i64(length / SEGMENT_LENGTH, length * plan->rows / SEGMENT_ELEMENTS));
   if (job.segments > 1) return run_in_segments(&job);
-  team_run(&cpu->team, run_groups, &job, job.groups, plan->cost);
+  thread_pool_run(&cpu->pool, run_groups, &job, job.groups, plan->cost);
   return STATUS_OK;
 }

@@ -1,9 +1,9 @@
 // Lays out a thread's workspace. It starts with each action's Values. A tile's registers are
 // reused, the most recently freed first, to keep them few and in cache; a row's are kept
 // throughout.
-#include "cpu/box.h"
 #include "cpu/plan.h"
-#include "cpu/team.h"
+#include "cpu/thread_pool.h"
+#include "cpu/tile_io.h"
 
 enum { FEW_TILES = 4 }; // moving between these takes less time than planning again
 

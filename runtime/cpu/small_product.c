@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "cpu/box.h"
+#include "cpu/tile_io.h"
 
 enum {
   THIN = 4,             // rows or columns of a result too few to repay packing b
@@ -73,8 +73,8 @@ void small_product(const Plan *plan, const Tile *tile, char *out, char *panels) 
   const int64_t size = (int64_t)dtype_size(a->dtype);
   const int64_t matrix_bytes =
       product_of(tile->extent + batch_rank, 2) * (int64_t)dtype_size(dtype_compute(a->dtype));
-  const int64_t a_start = box_offset(tile, step->rank, a->stride);
-  const int64_t b_start = box_offset(tile, step->rank, b->stride);
+  const int64_t a_start = tile_offset(tile, step->rank, a->stride);
+  const int64_t b_start = tile_offset(tile, step->rank, b->stride);
   for (int64_t i = 0, count = product_of(tile->extent, batch_rank); i < count; i++) {
     const int64_t a_at = a_start + offset_of_index(i, batch_rank, tile->extent, a->stride);
     const int64_t b_at = b_start + offset_of_index(i, batch_rank, tile->extent, b->stride);

@@ -1,12 +1,12 @@
 // The CPU device, and the three kinds of step that it runs.
 #pragma once
 #include "cpu/evaluate.h"
-#include "cpu/team.h"
+#include "cpu/thread_pool.h"
 
 typedef struct {
   Device device;
   const Loops *loops;
-  Team team;
+  ThreadPool pool;
   int requested_threads; // by LUNAFUSE_THREADS, or 0
   double timer_start;
   FaultSlot faults;

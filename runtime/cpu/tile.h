@@ -1,4 +1,4 @@
-// A step's shape is cut into boxes, called tiles, small enough for their values to stay in cache.
+// A step's shape is cut into tiles small enough for their values to stay in cache.
 #pragma once
 #include "core/step.h"
 

@@ -54,35 +54,36 @@ static Obstacle emit_scalar(Builder *builder, DType from, Scalar number, DType t
   return emit(builder, (Instruction){.op = OP_SCALAR, .dtype = type, .slot = slot}, value);
 }
 
-static char *address_of(const View *view, const Access *access) {
-  return (char *)view->storage->data + access->offset * (int64_t)dtype_size(view->dtype);
+static char *address_of(const View *view, const Addressing *addressing) {
+  return (char *)view->storage->data + addressing->offset * (int64_t)dtype_size(view->dtype);
 }
 
-static int add_operand(Builder *builder, const View *view, const Access *access) {
+static int add_operand(Builder *builder, const View *view, const Addressing *addressing) {
   int slot = builder->step.program.operand_count++;
   Operand *operand = &builder->step.operands[slot];
   if (view->storage)
-    operand->data = address_of(view, access);
+    operand->data = address_of(view, addressing);
   else
-    operand->start = access->offset;
+    operand->start = addressing->offset;
   operand->dtype = view->dtype;
-  memcpy(operand->stride, access->stride, sizeof access->stride);
+  memcpy(operand->stride, addressing->stride, sizeof addressing->stride);
   return slot;
 }
 
 static Obstacle emit_operand(Builder *builder, Instruction instruction, const View *view,
-                             const Access *access, int *value) {
+                             const Addressing *addressing, int *value) {
   if (!builder_has_room(builder, 2)) return OBSTACLE_FULL;
   instruction.dtype = view->dtype;
-  instruction.slot = add_operand(builder, view, access);
+  instruction.slot = add_operand(builder, view, addressing);
   return emit(builder, instruction, value);
 }
 
-static bool is_same_memory(const Builder *builder, const View *a, Access a_access, const View *b,
-                           Access b_access) {
-  if (a->dtype != b->dtype || address_of(a, &a_access) != address_of(b, &b_access)) return false;
-  a_access.offset = b_access.offset;
-  return access_equal(&a_access, &b_access, &builder->domain);
+static bool is_same_memory(const Builder *builder, const View *a, Addressing a_addressing,
+                           const View *b, Addressing b_addressing) {
+  if (a->dtype != b->dtype || address_of(a, &a_addressing) != address_of(b, &b_addressing))
+    return false;
+  a_addressing.offset = b_addressing.offset;
+  return addressing_equal(&a_addressing, &b_addressing, &builder->domain);
 }
 
 // The write of this step, if any, that stores to the view's memory.
@@ -97,36 +98,38 @@ static const Member *overlapping_write(const Builder *builder, const View *view,
 
 // Reading just what a write of this step stores gives the stored value.
 static Obstacle forward_write(Builder *builder, const Member *write, const View *view,
-                              const Access *access, int *value) {
+                              const Addressing *addressing, int *value) {
   const View *target = &write->node->inputs[1]->view;
-  if (!is_same_memory(builder, view, *access, target, write->target)) return OBSTACLE_OVERLAP;
+  if (!is_same_memory(builder, view, *addressing, target, write->target)) return OBSTACLE_OVERLAP;
   if (overlapping_write(builder, view, write)) return OBSTACLE_OVERLAP;
   *value = write->value;
   return round_to(builder, view->dtype, value);
 }
 
-static const Access *home_of(const Builder *builder, const Member *member) {
+static const Addressing *home_of(const Builder *builder, const Member *member) {
   return member->per_row ? &builder->each_row : &builder->each_point;
 }
 
-static Obstacle compute(Builder *builder, Node *node, const Access *access, int *value);
+static Obstacle compute(Builder *builder, Node *node, const Addressing *addressing, int *value);
 
-// The elements of `node`, which is no view, under `access`.
-static Obstacle read(Builder *builder, Node *node, const Access *access, int *value) {
+// The elements of `node`, which is no view, under `addressing`.
+static Obstacle read(Builder *builder, Node *node, const Addressing *addressing, int *value) {
   if (node->kind == NODE_VALUE && builder->state.has_write) {
     const Member *write = overlapping_write(builder, &node->view, NULL);
-    if (write) return forward_write(builder, write, &node->view, access, value);
+    if (write) return forward_write(builder, write, &node->view, addressing, value);
   }
   if (node_is_pending(node) && node->plan.member) {
     const Member *member = &builder->members[node->plan.member - 1];
     *value = member->value;
-    const Access *home = home_of(builder, member);
-    return access == home || access_equal(access, home, &builder->domain) ? OBSTACLE_NONE
-                                                                          : OBSTACLE_VIEW;
+    const Addressing *home = home_of(builder, member);
+    return addressing == home || addressing_equal(addressing, home, &builder->domain)
+               ? OBSTACLE_NONE
+               : OBSTACLE_VIEW;
   }
   for (int i = 0; i < builder->state.bindings; i++) {
     const Binding *binding = &builder->bindings[i];
-    if (binding->node != node || !access_equal(&binding->access, access, &builder->domain))
+    if (binding->node != node ||
+        !addressing_equal(&binding->addressing, addressing, &builder->domain))
       continue;
     *value = binding->value;
     return OBSTACLE_NONE;
@@ -134,7 +137,7 @@ static Obstacle read(Builder *builder, Node *node, const Access *access, int *va
 
   int start = builder->step.program.length;
   if (node->kind == NODE_MAP) {
-    ATTEMPT(compute(builder, node, access, value));
+    ATTEMPT(compute(builder, node, addressing, value));
     int span = builder->step.program.length - start;
     if (span >= builder->largest_span) {
       builder->largest_span = span;
@@ -144,30 +147,30 @@ static Obstacle read(Builder *builder, Node *node, const Access *access, int *va
     return OBSTACLE_UNFINISHED;
   } else {
     Instruction load = {.op = node->kind == NODE_VALUE ? OP_LOAD : OP_POSITION};
-    ATTEMPT(emit_operand(builder, load, &node->view, access, value));
+    ATTEMPT(emit_operand(builder, load, &node->view, addressing, value));
     builder->operand_nodes[builder->step.program.operand_count - 1] = node;
   }
   if (builder->state.bindings == COUNT_OF(builder->bindings)) return OBSTACLE_FULL;
-  builder->bindings[builder->state.bindings++] = (Binding){node, *value, *access};
+  builder->bindings[builder->state.bindings++] = (Binding){node, *value, *addressing};
   return OBSTACLE_NONE;
 }
 
-// The elements of `input`, as `type`, for a reader of shape `shape` under `access`.
-static Obstacle read_input(Builder *builder, const Layout *shape, const Access *access, Node *input,
-                           DType type, int *value) {
+// The elements of `input`, as `type`, for a reader of shape `shape` under `addressing`.
+static Obstacle read_input(Builder *builder, const Layout *shape, const Addressing *addressing,
+                           Node *input, DType type, int *value) {
   if (input->kind == NODE_CONSTANT) {
     ATTEMPT(emit_scalar(builder, input->view.dtype, input->constant, type, value));
     builder->scalar_nodes[builder->step.program.scalar_count - 1] = input;
     return OBSTACLE_NONE;
   }
   Node *source = node_source(builder->graph, input);
-  Access inner;
+  Addressing inner;
   if (!node_is_pending(input) || !layout_same_shape(shape, &input->view.layout)) {
-    if (!access_follow(access, &builder->domain, shape, &input->view.layout, &inner))
+    if (!addressing_follow(addressing, &builder->domain, shape, &input->view.layout, &inner))
       return OBSTACLE_VIEW;
-    access = &inner;
+    addressing = &inner;
   }
-  Obstacle obstacle = read(builder, source, access, value);
+  Obstacle obstacle = read(builder, source, addressing, value);
   if (obstacle == OBSTACLE_VIEW && source != input && !builder->cut) builder->cut = source;
   return obstacle ? obstacle : convert(builder, type, value);
 }
@@ -178,7 +181,7 @@ static Obstacle finish_value(Builder *builder, const Node *node, int *value) {
 }
 
 // An elementwise operation, a cast or a divisor.
-static Obstacle compute(Builder *builder, Node *node, const Access *access, int *value) {
+static Obstacle compute(Builder *builder, Node *node, const Addressing *addressing, int *value) {
   // The deepest input goes first, so that a step that overflows has finished something to store.
   int first = 0;
   for (int i = 1; i < node->input_count; i++)
@@ -186,7 +189,7 @@ static Obstacle compute(Builder *builder, Node *node, const Access *access, int 
   Instruction instruction = {.op = node->op, .dtype = node->operand_type};
   for (int turn = 0; turn < node->input_count; turn++) {
     int i = turn == 0 ? first : turn - (turn <= first);
-    ATTEMPT(read_input(builder, &node->view.layout, access, node->inputs[i], node->operand_type,
+    ATTEMPT(read_input(builder, &node->view.layout, addressing, node->inputs[i], node->operand_type,
                        value));
     instruction.in[i] = *value;
   }
@@ -206,11 +209,12 @@ static Obstacle add_gather(Builder *builder, Node *node, int *value) {
   ATTEMPT(emit_scalar(builder, DTYPE_I64, (Scalar){.i64 = node->gather.size}, DTYPE_I64, &size));
   ATTEMPT(
       emit_scalar(builder, DTYPE_I64, (Scalar){.i64 = node->gather.stride}, DTYPE_I64, &stride));
-  Access access;
-  if (!access_follow(&builder->each_point, &builder->domain, shape, &first->view.layout, &access))
+  Addressing addressing;
+  if (!addressing_follow(&builder->each_point, &builder->domain, shape, &first->view.layout,
+                         &addressing))
     return OBSTACLE_VIEW;
   Instruction gather = {.op = OP_GATHER, .in = {index, size, stride}};
-  return emit_operand(builder, gather, &first->view, &access, value);
+  return emit_operand(builder, gather, &first->view, &addressing, value);
 }
 
 // A failed check must not spoil the target of a write, so the two never share a step.
@@ -255,13 +259,13 @@ static Obstacle agree_on_rows(Builder *builder, const Node *node) {
   for (int d = 0; d < shape->rank; d++) kept[d] = node->reduced_dims >> d & 1 ? 1 : shape->shape[d];
   Layout rows;
   layout_init(&rows, shape->rank, kept);
-  Access each_row;
+  Addressing each_row;
   if (layout_count(shape) != builder->points ||
-      !access_follow(&builder->each_point, &builder->domain, shape, &rows, &each_row))
+      !addressing_follow(&builder->each_point, &builder->domain, shape, &rows, &each_row))
     return OBSTACLE_OTHER_AXIS;
   if (builder->state.reduced_dims)
-    return access_equal(&each_row, &builder->each_row, &builder->domain) ? OBSTACLE_NONE
-                                                                         : OBSTACLE_OTHER_AXIS;
+    return addressing_equal(&each_row, &builder->each_row, &builder->domain) ? OBSTACLE_NONE
+                                                                             : OBSTACLE_OTHER_AXIS;
   builder->each_row = each_row;
   builder->rows = layout_count(&rows);
   for (int d = 0; d < builder->domain.rank; d++)
@@ -294,7 +298,7 @@ static bool can_overwrite(const Builder *builder, const View *target, const Memb
     const Binding *load = &builder->bindings[i];
     if (load->node->kind != NODE_VALUE || !views_overlap(&load->node->view, target)) continue;
     if (write->per_row ||
-        !is_same_memory(builder, &load->node->view, load->access, target, write->target))
+        !is_same_memory(builder, &load->node->view, load->addressing, target, write->target))
       return false;
   }
   if (builder->step.program.kind == STEP_MATMUL) {
@@ -307,11 +311,11 @@ static bool can_overwrite(const Builder *builder, const View *target, const Memb
 
 static Obstacle add_write(Builder *builder, Node *node, Member *member) {
   const Layout *shape = &node->view.layout;
-  const Access *home = home_of(builder, member);
+  const Addressing *home = home_of(builder, member);
   const Node *target = node_source(builder->graph, node->inputs[1]);
   if (target->kind != NODE_VALUE) return OBSTACLE_UNFINISHED;
   if (builder->state.has_check) return OBSTACLE_CHECKED;
-  if (!access_follow(home, &builder->domain, shape, &target->view.layout, &member->target))
+  if (!addressing_follow(home, &builder->domain, shape, &target->view.layout, &member->target))
     return OBSTACLE_VIEW;
   ATTEMPT(read_input(builder, shape, home, node->inputs[0], node->operand_type, &member->value));
   if (!can_overwrite(builder, &target->view, member)) {
@@ -351,7 +355,7 @@ Obstacle builder_start(Builder *builder, Graph *graph, Node *seed) {
   builder->graph = graph;
   builder->domain = (seed->kind == NODE_REDUCE ? seed->inputs[0] : seed)->view.layout;
   builder->points = layout_count(&builder->domain);
-  access_init(&builder->each_point, &builder->domain);
+  addressing_init(&builder->each_point, &builder->domain);
   builder->state = (BuilderState){0};
   builder->cut = builder->largest = NULL;
   builder->largest_span = 0;
@@ -380,9 +384,9 @@ void builder_clear(Builder *builder) {
 }
 
 void builder_store(Builder *builder, const Member *member, const View *view) {
-  const Access *access =
+  const Addressing *addressing =
       member->node->kind == NODE_WRITE ? &member->target : home_of(builder, member);
-  int slot = add_operand(builder, view, access);
+  int slot = add_operand(builder, view, addressing);
   builder->operand_nodes[slot] = member->node;
   append(builder,
          (Instruction){.op = OP_STORE, .dtype = view->dtype, .slot = slot, .in = {member->value}});

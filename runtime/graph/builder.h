@@ -4,7 +4,7 @@
 // members: each is computed once per point of the shape, or once per row of a reduction, and may be
 // stored. The pending elementwise work that members read is computed on the way and is not stored.
 #pragma once
-#include "graph/access.h"
+#include "graph/addressing.h"
 #include "graph/node.h"
 
 // Why a node cannot be part of the step.
@@ -22,11 +22,11 @@ typedef enum {
   OBSTACLE_ORDER,
 } Obstacle;
 
-// The instruction that yields a node's elements under an access.
+// The instruction that yields a node's elements under an addressing.
 typedef struct {
   Node *node;
   int value;
-  Access access;
+  Addressing addressing;
 } Binding;
 
 typedef struct {
@@ -34,8 +34,8 @@ typedef struct {
   int value;
   int input_count, inputs[3]; // the members that it reads
   bool per_row;
-  bool stored;   // chosen by the planner
-  Access target; // of a write, in its target's storage
+  bool stored;       // chosen by the planner
+  Addressing target; // of a write, in its target's storage
 } Member;
 
 // What a failed attempt rolls back, besides the program's own counts.
@@ -49,7 +49,7 @@ typedef struct {
   Graph *graph;
   Layout domain;
   int64_t points, rows;
-  Access each_point, each_row;
+  Addressing each_point, each_row;
   BuilderState state;
   Node *cut; // after a seed has failed: the node to store so that it will not
 

@@ -1,5 +1,5 @@
 graph_sources = files(
-  'access.c',
+  'addressing.c',
   'builder.c',
   'create.c',
   'elementwise.c',

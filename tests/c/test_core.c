@@ -6,7 +6,7 @@
 
 #include "core/half.h"
 #include "cpu/cpu.h"
-#include "graph/access.h"
+#include "graph/addressing.h"
 
 static int64_t below(int64_t limit) { return lrand48() % limit; }
 
@@ -56,10 +56,10 @@ static void an_access_follows_a_view_or_declines(void **state) {
   int followed = 0;
   for (int round = 0; round < 20000; round++) {
     Layout input = random_view(72), outer = random_view(layout_count(&input)), composed = outer;
-    Access access = {.offset = outer.offset}, result;
+    Addressing addressing = {.offset = outer.offset}, result;
     for (int d = 0; d < outer.rank; d++)
-      access.stride[d] = outer.shape[d] == 1 ? 0 : outer.stride[d];
-    if (!access_follow(&access, &outer, &input, &input, &result)) continue;
+      addressing.stride[d] = outer.shape[d] == 1 ? 0 : outer.stride[d];
+    if (!addressing_follow(&addressing, &outer, &input, &input, &result)) continue;
     composed.offset = result.offset;
     memcpy(composed.stride, result.stride, sizeof result.stride);
     for (int64_t i = 0; i < layout_count(&outer); i++)

@@ -282,9 +282,9 @@ static void test_workers_start_late_and_survive_a_fork(void **state) {
   (void)state;
   Device *device = open_with("3");
   assert_int_equal(gather_from_three(device, (int64_t[]){1}, 1), STATUS_OK);
-  assert_null(((Cpu *)device)->team.workers);
+  assert_null(((Cpu *)device)->pool.workers);
   assert_non_null(count_ones(device));
-  assert_non_null(((Cpu *)device)->team.workers);
+  assert_non_null(((Cpu *)device)->pool.workers);
   const pid_t child = fork();
   const bool right = count_ones(device);
   device_close(device);

@@ -66,7 +66,7 @@ static void vectors_follow_alignment(void **state) {
   Operand aligned = matrix(0, DTYPE_BF16, 4096, 1), shifted = matrix(1, DTYPE_BF16, 4096, 1);
   assert_int_equal(choose_copy(9, 4096, aligned, shifted)->inner.vector, 8);
   shifted.data += 2;
-  assert_int_equal(choose_copy(9, 4096, shifted, aligned)->access[0].lanes, LANES_SEPARATE);
+  assert_int_equal(choose_copy(9, 4096, shifted, aligned)->uses[0].lanes, LANES_SEPARATE);
   assert_int_equal(choose_copy(9, 4096, aligned, shifted)->inner.vector, 1);
   Operand odd_pitch = matrix(1, DTYPE_BF16, 4098, 1);
   assert_int_equal(choose_copy(9, 4096, aligned, odd_pitch)->inner.vector, 2);
@@ -98,10 +98,10 @@ static void both_sides_of_a_transpose_cover_one_tile(void **state) {
         const Tiling *tiling = choose_transposing(SIZES[i], SIZES[j], from, to);
         check_launchable();
         assert_int_equal(tiling->kernel, KERNEL_TRANSPOSE);
-        assert_int_equal(axis_span(&tiling->inner), axis_span(&tiling->turned_inner));
-        assert_int_equal(axis_span(&tiling->outer), axis_span(&tiling->turned_outer));
+        assert_int_equal(axis_span(&tiling->inner), axis_span(&tiling->loaded_inner));
+        assert_int_equal(axis_span(&tiling->outer), axis_span(&tiling->loaded_outer));
         assert_int_equal(tiling->inner.threads * tiling->outer.threads,
-                         tiling->turned_inner.threads * tiling->turned_outer.threads);
+                         tiling->loaded_inner.threads * tiling->loaded_outer.threads);
       }
     }
   }
@@ -114,7 +114,7 @@ static void check_reduction(const GpuTraits *gpu, int64_t m, int64_t n, int dim,
   check_launchable();
   assert_int_equal(tiling->columns, dim == 0);
   assert_in_range(along->blocks, 1, gpu->arch >= 90 ? 8 : 1);
-  assert_true((int64_t)axis_span(along) / along->steps * along->sure_steps <= length);
+  assert_true((int64_t)axis_span(along) / along->iterations * along->unmasked <= length);
   if (tiling->kernel == KERNEL_REDUCE_RESIDENT)
     assert_true(axis_span(along) >= length);
   else

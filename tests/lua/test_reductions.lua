@@ -119,10 +119,10 @@ end
 
 local tests = {}
 
-for dim, teams in ipairs { DOWN_COLUMNS, ALONG_ROWS } do
-  for team, shapes in pairs(teams) do
+for dim, groups in ipairs { DOWN_COLUMNS, ALONG_ROWS } do
+  for group, shapes in pairs(groups) do
     local function define(name, check_shape, dtype)
-      tests[("test_%s_%s_along_%d_by_%s"):format(name, dtype, dim, team)] = function()
+      tests[("test_%s_%s_along_%d_by_%s"):format(name, dtype, dim, group)] = function()
         for _, shape in ipairs(shapes) do
           check_shape(shape[1], shape[2], dim, dtype)
         end

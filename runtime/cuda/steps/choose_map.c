@@ -3,7 +3,7 @@
 enum {
   THREADS = 128,
   BYTES_IN_FLIGHT = 32, // from each operand to each thread
-  MOST_STEPS = 8,
+  MOST_ITERATIONS = 8,
 };
 
 void choose_map(const Step *step, Choice *choice) {
@@ -17,9 +17,9 @@ void choose_map(const Step *step, Choice *choice) {
   int element = widest_element(tiling, step, step->rank - 1);
   tiling_vectorize(tiling, step, axis, 1U << ROLE_STORE, VECTOR_BYTES / element);
   axis->threads = THREADS;
-  axis->steps = (int16_t)min_i64(BYTES_IN_FLIGHT / (axis->vector * element), MOST_STEPS);
-  axis->sure_steps = axis->steps;
-  tiling->outer.sure_steps = 1; // it has no dimensions
+  axis->iterations = (int16_t)min_i64(BYTES_IN_FLIGHT / (axis->vector * element), MOST_ITERATIONS);
+  axis->unmasked = axis->iterations;
+  tiling->outer.unmasked = 1; // it has no dimensions
 
   int64_t count = axis_size(step, axis);
   choice->blocks = count / axis_span(axis) + divide_up(count % axis_span(axis), THREADS);

@@ -9,7 +9,7 @@ enum {
   WIDE_COLUMN_THREADS = 512, // past this, a narrower strip of columns is the lesser evil
   MOST_THREADS = 1024,
   MOST_CLUSTER_BLOCKS = 8,
-  THREADS_PER_PROCESSOR = 1024, // so that some blocks load while others merge
+  THREADS_PER_SM = 1024, // so that some blocks load while others merge
 
   DATA_BYTES = 128, // of a thread's registers
   SHORT_BYTES = 64, // what a thread with a short row fills up to, by taking more rows
@@ -21,7 +21,7 @@ enum {
   STREAMED_COLUMN_BYTES = 256,
 
   STAGED_LENGTH = 64,
-  THREADS_TO_FILL = 12288, // to each processor, when rows are split
+  THREADS_TO_FILL = 12288, // to each SM, when rows are split
   LEAST_TILES = 4,         // to each block that shares a row
 };
 
@@ -32,7 +32,7 @@ typedef struct {
   Axis *along, *across;
   int64_t length, rows; // in vectors
   int vector_bytes;
-  int most_steps; // that a thread has the registers for
+  int most_iterations; // that a thread has the registers for
 } Problem;
 
 static bool rereads(const Step *step, const Tiling *tiling) {
@@ -68,22 +68,22 @@ static int64_t code_length(const Program *program) {
 }
 
 // Narrow elements can stay two to a register if each pass unpacks them anew. That pays only where
-// teams would be large, and the registers are not needed for a scale and a shift along the row.
+// groups would be large, and the registers are not needed for a scale and a shift along the row.
 static bool gains_by_packing(const Step *step, const Tiling *tiling) {
   bool long_rows = axis_size(step, &tiling->inner) > ROW_THREADS * DATA_BYTES / 4;
   return (tiling->columns || (long_rows && !tiling->stores_whole_rows)) &&
          !keeps_values(&step->program);
 }
 
-// What each of a thread's steps takes of its registers. Stores take the place of loads.
-static int64_t bytes_per_step(const Step *step, const Tiling *tiling) {
+// What each of a thread's iterations takes of its registers. Stores take the place of loads.
+static int64_t bytes_per_iteration(const Step *step, const Tiling *tiling) {
   int64_t vector = tiling->inner.vector, loaded = 0, stored = 0;
   for (int i = 0; i < tiling->operand_count; i++) {
-    const Access *access = &tiling->access[i];
-    int64_t bytes = max_i64(vector * (int64_t)dtype_size(access->dtype), 4);
-    if (access->role == ROLE_HELD) loaded += bytes;
-    if (access->role == ROLE_LOAD && access->lanes == LANES_SEPARATE) loaded += 2 * vector;
-    if (access->role == ROLE_STORE) stored += bytes;
+    const OperandUse *use = &tiling->uses[i];
+    int64_t bytes = max_i64(vector * (int64_t)dtype_size(use->dtype), 4);
+    if (use->role == ROLE_HELD) loaded += bytes;
+    if (use->role == ROLE_LOAD && use->lanes == LANES_SEPARATE) loaded += 2 * vector;
+    if (use->role == ROLE_STORE) stored += bytes;
   }
   int64_t values = max_i64(vector * (gains_by_packing(step, tiling) ? 2 : 4), 4);
   int64_t thinning = min_i64(divide_up(code_length(&step->program), 3), 4);
@@ -96,7 +96,7 @@ static int64_t partial_size(const Reduction *reduction) {
   return (int64_t)(wide ? 8 : 4) * OP_INFO[reduction->op].arity;
 }
 
-// Whether there is room for the exchanges in team.cuh.
+// Whether there is room for the exchanges in row_group.cuh.
 static bool exchanges_fit(const Problem *problem) {
   const Tiling *tiling = problem->tiling;
   int lanes = tiling->columns ? (int)max_i64(WARP_SIZE / tiling->inner.threads, 1) : WARP_SIZE;
@@ -114,28 +114,29 @@ static int threads_for_bytes(const Problem *problem, int bytes) {
   return power_of_two_for(min_i64(bytes / problem->vector_bytes, vectors), THREADS);
 }
 
-// Gives each row a team that holds all of it, with at least `team` threads to a row and `teams`
+// Gives each row a group that holds all of it, with at least `group` threads to a row and `groups`
 // rows side by side.
-static bool lay_out_resident(const Problem *problem, int team, int teams, int most_blocks,
+static bool lay_out_resident(const Problem *problem, int group, int groups, int most_blocks,
                              int most_threads) {
-  int room = most_blocks * most_threads / teams;
-  int64_t needed = divide_up(problem->length, problem->most_steps);
+  int room = most_blocks * most_threads / groups;
+  int64_t needed = divide_up(problem->length, problem->most_iterations);
   if (needed > room) return false;
-  team = (int)max_i64(team, power_of_two_for(needed, room));
+  group = (int)max_i64(group, power_of_two_for(needed, room));
 
   Axis *along = problem->along, *across = problem->across;
-  along->blocks = (int16_t)power_of_two_for(team * teams / THREADS, most_blocks);
-  along->threads = (int16_t)(team / along->blocks);
+  along->blocks = (int16_t)power_of_two_for(group * groups / THREADS, most_blocks);
+  along->threads = (int16_t)(group / along->blocks);
   int threads = problem->tiling->columns ? THREADS : ROW_THREADS;
-  across->threads = (int16_t)max_i64(teams, threads / along->threads);
+  across->threads = (int16_t)max_i64(groups, threads / along->threads);
 
   // Lengths share a kernel in at most eight classes to each doubling.
-  int64_t steps = divide_up(problem->length, team), grain = steps > 16 ? 2 : 1;
-  along->steps = (int16_t)round_up(steps, grain);
-  bool exact = problem->length == (int64_t)team * along->steps;
-  along->sure_steps = (int16_t)(along->steps - (exact ? 0 : grain));
-  int64_t filled = min_i64(SHORT_BYTES / max_i64(problem->vector_bytes, 4), problem->most_steps);
-  across->steps = (int16_t)max_i64(filled / along->steps, 1);
+  int64_t iterations = divide_up(problem->length, group), grain = iterations > 16 ? 2 : 1;
+  along->iterations = (int16_t)round_up(iterations, grain);
+  bool exact = problem->length == (int64_t)group * along->iterations;
+  along->unmasked = (int16_t)(along->iterations - (exact ? 0 : grain));
+  int64_t filled =
+      min_i64(SHORT_BYTES / max_i64(problem->vector_bytes, 4), problem->most_iterations);
+  across->iterations = (int16_t)max_i64(filled / along->iterations, 1);
   return exchanges_fit(problem);
 }
 
@@ -150,26 +151,26 @@ static bool is_one_aligned_run(const Step *step, const Operand *operand) {
 static int stage_short_rows(const Problem *problem) {
   Tiling *tiling = problem->tiling;
   // A block's run must begin aligned whatever the length, so it needs VECTOR_BYTES rows or more.
-  int most_length = ROW_THREADS / VECTOR_BYTES * problem->most_steps;
+  int most_length = ROW_THREADS / VECTOR_BYTES * problem->most_iterations;
   if (problem->vector_bytes > 4 || problem->length > most_length ||
       problem->length * tiling->inner.vector > STAGED_LENGTH)
     return 0;
   for (int i = 0; i < tiling->operand_count; i++) {
-    bool moved = tiling->access[i].role == ROLE_HELD || tiling->access[i].role == ROLE_STORE;
+    bool moved = tiling->uses[i].role == ROLE_HELD || tiling->uses[i].role == ROLE_STORE;
     if (moved && !is_one_aligned_run(problem->step, &problem->step->operands[i])) return 0;
   }
   int64_t widest = 0;
-  for (Access *access = tiling->access; access < tiling->access + tiling->operand_count; access++) {
-    if (access->role != ROLE_HELD && access->role != ROLE_STORE) continue;
-    access->role = access->role == ROLE_HELD ? ROLE_STAGED : ROLE_STAGED_STORE;
-    widest = max_i64(widest, (int64_t)dtype_size(access->dtype));
+  for (OperandUse *use = tiling->uses; use < tiling->uses + tiling->operand_count; use++) {
+    if (use->role != ROLE_HELD && use->role != ROLE_STORE) continue;
+    use->role = use->role == ROLE_HELD ? ROLE_STAGED : ROLE_STAGED_STORE;
+    widest = max_i64(widest, (int64_t)dtype_size(use->dtype));
   }
   return (int)widest;
 }
 
-// Small teams have less to merge, but their accesses are short. The L1 cache joins up short loads,
+// Small groups have less to merge, but their accesses are short. The L1 cache joins up short loads,
 // whereas each store goes to the L2 on its own.
-static int least_row_team(const Problem *problem) {
+static int least_row_group(const Problem *problem) {
   if (problem->tiling->stores_whole_rows)
     return (int)min_i64(threads_for_bytes(problem, STORED_RUN_BYTES), WARP_SIZE);
   return power_of_two_for(problem->length, problem->vector_bytes < 8 ? 8 : 4);
@@ -180,8 +181,8 @@ static int narrowest_strip(const Problem *problem) {
   const Tiling *tiling = problem->tiling;
   int64_t widest = problem->vector_bytes / tiling->inner.vector, stored = widest;
   for (int i = 0; i < tiling->operand_count; i++)
-    if (tiling->access[i].role == ROLE_STORE)
-      stored = min_i64(stored, (int64_t)dtype_size(tiling->access[i].dtype));
+    if (tiling->uses[i].role == ROLE_STORE)
+      stored = min_i64(stored, (int64_t)dtype_size(tiling->uses[i].dtype));
   return (int)min_i64(SECTOR_BYTES * widest / stored, COLUMN_BYTES);
 }
 
@@ -192,7 +193,8 @@ static bool choose_resident(const GpuTraits *traits, const Problem *problem, Cho
   int threads = keeps ? MOST_THREADS : THREADS;
   if (!problem->tiling->columns) {
     int staged = stage_short_rows(problem);
-    bool fits = lay_out_resident(problem, staged ? 1 : least_row_team(problem), 1, blocks, threads);
+    bool fits =
+        lay_out_resident(problem, staged ? 1 : least_row_group(problem), 1, blocks, threads);
     choice->shared_bytes = staged * axis_span(problem->along) * axis_span(problem->across);
     return fits;
   }
@@ -207,18 +209,18 @@ static bool choose_resident(const GpuTraits *traits, const Problem *problem, Cho
 
 // Columns take large blocks, so that few partial results are left, and many threads to merge them.
 static bool lay_out_streamed(const Problem *problem, int threads) {
-  int teams = problem->tiling->columns ? threads_for_bytes(problem, STREAMED_COLUMN_BYTES) : 1;
+  int groups = problem->tiling->columns ? threads_for_bytes(problem, STREAMED_COLUMN_BYTES) : 1;
   Axis *along = problem->along, *across = problem->across;
-  across->threads = (int16_t)teams;
-  across->steps = 1;
-  along->threads = (int16_t)(threads / teams);
-  along->steps = (int16_t)problem->most_steps;
-  along->sure_steps = 0;
+  across->threads = (int16_t)groups;
+  across->iterations = 1;
+  along->threads = (int16_t)(threads / groups);
+  along->iterations = (int16_t)problem->most_iterations;
+  along->unmasked = 0;
   along->blocks = 1;
   return exchanges_fit(problem);
 }
 
-// Shares rows among blocks until there are enough to keep every processor busy to the end.
+// Shares rows among blocks until there are enough to keep every SM busy to the end.
 static void split_rows(const GpuTraits *traits, const Problem *problem, Choice *choice) {
   int64_t tiles = axis_tiles(problem->step, problem->along);
   int64_t threads = choice->blocks * problem->along->threads * problem->across->threads;
@@ -252,8 +254,8 @@ static void choose_axes(const Step *step, Choice *choice) {
   tiling_set_axis(tiling, step, columns ? AXIS_INNER : AXIS_OUTER, 0, row_rank);
   tiling_set_axis(tiling, step, columns ? AXIS_OUTER : AXIS_INNER, row_rank, step->rank);
   for (int i = 0; i < tiling->operand_count; i++)
-    if (tiling->access[i].role == ROLE_LOAD && is_full_size(step, &step->operands[i]))
-      tiling->access[i].role = ROLE_HELD;
+    if (tiling->uses[i].role == ROLE_LOAD && is_full_size(step, &step->operands[i]))
+      tiling->uses[i].role = ROLE_HELD;
 }
 
 static Problem vectorize(const Step *step, Tiling *tiling, int limit) {
@@ -276,7 +278,8 @@ static Problem vectorize(const Step *step, Tiling *tiling, int limit) {
       .length = axis_size(step, along) / along->vector,
       .rows = axis_size(step, across) / across->vector,
       .vector_bytes = element * inner->vector,
-      .most_steps = DATA_BYTES / power_of_two_for(bytes_per_step(step, tiling), DATA_BYTES),
+      .most_iterations =
+          DATA_BYTES / power_of_two_for(bytes_per_iteration(step, tiling), DATA_BYTES),
   };
 }
 
@@ -299,9 +302,8 @@ void choose_reduce(const GpuTraits *traits, const Step *step, Choice *choice) {
     }
   }
   const Axis *inner = &tiling->inner, *outer = &tiling->outer;
-  tiling->stays_packed = inner->steps * outer->steps * inner->vector > DATA_BYTES / 4;
-  tiling->blocks_per_processor =
-      (int16_t)(THREADS_PER_PROCESSOR / (inner->threads * outer->threads));
+  tiling->stays_packed = inner->iterations * outer->iterations * inner->vector > DATA_BYTES / 4;
+  tiling->blocks_per_sm = (int16_t)(THREADS_PER_SM / (inner->threads * outer->threads));
   choice->blocks = axis_tiles(step, problem.across) * problem.along->blocks;
   if (tiling->kernel == KERNEL_REDUCE_STREAMED) split_rows(traits, &problem, choice);
 }

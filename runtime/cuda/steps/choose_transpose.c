@@ -3,7 +3,7 @@
 enum {
   THREADS = 256,
   TILE_BYTES = 16384,
-  MOST_STEPS = 32,
+  MOST_ITERATIONS = 32,
   OUTER_SIDE = 64,
   UNALIGNED_OUTER_SIDE = 32,
   LONG_RUN_BYTES = 256, // pieces this long stream from memory at full speed
@@ -45,22 +45,22 @@ static void order_dimensions(const Step *step, const Operand *load, int *order, 
 static void cover(Axis *fast, int fast_span, Axis *slow, int slow_span) {
   int vectors = fast_span / fast->vector;
   fast->threads = (int16_t)max_i64(min_i64(vectors, WARP_SIZE), THREADS / slow_span);
-  fast->steps = (int16_t)(vectors / fast->threads);
+  fast->iterations = (int16_t)(vectors / fast->threads);
   slow->threads = (int16_t)(THREADS / fast->threads);
-  slow->steps = (int16_t)(slow_span / slow->threads);
+  slow->iterations = (int16_t)(slow_span / slow->threads);
 }
 
 static bool stores_in_place(const Step *step, const Tiling *tiling) {
   for (int store = 0; store < tiling->operand_count; store++)
-    for (int i = 0; i < tiling->operand_count && tiling->access[store].role == ROLE_STORE; i++)
+    for (int i = 0; i < tiling->operand_count && tiling->uses[store].role == ROLE_STORE; i++)
       if (i != store && step->operands[i].data == step->operands[store].data) return true;
   return false;
 }
 
 // Lets the last tile overlap its neighbour instead of masking what hangs over the end.
-static void make_sure(Axis *stored, Axis *loaded) {
-  stored->sure_steps = stored->steps;
-  loaded->sure_steps = loaded->steps;
+static void drop_masks(Axis *stored, Axis *loaded) {
+  stored->unmasked = stored->iterations;
+  loaded->unmasked = loaded->iterations;
 }
 
 // Returns the size of the widest element that is staged. A load that shares whole sectors with the
@@ -68,14 +68,14 @@ static void make_sure(Axis *stored, Axis *loaded) {
 static int assign_roles(const Step *step, Tiling *tiling) {
   int64_t widest = 0;
   for (int i = 0; i < tiling->operand_count; i++) {
-    Access *access = &tiling->access[i];
-    if (access->role != ROLE_LOAD) continue;
+    OperandUse *use = &tiling->uses[i];
+    if (use->role != ROLE_LOAD) continue;
     Crossing crossing = find_crossing(step, &step->operands[i]);
     if (crossing.dim == tiling->outer.end - 1 && crossing.shared_bytes < SECTOR_BYTES) {
-      access->role = ROLE_STAGED;
-      widest = max_i64(widest, (int64_t)dtype_size(access->dtype));
+      use->role = ROLE_STAGED;
+      widest = max_i64(widest, (int64_t)dtype_size(use->dtype));
     } else if (is_full_size(step, &step->operands[i])) {
-      access->role = ROLE_HELD;
+      use->role = ROLE_HELD;
     }
   }
   return (int)widest;
@@ -107,8 +107,8 @@ bool choose_transpose(const Step *step, Choice *choice) {
   Axis *inner = &tiling->inner, *outer = &tiling->outer;
   tiling_set_axis(tiling, step, AXIS_INNER, inner_first, step->rank);
   tiling_set_axis(tiling, step, AXIS_OUTER, outer_first, inner_first);
-  tiling->turned_inner = *inner;
-  tiling->turned_outer = *outer;
+  tiling->loaded_inner = *inner;
+  tiling->loaded_outer = *outer;
 
   int element = widest_element(tiling, step, step->rank - 1);
   int staged = assign_roles(step, tiling);
@@ -116,17 +116,17 @@ bool choose_transpose(const Step *step, Choice *choice) {
   tiling_vectorize(tiling, step, inner, 1U << ROLE_STORE, vector_limit(inner_size, element));
   int64_t share =
       TILE_BYTES / element / THREADS; // a vector cannot be more than a thread's elements
-  tiling_vectorize(tiling, step, &tiling->turned_outer, 1U << ROLE_STAGED,
+  tiling_vectorize(tiling, step, &tiling->loaded_outer, 1U << ROLE_STAGED,
                    (int)min_i64(vector_limit(outer_size, staged ? staged : element), share));
 
-  int64_t narrowest = min_i64(inner->vector, tiling->turned_outer.vector);
-  int area = (int)min_i64(TILE_BYTES / element, narrowest * MOST_STEPS * THREADS);
+  int64_t narrowest = min_i64(inner->vector, tiling->loaded_outer.vector);
+  int area = (int)min_i64(TILE_BYTES / element, narrowest * MOST_ITERATIONS * THREADS);
   int outer_span = choose_outer_span(step, tiling, element, area), inner_span = area / outer_span;
   cover(inner, inner_span, outer, outer_span);
-  cover(&tiling->turned_outer, outer_span, &tiling->turned_inner, inner_span);
+  cover(&tiling->loaded_outer, outer_span, &tiling->loaded_inner, inner_span);
   if (!stores_in_place(step, tiling)) {
-    if (inner_size >= inner_span) make_sure(inner, &tiling->turned_inner);
-    if (outer_size >= outer_span) make_sure(outer, &tiling->turned_outer);
+    if (inner_size >= inner_span) drop_masks(inner, &tiling->loaded_inner);
+    if (outer_size >= outer_span) drop_masks(outer, &tiling->loaded_outer);
   }
 
   choice->shared_bytes = area * staged / 8 * 9; // the gaps of staged_at add at most an eighth

@@ -31,13 +31,13 @@ static void read_program(Tiling *tiling, const Program *program) {
     case OP_STORE: role = at->per_row ? ROLE_ROW_STORE : ROLE_STORE; break;
     default: continue;
     }
-    tiling->access[at->slot] = (Access){.dtype = at->dtype, .role = role};
+    tiling->uses[at->slot] = (OperandUse){.dtype = at->dtype, .role = role};
     tiling->stores_whole_rows |= role == ROLE_STORE;
   }
 }
 
 void tiling_init(Tiling *tiling, StepKernel kernel, const Step *step) {
-  static const Axis SINGLE = {.steps = 1, .blocks = 1, .threads = 1, .vector = 1};
+  static const Axis SINGLE = {.iterations = 1, .blocks = 1, .threads = 1, .vector = 1};
   *tiling = (Tiling){
       .kernel = kernel,
       .rank = (uint8_t)step->rank,
@@ -67,7 +67,7 @@ void tiling_set_axis(Tiling *tiling, const Step *step, int which, int first, int
   axis->first = (int16_t)first;
   axis->end = (int16_t)end;
   for (int i = 0; i < tiling->operand_count; i++)
-    tiling->access[i].walk[which] = walk_along(step, &step->operands[i], axis);
+    tiling->uses[i].walk[which] = walk_along(step, &step->operands[i], axis);
 }
 
 static Lanes lanes_along(const Step *step, const Operand *operand, Role role, const Axis *axis) {
@@ -87,16 +87,16 @@ static Lanes lanes_along(const Step *step, const Operand *operand, Role role, co
 
 void tiling_vectorize(Tiling *tiling, const Step *step, Axis *axis, unsigned packed_roles,
                       int limit) {
-  bool turned = axis == &tiling->turned_outer, fits = false;
+  bool transposed = axis == &tiling->loaded_outer, fits = false;
   for (int vector = limit; !fits; vector /= 2) {
     axis->vector = (int16_t)vector;
     axis->straddles = axis->end - axis->first > 1 && (step->shape[axis->end - 1] & (vector - 1));
     fits = true;
     for (int i = 0; i < tiling->operand_count; i++) {
-      Access *access = &tiling->access[i];
-      if ((access->role == ROLE_STAGED) != turned) continue;
-      access->lanes = lanes_along(step, &step->operands[i], access->role, axis);
-      fits &= access->lanes != LANES_SEPARATE || !(packed_roles >> access->role & 1);
+      OperandUse *use = &tiling->uses[i];
+      if ((use->role == ROLE_STAGED) != transposed) continue;
+      use->lanes = lanes_along(step, &step->operands[i], use->role, axis);
+      fits &= use->lanes != LANES_SEPARATE || !(packed_roles >> use->role & 1);
     }
   }
 }
@@ -104,7 +104,7 @@ void tiling_vectorize(Tiling *tiling, const Step *step, Axis *axis, unsigned pac
 int widest_element(const Tiling *tiling, const Step *step, int dim) {
   int64_t widest = 1;
   for (int i = 0; i < tiling->operand_count; i++)
-    if (tiling->access[i].role != ROLE_POSITION && step->operands[i].stride[dim] != 0)
-      widest = max_i64(widest, (int64_t)dtype_size(tiling->access[i].dtype));
+    if (tiling->uses[i].role != ROLE_POSITION && step->operands[i].stride[dim] != 0)
+      widest = max_i64(widest, (int64_t)dtype_size(tiling->uses[i].dtype));
   return (int)widest;
 }

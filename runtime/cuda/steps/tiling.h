@@ -14,12 +14,13 @@ typedef enum {
   KERNEL_REDUCE_STREAMED,
 } StepKernel;
 
-// A tile spans steps * blocks * threads * vector indices of an axis, the last changing fastest.
+// A tile spans iterations * blocks * threads * vector indices of an axis, the last changing
+// fastest.
 typedef struct {
   int16_t first, end; // its dimensions
-  int16_t steps, blocks, threads, vector;
-  int16_t sure_steps; // those that never pass the end of the axis
-  int16_t straddles;  // a vector may run on from one dimension into the next
+  int16_t iterations, blocks, threads, vector;
+  int16_t unmasked;  // the iterations that never pass the end of the axis
+  int16_t straddles; // a vector may run on from one dimension into the next
 } Axis;
 
 typedef struct {
@@ -27,7 +28,7 @@ typedef struct {
   uint8_t role;             // Role
   uint8_t lanes;            // Lanes
   uint8_t walk[AXIS_COUNT]; // Walk
-} Access;
+} OperandUse;
 
 typedef struct {
   uint8_t op; // Op
@@ -42,10 +43,10 @@ typedef struct {
   uint8_t columns; // a reduction's rows run along the outer axis
   uint8_t stores_whole_rows;
   uint8_t stays_packed;            // each pass unpacks the held loads anew
-  int16_t blocks_per_processor;    // that a reduction's registers must leave room for
+  int16_t blocks_per_sm;           // that a reduction's registers must leave room for
   Axis inner, outer;               // any dimensions before both are a batch
-  Axis turned_outer, turned_inner; // as a transpose reads them
-  Access access[STEP_MAX_OPERANDS];
+  Axis loaded_outer, loaded_inner; // as a transpose reads them
+  OperandUse uses[STEP_MAX_OPERANDS];
   Reduction reductions[STEP_MAX_REDUCTIONS];
 } Tiling;
 
@@ -67,7 +68,7 @@ static inline int64_t axis_size(const Step *step, const Axis *axis) {
   return product_of(step->shape + axis->first, axis->end - axis->first);
 }
 static inline int axis_span(const Axis *axis) {
-  return axis->steps * axis->blocks * axis->threads * axis->vector;
+  return axis->iterations * axis->blocks * axis->threads * axis->vector;
 }
 static inline int64_t axis_tiles(const Step *step, const Axis *axis) {
   return divide_up(axis_size(step, axis), axis_span(axis));

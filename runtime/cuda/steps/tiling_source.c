@@ -11,19 +11,20 @@ static void write_axis(Text *source, const char *name, const char *id, const Axi
   text_append(source,
               "struct %s {\n"
               "  static constexpr int ID = %s, FIRST = %d, END = %d, STRADDLES = %d;\n"
-              "  static constexpr int STEPS = %d, SURE_STEPS = %d, BLOCKS = %d, THREADS = %d, "
+              "  static constexpr int ITERATIONS = %d, UNMASKED = %d, BLOCKS = %d, THREADS = %d, "
               "VECTOR = %d;\n"
               "};\n",
-              name, id, axis->first, axis->end, axis->straddles, axis->steps, axis->sure_steps,
+              name, id, axis->first, axis->end, axis->straddles, axis->iterations, axis->unmasked,
               axis->blocks, axis->threads, axis->vector);
 }
 
-static void write_accesses(Text *source, const Tiling *tiling) {
+static void write_uses(Text *source, const Tiling *tiling) {
   for (int i = 0; i < tiling->operand_count; i++) {
-    const Access *access = &tiling->access[i];
-    text_append(source, "template <> struct Access<%d> : AccessBy<%s, %s, %s, %s, %s> {};\n", i,
-                dtype_name(access->dtype), ROLES[access->role], LANES[access->lanes],
-                WALKS[access->walk[AXIS_INNER]], WALKS[access->walk[AXIS_OUTER]]);
+    const OperandUse *use = &tiling->uses[i];
+    text_append(source,
+                "template <> struct OperandUse<%d> : OperandUseBy<%s, %s, %s, %s, %s> {};\n", i,
+                dtype_name(use->dtype), ROLES[use->role], LANES[use->lanes],
+                WALKS[use->walk[AXIS_INNER]], WALKS[use->walk[AXIS_OUTER]]);
   }
 }
 
@@ -32,9 +33,9 @@ static void write_reductions(Text *source, const Tiling *tiling) {
       source,
       "#include \"steps/partial.cuh\"\n"
       "[[maybe_unused]] constexpr bool COLUMNS = %d, STORES_WHOLE_ROWS = %d, STAYS_PACKED = %d;\n"
-      "constexpr int REDUCTIONS = %d, BLOCKS_PER_PROCESSOR = %d;\n",
+      "constexpr int REDUCTIONS = %d, BLOCKS_PER_SM = %d;\n",
       tiling->columns, tiling->stores_whole_rows, tiling->stays_packed, tiling->reduction_count,
-      tiling->blocks_per_processor);
+      tiling->blocks_per_sm);
   for (int i = 0; i < tiling->reduction_count; i++) {
     const Reduction *reduction = &tiling->reductions[i];
     text_append(source, "template <> struct Reduction<%d> : ReductionBy<%s, %d, %s, %s> {};\n", i,
@@ -54,10 +55,10 @@ void tiling_write_source(Text *source, const void *variant) {
   write_axis(source, "Inner", "AXIS_INNER", &tiling->inner);
   write_axis(source, "Outer", "AXIS_OUTER", &tiling->outer);
   if (tiling->kernel == KERNEL_TRANSPOSE) {
-    write_axis(source, "TurnedOuter", "AXIS_OUTER", &tiling->turned_outer);
-    write_axis(source, "TurnedInner", "AXIS_INNER", &tiling->turned_inner);
+    write_axis(source, "LoadedOuter", "AXIS_OUTER", &tiling->loaded_outer);
+    write_axis(source, "LoadedInner", "AXIS_INNER", &tiling->loaded_inner);
   }
-  write_accesses(source, tiling);
+  write_uses(source, tiling);
   if (tiling->reduction_count) write_reductions(source, tiling);
   text_append(source, "#include \"steps/%s.cuh\"\n", FILES[tiling->kernel]);
 }

@@ -7,7 +7,7 @@
 #include "cpu/processor.h"
 
 enum {
-  TEAM_MAX_THREADS = 256,
+  MAX_THREADS = 256,
   WORKSPACE_BYTES = 2 << 20, // for each thread; the pages that no step touches cost nothing
 };
 
@@ -20,12 +20,12 @@ typedef struct {
   int threads; // the caller included
   char *workspace;
   Workers *workers; // started by the first job that is worth sharing
-} Team;
+} ThreadPool;
 
-Status team_open(Team *team, int threads);
-void team_close(Team *team);
+Status thread_pool_open(ThreadPool *pool, int threads);
+void thread_pool_close(ThreadPool *pool);
 // Returns when all `count` items are done. `cost` is a rough time for them all, in nanoseconds.
 // It cannot fail: work for which no thread can be started is done by the caller.
-void team_run(Team *team, Work *work, void *context, int64_t count, double cost);
-// How many threads team_run would use.
-int team_share(const Team *team, int64_t count, double cost);
+void thread_pool_run(ThreadPool *pool, Work *work, void *context, int64_t count, double cost);
+// How many threads thread_pool_run would use.
+int thread_pool_share(const ThreadPool *pool, int64_t count, double cost);

@@ -1,4 +1,4 @@
-#include "cpu/team.h"
+#include "cpu/thread_pool.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -32,10 +32,10 @@ typedef struct {
 } Worker;
 
 struct Workers {
-  Share shares[TEAM_MAX_THREADS];
+  Share shares[MAX_THREADS];
   pid_t process;
   int count;
-  Worker each[TEAM_MAX_THREADS];
+  Worker each[MAX_THREADS];
 
   pthread_mutex_t lock; // guards what follows; the atomic members may also be polled without it
   pthread_cond_t posted, finished;
@@ -134,18 +134,18 @@ static void stop_workers(Workers *all) {
   free(all);
 }
 
-Status team_open(Team *team, int threads) {
-  *team = (Team){.threads = threads, .workspace = aligned_alloc(CACHE_LINE, WORKSPACE_BYTES)};
-  return team->workspace ? STATUS_OK : FAIL_NO_HOST_MEMORY();
+Status thread_pool_open(ThreadPool *pool, int threads) {
+  *pool = (ThreadPool){.threads = threads, .workspace = aligned_alloc(CACHE_LINE, WORKSPACE_BYTES)};
+  return pool->workspace ? STATUS_OK : FAIL_NO_HOST_MEMORY();
 }
 
-void team_close(Team *team) {
-  stop_workers(team->workers);
-  free(team->workspace);
+void thread_pool_close(ThreadPool *pool) {
+  stop_workers(pool->workers);
+  free(pool->workspace);
 }
 
-int team_share(const Team *team, int64_t count, double cost) {
-  const int most = (int)min_i64(team->threads, count);
+int thread_pool_share(const ThreadPool *pool, int64_t count, double cost) {
+  const int most = (int)min_i64(pool->threads, count);
   if (cost >= most * LEAST_SHARE) return most;
   return cost < LEAST_SHARE ? 1 : (int)(cost / LEAST_SHARE);
 }
@@ -176,17 +176,17 @@ static void collect(Workers *all) {
   pthread_mutex_unlock(&all->lock);
 }
 
-void team_run(Team *team, Work *work, void *context, int64_t count, double cost) {
-  const int threads = team_share(team, count, cost);
-  if (threads > 1 && !(team->workers && are_running(team->workers))) {
-    stop_workers(team->workers);
-    team->workers = start_workers(team->threads - 1);
+void thread_pool_run(ThreadPool *pool, Work *work, void *context, int64_t count, double cost) {
+  const int threads = thread_pool_share(pool, count, cost);
+  if (threads > 1 && !(pool->workers && are_running(pool->workers))) {
+    stop_workers(pool->workers);
+    pool->workers = start_workers(pool->threads - 1);
   }
-  if (threads == 1 || !team->workers) {
-    work(context, team->workspace, 0, count);
+  if (threads == 1 || !pool->workers) {
+    work(context, pool->workspace, 0, count);
     return;
   }
-  post(team->workers, work, context, count, threads);
-  take_part(team->workers, 0, team->workspace);
-  collect(team->workers);
+  post(pool->workers, work, context, count, threads);
+  take_part(pool->workers, 0, pool->workspace);
+  collect(pool->workers);
 }

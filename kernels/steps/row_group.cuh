@@ -1,4 +1,4 @@
-// A team is the threads that share a row: some lanes of a warp, several warps, or a cluster of
+// A row group is the threads that share a row: some lanes of a warp, several warps, or a cluster of
 // blocks. It merges their partial results in a fixed order, and gives each thread the total.
 //
 // The host has defined COLUMNS (rows run along the outer axis), REDUCTIONS and Reduction<SLOT>.
@@ -10,17 +10,17 @@ using Along = Choose<COLUMNS, Outer, Inner>::Type;
 using Across = Choose<COLUMNS, Inner, Outer>::Type;
 using RowTile = Tile<Inner, Outer>;
 
-constexpr int THREAD_ROWS = Across::STEPS * Across::VECTOR;
+constexpr int THREAD_ROWS = Across::ITERATIONS * Across::VECTOR;
 constexpr int BLOCK_ROWS = SPAN<Across>;
-constexpr int LANE_DISTANCE = COLUMNS ? Inner::THREADS : 1; // between members of a team
-constexpr int TEAM_LANES = least(greatest(32 / LANE_DISTANCE, 1), Along::THREADS);
-constexpr int TEAM_WARPS = Along::THREADS / TEAM_LANES;
-constexpr int TEAM_BLOCKS = Along::BLOCKS;
+constexpr int LANE_DISTANCE = COLUMNS ? Inner::THREADS : 1; // between members of a group
+constexpr int GROUP_LANES = least(greatest(32 / LANE_DISTANCE, 1), Along::THREADS);
+constexpr int GROUP_WARPS = Along::THREADS / GROUP_LANES;
+constexpr int GROUP_BLOCKS = Along::BLOCKS;
 
 DEVICE int member() { return COLUMNS ? RowTile::slow_thread() : RowTile::fast_thread(); }
-DEVICE int team_in_block() { return COLUMNS ? RowTile::fast_thread() : RowTile::slow_thread(); }
+DEVICE int group_in_block() { return COLUMNS ? RowTile::fast_thread() : RowTile::slow_thread(); }
 // Numbers the rows of a block, in no particular order.
-DEVICE int row_in_block(int thread_row) { return thread_row * Across::THREADS + team_in_block(); }
+DEVICE int row_in_block(int thread_row) { return thread_row * Across::THREADS + group_in_block(); }
 
 template <int SLOT> using Partial = typename Reduction<SLOT>::Partial;
 template <int SLOT> struct ThreadPartials { Partial<SLOT> rows[THREAD_ROWS]; };
@@ -44,7 +44,7 @@ template <class T> union Words {
 
 template <class T> DEVICE void merge_lanes(T &partial) {
 #pragma unroll
-  for (int distance = LANE_DISTANCE; distance < LANE_DISTANCE * TEAM_LANES; distance *= 2) {
+  for (int distance = LANE_DISTANCE; distance < LANE_DISTANCE * GROUP_LANES; distance *= 2) {
     Words<T> other{partial};
 #pragma unroll
     for (u32 &word : other.words) word = __shfl_xor_sync(~0u, word, distance);
@@ -65,7 +65,7 @@ template <int COUNT, class T> DEVICE T merge_column(const T (*table)[BLOCK_ROWS]
 
 // Each reduction has its own, so no barrier is needed between one use and the next.
 template <int SLOT> struct Exchange {
-  Partial<SLOT> of_warp[TEAM_WARPS][BLOCK_ROWS]; // the first line ends up with the totals
+  Partial<SLOT> of_warp[GROUP_WARPS][BLOCK_ROWS]; // the first line ends up with the totals
 
   static DEVICE Exchange &get() {
     __shared__ Exchange exchange;
@@ -74,7 +74,7 @@ template <int SLOT> struct Exchange {
 };
 
 template <int SLOT> struct ClusterExchange {
-  Partial<SLOT> of_block[TEAM_BLOCKS][BLOCK_ROWS];
+  Partial<SLOT> of_block[GROUP_BLOCKS][BLOCK_ROWS];
   Mailbox mailbox;
 
   static DEVICE ClusterExchange &get() {
@@ -84,16 +84,16 @@ template <int SLOT> struct ClusterExchange {
 
   DEVICE void broadcast(int row, Partial<SLOT> partial) {
     Words<Partial<SLOT>> message{partial};
-    u32 *to = (u32 *)&of_block[blockIdx.x % TEAM_BLOCKS][row];
+    u32 *to = (u32 *)&of_block[blockIdx.x % GROUP_BLOCKS][row];
 #pragma unroll
-    for (int block = 0; block < TEAM_BLOCKS; block++)
+    for (int block = 0; block < GROUP_BLOCKS; block++)
 #pragma unroll
       for (int i = 0; i < message.COUNT; i++) mailbox.send(block, to + i, message.words[i]);
   }
 };
 
-// Once, before the first merge_team.
-template <int BLOCKS = TEAM_BLOCKS> DEVICE void open_team() {
+// Once, before the first merge_group.
+template <int BLOCKS = GROUP_BLOCKS> DEVICE void open_group() {
   if constexpr (BLOCKS > 1) {
     if (threadIdx.x == 0)
       for_each<REDUCTIONS>([](auto slot) {
@@ -116,13 +116,13 @@ template <int PHASE, class Body> DEVICE void share_out_rows(Body body) {
   }
 }
 
-template <int PHASE, int BLOCKS = TEAM_BLOCKS> DEVICE void merge_team(Partials &partials) {
+template <int PHASE, int BLOCKS = GROUP_BLOCKS> DEVICE void merge_group(Partials &partials) {
   for_each_partial<PHASE>(
       [&](auto slot, int row) { merge_lanes(partials.get<slot.VALUE>().rows[row]); });
-  if constexpr (TEAM_WARPS * BLOCKS > 1) {
+  if constexpr (GROUP_WARPS * BLOCKS > 1) {
     for_each_partial<PHASE>([&](auto slot, int row) {
-      if (member() % TEAM_LANES == 0)
-        Exchange<slot.VALUE>::get().of_warp[member() / TEAM_LANES][row_in_block(row)] =
+      if (member() % GROUP_LANES == 0)
+        Exchange<slot.VALUE>::get().of_warp[member() / GROUP_LANES][row_in_block(row)] =
             partials.get<slot.VALUE>().rows[row];
     });
     if constexpr (BLOCKS > 1 && PHASE == 1) await_mailboxes();
@@ -130,7 +130,7 @@ template <int PHASE, int BLOCKS = TEAM_BLOCKS> DEVICE void merge_team(Partials &
 
     share_out_rows<PHASE>([](auto slot, int row) {
       auto &of_warp = Exchange<slot.VALUE>::get().of_warp;
-      auto total = merge_column<TEAM_WARPS>(of_warp, row);
+      auto total = merge_column<GROUP_WARPS>(of_warp, row);
       if constexpr (BLOCKS > 1)
         ClusterExchange<slot.VALUE>::get().broadcast(row, total);
       else

@@ -1,15 +1,15 @@
-#include "graph/access.h"
+#include "graph/addressing.h"
 
-void access_init(Access *access, const Layout *domain) {
-  access->offset = 0;
+void addressing_init(Addressing *addressing, const Layout *domain) {
+  addressing->offset = 0;
   int64_t stride = 1;
   for (int d = domain->rank - 1; d >= 0; d--) {
-    access->stride[d] = domain->shape[d] == 1 ? 0 : stride;
+    addressing->stride[d] = domain->shape[d] == 1 ? 0 : stride;
     stride *= domain->shape[d];
   }
 }
 
-bool access_equal(const Access *a, const Access *b, const Layout *domain) {
+bool addressing_equal(const Addressing *a, const Addressing *b, const Layout *domain) {
   for (int d = 0; d < domain->rank; d++)
     if (a->stride[d] != b->stride[d]) return false;
   return a->offset == b->offset;
@@ -39,27 +39,27 @@ static int find_runs(const Layout *shape, const Layout *input, Run *runs) {
   return count;
 }
 
-bool access_follow(const Access *access, const Layout *domain, const Layout *shape,
-                   const Layout *input, Access *result) {
+bool addressing_follow(const Addressing *addressing, const Layout *domain, const Layout *shape,
+                       const Layout *input, Addressing *result) {
   Run runs[MAX_RANK];
   int count = find_runs(shape, input, runs);
   result->offset = input->offset;
   if (count <= 1) {
     int64_t stride = count ? runs[0].stride : 0;
-    result->offset += access->offset * stride;
-    for (int d = 0; d < domain->rank; d++) result->stride[d] = access->stride[d] * stride;
+    result->offset += addressing->offset * stride;
+    for (int d = 0; d < domain->rank; d++) result->stride[d] = addressing->stride[d] * stride;
     return true;
   }
 
   // Each dimension of the domain must move along one run, and together they must not overflow it.
   int64_t room[MAX_RANK];
   for (int r = 0; r < count; r++) {
-    int64_t start = access->offset ? access->offset / runs[r].unit % runs[r].size : 0;
+    int64_t start = addressing->offset ? addressing->offset / runs[r].unit % runs[r].size : 0;
     result->offset += start * runs[r].stride;
     room[r] = runs[r].size - 1 - start;
   }
   for (int d = 0; d < domain->rank; d++) {
-    int64_t stride = access->stride[d];
+    int64_t stride = addressing->stride[d];
     int r = count - 1;
     while (r > 0 && runs[r].unit > stride) r--;
     int64_t steps = stride == runs[r].unit ? 1 : stride / runs[r].unit;

@@ -1,4 +1,4 @@
-#include "cpu/box.h"
+#include "cpu/tile_io.h"
 
 #include <string.h>
 
@@ -58,8 +58,8 @@ static void copy_planes(const Loops *loops, const Axis *axes, int count, int64_t
   }
 }
 
-void box_copy(const Loops *loops, const Tile *tile, size_t element_size, char *to,
-              const int64_t *to_stride, const char *from, const int64_t *from_stride) {
+void tile_copy(const Loops *loops, const Tile *tile, size_t element_size, char *to,
+               const int64_t *to_stride, const char *from, const int64_t *from_stride) {
   Axis axes[STEP_MAX_RANK] = {{1, 1, 1}, {1, 0, 0}};
   int count = merge_axes(axes, tile, to_stride, from_stride);
   // Short rows that are all alike are repeated by doubling, in long moves.
@@ -88,17 +88,17 @@ static void prefetch_axes(const Axis *axes, int count, int64_t size, const char 
   __builtin_prefetch(data + last, 0, 2);
 }
 
-void box_prefetch(const Tile *tile, int rank, const Operand *operand) {
+void tile_prefetch(const Tile *tile, int rank, const Operand *operand) {
   Axis axes[STEP_MAX_RANK];
   const int count = merge_axes(axes, tile, operand->stride, operand->stride);
   if (!count) return;
   choose_plane(axes, count);
   const int64_t size = (int64_t)dtype_size(operand->dtype);
-  prefetch_axes(axes, count, size, operand->data + box_offset(tile, rank, operand->stride) * size);
+  prefetch_axes(axes, count, size, operand->data + tile_offset(tile, rank, operand->stride) * size);
 }
 
-void box_positions(const Loops *loops, const Tile *tile, DType dtype, char *out, int64_t start,
-                   const int64_t *stride) {
+void tile_positions(const Loops *loops, const Tile *tile, DType dtype, char *out, int64_t start,
+                    const int64_t *stride) {
   const int64_t size = (int64_t)dtype_size(dtype);
   if (tile->rank == 0) loops->count_up(dtype, 1, out, start, 0);
   for (int i = 0; i < tile->rank; i++) {
