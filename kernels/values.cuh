@@ -76,7 +76,7 @@ template <class T, int N> struct Pack {
   DEVICE T operator[](int i) const { return values[N == 1 ? 0 : i]; }
 };
 
-#define OP(identifier, name, arity, rule, float_expression, integer_expression)                    \
+#define OP(identifier, name, arity, rule, cost, float_expression, integer_expression)              \
   struct identifier {                                                                              \
     template <class T> static DEVICE auto of(T a, T b = T(), T c = T()) {                          \
       if constexpr (is_float<T>)                                                                   \

@@ -50,9 +50,13 @@ typedef struct {
   const char *identifier; // in device code
   int arity;              // how many of an instruction's in[] it reads
   OpRule rule;            // for elementwise operations
+  int cost;               // as in ops.def
 } OpInfo;
 
 extern const OpInfo OP_INFO[];
+
+// From this cost on, which is an exponential's, an operation takes longer than moving its values.
+enum { HEAVY_COST = 12 };
 
 static inline bool op_is_random(Op op) { return op >= OP_RANDOM && op <= OP_SHUFFLE; }
 static inline bool op_is_reduction(Op op) { return op >= OP_SUM; }

@@ -83,10 +83,6 @@ typedef struct {
 } SmallProduct;
 
 #define IS_DIVISION(op) ((op) == OP_FLOOR_DIV || (op) == OP_MOD)
-// Whether an elementwise operation takes longer than moving its values does.
-#define IS_HEAVY(op, rule)                                                                         \
-  ((rule) == RULE_FLOAT ? (op) != OP_DIV && (op) != OP_LEAKY_RELU                                  \
-                        : (op) == OP_POW || IS_DIVISION(op))
 
 // Operations on one type, each of which takes the result of the one before. A link names the
 // operation, and which of its inputs, 0 or 1, that result is.

@@ -14,9 +14,7 @@ typedef struct {
 
 // Only good enough to decide whether threads are worth waking.
 static double duration_of(Op op) {
-  if (op_is_random(op)) return 2;
-  if (op == OP_GATHER || op == OP_POW) return 1;
-  return op < ELEMENTWISE_OP_COUNT && IS_HEAVY(op, OP_INFO[op].rule) ? 0.3 : 0.04;
+  return OP_INFO[op].cost < HEAVY_COST ? 0.04 : 0.025 * OP_INFO[op].cost;
 }
 
 static void add_input(Action *action, int input) {

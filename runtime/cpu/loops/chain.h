@@ -10,9 +10,8 @@ typedef T VECTOR __attribute__((vector_size(VECTOR_BYTES)));
 // Without the heavy operations, which would only slow the compiler down.
 SPECIALISED T TYPED(apply)(Op op, T a, T b) {
   const T c = 0;
-#define OP(identifier, name, arity, rule, of_floats, of_integers)                                  \
-  if (!IS_HEAVY(identifier, rule) && op == (identifier))                                           \
-    return (T)(EXPRESSION(of_floats, of_integers));
+#define OP(identifier, name, arity, rule, cost, of_floats, of_integers)                            \
+  if ((cost) < HEAVY_COST && op == (identifier)) return (T)(EXPRESSION(of_floats, of_integers));
 #include "ops.def"
 #undef OP
   return 0;

@@ -29,7 +29,7 @@ SPECIALISED T TYPED(tame_floor_div)(T x, T y) { return (T)floor((double)x / (dou
 #define integer_mod(x, y) ((SUM)(x) - (SUM)integer_floor_div(x, y) * (SUM)(y))
 SPECIALISED T TYPED(apply_to_tame)(Op op, T a, T b) {
   const T c = 0;
-#define OP(identifier, name, arity, rule, of_floats, of_integers)                                  \
+#define OP(identifier, name, arity, rule, cost, of_floats, of_integers)                            \
   if (IS_DIVISION(identifier) && op == (identifier)) return (T)(EXPRESSION(of_floats, of_integers));
 #include "ops.def"
 #undef OP

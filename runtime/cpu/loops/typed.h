@@ -19,9 +19,9 @@
 #endif
 
 #define RESULT_OF(rule) __typeof__(__builtin_choose_expr((rule) == RULE_TEST, (uint8_t)0, (T)0))
-#define OP(identifier, name, arity, rule, of_floats, of_integers)                                  \
-  LOOP_OF_WIDTH(IS_HEAVY(identifier, rule) ? LANES : LIGHT_WIDTH(RESULT_OF(rule)),                 \
-                TYPED(identifier), T, RESULT_OF(rule), EXPRESSION(of_floats, of_integers))
+#define OP(identifier, name, arity, rule, cost, of_floats, of_integers)                            \
+  LOOP_OF_WIDTH((cost) >= HEAVY_COST ? LANES : LIGHT_WIDTH(RESULT_OF(rule)), TYPED(identifier), T, \
+                RESULT_OF(rule), EXPRESSION(of_floats, of_integers))
 #include "ops.def"
 #undef OP
 

@@ -141,25 +141,16 @@ static Status presplit(Gpu *gpu, const Problem *problem, const TilePlan *plan, c
 // which for a short k must shrink to keep the bound of the contract. See docs/numerics.md.
 static float guard_factor(int64_t k) { return k <= 256 ? 1 : 0x1p-4f; }
 
-// How much of k the tensor cores get through while the epilogue warps do one operation on a tile.
-static int k_to_hide(Op op) {
-  switch (op) {
-  case OP_EXP:
-  case OP_TANH:
-  case OP_SIGMOID:
-  case OP_SILU:
-  case OP_GELU:
-  case OP_GELU_TANH: return 384;
-  default: return op_is_random(op) || OP_INFO[op].rule == RULE_FLOAT ? 1024 : 32;
-  }
-}
+// How much of k the tensor cores get through while the epilogue warps do one addition on a tile.
+enum { K_PER_ADDITION = 32 };
 
 // Three epilogue warps are slower at an epilogue than eight consumers, so it must be short beside
 // k.
 static bool epilogue_warps_keep_up(const Problem *problem) {
   const Program *program = &problem->step->program;
   int64_t k_needed = problem->b.lines % 4 ? 896 : 384;
-  for (int i = 0; i < program->length; i++) k_needed += k_to_hide(program->code[i].op);
+  for (int i = 0; i < program->length; i++)
+    k_needed += K_PER_ADDITION * OP_INFO[program->code[i].op].cost;
   return problem->k >= k_needed;
 }
 

@@ -47,24 +47,18 @@ static bool keeps_values(const Program *program) {
     if (at->op == OP_STORE) passes[i] = 1;
     if (op_is_reduction(at->op)) passes[i] = 1U << at->phase;
     for (int input = 0; input < OP_INFO[at->op].arity; input++) passes[at->in[input]] |= passes[i];
-    bool cheap = at->op == OP_LOAD || at->op == OP_CAST || at->op == OP_ADD || at->op == OP_SUB ||
-                 at->op == OP_MUL;
-    if (!at->per_row && !cheap && (passes[i] & (passes[i] - 1))) return true;
+    if (!at->per_row && OP_INFO[at->op].cost > 1 && (passes[i] & (passes[i] - 1))) return true;
   }
   return false;
 }
 
-// The code of the program's functions, in units of an exp. A thread has a copy for each element and
-// pass, so long code gets fewer elements: it would be slow to compile, and is not short of loads.
-static int64_t code_length(const Program *program) {
-  int64_t length = 0;
-  for (const Instruction *at = program->code; at < program->code + program->length; at++) {
-    if (at->per_row) continue;
-    bool is_long = op_is_random(at->op) || at->op == OP_SIN || at->op == OP_COS ||
-                   at->op == OP_POW || at->op == OP_MOD || at->op == OP_FLOOR_DIV;
-    length += is_long ? 4 : OP_INFO[at->op].rule == RULE_FLOAT;
-  }
-  return length;
+// The cost of the heavy operations on each element. A thread has a copy of their code for each
+// element and pass, so they get fewer elements: they are slow to compile, and not short of loads.
+static int64_t heavy_cost(const Program *program) {
+  int64_t cost = 0;
+  for (const Instruction *at = program->code; at < program->code + program->length; at++)
+    if (!at->per_row && OP_INFO[at->op].cost >= HEAVY_COST) cost += OP_INFO[at->op].cost;
+  return cost;
 }
 
 // Narrow elements can stay two to a register if each pass unpacks them anew. That pays only where
@@ -86,7 +80,7 @@ static int64_t bytes_per_iteration(const Step *step, const Tiling *tiling) {
     if (use->role == ROLE_STORE) stored += bytes;
   }
   int64_t values = max_i64(vector * (gains_by_packing(step, tiling) ? 2 : 4), 4);
-  int64_t thinning = min_i64(divide_up(code_length(&step->program), 3), 4);
+  int64_t thinning = min_i64(divide_up(heavy_cost(&step->program), 3L * HEAVY_COST), 4);
   return max_i64(max_i64(loaded, stored), values) * max_i64(thinning, 1);
 }
 
