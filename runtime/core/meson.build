@@ -11,6 +11,7 @@ core_sources = files(
   'status.c',
   'step.c',
   'storage.c',
+  'task.c',
   'text.c',
   'view.c',
 )

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "core/clock.h"
+#include "core/task.h"
 #include "cpu/processor.h"
 #include "cpu/small_product.h"
 #include "cpu/state.h"

@@ -1,10 +1,8 @@
 #include "cpu/processor.h"
 
-#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/utsname.h>
-#include <unistd.h>
 
 #include "cpu/loops.h"
 
@@ -41,10 +39,4 @@ void processor_model(char *model, size_t size) {
   struct utsname system;
   snprintf(model, size, "%s", uname(&system) == 0 ? system.machine : "unknown");
 #endif
-}
-
-int processor_count(void) {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-  return (int)max_i64(sysconf(_SC_NPROCESSORS_ONLN), 1); // more than a cpu_set_t can name
 }

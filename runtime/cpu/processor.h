@@ -9,5 +9,3 @@ enum { CACHE_LINE = 64, MAX_INSTRUCTION_SETS = 3 };
 // Lists the loops that this processor can run, fastest first, and returns how many there are.
 int processor_loops(const Loops *loops[MAX_INSTRUCTION_SETS]);
 void processor_model(char *model, size_t size);
-// The processors in the calling thread's affinity mask.
-int processor_count(void);
