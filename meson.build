@@ -13,6 +13,7 @@ add_project_arguments(
   '-ffp-contract=off',
   '-fno-plt',
   '-Wshadow',
+  '-Werror=switch',
   '-Wstrict-prototypes',
   '-Wmissing-prototypes',
   language: 'c',

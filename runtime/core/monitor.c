@@ -8,7 +8,7 @@ static void trace_add_step(Trace *trace, const Step *step) {
   uint64_t digest = XXH64(&step->program, program_size(&step->program), trace->step_digest);
   for (int i = 0; i < step->program.operand_count; i++)
     digest = XXH64(step->operands[i].stride, size, digest);
-  if (step->program.kind == STEP_MATMUL) {
+  if (step->program.primitive == PRIMITIVE_MATMUL) {
     const Product *product = &step->product;
     int64_t facts[] = {product->k,       product->a_k_stride, product->b_k_stride,
                        product->a.dtype, product->precision,  product->engine};
@@ -29,7 +29,7 @@ void trace_free(Trace *trace) {
 void monitor_count_step(Monitor *monitor, const Step *step) {
   monitor->steps_and_launches++;
   if (monitor->trace) trace_add_step(monitor->trace, step);
-  if (step->program.kind == STEP_MATMUL)
+  if (step->program.primitive == PRIMITIVE_MATMUL)
     monitor->product_flops +=
         2.0 * (double)product_of(step->shape, step->rank) * (double)step->product.k;
 }

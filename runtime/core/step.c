@@ -14,7 +14,7 @@ static void collect_dimensions(Dimensions *dims, Step *step) {
   dims->count = 0;
   for (int i = 0; i < step->program.operand_count; i++)
     dims->strides[dims->count++] = step->operands[i].stride;
-  if (step->program.kind != STEP_MATMUL) return;
+  if (step->program.primitive != PRIMITIVE_MATMUL) return;
   dims->strides[dims->count++] = step->product.a.stride;
   dims->strides[dims->count++] = step->product.b.stride;
 }
@@ -132,17 +132,17 @@ void step_normalize(Step *step, unsigned reduced_dims) {
   collect_dimensions(&dims, step);
   step->reduced = 0;
   step->program.phases = 0;
-  switch ((StepKind)step->program.kind) {
-  case STEP_MAP: normalize_map(&dims); break;
-  case STEP_MATMUL: normalize_matmul(&dims); break;
-  case STEP_REDUCE: normalize_reduce(&dims, reduced_dims); break;
+  switch ((Primitive)step->program.primitive) {
+  case PRIMITIVE_MAP: normalize_map(&dims); break;
+  case PRIMITIVE_MATMUL: normalize_matmul(&dims); break;
+  case PRIMITIVE_REDUCE: normalize_reduce(&dims, reduced_dims); break;
   }
 }
 
 void step_init_copy(Step *step, int rank, const int64_t *shape, const Operand *from,
                     const Operand *to) {
   Program *program = &step->program;
-  *program = (Program){.kind = STEP_MAP, .length = 1, .operand_count = 2};
+  *program = (Program){.primitive = PRIMITIVE_MAP, .length = 1, .operand_count = 2};
   program->code[0] = (Instruction){.op = OP_LOAD, .dtype = from->dtype};
   if (dtype_compute(from->dtype) != dtype_compute(to->dtype))
     program->code[program->length++] =
@@ -160,7 +160,7 @@ void step_init_copy(Step *step, int rank, const int64_t *shape, const Operand *f
 void step_init_epilogue(Step *step, const Step *matmul, const Operand *product) {
   *step = *matmul;
   Program *program = &step->program;
-  program->kind = STEP_MAP;
+  program->primitive = PRIMITIVE_MAP;
   Instruction *at = program->code;
   while (at->op != OP_PRODUCT) at++;
   *at = (Instruction){.op = OP_LOAD, .dtype = product->dtype, .slot = program->operand_count};

@@ -1,6 +1,7 @@
 // A step is what a back end runs: a short program, evaluated at every point of a shape.
 #pragma once
 #include "core/op.h"
+#include "core/primitive.h"
 #include "core/view.h"
 
 enum {
@@ -10,8 +11,6 @@ enum {
   STEP_MAX_SCALARS = 32,
   STEP_MAX_REDUCTIONS = 8,
 };
-
-typedef enum { STEP_MAP, STEP_MATMUL, STEP_REDUCE } StepKind;
 
 // Yields a value of type dtype_compute(dtype). The inputs of an elementwise operation all have one
 // type, which is the result's too, except under RULE_TEST and for OP_RANDOM.
@@ -28,7 +27,7 @@ typedef struct {
 // Free of pointers, sizes and constants, so that its first program_size bytes are a cache key.
 // Every instruction is used, and the stores come last.
 typedef struct {
-  uint8_t kind; // StepKind
+  uint8_t primitive; // Primitive
   uint8_t length, operand_count, scalar_count, reduction_count;
   uint8_t phases; // the greatest phase
   Instruction code[STEP_MAX_INSTRUCTIONS];

@@ -52,8 +52,8 @@ static Status cpu_wait(Device *device) {
 static Status cpu_run(Device *device, const Step *step) {
   monitor_count_step(&device->monitor, step);
   Cpu *cpu = (Cpu *)device;
-  if (step->program.kind == STEP_REDUCE) return reduce_run(cpu, step);
-  if (step->program.kind == STEP_MATMUL && !product_is_small(step))
+  if (step->program.primitive == PRIMITIVE_REDUCE) return reduce_run(cpu, step);
+  if (step->program.primitive == PRIMITIVE_MATMUL && !product_is_small(step))
     TRY(matmul_run(cpu, step));
   else
     map_run(cpu, step);

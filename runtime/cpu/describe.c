@@ -18,18 +18,18 @@ static void list_program(Text *text, const Program *program) {
 }
 
 static void name_kernel(Text *text, Cpu *cpu, const Step *step) {
-  const StepKind kind = step->program.kind;
-  if (kind == STEP_MATMUL && !product_is_small(step)) {
+  const Primitive kind = step->program.primitive;
+  if (kind == PRIMITIVE_MATMUL && !product_is_small(step)) {
     text_append(text, "matmul by OpenBLAS%s",
                 step_bare_product_target(step) ? "" : ", then its epilogue as a map");
     return;
   }
-  if (kind == STEP_REDUCE) {
+  if (kind == PRIMITIVE_REDUCE) {
     reduce_plan(cpu, step);
     text_append(text, "reduce %s rows", cpu->plan.across ? "across" : "along");
   } else {
     map_plan(cpu, step);
-    text_append(text, "%s", kind == STEP_MAP ? "map" : "small matmul");
+    text_append(text, "%s", kind == PRIMITIVE_MAP ? "map" : "small matmul");
   }
   text_append(text, ", %s, tiles of ", cpu->loops->name);
   for (int d = 0; d < step->rank; d++)

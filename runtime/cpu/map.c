@@ -20,7 +20,7 @@ static void choose_tiles(Tiling *tiling, const Step *step, int64_t volume, int64
   const int64_t count = product_of(step->shape, step->rank);
   tiles_init(tiling, step, 0);
   // Smaller blocks leave room in the cache for the next one to be prefetched.
-  if (step->program.kind == STEP_MAP && step->rank > 1 && count > volume)
+  if (step->program.primitive == PRIMITIVE_MAP && step->rank > 1 && count > volume)
     tiling_cover_runs(tiling, count < UNCACHED ? 4 * CACHE_LINE : 2 * CACHE_LINE, most);
   tiling_fill(tiling, 0, step->rank, min_i64(volume, most));
 }
@@ -33,7 +33,7 @@ static void lower_in_tiles(Plan *plan, const Step *step, int64_t volume) {
 }
 
 static int64_t tile_volume(const Step *step) {
-  if (step->program.kind != STEP_MAP) return PRODUCT_TILE;
+  if (step->program.primitive != PRIMITIVE_MAP) return PRODUCT_TILE;
   // An index often chooses a whole row, which a tile of its own then reads where it lies.
   const int64_t row = step->shape[step->rank - 1];
   for (int i = 0; i < step->program.length && row >= LONG_LINE; i++)

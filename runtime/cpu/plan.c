@@ -326,8 +326,9 @@ bool plan_lower(Plan *plan) {
   lowering.duration = 0;
   plan->count = 0;
   plan->reduction_count = step->program.reduction_count;
-  plan->rows =
-      step->program.kind == STEP_REDUCE ? product_of(plan->tiling.extent, plan->row_rank) : 1;
+  plan->rows = step->program.primitive == PRIMITIVE_REDUCE
+                   ? product_of(plan->tiling.extent, plan->row_rank)
+                   : 1;
   find_overwrites(plan, step);
 
   // When a row fits in one tile, later passes find the earlier ones' values still in registers.
@@ -339,10 +340,11 @@ bool plan_lower(Plan *plan) {
   }
   lowering.per_row = true;
   plan->row_stores.first = plan->count;
-  if (step->program.kind == STEP_REDUCE) lower_stores(&lowering);
+  if (step->program.primitive == PRIMITIVE_REDUCE) lower_stores(&lowering);
   plan->row_stores.end = plan->count;
 
-  if (step->program.kind == STEP_MATMUL) lowering.duration += 0.03 * (double)step->product.k;
+  if (step->program.primitive == PRIMITIVE_MATMUL)
+    lowering.duration += 0.03 * (double)step->product.k;
   plan->cost = lowering.duration * (double)product_of(step->shape, step->rank);
   return plan_assign_registers(plan);
 }

@@ -106,7 +106,7 @@ static Status wait_for_work(Device *device) {
 static Status run_checked(Gpu *gpu, const Step *step) {
   TRY(gpu_run_step(gpu, step));
   const Program *program = &step->program;
-  for (int i = 0; program->kind == STEP_MAP && i < program->length; i++)
+  for (int i = 0; program->primitive == PRIMITIVE_MAP && i < program->length; i++)
     if (program->code[i].op == OP_GATHER || program->code[i].op == OP_DIVISOR)
       return gpu_finish_work(gpu);
   return STATUS_OK;

@@ -35,9 +35,10 @@ static void return_scratch(Gpu *gpu) {
 }
 
 Status gpu_run_step(Gpu *gpu, const Step *step) {
-  static Status (*const RUN[])(Gpu *, const Step *) = {
-      [STEP_MAP] = gpu_run_map, [STEP_MATMUL] = gpu_run_matmul, [STEP_REDUCE] = gpu_run_reduce};
-  Status status = RUN[step->program.kind](gpu, step);
+  static Status (*const RUN[])(Gpu *, const Step *) = {[PRIMITIVE_MAP] = gpu_run_map,
+                                                       [PRIMITIVE_MATMUL] = gpu_run_matmul,
+                                                       [PRIMITIVE_REDUCE] = gpu_run_reduce};
+  Status status = RUN[step->program.primitive](gpu, step);
   return_scratch(gpu);
   return status;
 }

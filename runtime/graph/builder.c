@@ -219,7 +219,8 @@ static Obstacle add_gather(Builder *builder, Node *node, int *value) {
 
 // A failed check must not spoil the target of a write, so the two never share a step.
 static Obstacle add_checked(Builder *builder, Node *node, int *value) {
-  if (builder->step.program.kind != STEP_MAP || builder->state.has_write) return OBSTACLE_CHECKED;
+  if (builder->step.program.primitive != PRIMITIVE_MAP || builder->state.has_write)
+    return OBSTACLE_CHECKED;
   builder->state.has_check = true;
   if (node->op == OP_GATHER) return add_gather(builder, node, value);
   return compute(builder, node, &builder->each_point, value);
@@ -247,7 +248,7 @@ static Obstacle add_matmul(Builder *builder, Node *node, int *value) {
   product->b_k_stride = product->k == 1 ? 0 : b->layout.stride[b_k];
   product->precision = node->matmul.precision;
   product->engine = node->matmul.engine;
-  builder->step.program.kind = STEP_MATMUL;
+  builder->step.program.primitive = PRIMITIVE_MATMUL;
   ATTEMPT(emit(builder, (Instruction){.op = OP_PRODUCT, .dtype = node->operand_type}, value));
   return finish_value(builder, node, value);
 }
@@ -275,11 +276,11 @@ static Obstacle agree_on_rows(Builder *builder, const Node *node) {
 
 static Obstacle add_reduce(Builder *builder, Node *node, int *value) {
   Program *program = &builder->step.program;
-  if (program->kind == STEP_MATMUL) return OBSTACLE_REDUCTION;
+  if (program->primitive == PRIMITIVE_MATMUL) return OBSTACLE_REDUCTION;
   if (builder->state.has_check) return OBSTACLE_CHECKED;
   ATTEMPT(agree_on_rows(builder, node));
   if (program->reduction_count == STEP_MAX_REDUCTIONS) return OBSTACLE_FULL;
-  program->kind = STEP_REDUCE;
+  program->primitive = PRIMITIVE_REDUCE;
   Instruction reduction = {.op = node->op, .slot = program->reduction_count++};
   for (int i = 0; i < node->input_count; i++) {
     Node *input = node->inputs[i];
@@ -301,7 +302,7 @@ static bool can_overwrite(const Builder *builder, const View *target, const Memb
         !is_same_memory(builder, &load->node->view, load->addressing, target, write->target))
       return false;
   }
-  if (builder->step.program.kind == STEP_MATMUL) {
+  if (builder->step.program.primitive == PRIMITIVE_MATMUL) {
     Node *const *factors = builder->members[0].node->inputs;
     if (views_overlap(&factors[0]->view, target) || views_overlap(&factors[1]->view, target))
       return false;
@@ -360,7 +361,7 @@ Obstacle builder_start(Builder *builder, Graph *graph, Node *seed) {
   builder->cut = builder->largest = NULL;
   builder->largest_span = 0;
   memset(&builder->step.program, 0, offsetof(Program, code));
-  builder->step.program.kind = STEP_MAP;
+  builder->step.program.primitive = PRIMITIVE_MAP;
   Obstacle obstacle = builder_add(builder, seed);
   if (obstacle == OBSTACLE_FULL) builder->cut = builder->largest;
   return obstacle;

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 static const char *const KINDS[] = {
-    [STEP_MAP] = "map", [STEP_MATMUL] = "matmul", [STEP_REDUCE] = "reduction"};
+    [PRIMITIVE_MAP] = "map", [PRIMITIVE_MATMUL] = "matmul", [PRIMITIVE_REDUCE] = "reduction"};
 
 static const char *const OBSTACLES[] = {
     [OBSTACLE_FULL] = "the step is as long as a step can be",
@@ -27,12 +27,12 @@ static const char *const OCCASIONS[] = {
 };
 
 static void describe_shape(Text *text, const Step *step) {
-  if (step->program.kind == STEP_MATMUL) {
+  if (step->program.primitive == PRIMITIVE_MATMUL) {
     int m = step->rank - 2;
     if (m) text_append(text, "%lld of ", (long long)product_of(step->shape, m));
     text_append(text, "%lld x %lld x %lld", (long long)step->shape[m], (long long)step->product.k,
                 (long long)step->shape[m + 1]);
-  } else if (step->program.kind == STEP_REDUCE) {
+  } else if (step->program.primitive == PRIMITIVE_REDUCE) {
     int rows = step->rank - step->reduced;
     text_append(text, "%lld rows of %lld", (long long)product_of(step->shape, rows),
                 (long long)product_of(step->shape + rows, step->reduced));
@@ -59,7 +59,7 @@ void explain_step(Explanation *explanation, Device *device, const Step *step, Ob
   }
   explanation->steps = steps;
   ExplainedStep *entry = &steps[explanation->count++];
-  *entry = (ExplainedStep){.kind = KINDS[step->program.kind],
+  *entry = (ExplainedStep){.kind = KINDS[step->program.primitive],
                            .reason = obstacle ? OBSTACLES[obstacle] : OCCASIONS[occasion]};
   describe_shape(&entry->shape, step);
   describe_operations(&entry->operations, &step->program);

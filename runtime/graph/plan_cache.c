@@ -167,7 +167,7 @@ CachedPlan *plan_cache_add(Graph *graph, const Signature *signature, const Build
       plan->scalars[at->slot].type = at->dtype;
     }
   }
-  if (step->program.kind == STEP_MATMUL) {
+  if (step->program.primitive == PRIMITIVE_MATMUL) {
     add_origin(plan, signature, builder->members[0].node->inputs[0], &step->product.a);
     add_origin(plan, signature, builder->members[0].node->inputs[1], &step->product.b);
   }

@@ -72,9 +72,10 @@ static Obstacle try_to_add(Builder *builder, Node *node) {
 
 // Unrelated work may share a pass over memory, but would only slow a matmul down.
 static bool is_worth_trying(const Builder *builder, const Node *node, bool related) {
-  StepKind kind = builder->step.program.kind;
-  if (related) return is_due(node) || kind != STEP_MAP || builder->state.has_check;
-  return kind != STEP_MATMUL && is_due(node) && node->device == builder->members[0].node->device;
+  Primitive kind = builder->step.program.primitive;
+  if (related) return is_due(node) || kind != PRIMITIVE_MAP || builder->state.has_check;
+  return kind != PRIMITIVE_MATMUL && is_due(node) &&
+         node->device == builder->members[0].node->device;
 }
 
 static void grow(Planner *planner, Node *seed) {

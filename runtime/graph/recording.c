@@ -83,7 +83,7 @@ Status recording_finish(Recording *recording) {
 
 // A step, since an upload may wait for the device.
 static Status fill_field(Storage *state, int field, uint64_t value) {
-  Step step = {.program = {.kind = STEP_MAP,
+  Step step = {.program = {.primitive = PRIMITIVE_MAP,
                            .length = 2,
                            .operand_count = 1,
                            .scalar_count = 1,

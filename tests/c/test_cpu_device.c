@@ -28,12 +28,12 @@ static Operand matrix_at(void *data, DType dtype, int64_t row_stride, int64_t co
   return (Operand){.data = data, .dtype = dtype, .stride = {row_stride, column_stride}};
 }
 
-static Case case_of(StepKind kind, int64_t rows, int64_t columns) {
-  return (Case){.step = {.program.kind = kind, .rank = 2, .shape = {rows, columns}}};
+static Case case_of(Primitive kind, int64_t rows, int64_t columns) {
+  return (Case){.step = {.program.primitive = kind, .rank = 2, .shape = {rows, columns}}};
 }
 
 static void apply(Device *device, Op op, DType dtype, int64_t count, void *x, void *y, void *out) {
-  Case c = case_of(STEP_MAP, 1, count);
+  Case c = case_of(PRIMITIVE_MAP, 1, count);
   const int a = emit_access(&c, OP_LOAD, matrix_at(x, dtype, 0, 1), 0);
   const int b = OP_INFO[op].arity > 1 ? emit_access(&c, OP_LOAD, matrix_at(y, dtype, 0, 1), 0) : a;
   emit_access(&c, OP_STORE, matrix_at(out, dtype, 0, 1), emit(&c, op, dtype, a, b, b));
@@ -123,7 +123,7 @@ static void test_stand_ins_are_accurate(void **state) {
 }
 
 static Status sum_rows(Device *device, Operand from, int64_t rows, int64_t length, void *sums) {
-  Case c = case_of(STEP_REDUCE, rows, length);
+  Case c = case_of(PRIMITIVE_REDUCE, rows, length);
   c.reduced_dims = 2;
   const int sum = emit(&c, OP_SUM, from.dtype, emit_access(&c, OP_LOAD, from, 0), 0, 0);
   emit_access(&c, OP_STORE, matrix_at(sums, from.dtype, 1, 0), sum);
@@ -174,7 +174,7 @@ static void test_long_sums_stay_accurate(void **state) {
 }
 
 static double reduce_floats(Device *device, Op op, float *x, int64_t rows, int64_t length) {
-  Case c = case_of(STEP_REDUCE, rows, length);
+  Case c = case_of(PRIMITIVE_REDUCE, rows, length);
   c.reduced_dims = 2;
   int64_t results[LANES];
   const DType dtype = op >= OP_ARGMAX ? DTYPE_I64 : DTYPE_F32;
@@ -211,7 +211,7 @@ static void test_first_nan_wins(void **state) {
 
 static Status gather_from_three(Device *device, int64_t *indices, int64_t count) {
   float source[3] = {0}, out[2];
-  Case c = case_of(STEP_MAP, 1, count);
+  Case c = case_of(PRIMITIVE_MAP, 1, count);
   const int index = emit_access(&c, OP_LOAD, matrix_at(indices, DTYPE_I64, 0, 1), 0);
   const int size = emit_scalar(&c, DTYPE_I64, 3), stride = emit_scalar(&c, DTYPE_I64, 1);
   const int value = emit_gather(&c, matrix_at(source, DTYPE_F32, 0, 0), index, size, stride);
@@ -236,7 +236,7 @@ static void test_only_real_zero_divisors_are_reported(void **state) {
   Device *device = open_with("1");
   int32_t divisors[] = {256, -1, 65536, 0}, out[4];
   for (int count = 4; count > 0; count--) {
-    Case c = case_of(STEP_MAP, 1, count);
+    Case c = case_of(PRIMITIVE_MAP, 1, count);
     const int load = emit_access(&c, OP_LOAD, matrix_at(divisors, DTYPE_I32, 0, 1), 0);
     emit_access(&c, OP_STORE, matrix_at(out, DTYPE_I32, 0, 1),
                 emit(&c, OP_DIVISOR, DTYPE_I32, load, 0, 0));
@@ -256,7 +256,7 @@ static void test_more_than_2_to_the_31_elements(void **state) {
   x[count - 2] = 7;
   uint8_t greatest = 0;
   Device *device = open_with("2");
-  Case c = case_of(STEP_REDUCE, 1, count);
+  Case c = case_of(PRIMITIVE_REDUCE, 1, count);
   c.reduced_dims = 2;
   const int load = emit_access(&c, OP_LOAD, matrix_at(x, DTYPE_U8, 0, 1), 0);
   emit_access(&c, OP_STORE, matrix_at(&greatest, DTYPE_U8, 0, 0),

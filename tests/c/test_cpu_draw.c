@@ -10,7 +10,7 @@ static MemoryUse memory;
 typedef enum { BITS, UNIFORM, NORMAL } Kind;
 
 static Status run_random_step(Device *device, const Draw *draw) {
-  Case c = {.step = {.program.kind = STEP_MAP, .rank = 1, .shape = {draw->count}}};
+  Case c = {.step = {.program.primitive = PRIMITIVE_MAP, .rank = 1, .shape = {draw->count}}};
   const int position =
       emit_access(&c, OP_POSITION, (Operand){.dtype = DTYPE_I64, .stride = {1}}, 0);
   const int group = emit_scalar(&c, DTYPE_I64, (int64_t)draw->first_group);

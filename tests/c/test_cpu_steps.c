@@ -25,8 +25,8 @@ static void random_shape(int64_t *shape, int rank, int64_t most) {
   }
 }
 
-static void start_case(Case *c, StepKind kind, int seed) {
-  *c = (Case){.step.program.kind = kind};
+static void start_case(Case *c, Primitive kind, int seed) {
+  *c = (Case){.step.program.primitive = kind};
   c->step.rank = 1 + (int)below(below(4) ? 3 : MAX_RANK);
   const int64_t large = seed % 500 ? 200000 : 1000000;
   random_shape(c->step.shape, c->step.rank, seed % 20 ? (int64_t)8 << below(12) : large);
@@ -103,7 +103,7 @@ static void finish_with_chains(Case *c, int first, DType dtype) {
 }
 
 static void build_map(Case *c, int seed) {
-  start_case(c, STEP_MAP, seed);
+  start_case(c, PRIMITIVE_MAP, seed);
   const DType dtype = wide_dtype();
   finish_with_chains(c, emit_input(c, dtype), dtype);
 }
@@ -111,7 +111,7 @@ static void build_map(Case *c, int seed) {
 // Longer than one Chain holds, with the running value on either side.
 static void build_long_chain(Case *c, int seed) {
   static const Op OPS[] = {OP_ADD, OP_SUB, OP_MINIMUM, OP_MAXIMUM, OP_NEG};
-  start_case(c, STEP_MAP, seed);
+  start_case(c, PRIMITIVE_MAP, seed);
   const DType dtype = wide_dtype();
   int value = emit_input(c, dtype);
   for (int64_t length = 2 + below(MAX_LINKS + 3); length > 0; length--) {
@@ -123,7 +123,7 @@ static void build_long_chain(Case *c, int seed) {
 }
 
 static void build_copy(Case *c, int seed) {
-  start_case(c, STEP_MAP, seed);
+  start_case(c, PRIMITIVE_MAP, seed);
   const DType dtype = any_dtype();
   const int load = emit_access(c, OP_LOAD, new_operand(c, dtype, some_dims()), 0);
   emit_access(c, OP_STORE, new_operand(c, dtype, 0), load);
@@ -141,7 +141,7 @@ static int64_t extended_operand(Case *c, Operand *operand, DType dtype, int64_t 
 }
 
 static void build_gather(Case *c, int seed) {
-  start_case(c, STEP_MAP, seed);
+  start_case(c, PRIMITIVE_MAP, seed);
   const Operand indices = new_operand(c, DTYPE_I64, (unsigned)below(256));
   for (int64_t i = 0; i < c->buffers[0].count; i++) {
     int64_t *index = (int64_t *)c->buffers[0].actual + i;
@@ -165,7 +165,7 @@ static int emit_reduction(Case *c, int input, DType dtype) {
 }
 
 static void build_reduction(Case *c, int seed) {
-  start_case(c, STEP_REDUCE, seed);
+  start_case(c, PRIMITIVE_REDUCE, seed);
   c->reduced_dims = 1 + (unsigned)below((1 << c->step.rank) - 1);
   const DType dtype = wide_dtype();
   const int first = emit_input(c, dtype);
@@ -183,7 +183,7 @@ static void build_reduction(Case *c, int seed) {
 
 // Shaped like a norm, but about the greatest value, which keeps it exact.
 static void build_deviations(Case *c, int seed) {
-  start_case(c, STEP_REDUCE, seed);
+  start_case(c, PRIMITIVE_REDUCE, seed);
   c->reduced_dims = 1 + (unsigned)below((1 << c->step.rank) - 1);
   const DType dtype = seed % 20 && below(2) ? DTYPE_F32 : DTYPE_F64;
   int term = emit_input(c, dtype);
@@ -197,7 +197,8 @@ static void build_deviations(Case *c, int seed) {
 
 // More long rows stay live across a pass than a workspace can hold, so the tiles have to shrink.
 static void build_crowded_reduction(Case *c, int seed) {
-  *c = (Case){.step = {.program.kind = STEP_REDUCE, .rank = 2, .shape = {2, 32768 - seed}}};
+  *c = (Case){
+      .step = {.program.primitive = PRIMITIVE_REDUCE, .rank = 2, .shape = {2, 32768 - seed}}};
   c->reduced_dims = 2;
   int loads[STEP_MAX_OPERANDS - 1], value = emit_scalar(c, DTYPE_F64, 0);
   for (int i = 0; i < COUNT_OF(loads); i++) {
@@ -226,7 +227,7 @@ static void build_product(Case *c, DType dtype, int64_t k) {
 }
 
 static void build_matmul(Case *c, int seed) {
-  *c = (Case){.step = {.program.kind = STEP_MATMUL, .rank = 2 + (int)below(3)}};
+  *c = (Case){.step = {.program.primitive = PRIMITIVE_MATMUL, .rank = 2 + (int)below(3)}};
   int64_t sizes[5] = {0};
   random_shape(sizes, 3, seed % 4 ? 4096 : 200000);
   for (int d = 0; d < c->step.rank; d++)
@@ -236,7 +237,7 @@ static void build_matmul(Case *c, int seed) {
 
 // Each pair of sizes in turn is too large for one block of scratch memory.
 static void build_blocked_matmul(Case *c, int seed) {
-  *c = (Case){.step = {.program.kind = STEP_MATMUL, .rank = 2}};
+  *c = (Case){.step = {.program.primitive = PRIMITIVE_MATMUL, .rank = 2}};
   const int64_t sizes[] = {2, 2050, 2100, 2, 2050};
   memcpy(c->step.shape, &sizes[seed], 2 * sizeof *sizes);
   build_product(c, DTYPE_BF16, sizes[seed + 2]);

@@ -23,7 +23,7 @@ static bool stands_alone(const char *name) {
 
 static void write_row_sums(Text *source, int64_t rows, int64_t length) {
   Step step = {
-      .program = {STEP_REDUCE, .length = 3, .operand_count = 2, .reduction_count = 1,
+      .program = {PRIMITIVE_REDUCE, .length = 3, .operand_count = 2, .reduction_count = 1,
                   .code = {{OP_LOAD, DTYPE_F32, .slot = 0},
                            {OP_SUM, DTYPE_F32, .in = {0}},
                            {OP_STORE, DTYPE_F32, .slot = 1, .in = {1}}}},

@@ -16,7 +16,7 @@ static _Alignas(256) char memory[256]; // only its address is used
 // relu(x w^T), batched, with both factors contiguous along k.
 static Step linear(DType dtype, int64_t batches, int64_t m, int64_t k, int64_t n) {
   DType sum = dtype_compute(dtype);
-  Step step = {.program = {.kind = STEP_MATMUL,
+  Step step = {.program = {.primitive = PRIMITIVE_MATMUL,
                            .length = 3,
                            .operand_count = 1,
                            .code = {{.op = OP_PRODUCT, .dtype = sum},

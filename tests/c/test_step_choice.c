@@ -37,7 +37,7 @@ static const Tiling *choose_centring(const GpuTraits *gpu, int64_t m, int64_t n,
                                      DType dtype) {
   DType computed = dtype_compute(dtype);
   step = (Step){
-      .program = {STEP_REDUCE, .length = 4, .operand_count = 2, .reduction_count = 1,
+      .program = {PRIMITIVE_REDUCE, .length = 4, .operand_count = 2, .reduction_count = 1,
                   .code = {{OP_LOAD, dtype, .slot = 0},
                            {OP_MAX, computed, .in = {0}},
                            {OP_SUB, computed, .in = {0, 1}},
