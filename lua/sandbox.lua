@@ -1,12 +1,12 @@
 -- Cuts the standard library of a host's runtime down to what is granted, and makes sure that a
--- script can be stopped. runtime/embed/limits.c explains the guards.
+-- script can be stopped. runtime/embed/limits.c explains the guards. Returns what the C API needs to
+-- grant folders and to reload modules.
 
 ---@class Grants
 ---@field files boolean
 ---@field os boolean
 ---@field native boolean
 ---@field debug boolean
----@field folder string?
 
 ---@type Grants, fun(path: string), fun(f: function): function, fun(f: function): function
 local granted, check_readable, guard_coroutine, guard_handler = ...
@@ -50,11 +50,34 @@ replace("xpcall", function(f, handler, ...)
   return xpcall(f, guard_handler(handler), ...)
 end)
 
-if granted.folder then
-  package.path = gsub("@/?.lua;@/?/init.lua;", "@", { ["@"] = granted.folder }) .. package.path
+local sandbox, folders, from_files = {}, {}, {}
+local package, loaded, next = package, package.loaded, next
+
+---@param folder string
+function sandbox.search_folder(folder)
+  local templates = gsub("@/?.lua;@/?/init.lua", "@", { ["@"] = folder })
+  package.path = folders[1] and package.path .. ";" .. templates or templates .. ";" .. package.path
+  folders[#folders + 1] = folder
 end
+
+function sandbox.forget_modules()
+  for name in next, from_files do
+    loaded[name] = nil
+  end
+end
+
+---@param search fun(name: string): function|string, string?
+local function search_files_with(search)
+  package.searchers[2] = function(name)
+    local loader, path = search(name)
+    from_files[name] = type(loader) == "function" or nil
+    return loader, path
+  end
+end
+
 if granted.files and granted.os and granted.native and granted.debug then
-  return
+  search_files_with(package.searchers[2])
+  return sandbox
 end
 
 local mode = granted.debug and "bt" or "t"
@@ -64,21 +87,37 @@ local function load_granted_file(path, _, ...)
   return loadfile(path, mode, ...)
 end
 
-local searchpath, pcall = package.searchpath, pcall
+local searchpath, pcall, match = package.searchpath, pcall, string.match
+
+---@param name string
+---@return string? path
+---@return string? refused_link
+local function find_in_folders(name)
+  local refused_link
+  for _, folder in next, folders do
+    for _, ending in next, { ".lua", "/init.lua" } do
+      local path = folder .. "/" .. gsub(name, "%.", "/") .. ending
+      local readable, problem = pcall(check_readable, path)
+      if readable then
+        return path
+      end
+      refused_link = refused_link or match(problem --[[@as string]], "loadfile: (.* is a link .*)")
+    end
+  end
+  return nil, refused_link
+end
 
 ---@param name string
 ---@return function|string loader, string? path
 local function search_granted_files(name)
-  local path
+  local path, refused_link
   if granted.files then
     path = searchpath(name, package.path)
-  elseif granted.folder then
-    local stem = granted.folder .. "/" .. gsub(name, "%.", "/")
-    path = pcall(check_readable, stem .. ".lua") and stem .. ".lua" or stem .. "/init.lua"
-    path = pcall(check_readable, path) and path or nil
+  else
+    path, refused_link = find_in_folders(name)
   end
   if not path then
-    return "no file among those that the host has granted"
+    return refused_link or "no file among those that the host has granted"
   end
   local chunk, problem = load_granted_file(path)
   return chunk or error(problem, 0), path
@@ -89,7 +128,7 @@ replace("dofile", function(path)
   local chunk, problem = load_granted_file(path)
   return (chunk or error(problem, 0))()
 end)
-package.searchers[2] = search_granted_files
+search_files_with(search_granted_files)
 
 if not granted.native then
   G.package.loadlib, package.searchers[3], package.searchers[4] = nil, nil, nil
@@ -119,3 +158,5 @@ if not granted.debug then
     return setmetatable(object, metatable)
   end)
 end
+
+return sandbox

@@ -48,8 +48,8 @@ typedef struct {
   double candidate_deadline; // on the monotonic clock, or 0
   Status last_failure;       // the cause of the last error that a binding raised
 
-  unsigned withheld;           // the Grants that the host has not given
-  const char *readable_folder; // a real path under which files may be read all the same, or NULL
+  unsigned withheld;             // the Grants that the host has not given
+  char *const *readable_folders; // real paths under which files may be read all the same; or NULL
   bool compiles_forbidden;
 
   // References into the registry.

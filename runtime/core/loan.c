@@ -59,7 +59,7 @@ void loans_give_back(Device *device, bool idle) {
   device->ended_loans = NULL;
   for (Storage *storage; (storage = next);) {
     next = storage->next;
-    if (device->backend->has_passed &&
+    if (device->backend->has_passed && !storage->loan.in_stream &&
         !device->backend->has_passed(device, &storage->marker, idle)) {
       storage->next = device->ended_loans;
       device->ended_loans = storage;

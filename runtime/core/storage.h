@@ -13,6 +13,7 @@ typedef struct {
   void (*release)(void *context); // may be NULL
   void *context;
   bool read_only;
+  bool in_stream; // its owner reuses it only in the order of our stream, so it goes back at once
 } Loan;
 
 typedef struct Storage {

@@ -1,223 +1,212 @@
 // Calls from the host into scripts, and from scripts into the host.
-#include <string.h>
-
 #include "embed/runtime.h"
 
 enum { MAX_HOST_ARGUMENTS = 64 };
 
-lf_value lf_boolean_value(int boolean) {
-  return (lf_value){.type = LF_TYPE_BOOLEAN, .integer = boolean != 0};
-}
-
-lf_value lf_integer_value(int64_t integer) {
-  return (lf_value){.type = LF_TYPE_INTEGER, .integer = integer, .number = (double)integer};
-}
-
-lf_value lf_number_value(double number) {
-  return (lf_value){.type = LF_TYPE_NUMBER, .number = number};
-}
-
-lf_value lf_string_value(const char *string) {
-  return (lf_value){
-      .type = LF_TYPE_STRING, .string = string, .length = string ? strlen(string) : 0};
-}
-
-lf_value lf_tensor_value(lf_tensor tensor) {
-  return (lf_value){.type = LF_TYPE_TENSOR, .tensor = tensor};
-}
-
-static Status check_value(const lf_runtime *runtime, const lf_value *value) {
-  Slot *slot;
-  if (value->type == LF_TYPE_TENSOR) return slot_find(runtime, value->tensor, &slot);
-  if (value->type == LF_TYPE_STRING && !value->string)
-    return FAIL(STATUS_INVALID, "the string is NULL");
-  if ((unsigned)value->type > LF_TYPE_TENSOR)
-    return FAIL(STATUS_INVALID, "%d is no lf_type", value->type);
-  return STATUS_OK;
-}
-
-static void push_value(const Call *call, const lf_value *value) {
-  switch (value->type) {
-  case LF_TYPE_NIL: lua_pushnil(call->L); break;
-  case LF_TYPE_BOOLEAN: lua_pushboolean(call->L, value->integer != 0); break;
-  case LF_TYPE_INTEGER: lua_pushinteger(call->L, value->integer); break;
-  case LF_TYPE_NUMBER: lua_pushnumber(call->L, value->number); break;
-  case LF_TYPE_STRING: lua_pushlstring(call->L, value->string, value->length); break;
-  case LF_TYPE_TENSOR: push_host_tensor(call, value->tensor); break;
-  }
-}
-
-// Makes sure that the values from `first` to the top can go to the host, and puts their tensors in
-// memory. The host may change memory behind the graph's back.
-static void prepare_values(const Call *call, int first, const char *role) {
-  lua_State *L = call->L;
-  bool has_tensors = false;
-  for (int i = first, top = lua_gettop(L); i <= top; i++) {
-    int type = lua_type(L, i);
-    if (type == LUA_TNIL || type == LUA_TBOOLEAN || type == LUA_TNUMBER || type == LUA_TSTRING)
-      continue;
-    if (!handle_test(call, i))
-      raise_error(
-          call, "%s %d is %s, but the host takes only tensors, numbers, strings, booleans and nil",
-          role, i - first + 1, value_text(call, i).text);
-    graph_request(call->graph, tensor_argument(call, i), NEED_EXACT);
-    has_tensors = true;
-  }
-  if (call->runtime->scope.id) check(call, run_pending(call, EVALUATE_BARRIER));
-  if (!has_tensors) return;
-  prepare_read(call);
-  for (int i = first, top = lua_gettop(L); i <= top; i++)
-    if (lua_type(L, i) == LUA_TUSERDATA) tensor_argument(call, i);
-}
-
-static void release_values(lf_runtime *runtime, const lf_value *values, int count) {
-  for (int i = 0; i < count; i++)
-    if (values[i].type == LF_TYPE_TENSOR) slot_remove(runtime, values[i].tensor);
-}
-
-// After prepare_values. Gives all the values, or raises having given none.
-static void take_values(const Call *call, lf_runtime *runtime, int first, int count,
-                        lf_value *values) {
-  lua_State *L = call->L;
-  for (int i = 0; i < count; i++) {
-    lf_value *value = &values[i];
-    int index = first + i, type = lua_type(L, index);
-    *value = (lf_value){0};
-    if (type == LUA_TBOOLEAN) *value = lf_boolean_value(lua_toboolean(L, index));
-    if (type == LUA_TNUMBER)
-      *value = lua_isinteger(L, index) ? lf_integer_value(lua_tointeger(L, index))
-                                       : lf_number_value(lua_tonumber(L, index));
-    if (type == LUA_TSTRING) {
-      value->type = LF_TYPE_STRING;
-      value->string = lua_tolstring(L, index, &value->length);
-    }
-    if (type != LUA_TUSERDATA) continue;
-    Status status = slot_add(runtime, handle_test(call, index)->node, &value->tensor);
-    if (status != STATUS_OK) {
-      release_values(runtime, values, i);
-      memset(values, 0, (size_t)count * sizeof *values);
-      raise_failure(call, status);
-    }
-    value->type = LF_TYPE_TENSOR;
-  }
-}
-
 typedef struct {
-  const char *function;
+  const char *name; // of a global, or NULL for `function`
+  lf_value function;
   const lf_value *arguments;
-  lf_value *results;
   int argument_count, result_count;
-  bool has_results;
+  Outputs results;
+  int *returned;
 } ScriptCall;
 
 static int call_script(lua_State *L) {
   ScriptCall *request = lua_touserdata(L, 1);
-  lf_runtime *runtime = runtime_of(L);
-  Call call = call_on(L, runtime);
+  Call call = call_on(L, runtime_of(L));
   luaL_checkstack(L, request->argument_count + request->result_count + 4, "too many values");
   // Starting each call with no garbage makes every frame find the blocks that the last one left.
-  const Runtime *module = runtime->module;
+  const Runtime *module = call.runtime;
   if (module->compiles_forbidden && bytes_held(module) > module->least_held) collect_tensors(&call);
   collect_if_due(&call);
-  if (lua_getglobal(L, request->function) == LUA_TNIL) {
-    lua_pushfstring(L, "the script has no global function '%s'", request->function);
+  if (!request->name) {
+    push_value(&call, &request->function);
+  } else if (lua_getglobal(L, request->name) == LUA_TNIL) {
+    lua_pushfstring(L, "the script has no global function '%s'", request->name);
     return 1;
   }
   for (int i = 0; i < request->argument_count; i++) push_value(&call, &request->arguments[i]);
-  lua_call(L, request->argument_count, request->result_count);
-  if (!request->result_count) return 0;
-  prepare_values(&call, 2, "result");
-  lua_rawgeti(L, LUA_REGISTRYINDEX, runtime->kept_results);
-  for (int i = 1; i <= request->result_count; i++) {
-    if (lua_type(L, 1 + i) != LUA_TSTRING) continue;
-    lua_pushvalue(L, 1 + i);
-    lua_rawseti(L, -2, i);
-  }
-  take_values(&call, runtime, 2, request->result_count, request->results);
-  request->has_results = true;
+  lua_call(L, request->argument_count, request->returned ? LUA_MULTRET : request->result_count);
+  int count = lua_gettop(L) - 1;
+  if (request->returned) *request->returned = count;
+  if (count > request->result_count) lua_settop(L, 1 + request->result_count);
+  if (request->result_count) give_results(&call, 2, &request->results);
   return 0;
+}
+
+static lf_status make_call(lf_runtime *runtime, const char *caller, ScriptCall *request) {
+  lf_status status = check_argument(runtime, caller, "the function", &request->function);
+  for (int i = 0; i < request->argument_count && status == LF_OK; i++)
+    if (check_value(runtime, &request->arguments[i]) != STATUS_OK)
+      status = set_error(runtime, LF_ERROR_ARGUMENT, "%s: argument %d of %s: %s", caller, i + 1,
+                         request->name ? request->name : "the function", failure_message());
+  if (status == LF_OK) status = protect_outputs(runtime, call_script, request, &request->results);
+  if (status == LF_OK) return LF_OK;
+  for (int i = 0; i < request->result_count; i++) request->results.values[i] = (lf_value){0};
+  if (request->returned) *request->returned = 0;
+  return status;
 }
 
 lf_status lf_call(lf_runtime *runtime, const char *function, const lf_value *arguments,
                   int argument_count, lf_value *results, int result_count) {
   REQUIRE(runtime, function && argument_count >= 0 && result_count >= 0);
   REQUIRE(runtime, (arguments || !argument_count) && (results || !result_count));
-  lf_status status = LF_OK;
-  for (int i = 0; i < argument_count && status == LF_OK; i++)
-    if (check_value(runtime, &arguments[i]) != STATUS_OK)
-      status = set_error(runtime, LF_ERROR_ARGUMENT, "lf_call: argument %d of %s: %s", i + 1,
-                         function, failure_message());
-  ScriptCall request = {function, arguments, results, argument_count, result_count, false};
-  if (status == LF_OK) status = protect(runtime, call_script, &request);
-  if (status != LF_OK && request.has_results) release_values(runtime, results, result_count);
-  for (int i = 0; status != LF_OK && i < result_count; i++) results[i] = (lf_value){0};
-  return status;
+  ScriptCall request = {function, {0}, arguments, argument_count, result_count, {results, 0}, NULL};
+  return make_call(runtime, __func__, &request);
 }
 
+lf_status lf_call_value(lf_runtime *runtime, lf_value function, const lf_value *arguments,
+                        int argument_count, lf_value *results, int result_count, int *returned) {
+  REQUIRE(runtime, function.type >= LF_TYPE_FUNCTION && argument_count >= 0 && result_count >= 0);
+  REQUIRE(runtime, (arguments || !argument_count) && (results || !result_count));
+  ScriptCall request = {NULL,         function,     arguments, argument_count,
+                        result_count, {results, 0}, NULL};
+  request.returned = returned;
+  return make_call(runtime, __func__, &request);
+}
+
+// The third upvalue of call_host.
 typedef struct {
-  const char *name;
+  Resource resource;
   lf_host_function function;
+  void (*release)(void *context);
   void *context;
+  bool refuses_capture;
 } HostFunction;
 
-static int push_results(lua_State *L) {
-  const lf_value *results = lua_touserdata(L, 1);
-  const lf_runtime *runtime = runtime_of(L);
+typedef struct {
+  const HostFunction *host;
+  Outputs arguments, results;
+} HostCall;
+
+static void push_results(const Call *call, const lf_value *results, int count) {
+  luaL_checkstack(call->L, count + 4, "too many results");
+  for (int i = 0; i < count; i++) {
+    if (check_value(runtime_of(call->L), &results[i]) != STATUS_OK)
+      raise_error(call, "result %d: %s", i + 1, failure_message());
+    push_value(call, &results[i]);
+  }
+}
+
+// Takes a HostCall and the arguments. What lf_return gives is left on the stack above them.
+static int run_host(lua_State *L) {
+  HostCall *request = lua_touserdata(L, 1);
+  lua_remove(L, 1);
+  lf_runtime *runtime = runtime_of(L);
   Call call = call_on(L, runtime);
+  int argument_count = lua_gettop(L);
+  give_values(&call, 1, &request->arguments);
+  // A script that calls the host in a loop may never make a tensor itself, nor return.
+  collect_if_due(&call);
+  give_memory_back(runtime);
+  text_free(&runtime->reply);
+  lf_value *results = request->results.values;
+  runtime->host_calls++;
+  lf_status status = request->host->function(runtime, request->host->context,
+                                             request->arguments.values, argument_count, results);
+  runtime->host_calls--;
+  if (status != LF_OK) raise_error(&call, "%s", *lf_error(runtime) ? lf_error(runtime) : "failed");
   int count = LF_MAX_RESULTS;
   while (count && results[count - 1].type == LF_TYPE_NIL) count--;
-  for (int i = 0; i < count; i++) {
-    if (check_value(runtime, &results[i]) != STATUS_OK)
-      raise_error(&call, "result %d: %s", i + 1, failure_message());
-    push_value(&call, &results[i]);
-  }
-  return count;
+  push_results(&call, results, count);
+  return lua_gettop(L) - argument_count;
 }
 
 static int call_host(lua_State *L) {
   Call call = enter(L);
   lf_runtime *runtime = runtime_of(L);
   const HostFunction *host = lua_touserdata(L, lua_upvalueindex(3));
-  int count = lua_gettop(L);
   if (!runtime->module) raise_error(&call, "the runtime is closing");
-  if (count > MAX_HOST_ARGUMENTS)
+  if (!host->resource.link) raise_error(&call, "the host's function has been collected");
+  if (host->refuses_capture && call.graph->recording)
+    raise_error(&call, "cannot call the host while capturing, as a replay would not");
+  if (lua_gettop(L) > MAX_HOST_ARGUMENTS)
     raise_error(&call, "a host function takes at most %d arguments", MAX_HOST_ARGUMENTS);
   lf_value arguments[MAX_HOST_ARGUMENTS], results[LF_MAX_RESULTS] = {0};
-  prepare_values(&call, 1, "argument");
-  take_values(&call, runtime, 1, count, arguments);
-  text_free(&runtime->reply);
-  lf_status status = host->function(runtime, host->context, arguments, count, results);
-
+  HostCall request = {host, {arguments, 0}, {results, LF_MAX_RESULTS}};
   // Protected, as the handles must be released whatever happens.
-  int outcome = LUA_OK;
-  if (status == LF_OK) {
-    lua_pushcfunction(L, push_results);
-    lua_pushlightuserdata(L, results);
-    outcome = lua_pcall(L, 1, LUA_MULTRET, 0);
-  }
-  release_values(runtime, arguments, count);
-  release_values(runtime, results, LF_MAX_RESULTS);
-  if (status != LF_OK) raise_error(&call, "%s", *lf_error(runtime) ? lf_error(runtime) : "failed");
-  return outcome == LUA_OK ? lua_gettop(L) - count : lua_error(L);
+  lua_pushcfunction(L, run_host);
+  lua_pushlightuserdata(L, &request);
+  lua_rotate(L, 1, 2);
+  int outcome = lua_pcall(L, lua_gettop(L) - 1, LUA_MULTRET, 0);
+  take_back(runtime, &request.arguments);
+  take_back(runtime, &request.results);
+  return outcome == LUA_OK ? lua_gettop(L) : lua_error(L);
 }
 
-static int register_function(lua_State *L) {
-  const HostFunction *host = lua_touserdata(L, 1);
-  lua_pushlightuserdata(L, runtime_of(L)->module);
-  lua_pushstring(L, host->name);
-  *(HostFunction *)lua_newuserdatauv(L, sizeof *host, 0) = *host;
+static int push_returned(lua_State *L) {
+  const Outputs *returned = lua_touserdata(L, 1);
+  Call call = call_on(L, runtime_of(L));
+  push_results(&call, returned->values, (int)returned->count);
+  return (int)returned->count;
+}
+
+lf_status lf_return(lf_runtime *runtime, const lf_value *values, int count) {
+  REQUIRE(runtime, count >= 0 && (values || !count));
+  lua_State *L = runtime->running;
+  if (!runtime->host_calls)
+    return set_error(runtime, LF_ERROR_ARGUMENT, "lf_return: no host function is running");
+  if (!lua_checkstack(L, 2)) return set_error(runtime, LF_ERROR_MEMORY, "the Lua stack is full");
+  lua_pushcfunction(L, push_returned);
+  lua_pushlightuserdata(L, &(Outputs){(lf_value *)values, (size_t)count});
+  int outcome = lua_pcall(L, 1, LUA_MULTRET, 0);
+  if (outcome == LUA_OK) return LF_OK;
+  lf_status status = outcome == LUA_ERRMEM ? LF_ERROR_MEMORY : LF_ERROR_ARGUMENT;
+  set_error(runtime, status, "%s", lua_tostring(L, -1));
+  lua_pop(L, 1);
+  return status;
+}
+
+lf_status lf_raise(lf_runtime *runtime, const char *message) {
+  REQUIRE(runtime, message);
+  return set_error(runtime, LF_ERROR_SCRIPT, "%s", message);
+}
+
+typedef struct {
+  const char *name;
+  lf_host_function function;
+  void *context;
+  Outputs outputs; // with no values, for a global
+  HostFunction *made;
+} Definition;
+
+static void release_host_function(Resource *resource) {
+  const HostFunction *host = (HostFunction *)resource;
+  if (host->release) host->release(host->context);
+}
+
+static int define_function(lua_State *L) {
+  Definition *definition = lua_touserdata(L, 1);
+  Call call = call_on(L, runtime_of(L));
+  lua_pushlightuserdata(L, call.runtime);
+  lua_pushstring(L, definition->name);
+  HostFunction *host = definition->made = resource_push(&call, sizeof *host, release_host_function);
+  host->function = definition->function;
+  host->context = definition->context;
   lua_pushcclosure(L, call_host, 3);
-  lua_setglobal(L, host->name);
+  if (definition->outputs.values)
+    give_values(&call, 2, &definition->outputs);
+  else
+    lua_setglobal(L, definition->name);
   return 0;
 }
 
 lf_status lf_register(lf_runtime *runtime, const char *name, lf_host_function function,
                       void *context) {
   REQUIRE(runtime, name && function);
-  return protect(runtime, register_function, &(HostFunction){name, function, context});
+  Definition definition = {.name = name, .function = function, .context = context};
+  return protect(runtime, define_function, &definition);
 }
 
-lf_status lf_raise(lf_runtime *runtime, const char *message) {
-  REQUIRE(runtime, message);
-  return set_error(runtime, LF_ERROR_SCRIPT, "%s", message);
+lf_status lf_new_function(lf_runtime *runtime, const char *name, lf_host_function function,
+                          void (*release)(void *context), void *context, lf_value *value) {
+  REQUIRE(runtime, name && function && value);
+  *value = (lf_value){0};
+  Definition definition = {name, function, context, {value, 0}, NULL};
+  lf_status status = protect_outputs(runtime, define_function, &definition, &definition.outputs);
+  if (status != LF_OK) return status;
+  definition.made->release = release;
+  definition.made->refuses_capture = true;
+  return LF_OK;
 }

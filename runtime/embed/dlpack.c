@@ -16,12 +16,19 @@ struct ExportedTensor {
   Storage *storage;
   void *stream;        // the consumer's
   lf_runtime *runtime; // NULL once it is closed
-  bool deleted;
-  ExportedTensor *next;
+  ExportedTensor *next, **link;
 };
 
-// Recursive, as the release of lent memory may be the deleter of another export.
-static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+// Guards the lists of exports, and closed devices. No host code runs under it: that might wait for
+// a lock of its own, such as Python's, which a thread in a deleter holds.
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void list_add(ExportedTensor **list, ExportedTensor *export) {
+  export->next = *list;
+  export->link = list;
+  if (*list) (*list)->link = &export->next;
+  *list = export;
+}
 
 static void free_export(ExportedTensor *export) {
   Device *device = export->storage->device;
@@ -36,41 +43,48 @@ static void free_export(ExportedTensor *export) {
 
 static void delete_export(DLManagedTensorVersioned *managed) {
   ExportedTensor *export = managed->manager_ctx;
+  Loan ended = {0};
   pthread_mutex_lock(&lock);
   if (export->runtime) {
-    export->deleted = true;
+    *export->link = export->next;
+    if (export->next) export->next->link = export->link;
+    list_add(&export->runtime->deleted_exports, export);
     export->runtime->has_deleted_exports = true;
   } else {
+    Storage *storage = export->storage;
+    if (storage->is_loan && storage->references == 1) {
+      ended = storage->loan;
+      storage->loan.release = NULL;
+    }
     free_export(export);
   }
   pthread_mutex_unlock(&lock);
+  if (ended.release) ended.release(ended.context);
 }
 
-static void free_deleted_exports(lf_runtime *runtime) {
-  runtime->has_deleted_exports = false;
-  for (ExportedTensor **link = &runtime->exports, *export; (export = *link);) {
-    if (export->deleted) {
-      *link = export->next;
-      free_export(export);
-    } else {
-      link = &export->next;
-    }
-  }
-}
-
-void exports_collect(lf_runtime *runtime) {
+// When a runtime that is closing has none to free, its other exports are left to their deleters.
+static bool free_deleted_exports(lf_runtime *runtime, bool closing) {
   pthread_mutex_lock(&lock);
-  free_deleted_exports(runtime);
+  ExportedTensor *next = runtime->deleted_exports;
+  runtime->deleted_exports = NULL;
+  runtime->has_deleted_exports = false;
+  bool found = next;
+  for (ExportedTensor *export = runtime->exports; closing && !found && export;
+       export = export->next)
+    export->runtime = NULL;
   pthread_mutex_unlock(&lock);
+  for (ExportedTensor *export; (export = next);) {
+    next = export->next;
+    free_export(export);
+  }
+  return found;
 }
+
+void exports_collect(lf_runtime *runtime) { free_deleted_exports(runtime, false); }
 
 void close_keeping_exports(lf_runtime *runtime) {
   lua_close(runtime->main);
-  pthread_mutex_lock(&lock);
-  while (runtime->has_deleted_exports) free_deleted_exports(runtime);
-  for (ExportedTensor *export = runtime->exports; export; export = export->next)
-    export->runtime = NULL;
-  pthread_mutex_unlock(&lock);
+  while (free_deleted_exports(runtime, true)) continue;
 }
 
 static Status export_tensor(lf_runtime *runtime, lf_tensor tensor, void *stream,
@@ -86,10 +100,8 @@ static Status export_tensor(lf_runtime *runtime, lf_tensor tensor, void *stream,
     TRY(device->backend->order_streams(device, device->stream, stream));
   ExportedTensor *export = malloc(sizeof *export);
   if (!export) return FAIL_NO_HOST_MEMORY();
-  *export = (ExportedTensor){.layout = view->layout,
-                             .storage = storage_retain(storage),
-                             .runtime = runtime,
-                             .next = runtime->exports};
+  *export = (ExportedTensor){
+      .layout = view->layout, .storage = storage_retain(storage), .runtime = runtime};
   export->managed = (DLManagedTensorVersioned){
       .version = {DLPACK_MAJOR, DLPACK_MINOR},
       .manager_ctx = export,
@@ -105,7 +117,9 @@ static Status export_tensor(lf_runtime *runtime, lf_tensor tensor, void *stream,
   };
   export->stream = stream;
   device->exports++;
-  runtime->exports = export;
+  pthread_mutex_lock(&lock);
+  list_add(&runtime->exports, export);
+  pthread_mutex_unlock(&lock);
   *managed = &export->managed;
   return STATUS_OK;
 }
@@ -133,7 +147,7 @@ static Status find_device(lf_runtime *runtime, const DLTensor *from, Device **de
               "DLPack's device type %d, number %d, is neither the CPU nor a CUDA GPU", type, id);
 }
 
-static Status import_tensor(lf_runtime *runtime, DLManagedTensorVersioned *managed,
+static Status import_tensor(lf_runtime *runtime, DLManagedTensorVersioned *managed, bool in_stream,
                             lf_tensor *tensor) {
   if (managed->version.major != DLPACK_MAJOR)
     return FAIL(STATUS_INVALID, "the DLPack version is %u.%u, not 1.x", managed->version.major,
@@ -146,22 +160,28 @@ static Status import_tensor(lf_runtime *runtime, DLManagedTensorVersioned *manag
   TRY(layout_from_host(from->ndim, from->shape, from->strides, &layout));
   TRY(find_device(runtime, from, &device));
   char *data = from->data ? (char *)from->data + from->byte_offset : NULL;
-  Loan loan = {call_deleter, managed, managed->flags & DLPACK_READ_ONLY};
+  Loan loan = {call_deleter, managed, managed->flags & DLPACK_READ_ONLY, in_stream};
   return wrap_memory(runtime, device, data, dtype, &layout, loan, tensor);
 }
 
-static lf_status from_dlpack(lf_runtime *runtime, DLManagedTensorVersioned *managed,
+static lf_status from_dlpack(lf_runtime *runtime, DLManagedTensorVersioned *managed, bool in_stream,
                              lf_tensor *tensor) {
-  if (!runtime || !managed || !tensor)
-    return set_error(runtime, LF_ERROR_ARGUMENT, "lf_from_dlpack: an argument is NULL");
-  *tensor = 0;
-  return report(runtime, "lf_from_dlpack", import_tensor(runtime, managed, tensor));
+  if (tensor) *tensor = 0;
+  lf_status status =
+      runtime && managed && tensor
+          ? report(runtime, "lf_from_dlpack", import_tensor(runtime, managed, in_stream, tensor))
+          : set_error(runtime, LF_ERROR_ARGUMENT, "lf_from_dlpack: an argument is NULL");
+  if (runtime) finish_call(runtime, status);
+  if (status != LF_OK && managed) call_deleter(managed);
+  return status;
 }
 
 lf_status lf_from_dlpack(lf_runtime *runtime, DLManagedTensorVersioned *managed,
                          lf_tensor *tensor) {
-  lf_status status = from_dlpack(runtime, managed, tensor);
-  if (runtime) finish_call(runtime, status);
-  if (status != LF_OK && managed) call_deleter(managed);
-  return status;
+  return from_dlpack(runtime, managed, false, tensor);
+}
+
+lf_status lf_from_dlpack_in_stream(lf_runtime *runtime, DLManagedTensorVersioned *managed,
+                                   lf_tensor *tensor) {
+  return from_dlpack(runtime, managed, true, tensor);
 }

@@ -1,4 +1,6 @@
 // Reports, shards and supervision, which lua/experiment/campaign.lua carries out.
+#include <string.h>
+
 #include "bind/fields.h"
 #include "cuda/cuda_device.h"
 #include "embed/runtime.h"
@@ -33,8 +35,11 @@ static int configure(lua_State *L) {
   return call_campaign(L, "configure", 1);
 }
 
-lf_status lf_configure_experiments(lf_runtime *runtime, const lf_experiment_options *options) {
-  REQUIRE(runtime, options);
+lf_status lf_configure_experiments(lf_runtime *runtime, const lf_experiment_options *given) {
+  REQUIRE(runtime, given);
+  lf_experiment_options known = {0};
+  const lf_experiment_options *options =
+      memcpy(&known, given, HOST_SIZE(runtime, lf_experiment_options, watch));
   REQUIRE(runtime,
           !options->shard_count || (options->shard >= 1 && options->shard <= options->shard_count));
   runtime->module->supervisor = (Supervisor){options->colour, options->context, options->progress,

@@ -9,6 +9,7 @@
 #include "embed/runtime.h"
 
 enum { POLL_INSTRUCTIONS = 1000, CALL_FRAME_BYTES = 64 };
+static const double POLL_SECONDS = 0.1;
 enum { HANDLE_BYTES = 4 * sizeof(void *) + sizeof(Handle) }; // with the header of a userdata
 
 // Handles die by the hundred at each collection, far more than malloc keeps at hand.
@@ -67,7 +68,8 @@ static void stop_if_due(lua_State *L, lua_Debug *frame);
 
 // With a deadline each return is a check too, since one instruction may call for much work.
 static void set_hook(const lf_runtime *runtime, lua_State *L) {
-  int count = runtime->stop ? 1 : runtime->polls || runtime->deadline ? POLL_INSTRUCTIONS : 0;
+  bool watches = runtime->polls || runtime->deadline || runtime->poll;
+  int count = runtime->stop ? 1 : watches ? POLL_INSTRUCTIONS : 0;
   lua_Hook current = lua_gethook(L);
   if (!count && current != stop_if_due) return; // a debugger's hook stays
   int mask = (count ? LUA_MASKCOUNT : 0) | (runtime->deadline ? LUA_MASKRET : 0);
@@ -78,6 +80,10 @@ static void set_hook(const lf_runtime *runtime, lua_State *L) {
 static bool must_stop(lf_runtime *runtime, lua_State *L) {
   if (!runtime->stop && runtime->deadline && now() > runtime->deadline)
     runtime->stop = LF_ERROR_TIMEOUT;
+  if (!runtime->stop && runtime->poll && now() > runtime->next_poll) {
+    if (runtime->poll(runtime->poll_context)) runtime->stop = LF_ERROR_INTERRUPTED;
+    runtime->next_poll = now() + POLL_SECONDS;
+  }
   if (runtime->stop) lua_sethook(L, stop_if_due, LUA_MASKCOUNT, 1);
   return runtime->stop;
 }
@@ -169,6 +175,13 @@ lf_status lf_set_memory_limit(lf_runtime *runtime, size_t bytes) {
 lf_status lf_set_time_limit(lf_runtime *runtime, double seconds) {
   REQUIRE(runtime, seconds >= 0);
   runtime->time_limit = seconds;
+  return LF_OK;
+}
+
+lf_status lf_set_poll(lf_runtime *runtime, int (*poll)(void *context), void *context) {
+  REQUIRE(runtime, true);
+  runtime->poll = poll;
+  runtime->poll_context = context;
   return LF_OK;
 }
 

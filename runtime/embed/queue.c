@@ -54,10 +54,31 @@ lf_status lf_trim(lf_runtime *runtime) {
   return status == LF_OK ? lf_sync(runtime) : status;
 }
 
+// A young collection misses handles that have lived through a long call. A full one follows if the
+// lent memory that is left is large beside the heap, whose size is its cost.
+static int collect_recent(lua_State *L) {
+  lf_runtime *runtime = runtime_of(L);
+  Call call = call_on(L, runtime);
+  const MemoryUse *memory = &call.runtime->memory;
+  lua_gc(L, LUA_GCSTEP, 0);
+  if (memory->lent > runtime->kept_loans + 4 * memory->bookkeeping) {
+    collect_tensors(&call);
+    runtime->kept_loans = memory->lent;
+  }
+  if (memory->lent < runtime->kept_loans) runtime->kept_loans = memory->lent;
+  return 0;
+}
+
+lf_status lf_collect(lf_runtime *runtime) {
+  REQUIRE(runtime, true);
+  return protect(runtime, collect_recent, NULL);
+}
+
 lf_status lf_memory(lf_runtime *runtime, lf_memory_use *use) {
   REQUIRE(runtime, use);
   const MemoryUse *memory = &runtime->module->memory;
-  *use = (lf_memory_use){memory->live, memory->peak, memory->cached, memory->bookkeeping,
-                         memory->allocations};
+  lf_memory_use all = {memory->live, memory->peak, memory->cached, memory->bookkeeping,
+                       memory->allocations};
+  memcpy(use, &all, HOST_SIZE(runtime, lf_memory_use, allocations));
   return LF_OK;
 }

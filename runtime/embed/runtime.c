@@ -1,7 +1,6 @@
-// Opening and closing runtimes, errors, and running scripts.
+// Opening and closing runtimes, protected calls and their errors.
 #include "embed/runtime.h"
 
-#include <errno.h>
 #include <lualib.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -42,7 +41,7 @@ const char *lf_error(const lf_runtime *runtime) {
   return runtime->reply.data ? runtime->reply.data : "";
 }
 
-static int add_traceback(lua_State *L) {
+int add_traceback(lua_State *L) {
   const char *message = lua_tostring(L, 1);
   if (!message && luaL_callmeta(L, 1, "__tostring") && lua_type(L, -1) == LUA_TSTRING) return 1;
   if (!message) message = lua_pushfstring(L, "(the error is a %s value)", luaL_typename(L, 1));
@@ -93,14 +92,17 @@ lf_status protect(lf_runtime *runtime, lua_CFunction function, void *context) {
   return finish_call(runtime, status);
 }
 
-lf_status finish_call(lf_runtime *runtime, lf_status status) {
-  if (runtime->depth || !runtime->module) return status;
+void give_memory_back(lf_runtime *runtime) {
   if (runtime->has_deleted_exports) exports_collect(runtime);
-  if (!runtime->module->memory.ended_loans) return status;
+  if (!runtime->module->memory.ended_loans) return;
   runtime->depth++;
   for (int i = 0; i < COUNT_OF(runtime->module->devices); i++)
     if (runtime->module->devices[i]) loans_give_back(runtime->module->devices[i], false);
   runtime->depth--;
+}
+
+lf_status finish_call(lf_runtime *runtime, lf_status status) {
+  if (!runtime->depth && runtime->module) give_memory_back(runtime);
   return status;
 }
 
@@ -114,7 +116,6 @@ static int open_libraries(lua_State *L) {
   runtime->module = module;
   module->graph.may_go_on = limits_allow_step;
   module->graph.stop_context = runtime;
-  module->readable_folder = runtime->readable_folder;
   if (!(runtime->grants & LF_GRANT_FILES)) module->withheld |= GRANT_FILES;
   if (!(runtime->grants & LF_GRANT_CUDA_SOURCE)) module->withheld |= GRANT_CUDA_SOURCE;
   sandbox_open(L, runtime);
@@ -129,14 +130,12 @@ static lf_status start(lf_runtime *runtime, const lf_options *options) {
     return set_error(runtime, LF_ERROR_ARGUMENT, "%s", failure_message());
   runtime->grants = options->grants;
   runtime->polls = !options->interrupt_by_signal;
-  if (options->readable_folder &&
-      !(runtime->readable_folder = realpath(options->readable_folder, NULL)))
-    return set_error(runtime, LF_ERROR_ARGUMENT, "the folder %s: %s", options->readable_folder,
-                     strerror(errno));
   runtime->running = runtime->main = luaL_newstate();
   if (!runtime->main) return set_error(runtime, LF_ERROR_MEMORY, "out of host memory");
   limits_open(runtime);
   lf_status status = protect(runtime, open_libraries, NULL);
+  if (status == LF_OK && options->readable_folder)
+    status = lf_grant_folder(runtime, options->readable_folder);
   Device *device;
   if (status == LF_OK && runtime->device >= 0 &&
       runtime_device(runtime->module, runtime->device, &device) != STATUS_OK)
@@ -146,12 +145,26 @@ static lf_status start(lf_runtime *runtime, const lf_options *options) {
 
 const char *lf_version(void) { return LUNAFUSE_VERSION; }
 
-lf_status lf_open(const lf_options *options, lf_runtime **result) {
+int lf_api_version(void) { return LF_API_VERSION; }
+
+lf_status(lf_open)(const lf_options *options, lf_runtime **result) {
+  return lf_open_version(1, options, result);
+}
+
+lf_status lf_open_version(int api_version, const lf_options *options, lf_runtime **result) {
   if (!result) return set_error(NULL, LF_ERROR_ARGUMENT, "lf_open: needs a place for the runtime");
   *result = NULL;
+  if (api_version < 1 || api_version > LF_API_VERSION)
+    return set_error(NULL, LF_ERROR_ARGUMENT,
+                     "lf_open: the program needs version %d of the API, and this library, lunafuse "
+                     "%s, has versions 1 to %d",
+                     api_version, LUNAFUSE_VERSION, LF_API_VERSION);
   lf_runtime *runtime = calloc(1, sizeof *runtime);
   if (!runtime) return set_error(NULL, LF_ERROR_MEMORY, "out of host memory");
-  lf_status status = start(runtime, options ? options : &(lf_options){0});
+  runtime->api_version = api_version;
+  lf_options known = {0};
+  if (options) memcpy(&known, options, HOST_SIZE(runtime, lf_options, interrupt_by_signal));
+  lf_status status = start(runtime, &known);
   if (status == LF_OK) {
     *result = runtime;
     return LF_OK;
@@ -177,65 +190,10 @@ lf_status lf_close(lf_runtime *runtime) {
   text_free(&runtime->reply);
   while (runtime->spare_count) free(runtime->spare_blocks[--runtime->spare_count]);
   free(runtime->slots);
-  free(runtime->readable_folder);
+  for (char **folder = runtime->readable_folders; folder && *folder; folder++) free(*folder);
+  free((void *)runtime->readable_folders);
   free(runtime);
   return LF_OK;
-}
-
-typedef struct {
-  int count, script;
-  char *const *words;
-} CommandLine;
-
-static int set_arguments(lua_State *L) {
-  const CommandLine *line = lua_touserdata(L, 1);
-  lua_newtable(L);
-  for (int i = 0; i < line->count; i++) {
-    lua_pushstring(L, line->words[i]);
-    lua_rawseti(L, -2, i - line->script);
-  }
-  lua_setglobal(L, "arg");
-  return 0;
-}
-
-lf_status lf_set_arguments(lf_runtime *runtime, int argc, char *const *argv, int script) {
-  REQUIRE(runtime, argv || argc == 0);
-  return protect(runtime, set_arguments, &(CommandLine){argc, script, argv});
-}
-
-static int run_string(lua_State *L) {
-  const char *const *code_and_name = lua_touserdata(L, 1), *code = code_and_name[0];
-  char name[LUA_IDSIZE + 1];
-  snprintf(name, sizeof name, "=%s", code_and_name[1]);
-  runtime_of(L)->loading = true;
-  int outcome = luaL_loadbufferx(L, code, strlen(code), name, "t");
-  runtime_of(L)->loading = false;
-  if (outcome != LUA_OK) return 1;
-  lua_call(L, 0, 0);
-  return 0;
-}
-
-lf_status lf_run_string(lf_runtime *runtime, const char *code, const char *name) {
-  REQUIRE(runtime, code);
-  return protect(runtime, run_string, (const char *[]){code, name ? name : "script"});
-}
-
-static int run_file(lua_State *L) {
-  if (luaL_loadfilex(L, lua_touserdata(L, 1), "t") != LUA_OK) return 1;
-  lua_pushglobaltable(L);
-  lua_pushliteral(L, "arg");
-  int count = lua_rawget(L, -2) == LUA_TTABLE ? (int)lua_rawlen(L, -1) : 0;
-  lua_remove(L, -2);
-  luaL_checkstack(L, count, "too many arguments to the script");
-  for (int i = 1; i <= count; i++) lua_rawgeti(L, -i, i);
-  lua_remove(L, -count - 1);
-  lua_call(L, count, 0);
-  return 0;
-}
-
-lf_status lf_run_file(lf_runtime *runtime, const char *path) {
-  REQUIRE(runtime, true);
-  return protect(runtime, run_file, (void *)path);
 }
 
 int lf_failed_experiments(const lf_runtime *runtime) {

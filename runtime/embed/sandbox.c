@@ -1,4 +1,9 @@
 // The standard library as a script sees it. lua/sandbox.lua says what each grant lets through.
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
 #include "embed/runtime.h"
 
 static int print_line(lua_State *L) {
@@ -54,9 +59,41 @@ void sandbox_open(lua_State *L, lf_runtime *runtime) {
   set_flag(L, "os", runtime->grants & LF_GRANT_OS);
   set_flag(L, "native", runtime->grants & LF_GRANT_NATIVE);
   set_flag(L, "debug", runtime->grants & LF_GRANT_DEBUG);
-  lua_pushstring(L, runtime->readable_folder);
-  lua_setfield(L, -2, "folder");
   push_export(L, runtime->module, &CHECK_PATH);
   push_limit_guards(L);
-  lua_call(L, 4, 0);
+  lua_call(L, 4, 1);
+  runtime->sandbox = luaL_ref(L, LUA_REGISTRYINDEX);
+}
+
+static int search_folder(lua_State *L) {
+  lua_rawgeti(L, LUA_REGISTRYINDEX, runtime_of(L)->sandbox);
+  lua_getfield(L, -1, "search_folder");
+  lua_pushstring(L, lua_touserdata(L, 1));
+  lua_call(L, 1, 0);
+  return 0;
+}
+
+static lf_status add_folder(lf_runtime *runtime, char *folder) {
+  size_t count = 0;
+  while (runtime->readable_folders && runtime->readable_folders[count]) count++;
+  char **folders =
+      (char **)reallocarray((void *)runtime->readable_folders, count + 2, sizeof *folders);
+  if (!folders) return set_error(runtime, LF_ERROR_MEMORY, "out of host memory");
+  folders[count] = folders[count + 1] = NULL;
+  runtime->module->readable_folders = runtime->readable_folders = folders;
+  lf_status status = protect(runtime, search_folder, folder);
+  if (status == LF_OK) folders[count] = folder;
+  return status;
+}
+
+lf_status lf_grant_folder(lf_runtime *runtime, const char *path) {
+  REQUIRE(runtime, path);
+  char *folder = realpath(path, NULL);
+  struct stat file;
+  int problem = !folder || stat(folder, &file) != 0 ? errno : S_ISDIR(file.st_mode) ? 0 : ENOTDIR;
+  lf_status status =
+      problem ? set_error(runtime, LF_ERROR_ARGUMENT, "the folder %s: %s", path, strerror(problem))
+              : add_folder(runtime, folder);
+  if (status != LF_OK) free(folder);
+  return status;
 }

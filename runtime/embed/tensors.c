@@ -1,5 +1,4 @@
-// The host's tensor handles, and its memory as tensors.
-#include <stdlib.h>
+// The host's memory as tensors, and tensors as the host's memory.
 #include <string.h>
 
 #include "embed/runtime.h"
@@ -10,74 +9,6 @@ static const DType DTYPES[] = {
 #include "dtypes.def"
 #undef DTYPE
 };
-
-static Status add_slots(lf_runtime *runtime) {
-  uint32_t count = runtime->slot_count ? 2 * runtime->slot_count : 16;
-  Slot *slots = count ? reallocarray(runtime->slots, count, sizeof *slots) : NULL;
-  if (!slots) return FAIL_NO_HOST_MEMORY();
-  for (uint32_t i = count; i > runtime->slot_count; i--) {
-    slots[i - 1] = (Slot){.next_free = runtime->first_free};
-    runtime->first_free = i;
-  }
-  runtime->slots = slots;
-  runtime->slot_count = count;
-  return STATUS_OK;
-}
-
-// Stamps are unique in the process, so that another runtime's handle is as stale as a released one.
-Status slot_add(lf_runtime *runtime, Node *value, lf_tensor *tensor) {
-  static _Atomic uint32_t stamps;
-  if (!runtime->first_free) TRY(add_slots(runtime));
-  uint32_t index = runtime->first_free - 1, stamp;
-  while (!(stamp = ++stamps)) continue;
-  runtime->first_free = runtime->slots[index].next_free;
-  runtime->slots[index] = (Slot){.stamp = stamp, .node = node_retain(value)};
-  *tensor = (uint64_t)stamp << 32 | index;
-  return STATUS_OK;
-}
-
-static Slot *slot_of(const lf_runtime *runtime, lf_tensor tensor) {
-  uint32_t index = (uint32_t)tensor, stamp = (uint32_t)(tensor >> 32);
-  bool is_live = stamp && index < runtime->slot_count && runtime->slots[index].stamp == stamp;
-  return is_live ? &runtime->slots[index] : NULL;
-}
-
-Status slot_find(const lf_runtime *runtime, lf_tensor tensor, Slot **slot) {
-  *slot = slot_of(runtime, tensor);
-  if (*slot) return storage_check_usable((*slot)->node->view.storage);
-  return FAIL(STATUS_INVALID, "the tensor handle is %s",
-              tensor ? "released, or another runtime's" : "0");
-}
-
-void slot_remove(lf_runtime *runtime, lf_tensor tensor) {
-  Slot *slot = slot_of(runtime, tensor);
-  if (!slot) return;
-  if (slot->in_lua) luaL_unref(runtime->running, LUA_REGISTRYINDEX, slot->reference);
-  node_release(&runtime->module->graph, slot->node);
-  *slot = (Slot){.next_free = runtime->first_free};
-  runtime->first_free = (uint32_t)tensor + 1;
-}
-
-// A tensor that is passed on every call keeps one Lua handle, unless the script frees that.
-void push_host_tensor(const Call *call, lf_tensor tensor) {
-  lua_State *L = call->L;
-  const lf_runtime *runtime = runtime_of(L);
-  Slot *slot;
-  check(call, slot_find(runtime, tensor, &slot));
-  if (slot->in_lua && slot->in_lua->node) {
-    lua_rawgeti(L, LUA_REGISTRYINDEX, slot->reference);
-    return;
-  }
-  Handle *handle = handle_push_lasting(call);
-  check(call, slot_find(runtime, tensor, &slot)); // a finalizer may have called the host
-  handle_attach(call, handle, slot->node);
-  lua_pushvalue(L, -1);
-  if (slot->in_lua)
-    lua_rawseti(L, LUA_REGISTRYINDEX, slot->reference);
-  else
-    slot->reference = luaL_ref(L, LUA_REGISTRYINDEX);
-  slot->in_lua = handle;
-}
 
 Status layout_from_host(int dims, const int64_t *shape, const int64_t *strides, Layout *layout) {
   if (dims < 0 || (dims && !shape))
@@ -119,20 +50,24 @@ Status wrap_memory(lf_runtime *runtime, Device *device, void *data, DType dtype,
   Node *value;
   TRY(node_create_value(graph, &view, &value));
   Status status = slot_add(runtime, value, tensor);
-  if (status == STATUS_OK)
-    view.storage->loan = (Loan){loan.release, loan.context, so_far.read_only};
+  loan.read_only = so_far.read_only;
+  if (status == STATUS_OK) view.storage->loan = loan;
   if (!runtime->module->scope.id) graph_drop_fresh(graph);
   return status;
+}
+
+static Status device_of_buffer(lf_runtime *runtime, const lf_buffer *buffer, Device **device) {
+  int ordinal = runtime->module->default_ordinal;
+  if (buffer->device) TRY(parse_device_name(buffer->device, &ordinal));
+  return runtime_device(runtime->module, ordinal, device);
 }
 
 static Status wrap(lf_runtime *runtime, const lf_buffer *buffer, Loan loan, lf_tensor *tensor) {
   Layout layout;
   TRY(layout_from_host(buffer->dims, buffer->shape, buffer->has_strides ? buffer->strides : NULL,
                        &layout));
-  int ordinal = runtime->module->default_ordinal;
-  if (buffer->device) TRY(parse_device_name(buffer->device, &ordinal));
   Device *device;
-  TRY(runtime_device(runtime->module, ordinal, &device));
+  TRY(device_of_buffer(runtime, buffer, &device));
   return wrap_memory(runtime, device, buffer->data, DTYPES[buffer->dtype], &layout, loan, tensor);
 }
 
@@ -140,7 +75,7 @@ lf_status lf_wrap(lf_runtime *runtime, const lf_buffer *buffer, void (*release)(
                   void *context, lf_tensor *tensor) {
   REQUIRE(runtime, buffer && tensor && (unsigned)buffer->dtype < DTYPE_COUNT);
   *tensor = 0;
-  Loan loan = {release, context, buffer->read_only};
+  Loan loan = {.release = release, .context = context, .read_only = buffer->read_only};
   return report(runtime, __func__, wrap(runtime, buffer, loan, tensor));
 }
 
@@ -226,4 +161,48 @@ lf_status lf_read(lf_runtime *runtime, lf_tensor tensor, void *data, size_t byte
     return set_error(runtime, LF_ERROR_ARGUMENT, "lf_read: %s %s has %zu bytes, not %zu",
                      dtype_name(view->dtype), shape_text(&view->layout).text, size, bytes);
   return bytes ? protect(runtime, read_elements, &(ReadRequest){tensor, data, bytes}) : LF_OK;
+}
+
+typedef struct {
+  lf_tensor source;
+  const Device *device;
+  Outputs outputs;
+} UploadRequest;
+
+static int copy_to_device(lua_State *L) {
+  UploadRequest *request = lua_touserdata(L, 1);
+  Call call = call_on(L, runtime_of(L));
+  bool moves = !request->device->is_host;
+  lua_rawgeti(L, LUA_REGISTRYINDEX, call.runtime->methods);
+  lua_getfield(L, -1, moves ? "to" : "clone");
+  push_host_tensor(&call, request->source);
+  if (moves) lua_pushstring(L, request->device->name);
+  lua_call(L, 1 + moves, 1);
+  give_values(&call, lua_gettop(L), &request->outputs);
+  pop_temporary(&call);
+  return 0;
+}
+
+static Status wrap_source(lf_runtime *runtime, lf_buffer buffer, UploadRequest *request) {
+  Device *device;
+  TRY(device_of_buffer(runtime, &buffer, &device));
+  request->device = device;
+  buffer.device = "cpu";
+  return wrap(runtime, &buffer, (Loan){.read_only = true}, &request->source);
+}
+
+lf_status lf_upload(lf_runtime *runtime, const lf_buffer *buffer, lf_tensor *tensor) {
+  REQUIRE(runtime, buffer && tensor && (unsigned)buffer->dtype < COUNT_OF(DTYPES));
+  lf_value copy = {0};
+  UploadRequest request = {.outputs = {&copy, 0}};
+  lf_status status = report(runtime, __func__, wrap_source(runtime, *buffer, &request));
+  if (status == LF_OK)
+    status = protect_outputs(runtime, copy_to_device, &request, &request.outputs);
+  // A capture that has refused the copy may still refer to the source.
+  Slot *source;
+  if (request.source && slot_find(runtime, request.source, &source) == STATUS_OK)
+    storage_revoke(source->node->view.storage);
+  slot_remove(runtime, request.source);
+  *tensor = copy.tensor;
+  return status;
 }

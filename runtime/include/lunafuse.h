@@ -5,8 +5,9 @@
  * or aborts, installs no signal handler and leaves the locale alone.
  *
  * Ownership. Strings, arrays and structs that are passed in are not kept. A string that comes out
- * lasts until the next call on its runtime. Each tensor handle that comes out is yours to release,
- * except the arguments of a host function. A released handle is an error to use, never a crash.
+ * lasts until the next call on its runtime. Each handle that comes out, of a tensor, a table, a
+ * function or an object, is yours to release, except the arguments of a host function. A released
+ * handle is an error to use, never a crash.
  *
  * Threads. A runtime is used by one thread at a time, and may move between threads. Runtimes are
  * independent of each other. A thread needs 1 MiB of stack.
@@ -18,6 +19,13 @@
  * a tensor. The calling thread's current context is left as it was found.
  *
  * Callbacks return normally: no longjmp and no C++ exception may leave one.
+ *
+ * Versions. A program keeps compiling with later headers, and keeps running on later libraries
+ * without being rebuilt. LF_API_VERSION rises with each release that adds to this file. Functions
+ * stay as they are. Enums gain values only at their ends, so give a switch a default. lf_value and
+ * lf_buffer never change. The other structs gain members only at their ends, where zero means the
+ * old behaviour: lf_open passes on the version that you compiled with, and the library touches only
+ * the members which that version had.
  */
 #ifndef LUNAFUSE_H
 #define LUNAFUSE_H
@@ -31,6 +39,8 @@ extern "C" {
 
 #define LF_API __attribute__((visibility("default")))
 
+#define LF_API_VERSION 2
+
 typedef struct lf_runtime lf_runtime;
 
 typedef enum {
@@ -43,7 +53,9 @@ typedef enum {
   LF_ERROR_INTERRUPTED
 } lf_status;
 
+/* The library's release, and its LF_API_VERSION. */
 LF_API const char *lf_version(void);
+LF_API int lf_api_version(void);
 
 /* ---- Runtimes ---- */
 
@@ -62,7 +74,7 @@ typedef struct {
   const char
       *device; /* "auto", "cpu", "cuda" or "cuda:N"; NULL for LUNAFUSE_DEVICE, or else auto */
   unsigned grants;
-  const char *readable_folder; /* whose files a script may read, and require as modules */
+  const char *readable_folder; /* as for lf_grant_folder */
   /* Not zero: lf_interrupt is called only by a signal handler on the thread that runs the script.
    * The runtime then need not poll, and plain Lua code runs about twice as fast. */
   int interrupt_by_signal;
@@ -71,6 +83,13 @@ typedef struct {
 /* `options` may be NULL. A GPU that is asked for by name is started now, and otherwise on first
  * use. On failure *runtime is NULL, and lf_error(NULL) has the message. */
 LF_API lf_status lf_open(const lf_options *options, lf_runtime **runtime);
+#define lf_open(...) lf_open_version(LF_API_VERSION, __VA_ARGS__)
+/* For bindings that cannot use the macro; the function lf_open stands for version 1. A version that
+ * is newer than the library's is refused. */
+LF_API lf_status lf_open_version(int api_version, const lf_options *options, lf_runtime **runtime);
+/* Lets scripts read the files in one more folder, and require them as modules. A link may lead only
+ * into a folder that is granted too. */
+LF_API lf_status lf_grant_folder(lf_runtime *runtime, const char *path);
 /* Waits for queued work and releases everything but exported tensors. Fails only in a callback. */
 LF_API lf_status lf_close(lf_runtime *runtime);
 /* The message of the last failure, with the Lua traceback if a script raised. */
@@ -92,6 +111,9 @@ LF_API lf_status lf_set_time_limit(lf_runtime *runtime, double seconds);
  * from a signal handler. A kernel or a C function that has begun runs to its end first, and
  * the writes that a fused function still had pending are dropped. */
 LF_API void lf_interrupt(lf_runtime *runtime);
+/* Has `poll` called about ten times a second while a script runs, on its thread. A result that is
+ * not zero acts as lf_interrupt does. It must not call the runtime. NULL takes it away. */
+LF_API lf_status lf_set_poll(lf_runtime *runtime, int (*poll)(void *context), void *context);
 /* While this is on, work that needs a kernel that is not loaded yet fails, and does not stall.
  * Each lf_call also starts by freeing the tensors that the last one dropped, to reuse them. */
 LF_API lf_status lf_forbid_compiles(lf_runtime *runtime, int forbid);
@@ -104,6 +126,9 @@ typedef struct {
 LF_API lf_status lf_memory(lf_runtime *runtime, lf_memory_use *use);
 /* Frees the tensors that scripts have dropped, waits, and gives cached memory back. */
 LF_API lf_status lf_trim(lf_runtime *runtime);
+/* Frees the tensors that the latest calls have dropped, so that lent memory comes back soon. It is
+ * cheap enough to follow every call, and never waits, but may leave some for lf_trim. */
+LF_API lf_status lf_collect(lf_runtime *runtime);
 
 /* ---- Streams: each is a cudaStream_t or CUstream of the default device ---- */
 
@@ -149,12 +174,21 @@ LF_API lf_status lf_release(lf_runtime *runtime, lf_tensor tensor);
 LF_API lf_status lf_describe(lf_runtime *runtime, lf_tensor tensor, lf_buffer *buffer);
 /* Waits, and copies the elements in row-major order to host memory of exactly their size. */
 LF_API lf_status lf_read(lf_runtime *runtime, lf_tensor tensor, void *data, size_t bytes);
+/* Makes a new tensor on buffer->device, with a copy of the host memory at buffer->data. That memory
+ * may be used again on return. */
+LF_API lf_status lf_upload(lf_runtime *runtime, const lf_buffer *buffer, lf_tensor *tensor);
 
 struct DLManagedTensorVersioned;
 /* Takes a DLPack 1.x tensor over, even on failure. Its producer must have ordered its work before
  * the stream that lf_get_stream gives. */
 LF_API lf_status lf_from_dlpack(lf_runtime *runtime, struct DLManagedTensorVersioned *managed,
                                 lf_tensor *tensor);
+/* The same for memory that its allocator hands out again only in the order of the runtime's stream,
+ * as PyTorch's does. The deleter is then called without waiting for queued work, which saves an
+ * event for each tensor. */
+LF_API lf_status lf_from_dlpack_in_stream(lf_runtime *runtime,
+                                          struct DLManagedTensorVersioned *managed,
+                                          lf_tensor *tensor);
 /* Exports a tensor for use on `stream`, which is made to wait for it. The export outlives the
  * handle and the runtime; call its deleter once, from any thread. The stream must last until the
  * first call on the runtime after that. */
@@ -169,16 +203,21 @@ typedef enum {
   LF_TYPE_INTEGER,
   LF_TYPE_NUMBER,
   LF_TYPE_STRING,
-  LF_TYPE_TENSOR
+  LF_TYPE_TENSOR,
+  LF_TYPE_TABLE,
+  LF_TYPE_FUNCTION,
+  LF_TYPE_OBJECT /* a table with a metatable, a coroutine or a userdata */
 } lf_type;
 
+/* The value of a table, a function or an object is its handle, and refers to the script's own. When
+ * it comes out, `integer` tells it from every other that is alive, and `length` is a table's #. */
 typedef struct {
   lf_type type;
   int64_t integer;    /* also a boolean, as 0 or 1 */
   double number;      /* also set for an integer that comes out */
   const char *string; /* one that comes out ends with a NUL, and may have others */
   size_t length;
-  lf_tensor tensor;
+  lf_tensor tensor; /* also holds the other kinds of handle */
 } lf_value;
 
 LF_API lf_value lf_boolean_value(int boolean);
@@ -186,6 +225,22 @@ LF_API lf_value lf_integer_value(int64_t integer);
 LF_API lf_value lf_number_value(double number);
 LF_API lf_value lf_string_value(const char *string);
 LF_API lf_value lf_tensor_value(lf_tensor tensor);
+/* As lf_retain and lf_release, for a value of any type. One that is no handle needs neither. */
+LF_API lf_status lf_retain_value(lf_runtime *runtime, lf_value value, lf_value *another);
+LF_API lf_status lf_release_value(lf_runtime *runtime, lf_value value);
+
+/* ---- Tables ---- */
+
+LF_API lf_status lf_new_table(lf_runtime *runtime, lf_value *table);
+/* The table of the scripts' globals. */
+LF_API lf_status lf_globals(lf_runtime *runtime, lf_value *table);
+/* table[key] in Lua, so they work on objects too. */
+LF_API lf_status lf_get(lf_runtime *runtime, lf_value table, lf_value key, lf_value *value);
+LF_API lf_status lf_set(lf_runtime *runtime, lf_value table, lf_value key, lf_value value);
+/* Sets *count to the number of a table's entries. If they fit in `capacity`, it also gives all the
+ * keys and values, in no fixed order. It ignores a metatable. */
+LF_API lf_status lf_entries(lf_runtime *runtime, lf_value table, lf_value *keys, lf_value *values,
+                            size_t capacity, size_t *count);
 
 /* ---- Scripts ---- */
 
@@ -193,15 +248,27 @@ LF_API lf_value lf_tensor_value(lf_tensor tensor);
 LF_API lf_status lf_run_string(lf_runtime *runtime, const char *code, const char *name);
 /* Runs a file, or with a NULL path the standard input. Its `...` is arg[1] onwards. */
 LF_API lf_status lf_run_file(lf_runtime *runtime, const char *path);
+/* The same, but modules that were required from files are loaded afresh, and it is all or nothing:
+ * if it fails, every table and variable that the globals lead to is put back as it was. Writes to
+ * tensors and files are not undone. Not for use in a callback. */
+LF_API lf_status lf_reload(lf_runtime *runtime, const char *path);
+/* Makes a function of code, without running it. */
+LF_API lf_status lf_compile(lf_runtime *runtime, const char *code, const char *name,
+                            lf_value *function);
 /* Sets the global `arg` as the lua command does: argv[script] becomes arg[0]. */
 LF_API lf_status lf_set_arguments(lf_runtime *runtime, int argc, char *const *argv, int script);
 
 /* Calls a script's global function. Missing results are nil, as all are on failure. */
 LF_API lf_status lf_call(lf_runtime *runtime, const char *function, const lf_value *arguments,
                          int argument_count, lf_value *results, int result_count);
+/* The same for a function's handle. Unless `returned` is NULL, it gets the number of results that
+ * the function gave, which may be over `result_count`, and missing ones are left unset. */
+LF_API lf_status lf_call_value(lf_runtime *runtime, lf_value function, const lf_value *arguments,
+                               int argument_count, lf_value *results, int result_count,
+                               int *returned);
 
 /* A function for scripts to call. Its tensor arguments are computed, in the order of the stream,
- * and their handles last until it returns. `results` starts all nil. A handle put there is given
+ * and all handles last until it returns. `results` starts all nil. A handle put there is given
  * up, and a string must outlast the return. It may call the runtime. To fail, return lf_raise(...).
  */
 #define LF_MAX_RESULTS 8
@@ -210,7 +277,15 @@ typedef lf_status (*lf_host_function)(lf_runtime *runtime, void *context, const 
 /* Sets the global `name`. */
 LF_API lf_status lf_register(lf_runtime *runtime, const char *name, lf_host_function function,
                              void *context);
+/* Makes a value of one, to pass or to put in a table. `name` stands for it in messages. `release`
+ * (which may be NULL) is called once when nothing refers to it, and must not call the runtime. On
+ * failure it is not called. A capture refuses such a function, as a replay would not call it. */
+LF_API lf_status lf_new_function(lf_runtime *runtime, const char *name, lf_host_function function,
+                                 void (*release)(void *context), void *context, lf_value *value);
 LF_API lf_status lf_raise(lf_runtime *runtime, const char *message);
+/* In a host function, gives any number of results, in place of `results`. Strings are copied, and
+ * handles stay yours. */
+LF_API lf_status lf_return(lf_runtime *runtime, const lf_value *values, int count);
 
 /* ---- Experiments ---- */
 

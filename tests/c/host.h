@@ -48,3 +48,15 @@ static inline void assert_still_works(lf_runtime *runtime) {
 }
 
 static inline void count_call(void *counter) { ++*(int *)counter; }
+
+static inline int open_runtime(void **state) {
+  *state = open_with((lf_options){0});
+  return 0;
+}
+
+static inline int close_runtime(void **state) {
+  assert_still_works(*state);
+  return lf_close(*state);
+}
+
+#define WITH_RUNTIME(name) cmocka_unit_test_setup_teardown(name, open_runtime, close_runtime)

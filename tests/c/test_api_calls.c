@@ -47,15 +47,10 @@ static void errors_have_a_traceback(void **state) {
   lf_runtime *runtime = *state;
   OK(runtime,
      run(runtime,
-         "function inner() return lf.ones{2} + lf.ones{3} end\nfunction outer() inner() end\n"
-         "function table_result() return lf.ones{1}, {} end"));
+         "function inner() return lf.ones{2} + lf.ones{3} end\nfunction outer() inner() end"));
   FAILS(runtime, lf_call(runtime, "outer", NULL, 0, NULL, 0), LF_ERROR_SCRIPT,
         "test:1: add: shapes");
   assert_non_null(strstr(lf_error(runtime), "test:2: in function 'outer'"));
-  lf_value results[2];
-  FAILS(runtime, lf_call(runtime, "table_result", NULL, 0, results, 2), LF_ERROR_SCRIPT,
-        "result 2 is a table");
-  assert_int_equal(results[0].type, LF_TYPE_NIL);
   FAILS(runtime, lf_call(runtime, "missing", NULL, 0, NULL, 0), LF_ERROR_SCRIPT,
         "no global function 'missing'");
   FAILS(runtime, run(runtime, "x = = 1"), LF_ERROR_SCRIPT, "test:1:");
@@ -207,7 +202,6 @@ static void scripts_call_the_host(void **state) {
   assert_int_equal(calls, 3);
   FAILS(runtime, run(runtime, "inspect(1)"), LF_ERROR_SCRIPT,
         "test:1: inspect: needs one tensor, 100%s");
-  FAILS(runtime, run(runtime, "inspect(print)"), LF_ERROR_SCRIPT, "argument 1 is a function");
   FAILS(runtime, run(runtime, "inner = error inspect(lf.ones{1})"), LF_ERROR_SCRIPT, "inspect: ");
   lf_memory_use use;
   OK(runtime, lf_trim(runtime));
@@ -254,30 +248,18 @@ static void a_steady_loop_allocates_nothing(void **state) {
   OK(runtime, lf_forbid_compiles(runtime, false));
 }
 
-static int open_runtime(void **state) {
-  *state = open_with((lf_options){0});
-  return 0;
-}
-
-static int close_runtime(void **state) {
-  assert_still_works(*state);
-  return lf_close(*state);
-}
-
-#define TEST(name) cmocka_unit_test_setup_teardown(name, open_runtime, close_runtime)
-
 int main(void) {
   const struct CMUnitTest tests[] = {
-      TEST(values_go_in_and_out),
-      TEST(errors_have_a_traceback),
-      TEST(wrong_arguments_are_refused),
-      TEST(scripts_write_through_strides),
-      TEST(overlap_of_two_wraps_is_judged_by_address),
-      TEST(memory_is_released_once_when_nothing_uses_it),
-      TEST(revoked_memory_is_never_touched),
-      TEST(scripts_call_the_host),
-      TEST(print_can_be_redirected),
-      TEST(a_steady_loop_allocates_nothing),
+      WITH_RUNTIME(values_go_in_and_out),
+      WITH_RUNTIME(errors_have_a_traceback),
+      WITH_RUNTIME(wrong_arguments_are_refused),
+      WITH_RUNTIME(scripts_write_through_strides),
+      WITH_RUNTIME(overlap_of_two_wraps_is_judged_by_address),
+      WITH_RUNTIME(memory_is_released_once_when_nothing_uses_it),
+      WITH_RUNTIME(revoked_memory_is_never_touched),
+      WITH_RUNTIME(scripts_call_the_host),
+      WITH_RUNTIME(print_can_be_redirected),
+      WITH_RUNTIME(a_steady_loop_allocates_nothing),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

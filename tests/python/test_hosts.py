@@ -12,6 +12,7 @@ import numpy as np
 
 BUILD = sys.argv.pop(1)
 HOSTS = Path(__file__).parents[2] / "scripts" / "hosts"
+VERSION_1 = Path(__file__).parents[1] / "fixtures" / "api-v1"
 sys.path.insert(0, str(HOSTS))
 import from_python  # noqa: E402
 
@@ -63,6 +64,12 @@ class HostsTest(unittest.TestCase):
             self.assertEqual(
                 shell(f"cc -std=c99 '{HOSTS}/minimal.c' {flags} && ./a.out"), "0 1 2.5 4, sum 7.5\n"
             )
+
+    def test_a_host_of_version_1_runs_with_its_own_header_and_with_this_one(self):
+        for header in [f"-I'{VERSION_1}'", ""]:
+            build = f"cc -std=c99 '{VERSION_1}/host.c' {header} {self.flags}"
+            self.assertEqual(shell(build + " && ./a.out"), "ok 5 6 12\n")
+            self.assertEqual("lf_open_version" in shell("nm a.out"), not header)
 
     def test_a_host_with_its_own_lua_state(self):
         Path("own.c").write_text(OWN_STATE)
