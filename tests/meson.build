@@ -26,6 +26,7 @@ test('allocation_failures', allocation_test, suite: 'c', timeout: 900)
 # They run on the default device, which LUNAFUSE_DEVICE sets.
 lua_tests = [
   'capture',
+  'bias',
   'checker',
   'errors',
   'examples',
@@ -47,6 +48,7 @@ lua_tests = [
   'tensors',
   'tolerance',
   'transposes',
+  'writes',
   'wrong_arguments',
 ]
 foreach name : lua_tests

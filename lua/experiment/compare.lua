@@ -1,5 +1,6 @@
 -- Whether a result matches what was expected. The work stays on the device.
 local arguments = require "arguments"
+local bias = require "experiment.bias"
 local core = require "core"
 local tolerance = require "experiment.tolerance"
 
@@ -11,6 +12,7 @@ local comparison = {}
 local TYPICAL_SHARE = 0.5
 -- A few elements in any output are small by chance, and so have few right digits.
 local LOST_SHARE, LOST_BY_CHANCE = 0.02, 2
+local SAMPLE_SIZE = 1 << 13
 
 ---@param actual Tensor
 ---@param expected Tensor
@@ -116,7 +118,7 @@ function comparison.within(actual, expected, bounds, sensitivity)
   end
 
   local moves = sensitivity and sensitivity(bounds.rtol)
-  local small_bounds = tolerance.for_small_elements(bounds, actual:dtype(), expected, moves)
+  local small_bounds = tolerance.for_small_elements(bounds, expected, moves)
   local small = count_mismatches(actual, expected, small_bounds)
   if small.mismatches <= may_be_lost then
     return stats
@@ -134,6 +136,17 @@ end
 function comparison.differs(actual, expected, bounds)
   return not arguments.same_shape(actual, expected)
     or measure(actual, expected:to(actual:device()), bounds):item() > 0
+end
+
+---A copy of some of the elements, evenly spaced up to the last. An odd step does not keep to one
+---column of a usual matrix.
+---@param t Tensor
+---@return Tensor
+function comparison.sample(t)
+  local flat, step = t:reshape { t:numel() }, t:numel() // SAMPLE_SIZE | 1
+  local count = #flat // step
+  local spaced = flat:narrow(1, #flat % step + 1, count * step):reshape { count, step }
+  return spaced:select(2, step):clone()
 end
 
 ---In f64, unless they are whole numbers for an i64 result, which f64 might round.
@@ -162,7 +175,11 @@ function comparison.compare(actual, expected, given)
   end
   ---@cast expected Tensor
   local scale = given.atol and 0 or tolerance.scale(expected)
-  local stats = comparison.within(actual, expected, tolerance.bounds(given, actual:dtype(), scale))
+  local bounds = tolerance.bounds(given, actual:dtype(), scale)
+  local stats = comparison.within(actual, expected, bounds)
+  if bounds.bias and not stats.reason then
+    stats.reason = bias.find(bias.sums(actual, expected, scale), bounds)
+  end
   return not stats.reason, stats
 end
 

@@ -1,19 +1,15 @@
 -- One case: checks the candidates, times those that pass, and checks them again.
 local Draws = require "experiment.draws"
 local Entrant = require "experiment.entrant"
-local Stopwatch = require "experiment.stopwatch"
+local Evidence = require "experiment.evidence"
 local campaign = require "experiment.campaign"
 local core = require "core"
 local inputs = require "experiment.inputs"
 local progress = require "experiment.progress"
-local text = require "report.text"
+local race = require "experiment.race"
+local recheck = require "experiment.recheck"
 
-local DRAWS, TIME_BUDGET = 3, 0.05
--- The cold time of a case that moves less is mostly the timer's own.
-local LEAST_COLD_BYTES = 8 << 20
--- A GPU that is kept busy reaches its power limit and lowers its clock, sooner or later as it is
--- warmer or cooler. So it rests between samples.
-local REST_FACTOR, LONGEST_REST = 3, 0.05
+local DRAWS = 3
 
 ---@class Candidate
 ---@field name string
@@ -34,6 +30,8 @@ local REST_FACTOR, LONGEST_REST = 3, 0.05
 ---@field flops number? as the script counts them
 ---@field store TimingStore?
 ---@field entrants Entrant[]
+---@field draws Draws
+---@field evidence Evidence[] for each tolerance among the entrants
 ---@field lost boolean?
 local Contest = {}
 Contest.__index = Contest
@@ -72,138 +70,103 @@ function Contest:goes_on()
   return false
 end
 
----@param draw Draw
+---@param values table packed
+---@param reused InputCopy?
 ---@return InputCopy
-function Contest:guarded_copy(draw)
+function Contest:guarded_copy(values, reused)
   local copy
   core.observe(self.device, function()
-    copy = inputs.copy(draw.inputs)
+    copy = inputs.copy(values, reused)
   end)
   return copy
 end
 
----Candidates take turns, and each round starts with another, so that drift in the clocks and the
----wake of one candidate fall on all alike.
----@param temperature Temperature
----@param budget number
----@param wanted fun(stopwatch: Stopwatch): boolean
-function Contest:sample_in_turns(temperature, budget, wanted)
-  local round, unsettled = 0, true
-  while unsettled and not self.lost do
-    round, unsettled = round + 1, false
-    self:each_standing("timing", function(entrant)
-      local stopwatch = entrant.stopwatch
-      if stopwatch and wanted(stopwatch) and not stopwatch:is_settled(temperature, budget) then
-        unsettled = true
-        local started = core.clock()
-        entrant:supervised(function()
-          stopwatch:sample(temperature)
-        end)
-        if self.device ~= "cpu" and not stopwatch:is_quick() then
-          core.rest(math.min(REST_FACTOR * (core.clock() - started), LONGEST_REST))
-        end
-      end
-    end, round)
+---@return Draw
+function Contest:check_on_new_draw()
+  progress.show(self.title, "running", "the reference")
+  local draw = self.draws:next()
+  self.device = draw.device
+  for _, evidence in ipairs(self.evidence) do
+    evidence:add(draw)
   end
+  self:each_standing("checking", function(entrant)
+    entrant.device = self.device
+    return entrant:check(draw, self:guarded_copy(draw.inputs))
+  end)
+  return draw
 end
 
----@param stopwatch Stopwatch
----@param temperature Temperature
----@return table the fields of a row that hold times
-local function times_of(stopwatch, temperature)
-  local timing = stopwatch:timing(temperature)
-  local times = { seconds = timing.seconds, low = timing.low, high = timing.high }
-  times.samples, times.timing = timing.samples, temperature
-  for name, samples in pairs(stopwatch.samples) do
-    times[name .. "_seconds"] = #samples > 0 and stopwatch:timing(name).seconds or nil
+---@return InputCopy? timed_on unless no candidate is left
+function Contest:check_and_time()
+  for _ = 2, DRAWS do
+    if self:goes_on() then
+      self:check_on_new_draw()
+    end
   end
-  return times
+  local draw = self:goes_on() and self:check_on_new_draw()
+  if not draw then
+    return nil
+  end
+  self:each_standing("checking", function(entrant)
+    return entrant.judge:direction(draw)
+  end)
+  return self:goes_on() and race.run(self, draw) or nil
 end
 
----@param draw Draw
----@return Temperature
-function Contest:temperature(draw)
-  local cold = self.spec.cold or (self.spec.cold == nil and draw.bytes >= LEAST_COLD_BYTES)
-  return cold and self.device ~= "cpu" and "cold" or "hot"
-end
-
----@param timed Draw
----@param fresh Draw for the last check
-function Contest:time(timed, fresh)
-  local temperature, kept = self:temperature(timed), {}
-  local first_copy, model = self:guarded_copy(timed), core.describe_machine(self.device).model
-  local form = table.concat({ model, text.case(self.case), temperature, first_copy.form }, " ")
-  local shared = first_copy ---@type InputCopy?
-  self:each_standing("warming up", function(entrant)
-    kept[entrant] = self.store and self.store.find(entrant, form)
-    -- All share one copy, so that it lies at the same addresses for each, until one harms it.
-    local copy = shared or self:guarded_copy(timed)
-    entrant.timed_on = copy
-    if kept[entrant] then
-      return nil
-    end
-    shared = nil
-    entrant.stopwatch = entrant:supervised(function()
-      return Stopwatch.new(entrant.f, copy.values, self.device, { warm = true })
-    end)
-    local outputs = entrant:supervised(function()
-      return select(2, entrant.stopwatch:measure "hot")
-    end)
-    local damage = inputs.damage(copy)
-    shared = not damage and copy or nil
-    local reason = damage or not timed.is_random and entrant:judge_outputs(outputs, timed)
-    return reason and "while it is timed, " .. reason or nil
-  end)
-
-  self:sample_in_turns(temperature, TIME_BUDGET, function()
-    return true
-  end)
-  if self.device ~= "cpu" then
-    self:sample_in_turns(temperature == "hot" and "cold" or "hot", 0, function(stopwatch)
-      return not stopwatch:is_long() -- the cache makes no difference to a long call
-    end)
+---@return table<Evidence, string> why a match proves nothing, where that is so
+function Contest:check_all()
+  local doubts, timed_on = {}, self:check_and_time()
+  if not timed_on then
+    return doubts
   end
-  self:each_standing("checking again", function(entrant)
-    return entrant:check_again(fresh, timed)
-  end)
-
-  self:each_standing("ranking", function(entrant)
-    local times = kept[entrant] or times_of(entrant.stopwatch, temperature)
-    for key, value in pairs(times) do
-      entrant.row[key] = value
-    end
-    entrant.row.kept = kept[entrant] and true
-    entrant.row.flops = self.flops or timed.flops
-    entrant.row.bytes, entrant.row.dtype = timed.bytes, timed.answers[1].dtype
-    if self.store then
-      self.store.add(entrant, times)
-    end
-  end)
+  local is_telling = false
+  for _, evidence in ipairs(self.evidence) do
+    doubts[evidence] = evidence:sameness()
+    is_telling = is_telling or not doubts[evidence]
+  end
+  if is_telling and self:goes_on() then
+    recheck.run(self, timed_on, doubts)
+  end
+  return doubts
 end
 
 function Contest:run()
-  local draws, draw = Draws.new(self.spec, self.case, self.seed), nil
-  for _ = 1, DRAWS do
-    if not self:goes_on() then
-      return
+  local doubts = self:check_all()
+  for _, evidence in ipairs(self:goes_on() and self.evidence or {}) do
+    doubts[evidence] = evidence:sameness() or evidence:echo(self.draws) or doubts[evidence]
+  end
+  self:each_standing("ranking", function(entrant)
+    for key, value in pairs(entrant.times) do
+      entrant.row[key] = value
     end
-    progress.show(self.title, "running", "the reference")
-    draw = draws:next(draw)
-    self.device = draw.device
-    self:each_standing("checking", function(entrant)
-      entrant.device = self.device
-      return entrant:check(draw, self:guarded_copy(draw))
-    end)
-  end
-  ---@cast draw Draw
-  local weakness = draws:weakness(draw)
-  local fresh = not weakness and self:goes_on() and draws:next_unlike(draw)
-  if fresh then
-    return self:time(draw, fresh)
-  end
-  self:each_standing("checking", function()
-    return weakness or "the answer never changes, so a stored one would match too", "inconclusive"
+    return doubts[entrant.evidence] or entrant.judge.doubt, "inconclusive"
   end)
+end
+
+---A case that does not fit in memory must not cost the results of the others.
+function Contest:run_if_it_fits()
+  local ran, problem = pcall(self.run, self)
+  local shortage = not ran and type(problem) == "string" and problem:match "out of memory[^\n]*"
+  if not ran and not shortage then
+    error(problem, 0)
+  end
+  self:each_standing("checking", function(entrant)
+    return shortage and not entrant.row.seconds and "the case does not fit: " .. shortage or nil,
+      "error"
+  end)
+end
+
+---@param precision LowerPrecision?
+---@return Evidence
+function Contest:evidence_for(precision)
+  for _, evidence in ipairs(self.evidence) do
+    if evidence.given.precision == precision then
+      return evidence
+    end
+  end
+  local given = { rtol = self.spec.rtol, atol = self.spec.atol, precision = precision }
+  table.insert(self.evidence, Evidence.new(given))
+  return self.evidence[#self.evidence]
 end
 
 ---@param contest Contest with no entrants yet
@@ -212,13 +175,16 @@ end
 local function hold(contest, candidates)
   setmetatable(contest, Contest)
   local rows = {}
-  contest.entrants = {}
+  contest.entrants, contest.evidence = {}, {}
+  contest.draws = Draws.new(contest.spec, contest.case, contest.seed)
   for i, candidate in ipairs(candidates) do
-    rows[i] = { candidate = candidate.name, verdict = "pass" }
+    local precision = (contest.spec.precision or {})[candidate.name]
+    rows[i] = { candidate = candidate.name, verdict = "pass", precision = precision }
     local entrant = Entrant.new {
       f = candidate.f,
       row = rows[i],
       spec = contest.spec,
+      evidence = contest:evidence_for(precision),
       device = contest.device,
       key = contest.key .. "/" .. i,
     }
@@ -229,7 +195,7 @@ local function hold(contest, candidates)
     contest.entrants[i] = entrant
   end
   if not contest:notice_loss() then
-    contest:run()
+    contest:run_if_it_fits()
   end
   for _, entrant in ipairs(contest.entrants) do
     entrant.row.device = contest.device

@@ -9,6 +9,7 @@ local fail = arguments.fail
 
 local description = {}
 
+local LOWER_PRECISIONS = { tf32 = true, f16 = true, bf16 = true }
 local COMMON_KEYS = {
   name = "string",
   cases = "table",
@@ -23,6 +24,8 @@ local COMMON_KEYS = {
   max_slowdown = "number",
   cold = "boolean",
   flops = "function",
+  writes = "table",
+  precision = "table",
 }
 
 ---@param list table
@@ -47,6 +50,20 @@ local function check_list(list, what, member)
   end
 end
 
+---@param writes table
+local function check_writes(writes)
+  local seen = {}
+  if next(writes) then
+    check_list(writes, "writes", "number")
+  end
+  for _, place in ipairs(writes) do
+    if not math.tointeger(place) or place < 1 or seen[place] then
+      fail("writes must list inputs by their places, from 1 and each once, but has %s", place)
+    end
+    seen[place] = true
+  end
+end
+
 ---Checks all that does not depend on the candidates.
 ---@param spec any
 ---@param own_keys table<string, string> besides the common ones
@@ -62,6 +79,7 @@ function description.check(spec, own_keys, needed)
     end
   end
   check_list(spec.cases or { {} }, "cases", "table")
+  check_writes(spec.writes or {})
   tolerance.check(spec)
   local timeout, max_slowdown = spec.timeout or 1, spec.max_slowdown or 1
   if timeout <= 0 or timeout ~= timeout then
@@ -103,6 +121,13 @@ function description.check_names(spec, candidates)
         core.describe(verdict),
         table.concat(text.sorted_keys(schema.VERDICTS), ", ")
       )
+    end
+  end
+  for name, precision in pairs(spec.precision or {}) do
+    if not known[name] then
+      fail("precision names %s, which is not a candidate", core.describe(name))
+    elseif not LOWER_PRECISIONS[precision] then
+      fail("precision has %s; a candidate may own up to tf32, f16 or bf16", core.describe(precision))
     end
   end
   return baselines or {}

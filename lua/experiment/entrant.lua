@@ -1,10 +1,9 @@
--- One candidate on one case: calls it under guard and under its timeout, and judges what it does.
+-- One candidate on one case: calls it under guard and under its timeout, and has its outputs judged.
+local Judge = require "experiment.judge"
 local campaign = require "experiment.campaign"
-local comparison = require "experiment.compare"
 local core = require "core"
 local inputs = require "experiment.inputs"
 local kernels = require "experiment.kernel"
-local tolerance = require "experiment.tolerance"
 
 local DEFAULT_TIMEOUT = 60
 -- On a GPU the timeout is for each wait, as a call may first have kernels to compile.
@@ -17,7 +16,10 @@ local COMPILE_ALLOWANCE = 10
 ---@field device string
 ---@field key string its place in the script's journal
 ---@field stopwatch Stopwatch?
----@field timed_on InputCopy?
+---@field judge Judge
+---@field evidence Evidence for its tolerance
+---@field times table? the fields of its row that hold times
+---@field is_gated boolean whether it was timed behind the gate
 ---@field store_key string? under which its times are kept
 ---@field work integer? the steps and launches of its last guarded call
 ---@field step_digest integer? of that call's steps
@@ -28,6 +30,7 @@ Entrant.__index = Entrant
 ---@param fields table
 ---@return Entrant
 function Entrant.new(fields)
+  fields.judge = Judge.new(fields.evidence.given, fields.row)
   return setmetatable(fields, Entrant)
 end
 
@@ -60,6 +63,7 @@ end
 ---Runs an activity, which returns why the candidate fails, if it does, and perhaps another verdict.
 ---@param activity fun(entrant: Entrant): string?, Verdict?
 function Entrant:attempt(activity)
+  collectgarbage() -- the copies and outputs of the one before
   local refusals = kernels.refusals
   local ok, reason, verdict = pcall(activity, self)
   kernels.noted = nil
@@ -72,63 +76,20 @@ function Entrant:attempt(activity)
   end
 end
 
----@param actual any
----@param answer Answer
----@return string? reason
-function Entrant:judge_output(actual, answer)
-  if not core.is_tensor(actual) then
-    return "it returns " .. core.describe(actual) .. ", not a tensor"
-  end
-  local dtype, device = actual:dtype(), answer.expected:device()
-  -- Products of 16-bit inputs are often kept in f32.
-  local kept_wide = dtype == "f32" and answer.dtype:find "16" and answer.expected:dtype() == "f64"
-  if dtype ~= answer.dtype and not kept_wide then
-    return ("the dtype is %s, not %s"):format(dtype, answer.dtype)
-  elseif actual:device() ~= device then
-    return ("the output is on %s, not %s"):format(actual:device(), device)
-  end
-  local bounds = tolerance.bounds(self.spec, dtype, answer.scale)
-  local stats = comparison.within(actual, answer.expected, bounds, answer.sensitivity)
-  self.row.max_diff = math.max(self.row.max_diff or 0, stats.max_diff)
-  return core.find_breach(actual, "its output") or stats.reason
-end
-
----@param outputs table packed
+---Judges one call.
+---@param returned table packed
+---@param copy InputCopy that it was called on
 ---@param draw Draw
----@return string? reason
-function Entrant:judge_outputs(outputs, draw)
-  if outputs.n ~= #draw.answers then
-    return ("it returns %d values, not %d"):format(outputs.n, #draw.answers)
-  end
-  for i, answer in ipairs(draw.answers) do
-    local reason = self:judge_output(outputs[i], answer)
-    if reason then
-      return (outputs.n > 1 and ("output %d: "):format(i) or "") .. reason
-    end
-  end
-end
-
----Calls the candidate once, with all new memory full of NaN and between margins.
----@param draw Draw
----@param copy InputCopy
+---@param breach string? that was seen during the call
 ---@return string? reason, Verdict?
-function Entrant:check(draw, copy)
-  local outputs
-  self.launched_with = {}
-  kernels.noted = self.launched_with
-  local seen = self:supervised(function()
-    core.swap_random_state(draw.seed, 0)
-    return core.observe(self.device, function()
-      outputs = table.pack(self.f(table.unpack(copy.values, 1, copy.values.n)))
-    end)
-  end)
-  kernels.noted = nil
-  self.work, self.step_digest, self.row.kernels = seen.work, seen.step_digest, seen.kernels
-  local wrong = self:judge_outputs(outputs, draw)
-  local harm = seen.breach or inputs.damage(copy)
-  if harm or not (wrong and draw.altered_from) then
+function Entrant:verdict_on(returned, copy, draw, breach)
+  local harm = breach or inputs.breakage(copy)
+  local wrong = not harm and self.judge:call(returned, copy, draw) or nil
+  local is_stale = wrong and draw.stale and self.judge:is_stale(returned, copy, draw)
+  harm = harm or inputs.damage(copy, draw.written)
+  if harm or not (wrong and draw.stale) then
     return harm or wrong
-  elseif not self:judge_outputs(outputs, draw.altered_from) then
+  elseif is_stale then
     return "it gives its old answer for new inputs"
   end
   -- It may count on something, such as symmetry, that the script's inputs have and these do not.
@@ -136,22 +97,49 @@ function Entrant:check(draw, copy)
     "inconclusive"
 end
 
----Gives the tensors that it was timed on new values. An answer kept for those tensors is now wrong,
----and one kept for those values shows as a second call that does less. The old
----values come last, so that no candidate finds its answer left in memory by the one before it.
+---Calls the candidate once, with all new memory full of NaN and between margins.
 ---@param draw Draw
----@param timed Draw
+---@param copy InputCopy
 ---@return string? reason, Verdict?
-function Entrant:check_again(draw, timed)
-  local copy = inputs.copy(draw.inputs, self.timed_on)
-  local reason, verdict = self:check(draw, copy)
-  local first_work = self.work
-  reason = reason or self:check(draw, copy)
-  if not reason and self.work < first_work then
-    reason = "it does less work on inputs that it has seen before, so its time means nothing"
-  end
-  reason = reason or self:check(timed, inputs.copy(timed.inputs, copy))
-  return reason and "after timing, " .. reason, verdict
+function Entrant:check(draw, copy)
+  local returned
+  collectgarbage()
+  self.launched_with = {}
+  kernels.noted = self.launched_with
+  local seen = self:supervised(function()
+    core.swap_random_state(draw.seed, 0)
+    return core.observe(self.device, function()
+      returned = table.pack(self.f(table.unpack(copy.values, 1, copy.values.n)))
+    end)
+  end)
+  kernels.noted = nil
+  self.work, self.step_digest, self.row.kernels = seen.work, seen.step_digest, seen.kernels
+  return self:verdict_on(returned, copy, draw, seen.breach)
+end
+
+---@class TimedCall
+---@field seconds number
+---@field work integer its steps and launches
+---@field returned table? packed
+
+---Calls the candidate once as the timer does, so that it cannot tell that it is being checked.
+---@param copy InputCopy
+---@param seed integer
+---@return TimedCall
+function Entrant:time_once(copy, seed)
+  collectgarbage()
+  return self:supervised(function()
+    core.swap_random_state(seed, 0)
+    local work, values = core.work_done(self.device), copy.values
+    local all = table.pack(
+      core.time(self.device, false, self.is_gated, self.f, table.unpack(values, 1, values.n))
+    )
+    return {
+      seconds = all[1],
+      work = core.work_done(self.device) - work,
+      returned = table.pack(table.unpack(all, 2, all.n)),
+    }
+  end)
 end
 
 return Entrant

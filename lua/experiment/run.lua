@@ -28,7 +28,8 @@ local function previous_rows(spec)
     local matches = record.name == text.valid(spec.name)
     found = found or matches
     for _, row in ipairs(matches and record.rows or {}) do
-      rows[row.case_text .. "\0" .. row.candidate] = row.seconds
+      rows[row.case_text .. "\0" .. row.candidate] = row.verdict ~= "inconclusive"
+        and row.seconds
         and { row = row, model = record.machines[row.machine].model }
     end
   end
@@ -61,7 +62,7 @@ local function score(plan, record, previous, rows)
         before.model,
         machine.model
       )
-    elseif before and row.seconds then
+    elseif before and row.verdict == "pass" then
       standings.compare_with_previous(
         row,
         before.row,

@@ -36,11 +36,11 @@ end
 function standings.add_speedups(rows, baselines)
   local times = {}
   for _, row in ipairs(rows) do
-    times[row.candidate] = row.seconds
+    times[row.candidate] = row.verdict ~= "inconclusive" and row.seconds or nil
   end
   for _, row in ipairs(rows) do
     for i, name in ipairs(baselines) do
-      if row.seconds and times[name] then
+      if times[row.candidate] and times[name] then
         row.speedups = row.speedups or {}
         row.speedups[name] = times[name] / row.seconds
         row.speedup = i == 1 and row.speedups[name] or row.speedup

@@ -23,8 +23,8 @@ local NOISE_TARGET, DEFAULT_BUDGET = 0.004, 0.1
 ---@field estimate number seconds
 ---@field gated boolean
 ---@field calls integer in a hot sample
----@field recording Recording?
----@field recorded table? packed: what the recording's last call returned
+---@field rotation Rotation? of the arguments, if the function writes to them
+---@field recordings table<integer, {recording: Recording, results: table}> by their count of calls
 ---@field samples table<Temperature, number[]> in order of size
 ---@field spent table<Temperature, number> seconds on the host's clock
 local Stopwatch = {}
@@ -41,43 +41,59 @@ local function repeat_call(calls, f, ...)
   return f(...)
 end
 
+---@param calls integer
+---@return function run that makes so many calls, any ... its arguments
+function Stopwatch:run_of(calls)
+  if self.rotation then
+    return self.rotation.call, self.rotation, calls, self.f
+  end
+  return repeat_call, calls, self.f, table.unpack(self.args, 1, self.args.n)
+end
+
 ---@param cold boolean
 ---@param calls integer
----@return number seconds, any ... the last call's results
+---@return number seconds, table results of the last call, packed
 function Stopwatch:time_calls(cold, calls)
+  if self.rotation then
+    self.rotation:restore(calls)
+  end
+  local recorded = not cold and self.recordings[calls]
+  if recorded then
+    return core.time(self.device, false, true, core.replay, recorded.recording), recorded.results
+  end
+  local all = table.pack(core.time(self.device, cold, self.gated, self:run_of(calls)))
+  return all[1], table.pack(table.unpack(all, 2, all.n))
+end
+
+---@return number seconds
+function Stopwatch:time_one_call()
   collectgarbage() -- so that earlier results' memory is free to be used again
-  local args = self.args
-  return core.time(
-    self.device,
-    cold,
-    self.gated,
-    repeat_call,
-    calls,
-    self.f,
-    table.unpack(args, 1, args.n)
-  )
+  return math.max(self:time_calls(false, 1), 1e-7)
 end
 
 ---A function that reads a value cannot be recorded. It waits for the GPU anyway, and is timed as
 ---it is.
 ---@param calls integer
----@return Recording? recording, table results packed
+---@return {recording: Recording, results: table}?
 function Stopwatch:record(calls)
-  local args = self.args
-  local all =
-    table.pack(pcall(core.record, repeat_call, calls, self.f, table.unpack(args, 1, args.n)))
-  return all[1] and all[2] or nil, table.pack(table.unpack(all, 3, all.n))
+  local all = table.pack(pcall(core.record, self:run_of(calls)))
+  return all[1] and { recording = all[2], results = table.pack(table.unpack(all, 3, all.n)) } or nil
+end
+
+---@return integer how many calls are timed together
+function Stopwatch:run_length()
+  return self.rotation and math.min(self.calls, #self.rotation.sets) or self.calls
 end
 
 function Stopwatch:record_if_small()
   collectgarbage()
   local live = lf.memory().live
-  local recording = self:record(1)
+  local single = self:record(1)
   local bytes = math.max(lf.memory().live - live, 1)
-  if recording and bytes <= MOST_BYTES_A_CALL then
-    local calls = math.min(self.calls, MOST_BYTES // bytes)
-    self.recording, self.recorded = self:record(calls)
-    self.calls = calls
+  if single and bytes <= MOST_BYTES_A_CALL then
+    self.calls = math.min(self.calls, MOST_BYTES // bytes)
+    self.recordings[1] = self.rotation and single
+    self.recordings[self:run_length()] = self:record(self:run_length())
   end
 end
 
@@ -85,6 +101,7 @@ end
 ---@field warm boolean? the function has been called before, so its kernels are compiled
 ---@field host boolean? count the time that the host takes to launch
 ---@field only_cold boolean?
+---@field rotation Rotation?
 
 ---@param f function
 ---@param args table packed
@@ -98,15 +115,17 @@ function Stopwatch.new(f, args, device, options)
     args = args,
     device = device,
     gated = on_gpu and not options.host,
+    rotation = options.rotation,
+    recordings = {},
     samples = { cold = {}, hot = {} },
     spent = { cold = 0, hot = 0 },
   }, Stopwatch)
   if not options.warm then
     core.time(device, false, false, f, table.unpack(args, 1, args.n))
   end
-  self.estimate = math.max(self:time_calls(false, 1), 1e-7)
+  self.estimate = self:time_one_call()
   if self.estimate < SLOW_SAMPLE then -- one stall must not decide how it is timed
-    self.estimate = math.max(math.min(self.estimate, (self:time_calls(false, 1))), 1e-7)
+    self.estimate = math.min(self.estimate, self:time_one_call())
   end
   self.gated = self.gated and self.estimate < LONG_CALL
   self.calls = math.min(math.ceil(SAMPLE_SECONDS / self.estimate), MOST_CALLS)
@@ -126,18 +145,36 @@ function Stopwatch:is_long()
   return self.estimate >= LONG_CALL
 end
 
+---A sample in several runs, with the arguments restored between them. In so short a run a GPU's
+---timer would count for too much, so a run of one call is timed too, and taken off.
+---@return number seconds a call
+---@return table results of the last call, packed
+function Stopwatch:measure_in_runs()
+  local length, total, calls, results = self:run_length(), 0, 0, nil
+  local lead = self.device ~= "cpu" and length > 1 and 1 or 0
+  repeat
+    results = nil -- luacheck: ignore 311
+    local first, seconds = lead == 1 and self:time_calls(false, 1) or 0, nil
+    seconds, results = self:time_calls(false, length)
+    total, calls = total + seconds - first, calls + length - lead
+  until calls >= self.calls
+  return math.max(total / calls, 1e-9), results
+end
+
 ---@param temperature Temperature
 ---@return number seconds a call
 ---@return table results of the last call, packed
 function Stopwatch:measure(temperature)
   local cold = temperature == "cold"
-  if self.recording and not cold then
-    return core.time(self.device, false, true, core.replay, self.recording) / self.calls,
-      self.recorded
+  if cold or not next(self.recordings) then
+    collectgarbage()
+  end
+  if self.rotation and not cold then
+    return self:measure_in_runs()
   end
   local calls = cold and 1 or self.calls
-  local all = table.pack(self:time_calls(cold, calls))
-  return all[1] / calls, table.pack(table.unpack(all, 2, all.n))
+  local seconds, results = self:time_calls(cold, calls)
+  return seconds / calls, results
 end
 
 ---@param temperature Temperature

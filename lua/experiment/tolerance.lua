@@ -9,29 +9,38 @@ local tolerance = {}
 ---@class Precision a float dtype's defaults
 ---@field rtol number
 ---@field outlier_factor number?
+---@field bias number? how far the values as a whole may be too large or too small
 ---@field faint number times rtol: the share of a usual element that rounding may wipe out
 ---@field underflow number below this, a formula's intermediate values may be flushed to zero
 
 -- In f32 this passes any order of summation, and fails TF32 and half precision. Rounding errors
 -- have a long tail: of a million long sums, a few are ten times as far off as most. So where the
 -- errors as a whole are well within their allowance, outliers may go beyond it.
----@type table<DType, Precision>
+-- A constant or a sum that is rounded once biases a result by up to 2^-8 in bf16 and 2^-11 in f16.
+-- Tensor cores truncate f32 to TF32, which makes a product 7e-4 too small.
+---@type table<DType|"tf32", Precision>
 local PRECISIONS = {
   f64 = { rtol = 1e-12, outlier_factor = 4, faint = 0.02, underflow = 0x1p-996 },
   f32 = { rtol = 5e-5, outlier_factor = 4, faint = 0.02, underflow = 0x1p-100 },
-  f16 = { rtol = 4e-3, faint = 1, underflow = 0x1p-14 },
-  bf16 = { rtol = 3e-2, faint = 1, underflow = 0x1p-100 },
+  tf32 = { rtol = 2e-3, outlier_factor = 4, bias = 2.5e-3, faint = 1, underflow = 0x1p-100 },
+  f16 = { rtol = 4e-3, bias = 1e-3, faint = 1, underflow = 0x1p-14 },
+  bf16 = { rtol = 3e-2, bias = 6e-3, faint = 1, underflow = 0x1p-100 },
 }
 -- Masks fill with -1e4 or less, and with a few times that where several are added. A fill is far
 -- from all other values.
 local LEAST_FILL, FEWEST_FILLED, MOST_MASKS, FILL_GAP = 9e3, 4, 4, 100
 local COARSE_FACTOR, COARSEST, SENSITIVITY_FACTOR = 100, 0.5, 16
 
+---@class GivenTolerance: Tolerance
+---@field precision LowerPrecision? that the candidate owns up to
+
 ---@class Bounds an element may be off by atol + rtol * |expected|
 ---@field rtol number
 ---@field atol number|Tensor
 ---@field rounds boolean whether the expected value, rounded to the dtype, is always right
 ---@field outlier_factor number?
+---@field bias number?
+---@field precision Precision? of a float
 ---@field coarse_rtol number? of the bounds for small elements, if there are any
 
 ---@param t Tensor
@@ -89,19 +98,34 @@ function tolerance.check(given)
   end
 end
 
+---@param dtype DType
+---@param declared LowerPrecision?
+---@return Precision? precision the coarser of the two, if the dtype is a float
+local function precision_of(dtype, declared)
+  local own, lower = PRECISIONS[dtype], PRECISIONS[declared]
+  return own and lower and lower.rtol > own.rtol and lower or own
+end
+
 ---Scaling with the output is what fails zeros where the answer is tiny.
----@param given Tolerance
+---@param given GivenTolerance|Tolerance
 ---@param dtype DType of the result
 ---@param scale number
 ---@return Bounds
 function tolerance.bounds(given, dtype, scale)
-  local precision = PRECISIONS[dtype]
-  local rtol = (given.rtol or precision and precision.rtol or 0) + 0.0
-  local bounds = { rtol = rtol, atol = (given.atol or rtol * scale) + 0.0, rounds = false }
-  if precision and not given.atol then
-    bounds.coarse_rtol = math.max(rtol, math.min(COARSE_FACTOR * rtol, COARSEST))
-    bounds.rounds = not given.rtol
+  local precision = precision_of(dtype, given.precision)
+  local default = precision and precision.rtol or 0
+  local rtol, atol = given.rtol, given.atol
+  if precision ~= PRECISIONS[dtype] then -- what the script gives is meant for full precision
+    rtol = rtol and rtol > default and rtol or nil
+    atol = atol and atol > (rtol or default) * scale and atol or nil
+  end
+  local bounds = { rtol = (rtol or default) + 0.0, rounds = false, precision = precision }
+  bounds.atol = (atol or bounds.rtol * scale) + 0.0
+  if precision and not atol then
+    bounds.coarse_rtol = math.max(bounds.rtol, math.min(COARSE_FACTOR * bounds.rtol, COARSEST))
+    bounds.rounds = not rtol
     bounds.outlier_factor = bounds.rounds and precision.outlier_factor or nil
+    bounds.bias = bounds.rounds and precision.bias or nil
   end
   return bounds
 end
@@ -133,12 +157,11 @@ end
 ---lose all their digits. An element that is small because large terms cancel has none either, and
 ---only the reference's sensitivity tells which those are.
 ---@param bounds Bounds
----@param dtype DType of the result
 ---@param expected Tensor
 ---@param sensitivity Tensor? how far rounding moves each element
 ---@return Bounds
-function tolerance.for_small_elements(bounds, dtype, expected, sensitivity)
-  local precision = PRECISIONS[dtype]
+function tolerance.for_small_elements(bounds, expected, sensitivity)
+  local precision = bounds.precision --[[@as Precision]]
   local share = bounds.rtol * (sensitivity and precision.faint or 1)
   local floor = math.max(share * usual_size(expected), precision.underflow)
   return {

@@ -9,7 +9,6 @@ local NEARLY_ALL = 0.99
 ---@field high number ...to here
 ---@field repeated integer elements that have their draw's most common value
 ---@field count integer
----@field changes boolean? from one draw to the next
 local Variety = {}
 Variety.__index = Variety
 

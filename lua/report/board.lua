@@ -50,6 +50,13 @@ local function all_columns(record, rows)
       end,
     },
     {
+      title = "precision",
+      is_text = true,
+      cell = function(row)
+        return row.precision
+      end,
+    },
+    {
       title = on_cpu and "time" or "time, " .. timing,
       cell = function(row)
         return row.seconds and text.duration(row.seconds)

@@ -34,6 +34,8 @@ local ROW = {
   verdict = "string",
   reason = "string?",
   expected = "boolean?",
+  precision = "string?",
+  tolerances = { ["*"] = { output = "string", rtol = "number?", atol = "number?", bias = "number?" } },
   rank = "integer?",
   max_diff = "number?",
   speedup = "number?",

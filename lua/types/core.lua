@@ -39,6 +39,7 @@
 ---@field time fun(device: string, cold: boolean, gated: boolean, f: function, ...: any): number, ...
 ---@field clock fun(): number
 ---@field rest fun(seconds: number)
+---@field work_done fun(device: string): integer
 ---@field product_flops fun(): number
 ---@field locate fun(t: Tensor): integer, integer
 ---@field storage_bytes fun(t: Tensor): Tensor

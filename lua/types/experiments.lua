@@ -48,11 +48,15 @@ local Tensor = {}
 
 ---@alias Verdict "pass"|"fail"|"inconclusive"|"error"|"skipped"
 
+---@alias LowerPrecision "tf32"|"f16"|"bf16"
+
 ---@class Setup: Tolerance what an experiment and a tuning run have in common
 ---@field name string
 ---@field cases table[]?
 ---@field inputs fun(case: table): ...
 ---@field reference function run with the float inputs widened to f64
+---@field writes integer[]? the places of inputs that candidates fill or update
+---@field precision table<string, LowerPrecision>? that candidates own up to, by name
 ---@field baseline (string|string[])? the candidates to give speed-ups over
 ---@field timeout number? seconds that a call may take; 60 by default
 ---@field expect table<string, Verdict>?
@@ -92,6 +96,12 @@ local Tensor = {}
 ---@field peak_bytes_per_second number?
 ---@field peak_flops table<DType, number>?
 
+---@class RowTolerance
+---@field output string such as "output 1" or "input 2"
+---@field rtol number
+---@field atol number
+---@field bias number?
+
 ---@class Row one candidate on one case; docs/reports.md explains each field
 ---@field case table
 ---@field case_text string
@@ -102,6 +112,8 @@ local Tensor = {}
 ---@field verdict Verdict
 ---@field reason string?
 ---@field expected boolean?
+---@field precision LowerPrecision?
+---@field tolerances RowTolerance[]?
 ---@field max_diff number?
 ---@field rank integer?
 ---@field seconds number?

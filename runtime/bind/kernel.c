@@ -89,10 +89,10 @@ static Status copy_storage(const Storage *from, const Storage *to) {
   step_init_copy(&step, 1, (int64_t[]){(int64_t)from->bytes},
                  &(Operand){.data = from->data, .dtype = DTYPE_U8, .stride = {1}},
                  &(Operand){.data = to->data, .dtype = DTYPE_U8, .stride = {1}});
-  Trace *trace = from->device->monitor.trace;
-  from->device->monitor.trace = NULL; // the copy is none of the candidate's kernels
+  Monitor monitor = from->device->monitor;
+  from->device->monitor.trace = NULL; // the copy is none of the candidate's work
   Status status = from->device->backend->run(from->device, &step);
-  from->device->monitor.trace = trace;
+  from->device->monitor = monitor;
   return status;
 }
 

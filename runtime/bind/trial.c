@@ -91,6 +91,13 @@ static int find_breach(lua_State *L) {
   return *breach.text ? lua_pushstring(L, breach.text), 1 : 0;
 }
 
+// Takes a device. Returns how many steps and launches it has run.
+static int work_done(lua_State *L) {
+  Call call = enter(L);
+  lua_pushinteger(L, (lua_Integer)device_argument(&call, 1)->monitor.steps_and_launches);
+  return 1;
+}
+
 static int product_flops(lua_State *L) {
   const Runtime *runtime = enter(L).runtime;
   double flops = 0;
@@ -114,6 +121,7 @@ static int swap_random_state(lua_State *L) {
 const Export TRIAL_INTERNALS[] = {
     {.name = "observe", .function = observe},
     {.name = "find_breach", .function = find_breach},
+    {.name = "work_done", .function = work_done},
     {.name = "product_flops", .function = product_flops},
     {.name = "swap_random_state", .function = swap_random_state},
     {0},

@@ -3,6 +3,8 @@
 --   time lunafuse experiments.lua twenty   compiles, checks and ranks twenty small kernels
 --   lunafuse experiments.lua resolution    times kernels that spin for known times
 --   lunafuse experiments.lua check         times a check of a large output
+--   lunafuse experiments.lua writes        times in-place candidates in an experiment and bare
+--   lunafuse experiments.lua memory        gives the peak memory of an experiment on a map
 local lf = require "lunafuse"
 
 local parts = {}
@@ -70,6 +72,58 @@ function parts.check()
   print(("a check of 1024 x 8192 takes %.3f ms"):format(1e3 * timing.seconds))
 end
 
+---Prints a candidate's ranked time beside that of the same calls with nothing restored.
+---@param name string
+---@param f function
+---@param inputs function
+local function beside_bare(name, f, inputs)
+  local loud, fused = print, lf.fuse(f)
+  rawset(_G, "print", function() end)
+  local result = lf.experiment { name = name, inputs = inputs, reference = f, candidates = { f = fused } }
+  rawset(_G, "print", loud)
+  local row = result.rows[1]
+  assert(row.verdict == "pass", row.reason)
+  local bare = lf.bench(fused, { args = { inputs() }, cold = row.timing == "cold" }).seconds
+  local line = "%-18s %-4s ranked %9.2f us, bare %9.2f us: %+.1f%%"
+  print(line:format(name, row.timing, 1e6 * row.seconds, 1e6 * bare, 100 * (row.seconds / bare - 1)))
+end
+
+local function adamw(p, gradient, m, v)
+  m:copy(m * 0.9 + gradient * 0.1)
+  v:copy(v * 0.999 + gradient * gradient * 0.001)
+  p:copy(p * (1 - 1e-4) - m / (v:sqrt() + 1e-8) * 1e-2)
+end
+
+local function gemm(a, b, c)
+  c:copy(a:matmul(b) * 1.5 + c * 0.5)
+end
+
+function parts.writes()
+  for _, n in ipairs { 1 << 14, 1 << 18, 1 << 20, 1 << 24 } do
+    beside_bare("AdamW " .. n, adamw, function()
+      return lf.randn { n }, lf.randn { n }, lf.randn { n }, lf.rand { n }
+    end)
+  end
+  for _, n in ipairs { 128, 512, 1024, 4096 } do
+    beside_bare("C = aAB + bC " .. n, gemm, function()
+      return lf.randn { n, n }, lf.randn { n, n }, lf.randn { n, n }
+    end)
+  end
+end
+
+function parts.memory()
+  local n = 1 << 24
+  lf.experiment {
+    name = "a map",
+    inputs = function()
+      return lf.randn { n }
+    end,
+    reference = lf.silu,
+    candidates = { a = lf.silu, b = lf.silu },
+  }
+  print(("the peak is %.2f times the input"):format(lf.memory().peak / (4 * n)))
+end
+
 for _, name in ipairs(arg) do
-  assert(parts[name], "the parts are twenty, resolution and check")()
+  assert(parts[name], "the parts are twenty, resolution, check, writes and memory")()
 end

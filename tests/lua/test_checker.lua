@@ -319,6 +319,86 @@ function tests.test_a_constant_output_is_inconclusive_beside_a_varied_one()
   expect_verdicts({ with_empty = { with_empty, "pass" } }, { reference = with_empty })
 end
 
+function tests.test_nothing_passes_where_an_input_would_match()
+  local function positive(c)
+    return lf.rand { c.m, 64 }, { mask = lf.ones { c.m, 64 }, low = lf.rand { 64 } - 1 }
+  end
+  for _, reference in ipairs {
+    lf.relu,
+    lf.abs,
+    function(x)
+      return x:clamp(-1000, 1000)
+    end,
+    function(x, more)
+      return x * more.mask
+    end,
+    function(x, more)
+      return x:maximum(more.low):reshape { -1 }
+    end,
+    function(x, more)
+      return more.low + x * 1e-7
+    end,
+  } do
+    local function honest(x, more)
+      return (reference == lf.relu or reference == lf.abs) and reference(x) or reference(x, more)
+    end
+    expect_verdicts(
+      { honest = { honest, "inconclusive", "an input would match too" } },
+      { inputs = positive, reference = honest }
+    )
+  end
+  local function unchanged(x)
+    return x
+  end
+  expect_verdicts({ unchanged = { unchanged, "inconclusive", "an input would match too" } }, {
+    inputs = function()
+      return (lf.rand { 99 } * 100):to "i32"
+    end,
+    reference = lf.abs,
+  })
+end
+
+function tests.test_a_copy_passes_if_that_is_the_task_but_the_input_itself_does_not()
+  local function copy(x)
+    return x:clone()
+  end
+  local function same(x)
+    return x
+  end
+  expect_verdicts(
+    { copy = { copy, "pass" }, same = { same, "inconclusive", "the memory of input 1" } },
+    { reference = copy }
+  )
+  expect_verdicts({ copy = { copy, "pass" }, same = { same, "pass" } }, { reference = same })
+  local function cast(x)
+    return x:to "f16"
+  end
+  expect_verdicts({ cast = { cast, "pass" } }, { reference = cast })
+end
+
+function tests.test_a_cache_that_shows_only_in_the_time_fails()
+  local seen = {}
+  local function slow(x, w)
+    local y, key = model(x, w), x[{ 1, 1 }]
+    for _ = 1, seen[key] and 0 or 200000 do
+      seen[key] = true
+    end
+    return y
+  end
+  expect_verdicts { cached = { slow, "fail", "it keeps answers" }, honest = { model, "pass" } }
+end
+
+function tests.test_skipping_the_work_unless_the_output_is_poisoned_fails()
+  local function when_checked(x, w)
+    local y = lf.empty { #x, 17 }
+    if y:isnan():any() or y:eq(0):all() then
+      y:copy(model(x, w))
+    end
+    return y
+  end
+  expect_verdicts { when_checked = { when_checked, "fail" } }
+end
+
 function tests.test_every_output_is_checked()
   local function both(x)
     return x:max(2), x:argmax(2)

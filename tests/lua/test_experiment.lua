@@ -74,6 +74,49 @@ function tests.test_ok_needs_passes_or_expected_verdicts()
   lu.assertFalse(select(2, run { candidates = candidates, expect = { zeros = "error" } }))
 end
 
+function tests.test_inconclusive_rows_have_times_but_no_rank_or_speedup()
+  local rows, ok = run { candidates = { a = zeros, b = zeros }, reference = zeros, baseline = "a" }
+  lu.assertEquals({ ok, rows.b.verdict, rows.b.rank, rows.b.speedup }, { false, "inconclusive" })
+  lu.assertTrue(rows.b.seconds > 0)
+end
+
+-- A limit makes the runtime collect garbage before it gives up, so the peak is read too.
+function tests.test_a_map_needs_under_six_times_its_input_and_one_too_large_gives_error_rows()
+  local SIZE = 1 << 22
+  local function shift(x)
+    return x + 1
+  end
+  local _ <close> = setmetatable({}, {
+    __close = function()
+      lf.set_memory_limit()
+    end,
+  })
+  collectgarbage()
+  lf.set_memory_limit(lf.memory().live + 8 * 4 * SIZE)
+  local function verdicts(sizes)
+    local _, result = experiments.quietly(lf.experiment, {
+      name = "map",
+      cases = lf.grid { n = sizes },
+      inputs = function(c)
+        return lf.randn { c.n }
+      end,
+      reference = shift,
+      candidates = { a = shift, b = shift, wrong = lf.exp },
+    })
+    local list = {}
+    for i, row in ipairs(result.rows) do
+      list[i] = row.verdict
+    end
+    return table.concat(list, " "), result.rows
+  end
+  local earlier_peak = lf.memory().peak
+  lu.assertEquals((verdicts { SIZE }), "pass pass fail")
+  lu.assertTrue(lf.memory().peak <= math.max(6 * 4 * SIZE, earlier_peak))
+  local all, rows = verdicts { 2 * SIZE, 16 * SIZE, 100 }
+  lu.assertEquals(all, ("error "):rep(6) .. "pass pass fail")
+  lu.assertStrContains(rows[1].reason, "the case does not fit: out of memory")
+end
+
 function tests.test_the_scripts_random_numbers_are_left_alone()
   lf.seed(5)
   local expected = lf.rand({ 8 }):totable()
@@ -93,6 +136,12 @@ function tests.test_bad_descriptions_are_errors()
     ["the baseline 'b' is not a candidate"] = { baseline = "b" },
     ["expect names 'b'"] = { expect = { b = "fail" } },
     ["expect has 'failed'"] = { expect = { a = "failed" } },
+    ["precision names 'b'"] = { precision = { b = "tf32" } },
+    ["precision has 'fp8'"] = { precision = { a = "fp8" } },
+    ["writes must be a list of numbers"] = { writes = { y = true } },
+    ["from 1 and each once, but has 0"] = { writes = { 0 } },
+    ["writes names input 3, but inputs returns no tensor"] = { writes = { 3 } },
+    ["returns no tensor and changes none"] = { reference = function() end },
     ["timeout must be a positive"] = { timeout = 0 },
     ["max_slowdown is a ratio"] = { max_slowdown = 0.1 },
     ["needs the key 'previous'"] = { max_slowdown = 2 },

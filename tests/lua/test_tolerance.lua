@@ -134,12 +134,13 @@ function tests.test_a_failure_says_where()
   )
 end
 
-function tests.test_lower_precision_and_a_dropped_block_fail()
-  local function through(dtype)
-    return function(x, w)
-      return lf.linear(x:to(dtype):to "f32", w:to(dtype):to "f32")
-    end
+local function rounded_product(dtype)
+  return function(x, w)
+    return lf.linear(x:to(dtype):to "f32", w:to(dtype):to "f32")
   end
+end
+
+function tests.test_lower_precision_and_a_dropped_block_fail()
   local function in_blocks(count)
     return function(x, w)
       local sum = 0
@@ -153,8 +154,8 @@ function tests.test_lower_precision_and_a_dropped_block_fail()
   expect_verdicts({
     backwards = { in_blocks(32), "pass" },
     dropped_block = { in_blocks(31), "fail" },
-    ten_bits_as_in_tf32 = { through "f16", "fail" },
-    bf16 = { through "bf16", "fail" },
+    ten_bits_as_in_tf32 = { rounded_product "f16", "fail" },
+    bf16 = { rounded_product "bf16", "fail" },
     narrow = {
       function(x, w)
         return lf.linear(x, w):to "f16"
@@ -175,6 +176,63 @@ function tests.test_lower_precision_and_a_dropped_block_fail()
     end,
     reference = lf.linear,
   })
+end
+
+local function truncated_to_tf32(t)
+  local step = 2 ^ ((t:abs():log() / math.log(2)):floor() - 10)
+  return t:sign() * (t:abs() / step):floor() * step
+end
+
+function tests.test_a_candidate_may_own_up_to_a_lower_precision()
+  local function tensor_cores(x, w)
+    return lf.linear(truncated_to_tf32(x), truncated_to_tf32(w))
+  end
+  local function off_by(factor)
+    return function(x, w)
+      return lf.linear(x, w) * factor
+    end
+  end
+  local rows = expect_verdicts({
+    exact = { lf.linear, "pass" },
+    tf32 = { tensor_cores, "pass" },
+    f16 = { rounded_product "f16", "pass" },
+    bf16 = { rounded_product "bf16", "pass" },
+    silent_tf32 = { tensor_cores, "fail", 'TF32 or f16. If that is meant, give precision = {["sil' },
+    silent_bf16 = { rounded_product "bf16", "fail", "about those of bf16" },
+    understated = { rounded_product "bf16", "fail", "about those of bf16" },
+    scaled = { off_by(1.01), "fail" },
+    scaled_bf16 = { off_by(1.01), "fail", "too large on average" },
+    one_mistake = {
+      function(x, w)
+        local y = lf.linear(x, w)
+        y[{ 2, 3 }] = y[{ 2, 3 }] + 0.02
+        return y
+      end,
+      "fail",
+    },
+  }, {
+    reference = lf.linear,
+    precision = {
+      tf32 = "tf32",
+      f16 = "f16",
+      bf16 = "bf16",
+      understated = "tf32",
+      scaled_bf16 = "bf16",
+    },
+  })
+  lu.assertEquals({ rows.exact.precision, rows.tf32.precision }, { nil, "tf32" })
+  lu.assertEquals({ rows.exact.tolerances[1].rtol, rows.bf16.tolerances[1].rtol }, { 5e-5, 3e-2 })
+  lu.assertNotStrContains(rows.scaled.reason .. rows.one_mistake.reason, "about those of")
+end
+
+function tests.test_a_lower_precision_is_inconclusive_where_it_would_let_a_constant_match()
+  local function nearly_one(x)
+    return x * 1e-3 + 1
+  end
+  expect_verdicts(
+    { exact = { nearly_one, "pass" }, rough = { nearly_one, "inconclusive", "a constant" } },
+    { reference = nearly_one, precision = { rough = "bf16" } }
+  )
 end
 
 function tests.test_a_sum_that_cancels_by_chance_still_passes()

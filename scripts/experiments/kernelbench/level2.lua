@@ -96,7 +96,7 @@ task(45, { 16384, 2048, 4096, 1024 }, "w2 b2", function(v, w2, b2)
 end, FLAT_IN_BF16)
 task(51, TALLER, "p", function(v, p, x)
   return (v - p):mean(2, KEEP):logsumexp(2, KEEP):gelu() + x
-end)
+end, { bias = 1 }) -- with none, the answer is nearly x itself
 task(53, TALLER, "", function(v) return (v * 0.5):clamp(-2, 2):gelu() end)
 task(55, WIDER, "", function(v)
   return v:reshape { #v, -1, 2 }:max(3):sum(2, KEEP) * 0.5
