@@ -7,3 +7,9 @@ typedef struct {
   long long kind;
   long long index, size; // for FAULT_INDEX
 } Fault;
+
+// In the host's memory, where a kernel can write to it.
+typedef struct {
+  Fault fault;
+  unsigned char *halt; // on the GPU: set too, so that the writes that are queued can hold back
+} FaultReport;

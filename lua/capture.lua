@@ -1,6 +1,7 @@
 -- A function recorded once and replayed. The steps address the tensors that it was recorded on.
 local arguments = require "arguments"
 local core = require "core"
+local nested = require "nested"
 
 ---@param given any
 ---@param captured any
@@ -24,38 +25,24 @@ local function check_replacement(given, captured, place)
   end
 end
 
+---@class Parameter an argument of the captured call
+---@field value any
+---@field alias Tensor? what the function got for a tensor, so that its uses can be told from others
+---@field origin integer? the alias's
+---@field is_written boolean?
+---@field snapshot Snapshot? of a table
+
 ---@class Swap a tensor that stands in for a captured one during a replay
 ---@field given Tensor
----@field captured Tensor
+---@field parameter Parameter
 ---@field incoming Tensor a copy of `given`, which may itself be a captured tensor
----@field saved Tensor what `captured` held
-
----The value, with a copy in place of each tensor in it that shares memory with `captured`.
----@param value any
----@param captured Tensor
----@param seen table<table, table>
----@return any
-local function detached(value, captured, seen)
-  if core.is_tensor(value) then
-    return core.shares_memory(value, captured) and value:clone() or value
-  elseif type(value) ~= "table" or seen[value] then
-    return seen[value] or value
-  end
-  seen[value] = value
-  local copy, differs = {}, false
-  for key, entry in next, value do
-    copy[key] = detached(entry, captured, seen)
-    differs = differs or (type(entry) ~= "number" and not rawequal(copy[key], entry))
-  end
-  seen[value] = differs and setmetatable(copy, getmetatable(value)) or value
-  return seen[value]
-end
+---@field saved Tensor what the captured one held
 
 -- Closing a list of swaps puts back what their captured tensors held, after an error too.
 local RESTORES = {
   __close = function(swaps)
     for _, swap in ipairs(swaps) do
-      swap.captured:copy(swap.saved)
+      swap.parameter.value:copy(swap.saved)
       swap.saved:free()
     end
   end,
@@ -63,47 +50,47 @@ local RESTORES = {
 
 ---Copies the stand-ins in for one replay. The captured tensors get their own values back, and what
 ---the function writes to an argument reaches the tensor that was passed.
----@param recording Recording
+---@param recording Capture
 ---@param swaps Swap[]
----@param results table packed
+---@param results fun(): table takes them, while the stand-ins' values are in place
 ---@return table results
 local function replay_with(recording, swaps, results)
   for _, swap in ipairs(swaps) do
-    swap.saved, swap.incoming = swap.captured:clone(), swap.given:clone()
+    swap.saved, swap.incoming = swap.parameter.value:clone(), swap.given:clone()
   end
+  local taken
   do
     local replaced <close> = setmetatable({}, RESTORES)
     for i, swap in ipairs(swaps) do
-      swap.captured:copy(swap.incoming)
+      swap.parameter.value:copy(swap.incoming)
       replaced[i] = swap
     end
     core.replay(recording)
+    taken = results()
     for _, swap in ipairs(swaps) do
-      results = detached(results, swap.captured, {})
-      if core.writes_to(recording, swap.captured) then
-        swap.incoming:copy(swap.captured)
+      if swap.parameter.is_written then
+        swap.incoming:copy(swap.parameter.value)
       end
     end
   end
   for _, swap in ipairs(swaps) do
-    if core.writes_to(recording, swap.captured) then
+    if swap.parameter.is_written then
       swap.given:copy(swap.incoming)
     end
     swap.incoming:free()
   end
-  return results
+  return taken
 end
 
 ---Each stand-in is a copy, so it could not see a write through another argument.
----@param recording Recording
----@param captured table packed
+---@param parameters Parameter[]
 ---@param given table the replay's arguments
 ---@param place integer
-local function check_not_shared(recording, captured, given, place)
-  for other = 1, captured.n do
-    local t, passed = captured[other], given[other] or captured[other]
-    if other ~= place and core.is_tensor(t) and core.is_tensor(passed) then
-      if core.shares_memory(t, captured[place]) then
+local function check_against_arguments(parameters, given, place)
+  for other, parameter in ipairs(parameters) do
+    local passed = given[other] or parameter.value
+    if other ~= place and parameter.alias and core.is_tensor(passed) then
+      if core.shares_memory(parameter.value, parameters[place].value) then
         arguments.fail(
           "argument %d cannot be replaced, as it was captured sharing memory with argument %d",
           place,
@@ -112,7 +99,7 @@ local function check_not_shared(recording, captured, given, place)
       end
       if
         core.shares_memory(passed, given[place])
-        and (core.writes_to(recording, t) or core.writes_to(recording, captured[place]))
+        and (parameter.is_written or parameters[place].is_written)
       then
         arguments.fail(
           "arguments %d and %d share memory, and one is written to; pass a clone",
@@ -124,30 +111,147 @@ local function check_not_shared(recording, captured, given, place)
   end
 end
 
+---The same for the tensors that the function reaches in other ways, such as its upvalues.
+---@param recording Capture
+---@param by_origin table<integer, Parameter>
+---@param swap Swap
+---@param place integer
+local function check_against_others(recording, by_origin, swap, place)
+  for origin in pairs(core.routes(recording, swap.parameter.value)) do
+    if not by_origin[origin] then
+      arguments.fail(
+        "argument %d cannot be replaced, as the function also reaches the captured one's memory "
+          .. "in another way; capture it on a clone",
+        place
+      )
+    end
+  end
+  for origin, is_written in pairs(core.routes(recording, swap.given)) do
+    if not by_origin[origin] and (is_written or swap.parameter.is_written) then
+      arguments.fail(
+        "argument %d shares memory with another tensor that the function uses, and one is "
+          .. "written to; pass a clone",
+        place
+      )
+    end
+  end
+end
+
+---@param parameters Parameter[]
+local function check_tables(parameters)
+  for place, parameter in ipairs(parameters) do
+    local key = parameter.snapshot and nested.changed_key(parameter.snapshot)
+    if key ~= nil then
+      arguments.fail(
+        "argument %d is a table whose entry %s has changed since the capture began, which a "
+          .. "replay cannot see; update a tensor with t:copy(value), or capture again",
+        place,
+        core.describe(key)
+      )
+    end
+  end
+end
+
+---Its frame, and so the results as the function gave them, are gone when it returns.
+---@param recording Capture
+---@param succeeded boolean
+---@param ... any the results, or the error
+---@return Capture, table results packed
+local function claim_results(recording, succeeded, ...)
+  if not succeeded then
+    core.discard(recording)
+    error((...), 0)
+  end
+  return recording,
+    nested.replace_tensors(table.pack(...), function(t)
+      return core.claim(recording, t) and core.alias(t) or nil
+    end)
+end
+
+---Calls f by way of a recording, which it returns unless f raised. As the work is done either way,
+---f may keep what it makes.
+---@param f function
+---@param ... any
+---@return Capture?, table results packed
+local function record_and_run(f, ...)
+  local all = table.pack(core.record(f, ...))
+  core.finish(all[1], true)
+  core.replay(all[1])
+  return all[2] and all[1] or nil, table.pack(table.unpack(all, 3, all.n))
+end
+
+---@param ... any
+---@return Parameter[], table passed what the function is to get, table<integer, Parameter> by_origin
+local function take_parameters(...)
+  local parameters, passed, by_origin = {}, table.pack(...), {}
+  for place = 1, passed.n do
+    local parameter = { value = passed[place] }
+    if core.is_tensor(parameter.value) then
+      parameter.alias = core.alias(parameter.value)
+      parameter.origin = core.origin(parameter.alias)
+      passed[place], by_origin[parameter.origin] = parameter.alias, parameter
+    elseif type(parameter.value) == "table" then
+      parameter.snapshot = nested.snapshot(parameter.value)
+    end
+    parameters[place] = parameter
+  end
+  return parameters, passed, by_origin
+end
+
 ---@param f function
 ---@param ... any
 ---@return function
 local function capture(f, ...)
-  local captured = table.pack(...)
-  local recorded = table.pack(core.record(f, ...))
-  local recording, results = recorded[1], table.pack(table.unpack(recorded, 2, recorded.n))
+  local parameters, passed, by_origin = take_parameters(...)
+  local recording, recorded = claim_results(core.record(f, table.unpack(passed, 1, passed.n)))
+  core.finish(recording)
+  check_tables(parameters)
+  local has_tables, returns_argument = false, false
+  for _, parameter in ipairs(parameters) do
+    has_tables = has_tables or parameter.snapshot ~= nil
+    parameter.is_written = parameter.alias
+      and core.routes(recording, parameter.value)[parameter.origin]
+  end
+
+  ---The results, with a copy for each view of an argument that is replaced.
+  ---@param is_replaced table<Parameter, boolean>
+  local function results_when(is_replaced)
+    return nested.replace_tensors(recorded, function(t)
+      local parameter = by_origin[core.origin(t)]
+      returns_argument = returns_argument or parameter ~= nil
+      if is_replaced[parameter] then
+        return t:clone()
+      end
+      return parameter and rawequal(t, parameter.alias) and parameter.value or nil
+    end)
+  end
+  local results = results_when {}
+
   return core.named("replay", function(...)
-    local swaps
+    if has_tables then
+      check_tables(parameters)
+    end
+    local swaps, is_replaced
     for place = 1, select("#", ...) do
-      local given = select(place, ...)
-      if given ~= captured[place] then
-        check_replacement(given, captured[place], place)
-        check_not_shared(recording, captured, { ... }, place)
-        swaps = swaps or {}
-        swaps[#swaps + 1] = { given = given, captured = captured[place] }
+      local given, parameter = select(place, ...), parameters[place] or {}
+      if given ~= parameter.value then
+        local swap = { given = given, parameter = parameter }
+        check_replacement(given, parameter.value, place)
+        check_against_arguments(parameters, { ... }, place)
+        check_against_others(recording, by_origin, swap, place)
+        swaps, is_replaced = swaps or {}, is_replaced or {}
+        swaps[#swaps + 1], is_replaced[parameter] = swap, true
       end
     end
-    if swaps then
-      return table.unpack(replay_with(recording, swaps, results), 1, results.n)
+    if not swaps then
+      core.replay(recording)
+      return table.unpack(results, 1, results.n)
     end
-    core.replay(recording)
-    return table.unpack(results, 1, results.n)
+    local taken = replay_with(recording, swaps, function()
+      return returns_argument and results_when(is_replaced) or results
+    end)
+    return table.unpack(taken, 1, results.n)
   end)
 end
 
-return { capture = capture }
+return { capture = capture, record_and_run = record_and_run }

@@ -2,8 +2,8 @@
 local core = require "core"
 
 -- The Lua half has its own globals. With these kept, a script's `type = "f32"` cannot break it.
-local KEPT = "assert error getmetatable ipairs math next pairs pcall rawget select string "
-  .. "table tonumber tostring type"
+local KEPT = "assert error getmetatable ipairs math next pairs pcall rawequal rawget select "
+  .. "setmetatable string table tonumber tostring type"
 for name in KEPT:gmatch "%a+" do
   _ENV[name] = _ENV[name]
 end

@@ -8,22 +8,22 @@ struct OneElement : Inner {
 
 template <class Axis>
 DEVICE void map_tile(const Arguments &arguments, const Extents &extents, Index origin,
-                     Fault *fault) {
+                     FaultReport *report) {
   TileIo<Tile<Axis, Outer>> io({arguments, extents, origin});
   if (io.tile.fast.start >= io.tile.fast.size) return;
   io.compute(io);
   io.flush();
-  io.report(fault);
+  io.report(report);
 }
 
 // What does not fill a tile goes to extra blocks, an element a thread, so nothing needs a mask.
 extern "C" __global__ void __launch_bounds__(THREADS)
-    map(const Arguments arguments, const Extents extents, Fault *fault) {
+    map(const Arguments arguments, const Extents extents, FaultReport *report) {
   await_previous_kernel();
   Index block = blockIdx.x, tiles = (Index)extents.size[AXIS_INNER] / SPAN<Inner>;
   if (block < tiles)
-    map_tile<Inner>(arguments, extents, block * SPAN<Inner>, fault);
+    map_tile<Inner>(arguments, extents, block * SPAN<Inner>, report);
   else
     map_tile<OneElement>(arguments, extents, tiles * SPAN<Inner> + (block - tiles) * THREADS,
-                         fault);
+                         report);
 }

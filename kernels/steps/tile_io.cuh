@@ -71,8 +71,10 @@ template <class Tile> struct TileIo {
     for (int at = 0; at < Tile::ITERATIONS; at++) flush<ROLE_STORE>(at);
   }
 
-  DEVICE void report(Fault *to) const {
-    if (fault.kind != FAULT_NONE) *to = fault;
+  DEVICE void report(FaultReport *to) const {
+    if (fault.kind == FAULT_NONE) return;
+    to->fault = fault;
+    *to->halt = 1;
   }
 
   // What the program calls:

@@ -58,7 +58,7 @@ template <class Axis> DEVICE Index tile_origin(const Extents &extents, u32 tile)
 // time. That matters most to the stores, so blocks go along the inner axis, unless the outer is
 // short.
 extern "C" __global__ void __launch_bounds__(THREADS)
-    transpose(const Arguments arguments, const Extents extents, Fault *fault) {
+    transpose(const Arguments arguments, const Extents extents, FaultReport *report) {
   u32 inner_tiles = ((Index)extents.size[AXIS_INNER] - 1) / SPAN<Inner> + 1;
   u32 outer_tiles = ((Index)extents.size[AXIS_OUTER] - 1) / SPAN<Outer> + 1;
   u32 batch = BATCH_RANK ? blockIdx.x / (inner_tiles * outer_tiles) : 0;
@@ -77,5 +77,5 @@ extern "C" __global__ void __launch_bounds__(THREADS)
       [&](auto operand) { fetch_transposed<operand.VALUE>(source, io, staged++ == 0); });
   io.compute(io);
   io.flush();
-  io.report(fault);
+  io.report(report);
 }

@@ -1,13 +1,14 @@
 -- Times one function on its device, a sample at a time.
 local arguments = require "arguments"
 local core = require "core"
+local record_and_run = require("capture").record_and_run
 
 local lf = core.functions
 
 -- A pair of GPU events reads microseconds around nothing, so a hot sample is a run of calls.
 local SAMPLE_SECONDS, MOST_CALLS = 1e-3, 200
--- Launches in a stream are more than a microsecond apart, so quick calls run as a CUDA graph. That
--- keeps the memory of every call's results.
+-- Launches in a stream are more than a microsecond apart, so quick calls run as a CUDA graph. A
+-- function may keep each call's results, so the memory of a run is bounded.
 local QUICK_CALL, MOST_BYTES_A_CALL, MOST_BYTES = 40e-6, 4 << 20, 128 << 20
 -- Beside a longer call the launch is nothing, and the queue might not hold all of its work.
 local LONG_CALL = 2e-3
@@ -24,7 +25,7 @@ local NOISE_TARGET, DEFAULT_BUDGET = 0.004, 0.1
 ---@field gated boolean
 ---@field calls integer in a hot sample
 ---@field rotation Rotation? of the arguments, if the function writes to them
----@field recordings table<integer, {recording: Recording, results: table}> by their count of calls
+---@field recordings table<integer, {recording: Capture, results: table}> by their count of calls
 ---@field samples table<Temperature, number[]> in order of size
 ---@field spent table<Temperature, number> seconds on the host's clock
 local Stopwatch = {}
@@ -74,10 +75,10 @@ end
 ---A function that reads a value cannot be recorded. It waits for the GPU anyway, and is timed as
 ---it is.
 ---@param calls integer
----@return {recording: Recording, results: table}?
+---@return {recording: Capture, results: table}?
 function Stopwatch:record(calls)
-  local all = table.pack(pcall(core.record, self:run_of(calls)))
-  return all[1] and { recording = all[2], results = table.pack(table.unpack(all, 3, all.n)) } or nil
+  local finished, recording, results = pcall(record_and_run, self:run_of(calls))
+  return finished and recording and { recording = recording, results = results } or nil
 end
 
 ---@return integer how many calls are timed together

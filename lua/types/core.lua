@@ -1,7 +1,7 @@
 ---@meta core
 -- What runtime/bind gives the library's Lua half. Scripts cannot reach it.
 
----@class Recording
+---@class Capture
 
 ---@class DTypeInfo a row of kernels/dtypes.def
 ---@field bytes integer
@@ -27,9 +27,14 @@
 ---@field promote fun(a: DType, b: DType): DType
 ---@field shares_memory fun(a: Tensor, b: Tensor): boolean
 ---@field explain fun(fused: function, ...: any): ExplainedStep[]
----@field record fun(f: function, ...: any): Recording, ...
----@field replay fun(recording: Recording)
----@field writes_to fun(recording: Recording, t: Tensor): boolean
+---@field record fun(f: function, ...: any): Capture, boolean, ...
+---@field alias fun(t: Tensor): Tensor
+---@field origin fun(t: Tensor): integer
+---@field claim fun(capture: Capture, t: Tensor): boolean
+---@field finish fun(capture: Capture, may_keep: boolean?)
+---@field discard fun(capture: Capture)
+---@field replay fun(capture: Capture)
+---@field routes fun(capture: Capture, t: Tensor): table<integer, boolean>
 ---@field require_cuda_source fun()
 ---@field load_kernel fun(device: string, entry: string, defines: string, assertions: string, files: string[], options: string[], uncached: boolean): lightuserdata
 ---@field launch fun(kernel: lightuserdata, ...: any)

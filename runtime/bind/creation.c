@@ -14,7 +14,7 @@ static Status tensor(const Call *call, Node **result) {
 static Status empty(const Call *call, Node **result) {
   Layout shape = shape_argument(call);
   Placement placement = placement_argument(call, 2, DTYPE_F32);
-  return op_empty(call->graph, placement.device, placement.dtype, &shape, result);
+  return op_reserve(call->graph, placement.device, placement.dtype, &shape, result);
 }
 
 static Status full_of_variant(const Call *call, Node **result) {
@@ -134,7 +134,7 @@ static Status joined(const Call *call, Node **result) {
 
 static int seed(lua_State *L) {
   Call call = enter(L);
-  if (call.graph->recording)
+  if (graph_capture(call.graph))
     raise_error(&call, "cannot be captured; call it before a replay, which draws fresh numbers");
   graph_seed(call.graph, (uint64_t)integer_argument(&call, 1, "the seed"));
   return 0;

@@ -134,8 +134,8 @@ static void release_explanation(Resource *resource) {
 
 static void push_steps(lua_State *L, const Explanation *explanation) {
   lua_newtable(L);
-  for (size_t i = 0; i < explanation->count; i++) {
-    const ExplainedStep *step = &explanation->steps[i];
+  for (size_t i = 0; i < explanation->steps.count; i++) {
+    const ExplainedStep *step = &explanation->steps.items[i];
     lua_createtable(L, 0, 6);
     set_text(L, "kind", step->kind);
     set_text(L, "shape", step->shape.data);
@@ -154,9 +154,10 @@ static int explain(lua_State *L) {
     raise_error(&call, "cannot run inside a fused function, whose steps are not yet cut");
   ExplanationResource *owner = resource_push(&call, sizeof *owner, release_explanation);
   lua_insert(L, 1);
-  call.graph->explanation = &owner->explanation;
+  explanation_init(&owner->explanation, call.graph->queue);
+  call.graph->queue = &owner->explanation.queue;
   int outcome = lua_pcall(L, lua_gettop(L) - 2, 0, 0);
-  call.graph->explanation = NULL;
+  call.graph->queue = owner->explanation.next;
   if (outcome != LUA_OK) return lua_error(L);
   if (owner->explanation.incomplete) check(&call, FAIL_NO_HOST_MEMORY());
   push_steps(L, &owner->explanation);

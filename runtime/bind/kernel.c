@@ -3,7 +3,6 @@
 
 #include "bind/exports.h"
 #include "bind/kernel_arguments.h"
-#include "graph/recording.h"
 
 // The table keeps the string alive.
 static const char *text_at(lua_State *L, int table, lua_Integer place) {
@@ -77,10 +76,18 @@ static bool may_write(const UserLaunch *launch, int i) {
   return !launch->kernel->parameters[i].is_const;
 }
 
-static Status record(Recording *recording, const UserLaunch *launch, Storage **storages) {
-  for (int i = 0; i < launch->kernel->parameter_count; i++)
-    TRY(recording_hold(recording, storages[i], may_write(launch, i)));
-  return recording_add_launch(recording, launch);
+static Command launch_command(const UserLaunch *launch) {
+  return (Command){.primitive = PRIMITIVE_USER_KERNEL,
+                   .buffer_count = launch->kernel->parameter_count,
+                   .attributes = launch,
+                   .attribute_size = sizeof *launch};
+}
+
+static Status submit(Graph *graph, const UserLaunch *launch, Node **tensors) {
+  Command command = launch_command(launch);
+  uint64_t written = 0;
+  for (int i = 0; i < command.buffer_count; i++) written |= (uint64_t)may_write(launch, i) << i;
+  return graph_submit(graph, launch->kernel->device, &command, tensors, written, NULL);
 }
 
 static Status copy_storage(const Storage *from, const Storage *to) {
@@ -91,50 +98,48 @@ static Status copy_storage(const Storage *from, const Storage *to) {
                  &(Operand){.data = to->data, .dtype = DTYPE_U8, .stride = {1}});
   Monitor monitor = from->device->monitor;
   from->device->monitor.trace = NULL; // the copy is none of the candidate's work
-  Status status = from->device->backend->run(from->device, &step);
+  Status status = device_run_step(from->device, &step);
   from->device->monitor = monitor;
   return status;
 }
 
-// Points the launch's argument at storage with margins. One that was made before the trial has
-// none, so a copy stands in for it.
-static Status guard_argument(UserLaunch *launch, Storage **storages, Storage **guarded, int i) {
-  Storage *storage = storages[i];
+// Finds storage with margins for a tensor. One that was made before the trial has none, so a copy
+// stands in for it.
+static Status guard_argument(Node **tensors, Storage **guarded, int i) {
+  Storage *storage = tensors[i]->view.storage;
   if (storage->poison) guarded[i] = storage_retain(storage);
   for (int earlier = 0; earlier < i && !guarded[i]; earlier++)
-    if (storages[earlier] == storage) guarded[i] = storage_retain(guarded[earlier]);
-  if (!guarded[i]) {
-    TRY(storage_allocate(storage->device, storage->bytes, &guarded[i]));
-    TRY(copy_storage(storage, guarded[i]));
-  }
-  char *address, *slot = &launch->arguments[launch->offsets[i]];
-  memcpy((void *)&address, slot, sizeof address);
-  address = (char *)guarded[i]->data + (address - (char *)storage->data);
-  memcpy(slot, (void *)&address, sizeof address);
-  return STATUS_OK;
+    if (tensors[earlier] && tensors[earlier]->view.storage == storage)
+      guarded[i] = storage_retain(guarded[earlier]);
+  if (guarded[i]) return STATUS_OK;
+  TRY(storage_allocate(storage->device, storage->bytes, &guarded[i]));
+  return copy_storage(storage, guarded[i]);
 }
 
-static Status launch_and_search(UserLaunch *launch, Storage **storages, Storage **guarded,
+static Status launch_and_search(UserLaunch *launch, Node **tensors, Storage **guarded,
                                 Breach *breach) {
-  Device *device = launch->kernel->device;
-  int count = launch->kernel->parameter_count;
-  for (int i = 0; i < count; i++)
-    if (storages[i]) TRY(guard_argument(launch, storages, guarded, i));
-  TRY(device->backend->launch(device, launch));
-  for (int i = 0; i < count; i++) {
-    if (!storages[i]) continue;
+  Command command = launch_command(launch);
+  char *buffers[KERNEL_MAX_PARAMETERS] = {0};
+  for (int i = 0; i < command.buffer_count; i++) {
+    if (!tensors[i]) continue;
+    TRY(guard_argument(tensors, guarded, i));
+    buffers[i] = view_data(&(View){guarded[i], tensors[i]->view.dtype, tensors[i]->view.layout});
+  }
+  TRY(device_run_once(launch->kernel->device, &command, buffers, NULL));
+  for (int i = 0; i < command.buffer_count; i++) {
+    if (!tensors[i]) continue;
+    Storage *storage = tensors[i]->view.storage;
     char what[48];
     snprintf(what, sizeof what, "the kernel's argument %d", i + 1);
     TRY(breach_search(breach, guarded[i], what));
-    if (guarded[i] != storages[i] && may_write(launch, i))
-      TRY(copy_storage(guarded[i], storages[i]));
+    if (guarded[i] != storage && may_write(launch, i)) TRY(copy_storage(guarded[i], storage));
   }
   return STATUS_OK;
 }
 
-static Status launch_guarded(UserLaunch *launch, Storage **storages, Breach *breach) {
+static Status launch_guarded(UserLaunch *launch, Node **tensors, Breach *breach) {
   Storage *guarded[KERNEL_MAX_PARAMETERS] = {0};
-  Status status = launch_and_search(launch, storages, guarded, breach);
+  Status status = launch_and_search(launch, tensors, guarded, breach);
   for (int i = 0; i < launch->kernel->parameter_count; i++)
     if (guarded[i]) storage_release(guarded[i]);
   return status;
@@ -155,12 +160,12 @@ static int launch_kernel(lua_State *L) {
     }
     check(&call, run_pending(&call, EVALUATE_BARRIER));
   }
-  Storage *storages[KERNEL_MAX_PARAMETERS];
-  pack_kernel_arguments(&call, FIRST_ARGUMENT, &launch, storages);
+  Node *tensors[KERNEL_MAX_PARAMETERS];
+  pack_kernel_arguments(&call, FIRST_ARGUMENT, &launch, tensors);
   Device *device = launch.kernel->device;
-  check(&call, call.graph->recording     ? record(call.graph->recording, &launch, storages)
-               : device->monitor.guarded ? launch_guarded(&launch, storages, &call.runtime->breach)
-                                         : device->backend->launch(device, &launch));
+  bool is_guarded = device->monitor.guarded && !graph_capture(call.graph);
+  check(&call, is_guarded ? launch_guarded(&launch, tensors, &call.runtime->breach)
+                          : submit(call.graph, &launch, tensors));
   return 0;
 }
 

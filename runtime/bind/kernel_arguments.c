@@ -41,18 +41,15 @@ static void check_tensor(const Call *call, int place, const Parameter *parameter
     raise_error(call, "argument %d is read-only, but the kernel's pointer is not const", place);
 }
 
-static Storage *pack_pointer(const Call *call, int index, int place, const UserLaunch *launch,
-                             char *slot) {
+static Node *pointer_argument(const Call *call, int index, int place, const UserKernel *kernel) {
   const Handle *handle = handle_test(call, index);
   if (lua_isboolean(call->L, index) && !lua_toboolean(call->L, index)) return NULL;
   if (!handle)
     raise_error(call, "argument %d must be a tensor, or false for a null pointer, not %s", place,
                 value_text(call, index).text);
-  const View *view = &handle_node(call, handle, place)->view;
-  check_tensor(call, place, &launch->kernel->parameters[place - 1], view, launch->kernel->device);
-  char *address = view_data(view);
-  memcpy(slot, (void *)&address, sizeof address);
-  return view->storage;
+  Node *tensor = handle_node(call, handle, place);
+  check_tensor(call, place, &kernel->parameters[place - 1], &tensor->view, kernel->device);
+  return tensor;
 }
 
 static void pack_integer(const Call *call, int index, int place, const Parameter *parameter,
@@ -95,7 +92,7 @@ static void pack_value(const Call *call, int index, int place, const Parameter *
   }
 }
 
-void pack_kernel_arguments(const Call *call, int first, UserLaunch *launch, Storage **storages) {
+void pack_kernel_arguments(const Call *call, int first, UserLaunch *launch, Node **tensors) {
   const UserKernel *kernel = launch->kernel;
   int given = lua_gettop(call->L) - first + 1;
   if (given != kernel->parameter_count)
@@ -110,7 +107,7 @@ void pack_kernel_arguments(const Call *call, int first, UserLaunch *launch, Stor
     char *slot = memset(&launch->arguments[used], 0, size);
     launch->offsets[i] = used;
     used += size;
-    storages[i] = parameter->is_pointer ? pack_pointer(call, first + i, i + 1, launch, slot) : NULL;
+    tensors[i] = parameter->is_pointer ? pointer_argument(call, first + i, i + 1, kernel) : NULL;
     if (!parameter->is_pointer) pack_value(call, first + i, i + 1, parameter, slot);
   }
 }

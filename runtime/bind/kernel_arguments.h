@@ -3,5 +3,5 @@
 #include "bind/arguments.h"
 
 // Fills in the launch's arguments from the values at `first` onwards, whose tensors are in memory.
-// `storages` gets the one under each pointer, and NULL for the other parameters.
-void pack_kernel_arguments(const Call *call, int first, UserLaunch *launch, Storage **storages);
+// `tensors` gets the one for each pointer, and NULL for the other parameters.
+void pack_kernel_arguments(const Call *call, int first, UserLaunch *launch, Node **tensors);

@@ -118,7 +118,8 @@ enum { OWNER = 3 }; // its place on the stack
 static Status first_loaded(const Call *call, Node **result) {
   const View *view = &((LoadingResource *)lua_touserdata(call->L, OWNER))->loading.first->view;
   TRY(value_of(call->graph, view, result));
-  return call->graph->recording ? result_from_data(call, *result, view->dtype, result) : STATUS_OK;
+  return graph_capture(call->graph) ? result_from_data(call, *result, view->dtype, result)
+                                    : STATUS_OK;
 }
 
 static int load(lua_State *L) {

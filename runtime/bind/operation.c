@@ -88,7 +88,7 @@ static bool holds_too_much(const Call *call) {
     budget = min_i64(budget, ((int64_t)runtime->memory.limit - before) / 2);
   if (runtime->memory.ceiling)
     budget = min_i64(budget, ((int64_t)runtime->memory.ceiling - before) / 2);
-  return (int64_t)bytes_held(runtime) - before > max_i64(budget, 0) && !call->graph->recording;
+  return (int64_t)bytes_held(runtime) - before > max_i64(budget, 0);
 }
 
 static void shed_pending(const Call *call) {
@@ -146,7 +146,7 @@ void apply_write(const Call *call, Operation operation) {
 }
 
 void prepare_read(const Call *call) {
-  if (call->graph->recording)
+  if (graph_capture(call->graph))
     raise_error(call, "cannot read a value while capturing, as no work has run yet; return the "
                       "tensor and read it after a replay");
   if (!call->runtime->scope.id) return;
@@ -157,7 +157,7 @@ void prepare_read(const Call *call) {
 
 Node *read_tensor(const Call *call, int index) {
   Node *node = tensor_argument(call, index);
-  if (!call->graph->recording) graph_request(call->graph, node, NEED_EXACT);
+  if (!graph_capture(call->graph)) graph_request(call->graph, node, NEED_EXACT);
   prepare_read(call);
   return tensor_argument(call, index);
 }

@@ -6,6 +6,7 @@
 #include "bind/trial.h"
 #include "graph/ops.h"
 #include "graph/planner.h"
+#include "graph/queue.h"
 
 // C memory that a userdata owns. Lua skips the finalizers of objects made while it closes, so the
 // runtime keeps a list of them.

@@ -84,7 +84,7 @@ static void read_entries(Walk *walk, int depth) {
 
 // A replay must start from the data as it was, even if the captured function writes to it.
 Status result_from_data(const Call *call, Node *data, DType dtype, Node **result) {
-  if (call->graph->recording) return op_copy(call->graph, data, dtype, result);
+  if (graph_capture(call->graph)) return op_copy(call->graph, data, dtype, result);
   TRY(op_cast(call->graph, data, dtype, result));
   return op_contiguous(call->graph, *result, result);
 }
@@ -121,8 +121,7 @@ static inline void push_number(lua_State *L, DType dtype, const void *element) {
 void push_element(const Call *call, const View *view) {
   Device *device = view->storage->device;
   Scalar element;
-  check(call,
-        device->backend->download(device, &element, view_data(view), dtype_size(view->dtype)));
+  check(call, device_download(device, &element, view_data(view), dtype_size(view->dtype)));
   push_number(call->L, view->dtype, &element);
 }
 
@@ -154,7 +153,7 @@ int tensor_to_table(lua_State *L) {
   size_t bytes = (size_t)layout_count(&view->layout) * dtype_size(view->dtype);
   if (!device->is_host && bytes) {
     walk.next = lua_newuserdatauv(L, bytes, 0);
-    check(&call, device->backend->download(device, walk.next, view_data(view), bytes));
+    check(&call, device_download(device, walk.next, view_data(view), bytes));
   }
   if (view->layout.rank == 0)
     push_number(L, walk.dtype, walk.next);

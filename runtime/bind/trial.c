@@ -4,7 +4,7 @@
 #include "core/guard.h"
 
 void refuse_deferred_work(const Call *call) {
-  if (call->runtime->scope.id || call->graph->recording)
+  if (call->runtime->scope.id || graph_capture(call->graph))
     raise_error(call, "cannot run inside a fused function or a capture, where work is put off");
 }
 

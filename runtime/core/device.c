@@ -1,9 +1,16 @@
 #include "core/device.h"
 
+void device_init(Device *device, const Backend *backend, MemoryUse *memory) {
+  device->backend = backend;
+  device->memory = memory;
+  device->prepared = (Memo){.budget = 8 * MIB, .release = prepared_release};
+}
+
 void device_close(Device *device) {
   if (!device->closed) device->backend->wait(device); // a failure changes nothing that follows
   loans_give_back(device, true);
   pool_trim(device);
+  memo_clear(&device->prepared);
   if (!device->exports) {
     device->backend->close(device);
   } else if (!device->closed) {

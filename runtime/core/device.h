@@ -1,32 +1,13 @@
 // The interface that each back end implements.
 #pragma once
+#include "core/command.h"
+#include "core/memo.h"
 #include "core/monitor.h"
+#include "core/transfer.h"
 #include "core/user_kernel.h"
 #include "fault.h"
 
-// Standard normal values, f32 or f64, as cuRAND's Philox4x32-10 host API gives them.
-typedef struct {
-  DType dtype;
-  void *data;    // the start of a storage
-  int64_t count; // a positive multiple of 4
-  uint64_t seed;
-  uint64_t first_group; // of four 32-bit words
-} Draw;
-
-// How far along the stream a draw reaches. cuRAND takes f64 values from two places 2^16 groups
-// apart.
-static inline uint64_t draw_groups(const Draw *draw) {
-  return (uint64_t)(draw->dtype == DTYPE_F64 ? round_up(draw->count / 2, 1 << 17)
-                                             : draw->count / 4);
-}
-
-// How a back end would run a step, for people.
-typedef struct {
-  Text kernel; // one line
-  Text source;
-} StepDescription;
-
-// Steps made ready to run again and again. Each back end has its own.
+// Dispatches made ready to run again and again. Each back end has its own.
 typedef struct Replay Replay;
 
 typedef struct {
@@ -47,24 +28,18 @@ typedef struct {
 
   Status (*allocate)(Device *device, size_t bytes, void **data);
   void (*free)(Device *device, void *data, size_t bytes);
-  // The host memory may be reused on return. Downloading waits.
-  Status (*upload)(Device *device, void *to, const void *from, size_t bytes);
-  Status (*download)(Device *device, void *to, const void *from, size_t bytes);
-  Status (*fill)(Device *device, void *data, uint16_t pattern, size_t bytes);
   Status (*wait)(Device *device);
 
-  // On STATUS_NO_MEMORY nothing has been stored.
-  Status (*run)(Device *device, const Step *step);
-  Status (*describe)(Device *device, const Step *step, StepDescription *description);
-  Status (*draw)(Device *device, const Draw *draw);
+  // See command.h. On STATUS_NO_MEMORY a run has stored nothing.
+  Status (*prepare)(Device *device, const Preparation *preparation);
+  Status (*run)(Device *device, const Dispatch *dispatch);
 
   // Optional: only a GPU has them.
   Status (*load_kernel)(Device *device, const KernelSource *source, UserKernel **kernel);
-  Status (*launch)(Device *device, const UserLaunch *launch);
   Status (*facts)(Device *device, DeviceFacts *facts);
 
-  // Optional: without them, recorded steps are run one by one.
-  Status (*record)(Device *device, const Sequence *sequence, Replay **replay);
+  // Optional: without them, a capture's dispatches are run one by one. A replay never waits.
+  Status (*record)(Device *device, const Dispatch *dispatches, size_t count, Replay **replay);
   Status (*replay)(Device *device, Replay *replay);
   void (*discard)(Device *device, Replay *replay);
 
@@ -94,6 +69,9 @@ struct Device {
   bool compiles_forbidden;
   MemoryUse *memory;
   Pool pool;
+  Memo prepared; // the steps that have run lately
+  // If work can run ahead of the host: a bool that is set from a Fault until it is reported.
+  Storage *halt;
   Storage *ended_loans;
   size_t revocations;
 
@@ -105,6 +83,8 @@ struct Device {
   Monitor monitor;
 };
 
+// For a back end, which then gives the device its names.
+void device_init(Device *device, const Backend *backend, MemoryUse *memory);
 // Waits, gives memory back and closes the back end. If there are exports, call again after the
 // last.
 void device_close(Device *device);

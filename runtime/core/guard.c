@@ -11,7 +11,7 @@ Status guard_arm(Storage *storage) {
   storage->poison = (uint16_t)(FIRST_POISON + device->monitor.guarded_count++ % POISONS);
   void *block = storage->data;
   storage->data = (char *)block + GUARD_MARGIN;
-  return device->backend->fill(device, block, storage->poison, storage->capacity);
+  return device_fill(device, block, storage->poison, storage->capacity);
 }
 
 // The bytes from `start`, which may be negative, on.
@@ -19,7 +19,7 @@ static Status search(const Storage *storage, ptrdiff_t start, size_t bytes, bool
                      ptrdiff_t *offset) {
   Device *device = storage->device;
   uint8_t margin[GUARD_MARGIN];
-  TRY(device->backend->download(device, margin, (char *)storage->data + start, bytes));
+  TRY(device_download(device, margin, (char *)storage->data + start, bytes));
   const uint8_t *poison = (const uint8_t *)&storage->poison;
   for (size_t i = 0; i < bytes && !*breached; i++) {
     *offset = start + (ptrdiff_t)i;

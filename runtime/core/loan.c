@@ -38,6 +38,8 @@ Status storage_revoke(Storage *storage) {
 
 Status storage_check_usable(const Storage *storage) {
   if (!storage->revoked) return STATUS_OK;
+  if (!storage->is_loan)
+    return FAIL(STATUS_INVALID, "a tensor has no values, as it was made in a capture that failed");
   return FAIL(STATUS_INVALID, "the host has taken a tensor's memory back");
 }
 

@@ -8,7 +8,7 @@ static void trace_add_step(Trace *trace, const Step *step) {
   uint64_t digest = XXH64(&step->program, program_size(&step->program), trace->step_digest);
   for (int i = 0; i < step->program.operand_count; i++)
     digest = XXH64(step->operands[i].stride, size, digest);
-  if (step->program.primitive == PRIMITIVE_MATMUL) {
+  if (step_has_product(step)) {
     const Product *product = &step->product;
     int64_t facts[] = {product->k,       product->a_k_stride, product->b_k_stride,
                        product->a.dtype, product->precision,  product->engine};
@@ -26,10 +26,13 @@ void trace_free(Trace *trace) {
   trace->count = 0;
 }
 
-void monitor_count_step(Monitor *monitor, const Step *step) {
+void monitor_count(Monitor *monitor, const Command *command) {
+  if (command->primitive == PRIMITIVE_TRANSFER || command->primitive == PRIMITIVE_NORMAL) return;
   monitor->steps_and_launches++;
+  const Step *step = command->step;
+  if (!step) return;
   if (monitor->trace) trace_add_step(monitor->trace, step);
-  if (step->program.primitive == PRIMITIVE_MATMUL)
+  if (step_has_product(step))
     monitor->product_flops +=
         2.0 * (double)product_of(step->shape, step->rank) * (double)step->product.k;
 }

@@ -1,7 +1,6 @@
 // What the checker asks of a device, and what it learns of the work that runs there.
 #pragma once
-#include "core/step.h"
-#include "core/text.h"
+#include "core/command.h"
 
 enum { TRACE_MAX_KERNELS = 16 };
 
@@ -35,5 +34,4 @@ typedef struct {
   double product_flops;        // of the matmuls among them
 } Monitor;
 
-// A back end's `run` calls this.
-void monitor_count_step(Monitor *monitor, const Step *step);
+void monitor_count(Monitor *monitor, const Command *command);

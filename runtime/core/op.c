@@ -1,27 +1,27 @@
 #include "core/op.h"
 
-#define STRUCTURAL(op, text, inputs, time)                                                         \
-  [op] = {.name = (text), .identifier = #op, .arity = (inputs), .cost = (time)}
+#define STRUCTURAL(op, text, inputs, time, its_kind)                                               \
+  [op] = {.name = (text), .identifier = #op, .arity = (inputs), .cost = (time), .kind = (its_kind)}
 
 const OpInfo OP_INFO[] = {
 #define OP(identifier, name, arity, rule, cost, ...)                                               \
-  [identifier] = {#name, #identifier, arity, rule, cost},
+  [identifier] = {#name, #identifier, arity, rule, cost, OP_KIND_ELEMENTWISE},
 #include "ops.def"
 #undef OP
-    STRUCTURAL(OP_LOAD, "load", 0, 1),
-    STRUCTURAL(OP_POSITION, "position", 0, 2),
-    STRUCTURAL(OP_SCALAR, "scalar", 0, 1),
-    STRUCTURAL(OP_CAST, "to", 1, 1),
-    STRUCTURAL(OP_STORE, "store", 1, 1),
-    STRUCTURAL(OP_GATHER, "gather", 3, 40),
-    STRUCTURAL(OP_DIVISOR, "divisor", 1, 1),
-    STRUCTURAL(OP_PRODUCT, "matmul", 0, 1),
-    STRUCTURAL(OP_SUM, "sum", 1, 1),
-    STRUCTURAL(OP_MAX, "max", 1, 1),
-    STRUCTURAL(OP_MIN, "min", 1, 1),
-    STRUCTURAL(OP_ARGMAX, "argmax", 2, 1),
-    STRUCTURAL(OP_ARGMIN, "argmin", 2, 1),
-    STRUCTURAL(OP_RANDOM, "random", 3, 64),
-    STRUCTURAL(OP_SCALE_BELOW, "scale_below", 2, 48),
-    STRUCTURAL(OP_SHUFFLE, "shuffle", 3, 96),
+    STRUCTURAL(OP_LOAD, "load", 0, 1, OP_KIND_PLAIN),
+    STRUCTURAL(OP_POSITION, "position", 0, 2, OP_KIND_PLAIN),
+    STRUCTURAL(OP_SCALAR, "scalar", 0, 1, OP_KIND_PLAIN),
+    STRUCTURAL(OP_CAST, "to", 1, 1, OP_KIND_PLAIN),
+    STRUCTURAL(OP_STORE, "store", 1, 1, OP_KIND_PLAIN),
+    STRUCTURAL(OP_GATHER, "gather", 3, 40, OP_KIND_CHECK),
+    STRUCTURAL(OP_DIVISOR, "divisor", 1, 1, OP_KIND_CHECK),
+    STRUCTURAL(OP_PRODUCT, "matmul", 0, 1, OP_KIND_PLAIN),
+    STRUCTURAL(OP_SUM, "sum", 1, 1, OP_KIND_REDUCTION),
+    STRUCTURAL(OP_MAX, "max", 1, 1, OP_KIND_REDUCTION),
+    STRUCTURAL(OP_MIN, "min", 1, 1, OP_KIND_REDUCTION),
+    STRUCTURAL(OP_ARGMAX, "argmax", 2, 1, OP_KIND_REDUCTION),
+    STRUCTURAL(OP_ARGMIN, "argmin", 2, 1, OP_KIND_REDUCTION),
+    STRUCTURAL(OP_RANDOM, "random", 3, 64, OP_KIND_RANDOM),
+    STRUCTURAL(OP_SCALE_BELOW, "scale_below", 2, 48, OP_KIND_RANDOM),
+    STRUCTURAL(OP_SHUFFLE, "shuffle", 3, 96, OP_KIND_RANDOM),
 };

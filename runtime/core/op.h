@@ -45,12 +45,21 @@ typedef enum {
   RULE_SELECT,  // the first input, a bool, takes no part in promotion, and arrives as 0 or 1 of T
 } OpRule;
 
+typedef enum {
+  OP_KIND_ELEMENTWISE, // a row of ops.def
+  OP_KIND_PLAIN,       // brings, converts or stores values
+  OP_KIND_RANDOM,
+  OP_KIND_CHECK,
+  OP_KIND_REDUCTION,
+} OpKind;
+
 typedef struct {
   const char *name;       // in Lua and in messages
   const char *identifier; // in device code
   int arity;              // how many of an instruction's in[] it reads
   OpRule rule;            // for elementwise operations
   int cost;               // as in ops.def
+  OpKind kind;
 } OpInfo;
 
 extern const OpInfo OP_INFO[];
@@ -58,5 +67,7 @@ extern const OpInfo OP_INFO[];
 // From this cost on, which is an exponential's, an operation takes longer than moving its values.
 enum { HEAVY_COST = 12 };
 
-static inline bool op_is_random(Op op) { return op >= OP_RANDOM && op <= OP_SHUFFLE; }
-static inline bool op_is_reduction(Op op) { return op >= OP_SUM; }
+static inline bool op_is_elementwise(Op op) { return OP_INFO[op].kind == OP_KIND_ELEMENTWISE; }
+static inline bool op_is_random(Op op) { return OP_INFO[op].kind == OP_KIND_RANDOM; }
+static inline bool op_can_fault(Op op) { return OP_INFO[op].kind == OP_KIND_CHECK; }
+static inline bool op_is_reduction(Op op) { return OP_INFO[op].kind == OP_KIND_REDUCTION; }

@@ -6,17 +6,13 @@
 typedef struct {
   Step *step;
   int count;
-  int64_t *strides[STEP_MAX_OPERANDS + 2];
+  int64_t *strides[STEP_MAX_BUFFERS];
 } Dimensions;
 
 static void collect_dimensions(Dimensions *dims, Step *step) {
   dims->step = step;
-  dims->count = 0;
-  for (int i = 0; i < step->program.operand_count; i++)
-    dims->strides[dims->count++] = step->operands[i].stride;
-  if (step->program.primitive != PRIMITIVE_MATMUL) return;
-  dims->strides[dims->count++] = step->product.a.stride;
-  dims->strides[dims->count++] = step->product.b.stride;
+  dims->count = step_buffer_count(step);
+  for (int i = 0; i < dims->count; i++) dims->strides[i] = step_buffer(step, i)->stride;
 }
 
 static void swap(int64_t *values, int d) {
@@ -110,13 +106,13 @@ static void assign_phases(Step *step) {
       at->per_row = is_constant_along_row(step, &step->operands[at->slot]);
     if (op_is_reduction(at->op)) {
       at->phase++;
-      at->per_row = true;
+      at->per_row = step_info(step)->results == RESULTS_EACH_ROW;
     }
     if (at->phase > program->phases) program->phases = at->phase;
   }
 }
 
-static void normalize_reduce(const Dimensions *dims, unsigned reduced_dims) {
+static void normalize_rows(const Dimensions *dims, unsigned reduced_dims) {
   Step *step = dims->step;
   int64_t is_row[STEP_MAX_RANK];
   for (int d = 0; d < step->rank; d++) is_row[d] = !(reduced_dims >> d & 1);
@@ -132,11 +128,20 @@ void step_normalize(Step *step, unsigned reduced_dims) {
   collect_dimensions(&dims, step);
   step->reduced = 0;
   step->program.phases = 0;
-  switch ((Primitive)step->program.primitive) {
-  case PRIMITIVE_MAP: normalize_map(&dims); break;
-  case PRIMITIVE_MATMUL: normalize_matmul(&dims); break;
-  case PRIMITIVE_REDUCE: normalize_reduce(&dims, reduced_dims); break;
+  switch (step_info(step)->domain) {
+  case DOMAIN_NONE: break;
+  case DOMAIN_POINTS: normalize_map(&dims); break;
+  case DOMAIN_PRODUCT: normalize_matmul(&dims); break;
+  case DOMAIN_ROWS: normalize_rows(&dims, reduced_dims); break;
   }
+}
+
+uint64_t step_positions(const Step *step) {
+  uint64_t positions = 0;
+  const Program *program = &step->program;
+  for (const Instruction *at = program->code; at < program->code + program->length; at++)
+    if (at->op == OP_POSITION) positions |= (uint64_t)1 << at->slot;
+  return positions;
 }
 
 void step_init_copy(Step *step, int rank, const int64_t *shape, const Operand *from,
@@ -155,6 +160,21 @@ void step_init_copy(Step *step, int rank, const int64_t *shape, const Operand *f
   step->rank = rank;
   memcpy(step->shape, shape, (size_t)rank * sizeof *shape);
   step_normalize(step, 0);
+}
+
+void step_init_scalar_stores(Step *step, DType dtype, int count) {
+  *step = (Step){.program = {.primitive = PRIMITIVE_MAP,
+                             .length = 2 * count,
+                             .operand_count = count,
+                             .scalar_count = count},
+                 .rank = 1,
+                 .shape = {1}};
+  for (int i = 0; i < count; i++) {
+    step->program.code[i] = (Instruction){.op = OP_SCALAR, .dtype = dtype, .slot = i};
+    step->program.code[count + i] =
+        (Instruction){.op = OP_STORE, .dtype = dtype, .slot = i, .in = {i}};
+    step->operands[i].dtype = dtype;
+  }
 }
 
 void step_init_epilogue(Step *step, const Step *matmul, const Operand *product) {

@@ -8,6 +8,7 @@ enum {
   STEP_MAX_RANK = MAX_RANK + 1, // a reduction over every dimension gains one for its single row
   STEP_MAX_INSTRUCTIONS = 96,
   STEP_MAX_OPERANDS = 16,
+  STEP_MAX_BUFFERS = STEP_MAX_OPERANDS + 2,
   STEP_MAX_SCALARS = 32,
   STEP_MAX_REDUCTIONS = 8,
 };
@@ -75,12 +76,32 @@ typedef struct {
   Product product;
 } Step;
 
+static inline const PrimitiveInfo *step_info(const Step *step) {
+  return primitive_info(step->program.primitive);
+}
+static inline bool step_has_product(const Step *step) {
+  return step_info(step)->domain == DOMAIN_PRODUCT;
+}
+
+// A step's buffers are all that it has strides for: its operands, then the factors of its product.
+static inline int step_buffer_count(const Step *step) {
+  return step->program.operand_count + (step_has_product(step) ? 2 : 0);
+}
+static inline Operand *step_buffer(Step *step, int i) {
+  int count = step->program.operand_count;
+  return i < count ? &step->operands[i] : i == count ? &step->product.a : &step->product.b;
+}
+// The set of the operands that are positions, and so no memory.
+uint64_t step_positions(const Step *step);
+
 // Brings a step whose program, shape and operands are filled in to the form described above.
 // Bit d of `reduced_dims` marks dimension d as reduced.
 void step_normalize(Step *step, unsigned reduced_dims);
 // A map step that copies `from` to `to`, which have strides over `shape`, casting if need be.
 void step_init_copy(Step *step, int rank, const int64_t *shape, const Operand *from,
                     const Operand *to);
+// A map step of one point that stores each of `count` scalars to the operand of the same number.
+void step_init_scalar_stores(Step *step, DType dtype, int count);
 // The map step that finishes a matmul step whose bare product has been written to `product`.
 // The matmul step always leaves one operand free for this.
 void step_init_epilogue(Step *step, const Step *matmul, const Operand *product);

@@ -93,13 +93,35 @@ Status storage_allocate(Device *device, size_t bytes, Storage **storage) {
   return status;
 }
 
+Status storage_promise(Device *device, size_t bytes, void *stand_in, Storage **storage) {
+  if (!(*storage = malloc(sizeof **storage))) return FAIL_NO_HOST_MEMORY();
+  **storage = (Storage){.data = stand_in, .bytes = bytes, .device = device, .references = 1};
+  return STATUS_OK;
+}
+
+Status storage_fulfil(Storage *storage) {
+  if (!storage_is_promised(storage)) return STATUS_OK;
+  Storage *block;
+  TRY(storage_allocate(storage->device, storage->bytes, &block));
+  storage->data = block->data;
+  storage->capacity = block->capacity;
+  storage->poison = block->poison;
+  free(block);
+  return STATUS_OK;
+}
+
 void storage_release(Storage *storage) {
   if (--storage->references) return;
   if (storage->is_loan) {
     loan_end(storage);
     return;
   }
+  if (storage_is_promised(storage)) {
+    free(storage);
+    return;
+  }
   Device *device = storage->device;
+  storage->revoked = false;
   if (storage->poison) storage->data = (char *)storage->data - GUARD_MARGIN;
   device->memory->live -= storage->bytes;
   Storage **list = &device->pool.free[class_of(storage->capacity)];

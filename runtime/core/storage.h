@@ -27,6 +27,8 @@ typedef struct Storage {
   Loan loan;
   void *marker; // of an ended loan: the point in the queue after which it is unused
 
+  size_t place_in_capture; // from 1, while a capture that has made it is being recorded
+
   uint16_t poison;    // what its margins hold, or 0 if it has none; see guard.h
   uint16_t overdrawn; // bytes of the padding that random numbers were written to
 } Storage;
@@ -38,7 +40,7 @@ typedef struct {
   size_t live, peak, cached;
   size_t limit;       // on live, set by the script; 0 for none
   size_t ceiling;     // on live and bookkeeping together, set by the host; 0 for none
-  size_t bookkeeping; // the Lua heap, the graph and recordings
+  size_t bookkeeping; // the Lua heap, the graph and captures
   size_t lent;        // by the host; in none of the others
   size_t ended_loans; // how many are still to be given back
   bool can_collect;   // a step that runs out will be run again once garbage has been collected
@@ -63,6 +65,13 @@ static inline Storage *storage_retain(Storage *storage) {
   return storage;
 }
 void storage_release(Storage *storage);
+// Storage with an address that stands for memory, and none yet: a capture's, until it is finished.
+Status storage_promise(Device *device, size_t bytes, void *stand_in, Storage **storage);
+static inline bool storage_is_promised(const Storage *storage) {
+  return !storage->capacity && !storage->is_loan;
+}
+// Gives it memory of its own, if it has none.
+Status storage_fulfil(Storage *storage);
 // Gives the device's cached blocks back to the system.
 void pool_trim(Device *device);
 
@@ -71,7 +80,7 @@ void pool_trim(Device *device);
 Status storage_borrow(Device *device, void *data, size_t bytes, Loan loan, Storage **storage);
 // Ends the loan now, whoever still refers to it. Waits for the device.
 Status storage_revoke(Storage *storage);
-// Refuses a revoked loan.
+// Refuses a revoked loan, and what a capture has made and not returned.
 Status storage_check_usable(const Storage *storage);
 // For storage_release.
 void loan_end(Storage *storage);

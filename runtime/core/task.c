@@ -96,11 +96,11 @@ void task_start(Task *task) {
   pthread_mutex_unlock(&pool.lock);
 }
 
-bool task_is_done(const Task *task) {
+bool task_is_started(const Task *task) {
   pthread_mutex_lock(&pool.lock);
-  bool is_done = task->state == TASK_DONE;
+  bool is_started = task->state != TASK_IDLE;
   pthread_mutex_unlock(&pool.lock);
-  return is_done;
+  return is_started;
 }
 
 // Takes the task out of the pool, and returns whether a thread has done its work.

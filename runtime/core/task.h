@@ -19,8 +19,8 @@ typedef struct Task {
 // It cannot fail: work for which no thread can be started is done by task_finish. The task must
 // stay where it is until it is finished or cancelled.
 void task_start(Task *task);
-// Whether task_finish would return at once.
-bool task_is_done(const Task *task);
+// Whether it has been started, and not yet finished or cancelled.
+bool task_is_started(const Task *task);
 // Returns the work's status and message, doing it now if it has not begun. The task is idle again.
 Status task_finish(Task *task);
 // Drops work that has not begun, and waits for any other. The task is idle again.

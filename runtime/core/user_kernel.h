@@ -35,21 +35,12 @@ typedef struct {
   Parameter parameters[KERNEL_MAX_PARAMETERS];
 } UserKernel;
 
+// The attributes of PRIMITIVE_USER_KERNEL. It has a buffer for each parameter, which is unused
+// unless that is a pointer.
 typedef struct {
   UserKernel *kernel;
   unsigned grid[3], block[3], shared_bytes;
-  size_t after_steps; // its place in a Sequence
+
   unsigned offsets[KERNEL_MAX_PARAMETERS];
   char arguments[KERNEL_MAX_ARGUMENT_BYTES];
 } UserLaunch;
-
-// Steps with launches among them.
-typedef struct {
-  Step *steps;
-  UserLaunch *launches;
-  size_t step_count, launch_count;
-} Sequence;
-
-typedef Status (*StepRunner)(Device *device, const Step *step);
-typedef Status (*LaunchRunner)(Device *device, const UserLaunch *launch);
-Status sequence_run(const Sequence *sequence, Device *device, StepRunner run, LaunchRunner launch);

@@ -128,12 +128,11 @@ int64_t layout_span(const Layout *layout) {
   return layout_count(layout) ? span : 0;
 }
 
-static uintptr_t view_end(const View *view) {
-  return (uintptr_t)view_data(view) + (size_t)layout_span(&view->layout) * dtype_size(view->dtype);
+Span layout_span_from(uintptr_t base, DType dtype, const Layout *layout) {
+  uintptr_t low = base + (uintptr_t)layout->offset * dtype_size(dtype);
+  return (Span){low, low + (uintptr_t)layout_span(layout) * dtype_size(dtype)};
 }
 
 bool views_overlap(const View *a, const View *b) {
-  if (a->storage->device != b->storage->device) return false;
-  if (!layout_count(&a->layout) || !layout_count(&b->layout)) return false;
-  return (uintptr_t)view_data(a) < view_end(b) && (uintptr_t)view_data(b) < view_end(a);
+  return a->storage->device == b->storage->device && spans_overlap(view_span(a), view_span(b));
 }

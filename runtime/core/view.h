@@ -73,5 +73,17 @@ Status view_allocate(Device *device, DType dtype, int rank, const int64_t *shape
 static inline char *view_data(const View *view) {
   return (char *)view->storage->data + view->layout.offset * (int64_t)dtype_size(view->dtype);
 }
+// The addresses from `low` up to `high`.
+typedef struct {
+  uintptr_t low, high;
+} Span;
+static inline bool spans_overlap(Span a, Span b) {
+  return a.low < b.high && b.low < a.high && a.low != a.high && b.low != b.high;
+}
+// From the first element of a layout over memory that starts at `base`, to the end of the last.
+Span layout_span_from(uintptr_t base, DType dtype, const Layout *layout);
+static inline Span view_span(const View *view) {
+  return layout_span_from((uintptr_t)view->storage->data, view->dtype, &view->layout);
+}
 // Whether the two views' ranges of addresses meet.
 bool views_overlap(const View *a, const View *b);

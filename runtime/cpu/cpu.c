@@ -1,14 +1,13 @@
 #include "cpu/cpu.h"
 
 #include <stdlib.h>
-#include <string.h>
+
 #include <sys/mman.h>
 
 #include "core/clock.h"
 #include "core/task.h"
+#include "cpu/primitives.h"
 #include "cpu/processor.h"
-#include "cpu/small_product.h"
-#include "cpu/state.h"
 
 #define HUGE_PAGE ((size_t)2 << 20)
 
@@ -31,54 +30,28 @@ static void cpu_free(Device *device, void *data, size_t bytes) {
   free(data);
 }
 
-static Status cpu_transfer(Device *device, void *to, const void *from, size_t bytes) {
-  (void)device;
-  if (bytes) memcpy(to, from, bytes);
-  return STATUS_OK;
-}
-
-static Status cpu_fill(Device *device, void *data, uint16_t pattern, size_t bytes) {
-  (void)device;
-  for (size_t i = 0; i < bytes / 2; i++) ((uint16_t *)data)[i] = pattern;
-  return STATUS_OK;
-}
-
 // Work is done before the call that queues it returns.
 static Status cpu_wait(Device *device) {
   (void)device;
   return STATUS_OK;
 }
 
-static Status cpu_run(Device *device, const Step *step) {
-  monitor_count_step(&device->monitor, step);
-  Cpu *cpu = (Cpu *)device;
-  if (step->program.primitive == PRIMITIVE_REDUCE) return reduce_run(cpu, step);
-  if (step->program.primitive == PRIMITIVE_MATMUL && !product_is_small(step))
-    TRY(matmul_run(cpu, step));
-  else
-    map_run(cpu, step);
-  if (!cpu->faults.taken) return STATUS_OK;
-  cpu->faults.taken = false;
-  return fault_status(&cpu->faults.fault);
+static const CpuPrimitive *const PRIMITIVES[] = {
+#define PRIMITIVE(identifier, name, ...) [identifier] = &cpu_##name,
+#include "core/primitives.def"
+#undef PRIMITIVE
+};
+
+static Status cpu_prepare(Device *device, const Preparation *preparation) {
+  const Command *command = &preparation->prepared->command;
+  const CpuPrimitive *primitive = PRIMITIVES[command->primitive];
+  if (preparation->description && command->step)
+    list_program(&preparation->description->source, &command->step->program);
+  return primitive->prepare ? primitive->prepare((Cpu *)device, preparation) : STATUS_OK;
 }
 
-typedef struct {
-  const Loops *loops;
-  const Draw *draw;
-} DrawJob;
-
-static void draw_batches(void *context, char *workspace, int64_t first, int64_t end) {
-  const DrawJob *job = context;
-  (void)workspace;
-  for (int64_t batch = first; batch < end; batch++) job->loops->draw(job->draw, batch);
-}
-
-static Status cpu_draw(Device *device, const Draw *draw) {
-  Cpu *cpu = (Cpu *)device;
-  DrawJob job = {cpu->loops, draw};
-  thread_pool_run(&cpu->pool, draw_batches, &job, divide_up(draw->count / 4, DRAW_BATCH),
-                  (double)draw->count);
-  return STATUS_OK;
+static Status cpu_run(Device *device, const Dispatch *dispatch) {
+  return PRIMITIVES[dispatch->prepared->command.primitive]->run((Cpu *)device, dispatch);
 }
 
 // There is no portable way to empty a processor's caches, so timings are never cold.
@@ -97,13 +70,9 @@ static const Backend CPU_BACKEND = {
     .close = cpu_close,
     .allocate = cpu_allocate,
     .free = cpu_free,
-    .upload = cpu_transfer,
-    .download = cpu_transfer,
-    .fill = cpu_fill,
     .wait = cpu_wait,
+    .prepare = cpu_prepare,
     .run = cpu_run,
-    .describe = cpu_describe,
-    .draw = cpu_draw,
     .start_timer = cpu_start_timer,
     .stop_timer = cpu_stop_timer,
 };
@@ -136,7 +105,8 @@ Status cpu_open(MemoryUse *memory, Device **device) {
   processor_loops(loops);
   cpu->loops = loops[0];
   cpu->requested_threads = requested;
-  cpu->device = (Device){.backend = &CPU_BACKEND, .name = "cpu", .is_host = true, .memory = memory};
+  cpu->device = (Device){.name = "cpu", .is_host = true};
+  device_init(&cpu->device, &CPU_BACKEND, memory);
   processor_model(cpu->device.model, sizeof cpu->device.model);
   *device = &cpu->device;
   return STATUS_OK;

@@ -1,6 +1,7 @@
 // The vector loops. loops/ is compiled once for each instruction set, giving one Loops table each.
 #pragma once
 #include "core/device.h"
+#include "core/draw.h"
 #include "cpu/lookahead.h"
 
 // Elementwise loops work on whole groups of this many values, so they have no scalar tail, and an

@@ -1,5 +1,5 @@
 // Map steps: each tile is evaluated once, on any thread.
-#include "cpu/state.h"
+#include "cpu/primitives.h"
 #include "cpu/tile_io.h"
 
 enum {
@@ -13,6 +13,7 @@ enum {
 
 typedef struct {
   Cpu *cpu;
+  const Plan *plan;
   unsigned prefetched; // a set of operands
 } Job;
 
@@ -71,7 +72,7 @@ static unsigned operands_in_short_runs(const Tiling *tiling) {
 static void run_tiles(void *context, char *workspace, int64_t first, int64_t end) {
   static const Tile ONE_ELEMENT = {.count = 1};
   const Job *job = context;
-  const Plan *plan = &job->cpu->plan;
+  const Plan *plan = job->plan;
   const Step *step = plan->tiling.step;
   Evaluator evaluator;
   evaluator_init(&evaluator, plan, workspace, &job->cpu->faults);
@@ -88,10 +89,30 @@ static void run_tiles(void *context, char *workspace, int64_t first, int64_t end
   }
 }
 
-void map_run(Cpu *cpu, const Step *step) {
-  map_plan(cpu, step);
-  const Tiling *tiling = &cpu->plan.tiling;
+Status map_run(Cpu *cpu, const Plan *plan) {
+  const Tiling *tiling = &plan->tiling;
+  const Step *step = tiling->step;
   const bool uncached = product_of(step->shape, step->rank) >= UNCACHED;
-  Job job = {cpu, uncached ? operands_in_short_runs(tiling) : 0};
-  thread_pool_run(&cpu->pool, run_tiles, &job, tiling_count(tiling, 0, step->rank), cpu->plan.cost);
+  Job job = {cpu, plan, uncached ? operands_in_short_runs(tiling) : 0};
+  thread_pool_run(&cpu->pool, run_tiles, &job, tiling_count(tiling, 0, step->rank), plan->cost);
+  if (!cpu->faults.taken) return STATUS_OK;
+  cpu->faults.taken = false;
+  return fault_status(&cpu->faults.fault);
 }
+
+Status map_run_step(Cpu *cpu, const Step *step) {
+  map_plan(cpu, step);
+  return map_run(cpu, &cpu->plan);
+}
+
+static Status prepare(Cpu *cpu, const Preparation *preparation) {
+  map_plan(cpu, preparation->prepared->command.step);
+  return keep_plan(cpu, preparation, "map");
+}
+
+static Status run(Cpu *cpu, const Dispatch *dispatch) {
+  dispatch_step(dispatch);
+  return map_run(cpu, dispatch->prepared->state);
+}
+
+const CpuPrimitive cpu_map = {prepare, run};

@@ -60,7 +60,7 @@ static void lower_loop(Lowering *lowering, ElementLoop *loop, DType dtype, int a
 }
 
 static bool is_link(const Instruction *at) {
-  return at->op < ELEMENTWISE_OP_COUNT && OP_INFO[at->op].arity <= 2 && dtype_size(at->dtype) > 1 &&
+  return op_is_elementwise(at->op) && OP_INFO[at->op].arity <= 2 && dtype_size(at->dtype) > 1 &&
          !at->per_row;
 }
 

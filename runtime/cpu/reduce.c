@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cpu/state.h"
+#include "cpu/primitives.h"
 #include "cpu/tile_io.h"
 
 enum {
@@ -25,6 +25,7 @@ enum {
 
 typedef struct {
   Cpu *cpu;
+  const Plan *plan;
   int64_t groups, tiles, segments; // the last two for each group
   int pass;                        // in hand, when there are segments
   char *partial;                   // [reduction][group][segment] Totals
@@ -83,7 +84,8 @@ static void lower_in_tiles(Plan *plan, const Step *step, int64_t length, bool st
   }
 }
 
-void reduce_plan(Cpu *cpu, const Step *step) {
+static Status prepare(Cpu *cpu, const Preparation *preparation) {
+  const Step *step = preparation->prepared->command.step;
   Plan *plan = &cpu->plan;
   plan->loops = cpu->loops;
   plan->row_rank = step->rank - step->reduced;
@@ -91,6 +93,7 @@ void reduce_plan(Cpu *cpu, const Step *step) {
   plan->across = runs_across(step, plan->row_rank, length);
   lower_in_tiles(plan, step, length, false);
   if (plan_gains_by_larger_tiles(plan)) lower_in_tiles(plan, step, length, true);
+  return keep_plan(cpu, preparation, plan->across ? "reduce across rows" : "reduce along rows");
 }
 
 static Totals totals_at(const Plan *plan, char *memory) {
@@ -98,7 +101,7 @@ static Totals totals_at(const Plan *plan, char *memory) {
 }
 
 static Totals partial_totals(const Job *job, int slot, int64_t group, int64_t segment) {
-  const Plan *plan = &job->cpu->plan;
+  const Plan *plan = job->plan;
   const int64_t index = (slot * job->groups + group) * job->segments + segment;
   return totals_at(plan, job->partial + (size_t)index * 2 * plan_totals_bytes(plan));
 }
@@ -162,7 +165,7 @@ static void sweep(Evaluator *evaluator, int pass, int64_t first, int64_t end) {
 
 static void run_groups(void *context, char *workspace, int64_t first, int64_t end) {
   const Job *job = context;
-  const Plan *plan = &job->cpu->plan;
+  const Plan *plan = job->plan;
   Evaluator evaluator;
   evaluator_init(&evaluator, plan, workspace, &job->cpu->faults);
   for (int i = 0; i < plan->reduction_count; i++)
@@ -186,7 +189,7 @@ static void run_groups(void *context, char *workspace, int64_t first, int64_t en
 // The earlier passes' totals have been merged into each group's first segment.
 static void run_segments(void *context, char *workspace, int64_t first, int64_t end) {
   const Job *job = context;
-  const Plan *plan = &job->cpu->plan;
+  const Plan *plan = job->plan;
   Evaluator evaluator;
   evaluator_init(&evaluator, plan, workspace, &job->cpu->faults);
   for (int64_t task = first; task < end; task++) {
@@ -205,7 +208,7 @@ static void run_segments(void *context, char *workspace, int64_t first, int64_t 
 }
 
 static void merge_segments(const Job *job, int slot, int64_t group) {
-  const Plan *plan = &job->cpu->plan;
+  const Plan *plan = job->plan;
   const Reduction *reduction = &plan->reductions[slot];
   Tile rows;
   seek_group(&rows, plan, group);
@@ -225,7 +228,7 @@ static void merge_segments(const Job *job, int slot, int64_t group) {
 }
 
 static Status run_in_segments(Job *job) {
-  const Plan *plan = &job->cpu->plan;
+  const Plan *plan = job->plan;
   const int phases = plan->tiling.step->program.phases;
   const int64_t tasks = job->groups * job->segments;
   job->partial = aligned_alloc(CACHE_LINE, (size_t)(plan->reduction_count * tasks) * 2 *
@@ -245,11 +248,12 @@ static Status run_in_segments(Job *job) {
   return STATUS_OK;
 }
 
-Status reduce_run(Cpu *cpu, const Step *step) {
-  reduce_plan(cpu, step);
-  const Plan *plan = &cpu->plan;
+static Status run(Cpu *cpu, const Dispatch *dispatch) {
+  const Step *step = dispatch_step(dispatch);
+  const Plan *plan = dispatch->prepared->state;
   const int64_t length = product_of(step->shape + plan->row_rank, step->reduced);
   Job job = {.cpu = cpu,
+             .plan = plan,
              .groups = tiling_count(&plan->tiling, 0, plan->row_rank),
              .tiles = tiling_count(&plan->tiling, plan->row_rank, step->rank)};
   job.segments = min_i64(min_i64(ENOUGH_TASKS / job.groups, job.tiles),
@@ -258,3 +262,5 @@ Status reduce_run(Cpu *cpu, const Step *step) {
   thread_pool_run(&cpu->pool, run_groups, &job, job.groups, plan->cost);
   return STATUS_OK;
 }
+
+const CpuPrimitive cpu_reduction = {prepare, run};

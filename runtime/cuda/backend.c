@@ -5,19 +5,28 @@
 #include <stdlib.h>
 
 #include "core/clock.h"
-#include "cuda/launch.h"
+#include "cuda/primitives.h"
 #include "cuda/profile.h"
+
+static Status push_context(Gpu *gpu) {
+  TRY(DRIVER(cuCtxPushCurrent, gpu->context));
+  // Else allocating or waiting would break a capture that the host is making on another stream.
+  gpu->callers_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  driver.cuThreadExchangeStreamCaptureMode(&gpu->callers_mode);
+  return STATUS_OK;
+}
 
 static Status enter(Gpu *gpu) {
   if (driver_was_forked) return driver_start();
   if (*gpu->lost)
     return FAIL(STATUS_DEVICE, "%s is lost until the process restarts: %s", gpu->device.name,
                 gpu->lost);
-  return DRIVER(cuCtxPushCurrent, gpu->context);
+  return push_context(gpu);
 }
 
 static Status leave(Gpu *gpu, Status status) {
   CUcontext popped;
+  driver.cuThreadExchangeStreamCaptureMode(&gpu->callers_mode);
   driver.cuCtxPopCurrent(&popped);
   if (status == STATUS_DEVICE && !*gpu->lost && driver_failure_was_fatal())
     snprintf(gpu->lost, sizeof gpu->lost, "%.250s", failure_message());
@@ -29,14 +38,15 @@ static Status leave(Gpu *gpu, Status status) {
   return leave(gpu, call)
 
 static Status take_fault(Gpu *gpu) {
-  Fault fault = *gpu->fault;
+  Fault fault = gpu->report->fault;
   if (fault.kind == FAULT_NONE) return STATUS_OK;
-  gpu->fault->kind = FAULT_NONE;
+  TRY(DRIVER(cuMemsetD8Async, (CUdeviceptr)gpu->halt.data, 0, 1, gpu->stream));
+  gpu->report->fault.kind = FAULT_NONE;
   return fault_status(&fault);
 }
 
 // A running kernel cannot be stopped, so one that outlasts the device's patience loses the device.
-static Status wait_for_stream(Gpu *gpu) {
+Status gpu_wait(Gpu *gpu) {
   timer_open_gate(gpu);
   double patience = gpu->device.monitor.patience;
   if (!patience) return DRIVER(cuStreamSynchronize, gpu->stream);
@@ -51,7 +61,7 @@ static Status wait_for_stream(Gpu *gpu) {
 }
 
 Status gpu_finish_work(Gpu *gpu) {
-  TRY(wait_for_stream(gpu));
+  TRY(gpu_wait(gpu));
   return take_fault(gpu);
 }
 
@@ -64,37 +74,10 @@ static void free_memory(Device *device, void *data, size_t bytes) {
   (void)bytes;
   Gpu *gpu = (Gpu *)device;
   if (enter(gpu) != STATUS_OK) return;
-  Status status = wait_for_stream(gpu);
-  if (!gpu->hung) {
-    // Any stream may be using memory that was exported.
-    if (status == STATUS_OK) status = driver_status(driver.cuCtxSynchronize(), "cuCtxSynchronize");
-    driver.cuMemFree((CUdeviceptr)data);
-  }
+  Status status = gpu_wait(gpu);
+  // It also waits for other streams, which may be using memory that was exported.
+  if (!gpu->hung) driver.cuMemFree((CUdeviceptr)data);
   leave(gpu, status);
-}
-
-static Status upload(Device *device, void *to, const void *from, size_t bytes) {
-  Gpu *gpu = (Gpu *)device;
-  timer_open_gate(gpu);
-  RETURN_IN_CONTEXT(gpu, DRIVER(cuMemcpyHtoDAsync, (CUdeviceptr)to, from, bytes, gpu->stream));
-}
-
-static Status copy_to_host(Gpu *gpu, void *to, const void *from, size_t bytes) {
-  timer_open_gate(gpu);
-  if (gpu->device.monitor.patience) TRY(wait_for_stream(gpu)); // the copy would wait with no limit
-  TRY(DRIVER(cuMemcpyDtoHAsync, to, (CUdeviceptr)from, bytes, gpu->stream));
-  return gpu_finish_work(gpu);
-}
-
-static Status download(Device *device, void *to, const void *from, size_t bytes) {
-  Gpu *gpu = (Gpu *)device;
-  RETURN_IN_CONTEXT(gpu, copy_to_host(gpu, to, from, bytes));
-}
-
-static Status fill(Device *device, void *data, uint16_t pattern, size_t bytes) {
-  Gpu *gpu = (Gpu *)device;
-  RETURN_IN_CONTEXT(gpu,
-                    DRIVER(cuMemsetD16Async, (CUdeviceptr)data, pattern, bytes / 2, gpu->stream));
 }
 
 static Status wait_for_work(Device *device) {
@@ -102,36 +85,22 @@ static Status wait_for_work(Device *device) {
   RETURN_IN_CONTEXT(gpu, gpu_finish_work(gpu));
 }
 
-// A step that checks its data is waited for, so that the call at fault is the one that fails.
-static Status run_checked(Gpu *gpu, const Step *step) {
-  TRY(gpu_run_step(gpu, step));
-  const Program *program = &step->program;
-  for (int i = 0; program->primitive == PRIMITIVE_MAP && i < program->length; i++)
-    if (program->code[i].op == OP_GATHER || program->code[i].op == OP_DIVISOR)
-      return gpu_finish_work(gpu);
-  return STATUS_OK;
+static Status prepare(Device *device, const Preparation *preparation) {
+  Gpu *gpu = (Gpu *)device;
+  const GpuPrimitive *primitive = gpu_primitive(preparation->prepared);
+  if (!primitive->prepare) return STATUS_OK;
+  RETURN_IN_CONTEXT(gpu, primitive->prepare(gpu, preparation));
 }
 
-static Status run(Device *device, const Step *step) {
-  Gpu *gpu = (Gpu *)device;
-  monitor_count_step(&device->monitor, step);
-  RETURN_IN_CONTEXT(gpu, run_checked(gpu, step));
+// A command that checks its data is waited for, so that the call at fault is the one that fails.
+static Status run_checked(Gpu *gpu, const Dispatch *dispatch) {
+  TRY(gpu_primitive(dispatch->prepared)->run(gpu, dispatch));
+  return dispatch->prepared->can_fault ? gpu_finish_work(gpu) : STATUS_OK;
 }
 
-static Status describe(Device *device, const Step *step, StepDescription *description) {
+static Status run(Device *device, const Dispatch *dispatch) {
   Gpu *gpu = (Gpu *)device;
-  TRY(enter(gpu));
-  gpu->rehearsing = true;
-  gpu->description = description;
-  Status status = gpu_run_step(gpu, step);
-  gpu->rehearsing = false;
-  gpu->description = NULL;
-  return leave(gpu, status);
-}
-
-static Status draw(Device *device, const Draw *request) {
-  Gpu *gpu = (Gpu *)device;
-  RETURN_IN_CONTEXT(gpu, gpu_draw(gpu, request));
+  RETURN_IN_CONTEXT(gpu, run_checked(gpu, dispatch));
 }
 
 static Status load_kernel(Device *device, const KernelSource *source, UserKernel **kernel) {
@@ -139,26 +108,20 @@ static Status load_kernel(Device *device, const KernelSource *source, UserKernel
   RETURN_IN_CONTEXT(gpu, gpu_load_user_kernel(gpu, source, kernel));
 }
 
-static Status launch(Device *device, const UserLaunch *user) {
+static Status record(Device *device, const Dispatch *dispatches, size_t count, Replay **graph) {
   Gpu *gpu = (Gpu *)device;
-  device->monitor.steps_and_launches++;
-  RETURN_IN_CONTEXT(gpu, gpu_launch_user_kernel(gpu, user));
+  RETURN_IN_CONTEXT(gpu, gpu_record(gpu, dispatches, count, (CUgraphExec *)graph));
 }
 
-static Status record(Device *device, const Sequence *sequence, Replay **recorded) {
+static Status replay(Device *device, Replay *graph) {
   Gpu *gpu = (Gpu *)device;
-  RETURN_IN_CONTEXT(gpu, gpu_record(gpu, sequence, recorded));
+  RETURN_IN_CONTEXT(gpu, DRIVER(cuGraphLaunch, (CUgraphExec)graph, gpu->stream));
 }
 
-static Status replay(Device *device, Replay *recorded) {
-  Gpu *gpu = (Gpu *)device;
-  RETURN_IN_CONTEXT(gpu, DRIVER(cuGraphLaunch, recorded->graph, gpu->stream));
-}
-
-static void discard(Device *device, Replay *recorded) {
+static void discard(Device *device, Replay *graph) {
   Gpu *gpu = (Gpu *)device;
   bool entered = enter(gpu) == STATUS_OK;
-  gpu_discard(recorded);
+  if (!driver_was_forked) driver.cuGraphExecDestroy((CUgraphExec)graph);
   if (entered) leave(gpu, STATUS_OK);
 }
 
@@ -228,17 +191,20 @@ static bool has_passed(Device *device, void **marker, bool idle) {
 static void close_gpu(Device *device) {
   Gpu *gpu = (Gpu *)device;
   if (gpu->context && !driver_was_forked && !gpu->hung) {
-    driver.cuCtxPushCurrent(gpu->context);
+    captures_exclude();
+    push_context(gpu);
     gpu->stream = gpu->own_stream; // the host may have destroyed its own by now
     timer_close(gpu);
     curand_close(gpu);
     cublas_close(gpu);
     kernel_table_close(gpu);
     user_kernels_close(gpu);
-    if (gpu->fault) driver.cuMemFreeHost(gpu->fault);
+    if (gpu->report) driver.cuMemFreeHost(gpu->report);
+    if (gpu->halt.data) driver.cuMemFree((CUdeviceptr)gpu->halt.data);
     if (gpu->own_stream) driver.cuStreamDestroy(gpu->own_stream);
     leave(gpu, STATUS_OK);
     driver.cuDevicePrimaryCtxRelease(gpu->handle);
+    captures_allow();
   }
   free(gpu);
 }
@@ -246,9 +212,18 @@ static void close_gpu(Device *device) {
 static Status create_stream(Gpu *gpu) {
   TRY(DRIVER(cuStreamCreate, &gpu->own_stream, CU_STREAM_NON_BLOCKING));
   gpu->device.stream = gpu->stream = gpu->own_stream;
-  TRY(DRIVER(cuMemAllocHost, (void **)&gpu->fault, sizeof *gpu->fault));
-  *gpu->fault = (Fault){0};
-  return STATUS_OK;
+  CUdeviceptr halt;
+  TRY(DRIVER(cuMemAlloc, &halt, STORAGE_ALIGNMENT));
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  gpu->halt = (Storage){.data = (void *)halt,
+                        .bytes = 1,
+                        .capacity = STORAGE_ALIGNMENT,
+                        .device = &gpu->device,
+                        .references = 1};
+  gpu->device.halt = &gpu->halt;
+  TRY(DRIVER(cuMemAllocHost, (void **)&gpu->report, sizeof *gpu->report));
+  *gpu->report = (FaultReport){.halt = gpu->halt.data};
+  return DRIVER(cuMemsetD8Async, halt, 0, 1, gpu->stream);
 }
 
 Status gpu_start(Gpu *gpu) {
@@ -256,15 +231,10 @@ Status gpu_start(Gpu *gpu) {
       .close = close_gpu,
       .allocate = allocate,
       .free = free_memory,
-      .upload = upload,
-      .download = download,
-      .fill = fill,
       .wait = wait_for_work,
+      .prepare = prepare,
       .run = run,
-      .describe = describe,
-      .draw = draw,
       .load_kernel = load_kernel,
-      .launch = launch,
       .record = record,
       .replay = replay,
       .discard = discard,
@@ -276,7 +246,7 @@ Status gpu_start(Gpu *gpu) {
       .check_address = check_address,
       .has_passed = has_passed,
   };
-  gpu->device.backend = &BACKEND;
+  device_init(&gpu->device, &BACKEND, gpu->device.memory);
   TRY(DRIVER(cuDevicePrimaryCtxRetain, &gpu->context, gpu->handle));
   RETURN_IN_CONTEXT(gpu, create_stream(gpu));
 }

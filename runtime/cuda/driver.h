@@ -17,7 +17,7 @@
   X(cuDevicePrimaryCtxRelease)                                                                     \
   X(cuCtxPushCurrent)                                                                              \
   X(cuCtxPopCurrent)                                                                               \
-  X(cuCtxSynchronize)                                                                              \
+  X(cuThreadExchangeStreamCaptureMode)                                                             \
   X(cuPointerGetAttribute)                                                                         \
   X(cuStreamWaitEvent)                                                                             \
   X(cuEventQuery)                                                                                  \

@@ -2,6 +2,7 @@
 // the GPU's context is current.
 #pragma once
 #include "core/device.h"
+#include "core/draw.h"
 #include "cuda/compiler.h"
 #include "cuda/driver.h"
 
@@ -26,16 +27,11 @@ typedef struct {
   CUdevice handle;
   CUcontext context;
   CUstream stream, own_stream; // they differ when the host gives one, and in a capture
-  Fault *fault;                // host memory that kernels can write to
-  char lost[256];              // why the device can no longer be used, or empty
-  bool hung;                   // lost with work still running, which nothing may wait for
-
-  // In a rehearsal a step goes through all its choices, but nothing may be queued. Its kernels are
-  // compiled, or, if there is a description, described.
-  bool rehearsing;
-  StepDescription *description;
-  Storage *scratch;  // taken by the current step
-  Replay *recording; // keeps the scratch memory of the steps that are being recorded
+  FaultReport *report;
+  Storage halt;
+  CUstreamCaptureMode callers_mode;
+  char lost[256]; // why the device can no longer be used, or empty
+  bool hung;      // lost with work still running, which nothing may wait for
 
   // Each is made on first use.
   KernelTable *kernels;
@@ -50,44 +46,29 @@ static inline Target gpu_target(const Gpu *gpu) {
   return (Target){.arch = gpu->traits.arch, .as_ptx = gpu->traits.arch != gpu->native_arch};
 }
 
-// Memory for the current step alone. Take all of it before queueing anything that stores.
-Status gpu_scratch(Gpu *gpu, size_t bytes, void **data);
-// Adds to the line that describes the current step, when one is wanted.
-#define GPU_DESCRIBE(gpu, ...)                                                                     \
-  ((gpu)->description ? text_append(&(gpu)->description->kernel, __VA_ARGS__) : (void)0)
-
-// Each chooses its kernels and queues them.
-Status gpu_run_map(Gpu *gpu, const Step *step);
-Status gpu_run_reduce(Gpu *gpu, const Step *step);
-Status gpu_run_matmul(Gpu *gpu, const Step *step);
 void cublas_close(Gpu *gpu);
 
 // backend.c
 // Sets the back end, and takes the context and a stream. On failure the device must still be
 // closed.
 Status gpu_start(Gpu *gpu);
-// Waits for the stream, and reports a fault.
+// Waits for the stream.
+Status gpu_wait(Gpu *gpu);
+// The same, and reports a fault.
 Status gpu_finish_work(Gpu *gpu);
 
 // user_kernel.c
 Status gpu_load_user_kernel(Gpu *gpu, const KernelSource *source, UserKernel **kernel);
-Status gpu_launch_user_kernel(Gpu *gpu, const UserLaunch *launch);
+
 void user_kernels_close(Gpu *gpu);
 
-// run.c
-// Runs a step of any kind, and gives back its scratch memory.
-Status gpu_run_step(Gpu *gpu, const Step *step);
-
 // replay.c
-struct Replay {
-  CUgraphExec graph;
-  Storage *scratch;
-};
-Status gpu_record(Gpu *gpu, const Sequence *sequence, Replay **replay);
-void gpu_discard(Replay *replay);
+Status gpu_record(Gpu *gpu, const Dispatch *dispatches, size_t count, CUgraphExec *result);
+// Between these two, no runtime of the process is in gpu_record.
+void captures_exclude(void);
+void captures_allow(void);
 
 // random.c
-Status gpu_draw(Gpu *gpu, const Draw *draw);
 void curand_close(Gpu *gpu);
 
 // timer.c

@@ -1,22 +1,6 @@
-// Finding or compiling a kernel, and launching it.
+// Launching a kernel.
 #pragma once
-#include "cuda/gpu.h"
-
-// A kernel's source is program.cuh, the step's `struct Program`, then what `instantiate` writes:
-// an #include from kernels/ and an extern "C" __global__ function called `name`.
-// It is compiled as C++17 without FMA contraction, so call fmaf where one is meant.
-typedef struct {
-  const char *name;
-  void (*instantiate)(Text *source, const void *variant);
-} KernelFamily;
-
-// Compared byte by byte, so a variant has no pointers and no uninitialised padding.
-typedef struct {
-  const KernelFamily *family;
-  const Program *program; // NULL for a kernel that runs none
-  const void *variant;
-  size_t variant_size;
-} KernelKey;
+#include "cuda/kernel_table.h"
 
 typedef struct {
   unsigned grid[3]; // 0 stands for 1
@@ -26,9 +10,11 @@ typedef struct {
 } LaunchShape;
 
 // `arguments` points to each of the kernel's parameters. See await_previous_kernel in program.cuh.
-// In a description, this adds the family's name and the source.
-Status gpu_launch(Gpu *gpu, const KernelKey *key, const LaunchShape *shape, void **arguments);
-void kernel_table_close(Gpu *gpu);
+Status gpu_launch(Gpu *gpu, Kernel *kernel, const LaunchShape *shape, void **arguments);
+// What that shares with the launch of a user's kernel. It fills in the stream. `fresh` gets the
+// function's profile if it is new to the device's trace, to give it a name and a source; else NULL.
+Status gpu_launch_function(Gpu *gpu, Function *function, CUlaunchConfig *config, void **arguments,
+                           KernelProfile **fresh);
 
 // Room for any StepArguments of program.cuh.
 typedef struct {

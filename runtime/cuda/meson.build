@@ -30,14 +30,15 @@ cuda_sources = files(
   'cuda_device.c',
   'disk_cache.c',
   'driver.c',
+  'kernel_table.c',
   'launch.c',
-  'user_kernel.c',
   'profile.c',
   'program_source.c',
   'random.c',
   'replay.c',
-  'run.c',
   'timer.c',
+  'transfer.c',
+  'user_kernel.c',
 )
 subdir('steps')
 subdir('matmul')

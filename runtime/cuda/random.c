@@ -1,7 +1,7 @@
 // Normal values, from cuRAND.
 #include <curand.h>
 
-#include "cuda/gpu.h"
+#include "cuda/primitives.h"
 
 // clang-format off
 #define CURAND_FUNCTIONS(X) \
@@ -39,10 +39,15 @@ static Status move_to(Gpu *gpu, const Draw *draw) {
   return CURAND(curandSetGeneratorOffset, gpu->curand, 4 * draw->first_group);
 }
 
-Status gpu_draw(Gpu *gpu, const Draw *draw) {
+static Status prepare(Gpu *gpu, const Preparation *preparation) {
+  (void)preparation;
+  if (gpu->curand) return STATUS_OK;
   TRY(library_load(&library));
-  if (!gpu->curand)
-    TRY(CURAND(curandCreateGenerator, &gpu->curand, CURAND_RNG_PSEUDO_PHILOX4_32_10));
+  return CURAND(curandCreateGenerator, &gpu->curand, CURAND_RNG_PSEUDO_PHILOX4_32_10);
+}
+
+static Status run(Gpu *gpu, const Dispatch *dispatch) {
+  const Draw wanted = dispatch_draw(dispatch), *draw = &wanted;
   TRY(CURAND(curandSetStream, gpu->curand, gpu->stream));
   Draw *next = &gpu->next_draw;
   if (!next->count || next->seed != draw->seed || next->first_group != draw->first_group ||
@@ -53,9 +58,11 @@ Status gpu_draw(Gpu *gpu, const Draw *draw) {
     return CURAND(curandGenerateNormalDouble, gpu->curand, draw->data, (size_t)draw->count, 0, 1);
   TRY(CURAND(curandGenerateNormal, gpu->curand, draw->data, (size_t)draw->count, 0, 1));
   *next = *draw;
-  next->first_group += draw_groups(draw);
+  next->first_group += draw_groups(draw->dtype, draw->count);
   return STATUS_OK;
 }
+
+const GpuPrimitive gpu_normal = {prepare, run};
 
 void curand_close(Gpu *gpu) {
   if (gpu->curand) curand.curandDestroyGenerator(gpu->curand);

@@ -1,24 +1,19 @@
-// Recorded steps as a CUDA graph.
-#include <stdlib.h>
+// A run of dispatches as a CUDA graph.
+#include "cuda/primitives.h"
 
-#include "cuda/gpu.h"
+// Some of NVIDIA's libraries wait for the whole context when they close, which would break the
+// capture of any other runtime in the process.
+static pthread_rwlock_t capturing = PTHREAD_RWLOCK_INITIALIZER;
 
-static Status run_step(Device *device, const Step *step) {
-  return gpu_run_step((Gpu *)device, step);
-}
-
-static Status launch(Device *device, const UserLaunch *user) {
-  return gpu_launch_user_kernel((Gpu *)device, user);
-}
-
-static Status run_sequence(Gpu *gpu, const Sequence *sequence) {
-  return sequence_run(sequence, &gpu->device, run_step, launch);
-}
+void captures_exclude(void) { pthread_rwlock_wrlock(&capturing); }
+void captures_allow(void) { pthread_rwlock_unlock(&capturing); }
 
 // Relaxed, so that other threads of the host are free to use CUDA meanwhile.
-static Status capture(Gpu *gpu, const Sequence *sequence, CUgraphExec *result) {
+static Status capture(Gpu *gpu, const Dispatch *dispatches, size_t count, CUgraphExec *result) {
   TRY(DRIVER(cuStreamBeginCapture, gpu->stream, CU_STREAM_CAPTURE_MODE_RELAXED));
-  Status status = run_sequence(gpu, sequence);
+  Status status = STATUS_OK;
+  for (size_t i = 0; i < count && status == STATUS_OK; i++)
+    status = gpu_primitive(dispatches[i].prepared)->run(gpu, &dispatches[i]);
   CUgraph graph = NULL;
   CUresult ended = driver.cuStreamEndCapture(gpu->stream, &graph);
   if (status == STATUS_OK) status = driver_status(ended, "cuStreamEndCapture");
@@ -28,38 +23,15 @@ static Status capture(Gpu *gpu, const Sequence *sequence, CUgraphExec *result) {
 }
 
 // A stream of its own leaves the device's usable, whatever becomes of the capture.
-static Status capture_aside(Gpu *gpu, const Sequence *sequence, CUgraphExec *result) {
+Status gpu_record(Gpu *gpu, const Dispatch *dispatches, size_t count, CUgraphExec *result) {
+  TRY(kernel_table_load_all(gpu));
   CUstream stream = gpu->stream, aside;
   TRY(DRIVER(cuStreamCreate, &aside, CU_STREAM_NON_BLOCKING));
   gpu->stream = aside;
-  Status status = capture(gpu, sequence, result);
+  pthread_rwlock_rdlock(&capturing);
+  Status status = capture(gpu, dispatches, count, result);
+  pthread_rwlock_unlock(&capturing);
   gpu->stream = stream;
   driver.cuStreamDestroy(aside);
   return status;
-}
-
-Status gpu_record(Gpu *gpu, const Sequence *sequence, Replay **result) {
-  Replay *replay = calloc(1, sizeof *replay);
-  if (!replay) return FAIL_NO_HOST_MEMORY();
-  // The rehearsal compiles and allocates, neither of which a capture should see.
-  gpu->recording = replay;
-  gpu->rehearsing = true;
-  Status status = run_sequence(gpu, sequence);
-  gpu->rehearsing = false;
-  if (status == STATUS_OK) status = capture_aside(gpu, sequence, &replay->graph);
-  gpu->recording = NULL;
-  if (status == STATUS_OK)
-    *result = replay;
-  else
-    gpu_discard(replay);
-  return status;
-}
-
-void gpu_discard(Replay *replay) {
-  if (replay->graph && !driver_was_forked) driver.cuGraphExecDestroy(replay->graph);
-  for (Storage *block = replay->scratch, *next; block; block = next) {
-    next = block->next;
-    storage_release(block);
-  }
-  free(replay);
 }

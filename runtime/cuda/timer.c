@@ -25,8 +25,10 @@ static Status close_gate(Gpu *gpu, Timer *timer) {
     TRY(DRIVER(cuMemAllocHost, (void **)&timer->opened, sizeof *timer->opened));
     *timer->opened = 0;
   }
+  Kernel *gate;
+  TRY(kernel_request(gpu, &(KernelKey){.family = &GATE}, NULL, &gate));
   timer->ticket++;
-  return gpu_launch(gpu, &(KernelKey){.family = &GATE}, &(LaunchShape){.threads = 1},
+  return gpu_launch(gpu, gate, &(LaunchShape){.threads = 1},
                     (void *[]){(void *)&timer->opened, &timer->ticket});
 }
 

@@ -3,16 +3,16 @@
 #include <string.h>
 
 #include "cuda/compiler.h"
-#include "cuda/profile.h"
+#include "cuda/primitives.h"
 
 struct LoadedKernel {
   UserKernel kernel;
   LoadedKernel *next;
   CacheKey key;
   CUmodule module;
-  CUfunction function;
+  Function function;
   int most_threads, static_shared_bytes;
-  unsigned shared_bytes; // the most that it may be launched with so far
+
   Text entry, source;
 };
 
@@ -37,12 +37,12 @@ static Status load_binary(LoadedKernel *loaded, const Binary *binary) {
   const char *name = binary_name(binary, 0);
   TRY(read_signature(binary_name(binary, 1), &loaded->kernel));
   TRY(DRIVER(cuModuleLoadData, &loaded->module, binary->data));
-  if (DRIVER(cuModuleGetFunction, &loaded->function, loaded->module, name) != STATUS_OK)
+  if (DRIVER(cuModuleGetFunction, &loaded->function.handle, loaded->module, name) != STATUS_OK)
     return FAIL(STATUS_INVALID, "%s is not a __global__ function", loaded->entry.data);
   TRY(DRIVER(cuFuncGetAttribute, &loaded->most_threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
-             loaded->function));
+             loaded->function.handle));
   return DRIVER(cuFuncGetAttribute, &loaded->static_shared_bytes,
-                CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, loaded->function);
+                CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, loaded->function.handle);
 }
 
 static Status build(const Gpu *gpu, const KernelSource *source, LoadedKernel *loaded) {
@@ -98,7 +98,9 @@ void user_kernels_close(Gpu *gpu) {
 }
 
 // The driver would refuse each of these too, but only as "invalid argument".
-static Status make_room(const Gpu *gpu, LoadedKernel *loaded, const UserLaunch *launch) {
+static Status check_shape(Gpu *gpu, const Preparation *preparation) {
+  const UserLaunch *launch = preparation->prepared->command.attributes;
+  const LoadedKernel *loaded = (LoadedKernel *)launch->kernel;
   enum { MOST_BLOCKS_YZ = 65535, MOST_THREADS_Z = 64 };
   const unsigned *grid = launch->grid, *block = launch->block;
   if (grid[1] > MOST_BLOCKS_YZ || grid[2] > MOST_BLOCKS_YZ)
@@ -109,24 +111,21 @@ static Status make_room(const Gpu *gpu, LoadedKernel *loaded, const UserLaunch *
                 "the block is {%u, %u, %u}, but this kernel can have at most %d threads in one, "
                 "and %d along z",
                 block[0], block[1], block[2], loaded->most_threads, MOST_THREADS_Z);
-  if (launch->shared_bytes <= loaded->shared_bytes) return STATUS_OK;
   int room = gpu->traits.shared_per_block - loaded->static_shared_bytes;
   if ((int)launch->shared_bytes > room)
     return FAIL(STATUS_INVALID, "shared is %u bytes, but this kernel has room for %d",
                 launch->shared_bytes, room);
-  TRY(DRIVER(cuFuncSetAttribute, loaded->function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-             (int)launch->shared_bytes));
-  loaded->shared_bytes = launch->shared_bytes;
   return STATUS_OK;
 }
 
-Status gpu_launch_user_kernel(Gpu *gpu, const UserLaunch *launch) {
+static Status launch_kernel(Gpu *gpu, const Dispatch *dispatch) {
+  const UserLaunch *launch = dispatch_attributes(dispatch);
   LoadedKernel *loaded = (LoadedKernel *)launch->kernel;
-  TRY(make_room(gpu, loaded, launch));
-  if (gpu->rehearsing) return STATUS_OK;
   void *arguments[KERNEL_MAX_PARAMETERS];
   for (int i = 0; i < loaded->kernel.parameter_count; i++)
-    arguments[i] = (void *)&launch->arguments[launch->offsets[i]];
+    arguments[i] = loaded->kernel.parameters[i].is_pointer
+                       ? (void *)&dispatch->buffers[i]
+                       : (void *)&launch->arguments[launch->offsets[i]];
   CUlaunchConfig config = {
       .gridDimX = launch->grid[0],
       .gridDimY = launch->grid[1],
@@ -135,14 +134,15 @@ Status gpu_launch_user_kernel(Gpu *gpu, const UserLaunch *launch) {
       .blockDimY = launch->block[1],
       .blockDimZ = launch->block[2],
       .sharedMemBytes = launch->shared_bytes,
-      .hStream = gpu->stream,
   };
-  KernelProfile *profile = NULL;
-  if (gpu->device.monitor.trace) TRY(trace_launch(gpu, loaded->function, &config, &profile));
+  KernelProfile *profile;
+  TRY(gpu_launch_function(gpu, &loaded->function, &config, arguments, &profile));
   if (profile) {
     profile->is_user = true;
     text_append(&profile->name, "%s", loaded->entry.data);
     text_append(&profile->source, "%s", loaded->source.data);
   }
-  return DRIVER(cuLaunchKernelEx, &config, loaded->function, arguments, NULL);
+  return STATUS_OK;
 }
+
+const GpuPrimitive gpu_user_kernel = {check_shape, launch_kernel};

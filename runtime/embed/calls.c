@@ -119,7 +119,7 @@ static int call_host(lua_State *L) {
   const HostFunction *host = lua_touserdata(L, lua_upvalueindex(3));
   if (!runtime->module) raise_error(&call, "the runtime is closing");
   if (!host->resource.link) raise_error(&call, "the host's function has been collected");
-  if (host->refuses_capture && call.graph->recording)
+  if (host->refuses_capture && graph_capture(call.graph))
     raise_error(&call, "cannot call the host while capturing, as a replay would not");
   if (lua_gettop(L) > MAX_HOST_ARGUMENTS)
     raise_error(&call, "a host function takes at most %d arguments", MAX_HOST_ARGUMENTS);

@@ -144,7 +144,7 @@ static int read_elements(lua_State *L) {
   push_host_tensor(&call, request->tensor);
   const View *view = &push_contiguous(&call)->view;
   Device *device = view->storage->device;
-  Status status = device->backend->download(device, request->data, view_data(view), request->bytes);
+  Status status = device_download(device, request->data, view_data(view), request->bytes);
   pop_temporary(&call);
   check(&call, status);
   return 0;

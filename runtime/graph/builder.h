@@ -5,7 +5,7 @@
 // stored. The pending elementwise work that members read is computed on the way and is not stored.
 #pragma once
 #include "graph/addressing.h"
-#include "graph/node.h"
+#include "graph/needs.h"
 
 // Why a node cannot be part of the step.
 typedef enum {
@@ -14,8 +14,8 @@ typedef enum {
   OBSTACLE_SHAPE,
   OBSTACLE_VIEW,
   OBSTACLE_UNFINISHED,
-  OBSTACLE_MATMUL,
-  OBSTACLE_REDUCTION,
+  OBSTACLE_IN_MEMORY,
+  OBSTACLE_EPILOGUE,
   OBSTACLE_OTHER_AXIS,
   OBSTACLE_CHECKED,
   OBSTACLE_OVERLAP,
@@ -32,10 +32,12 @@ typedef struct {
 typedef struct {
   Node *node;
   int value;
-  int input_count, inputs[3]; // the members that it reads
+  int input_count, inputs[NODE_MAX_INPUTS]; // the members that it reads
   bool per_row;
-  bool stored;       // chosen by the planner
-  Addressing target; // of a write, in its target's storage
+  bool stored; // chosen by the planner
+  // Of a write:
+  const Node *target_source;
+  Addressing target;
 } Member;
 
 // What a failed attempt rolls back, besides the program's own counts.
@@ -57,7 +59,8 @@ typedef struct {
   Node *largest;
   Binding bindings[2 * STEP_MAX_INSTRUCTIONS];
   Member members[STEP_MAX_INSTRUCTIONS];
-  const Node *operand_nodes[STEP_MAX_OPERANDS], *scalar_nodes[STEP_MAX_SCALARS]; // for each slot
+  // For each slot of the step. Until it is scheduled, the step holds these nodes' own addresses.
+  const Node *operand_nodes[STEP_MAX_OPERANDS], *factor_nodes[2], *scalar_nodes[STEP_MAX_SCALARS];
   Step step;
 } Builder;
 
@@ -81,8 +84,11 @@ void builder_roll_back(Builder *builder, const Checkpoint *checkpoint);
 // Takes the members' marks off their nodes.
 void builder_clear(Builder *builder);
 
+static inline bool builder_has_row_results(const Builder *builder) {
+  return step_info(&builder->step)->results == RESULTS_EACH_ROW;
+}
 bool builder_has_room(const Builder *builder, int stores);
-// Stores a member to the contiguous `view`, or for a write, to its target.
-void builder_store(Builder *builder, const Member *member, const View *view);
+// Stores a member to the address in its node's plan, or for a write, to its target.
+void builder_store(Builder *builder, const Member *member);
 // Completes the step, after the last store.
-const Step *builder_finish(Builder *builder);
+Step *builder_finish(Builder *builder);

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "graph/ops.h"
+#include "graph/queue.h"
 
 Status op_constant(Graph *graph, DType type, Scalar number, Node **result) {
   TRY(node_create(graph, NODE_CONSTANT, NULL, type, 0, NULL, result));
@@ -32,6 +33,15 @@ void number_convert(DType type, Scalar number, DType dtype, void *element) {
 Status op_empty(Graph *graph, Device *device, DType dtype, const Layout *shape, Node **result) {
   View view;
   TRY(view_allocate(device, dtype, shape->rank, shape->shape, &view));
+  return node_create_value(graph, &view, result);
+}
+
+Status op_reserve(Graph *graph, Device *device, DType dtype, const Layout *shape, Node **result) {
+  TRY(shape_check(shape->rank, shape->shape));
+  View view = {.dtype = dtype};
+  layout_init(&view.layout, shape->rank, shape->shape);
+  size_t bytes = (size_t)layout_count(shape) * dtype_size(dtype);
+  TRY(graph->queue->allocate(graph->queue, device, bytes, &view.storage));
   return node_create_value(graph, &view, result);
 }
 

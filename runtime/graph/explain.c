@@ -1,17 +1,12 @@
 #include "graph/explain.h"
 
-#include <stdlib.h>
-
-static const char *const KINDS[] = {
-    [PRIMITIVE_MAP] = "map", [PRIMITIVE_MATMUL] = "matmul", [PRIMITIVE_REDUCE] = "reduction"};
-
 static const char *const OBSTACLES[] = {
     [OBSTACLE_FULL] = "the step is as long as a step can be",
     [OBSTACLE_SHAPE] = "what reads its result has another shape",
     [OBSTACLE_VIEW] = "its result is read through a view, in another order",
     [OBSTACLE_UNFINISHED] = "what reads its result has to wait for another step",
-    [OBSTACLE_MATMUL] = "a matmul needs its result in memory",
-    [OBSTACLE_REDUCTION] = "a reduction cannot be part of a matmul's epilogue",
+    [OBSTACLE_IN_MEMORY] = "what reads its result needs that in memory",
+    [OBSTACLE_EPILOGUE] = "work along rows, such as a reduction, cannot be part of an epilogue",
     [OBSTACLE_OTHER_AXIS] = "the next reduction runs along another axis",
     [OBSTACLE_CHECKED] = "indices and divisors are checked in a map step with no writes",
     [OBSTACLE_OVERLAP] = "a write overlaps what the step reads",
@@ -26,13 +21,17 @@ static const char *const OCCASIONS[] = {
     [EVALUATE_LONG] = "the graph has grown long",
 };
 
+const char *step_ending(Obstacle obstacle, Occasion occasion) {
+  return obstacle ? OBSTACLES[obstacle] : OCCASIONS[occasion];
+}
+
 static void describe_shape(Text *text, const Step *step) {
-  if (step->program.primitive == PRIMITIVE_MATMUL) {
+  if (step_has_product(step)) {
     int m = step->rank - 2;
     if (m) text_append(text, "%lld of ", (long long)product_of(step->shape, m));
     text_append(text, "%lld x %lld x %lld", (long long)step->shape[m], (long long)step->product.k,
                 (long long)step->shape[m + 1]);
-  } else if (step->program.primitive == PRIMITIVE_REDUCE) {
+  } else if (step->reduced) {
     int rows = step->rank - step->reduced;
     text_append(text, "%lld rows of %lld", (long long)product_of(step->shape, rows),
                 (long long)product_of(step->shape + rows, step->reduced));
@@ -50,33 +49,43 @@ static void describe_operations(Text *text, const Program *program) {
   if (!text->length) text_append(text, program->scalar_count ? "fill" : "copy");
 }
 
-void explain_step(Explanation *explanation, Device *device, const Step *step, Obstacle obstacle,
-                  Occasion occasion) {
-  ExplainedStep *steps = reallocarray(explanation->steps, explanation->count + 1, sizeof *steps);
-  if (!steps) {
-    explanation->incomplete = true;
-    return;
-  }
-  explanation->steps = steps;
-  ExplainedStep *entry = &steps[explanation->count++];
-  *entry = (ExplainedStep){.kind = KINDS[step->program.primitive],
-                           .reason = obstacle ? OBSTACLES[obstacle] : OCCASIONS[occasion]};
+static Status describe(Explanation *explanation, const Submission *work) {
+  const Step *step = work->command->step;
+  TRY(ARRAY_RESERVE(explanation->steps, 1));
+  ExplainedStep *entry = &explanation->steps.items[explanation->steps.count++];
+  *entry = (ExplainedStep){.kind = step_info(step)->name, .reason = work->ending};
   describe_shape(&entry->shape, step);
   describe_operations(&entry->operations, &step->program);
-  StepDescription *description = &entry->description;
-  if (device->backend->describe(device, step, description) || entry->shape.failed ||
-      entry->operations.failed || description->kernel.failed || description->source.failed)
+  TRY(text_status(&entry->shape));
+  TRY(text_status(&entry->operations));
+  return device_describe(work->device, work->command, &entry->description);
+}
+
+static Status submit(Queue *queue, const Submission *work) {
+  Explanation *explanation = (Explanation *)queue;
+  TRY(explanation->next->submit(explanation->next, work));
+  if (work->command->step && describe(explanation, work) != STATUS_OK)
     explanation->incomplete = true;
+  return STATUS_OK;
+}
+
+static Status allocate(Queue *queue, Device *device, size_t bytes, Storage **storage) {
+  Queue *next = ((Explanation *)queue)->next;
+  return next->allocate(next, device, bytes, storage);
+}
+
+void explanation_init(Explanation *explanation, Queue *next) {
+  *explanation = (Explanation){.queue = {allocate, submit, next->capture}, .next = next};
 }
 
 void explanation_free(Explanation *explanation) {
-  for (ExplainedStep *entry = explanation->steps; explanation->count;
-       explanation->count--, entry++) {
+  for (size_t i = 0; i < explanation->steps.count; i++) {
+    ExplainedStep *entry = &explanation->steps.items[i];
     text_free(&entry->shape);
     text_free(&entry->operations);
     text_free(&entry->description.kernel);
     text_free(&entry->description.source);
   }
-  free(explanation->steps);
+  free(explanation->steps.items);
   *explanation = (Explanation){0};
 }

@@ -31,7 +31,7 @@ Status join_measure(Join *join, const Node *part, int64_t number) {
 }
 
 Status join_place(Graph *graph, Join *join, Node *part) {
-  if (!join->result) TRY(op_empty(graph, part->device, join->dtype, &join->shape, &join->result));
+  if (!join->result) TRY(op_reserve(graph, part->device, join->dtype, &join->shape, &join->result));
   int64_t length = join->stacks ? 1 : part->view.layout.shape[join->dim];
   Layout layout = join->result->view.layout;
   layout_narrow(&layout, join->dim, join->placed, length);

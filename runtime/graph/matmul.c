@@ -43,8 +43,8 @@ static Status multiply_matrices(Graph *graph, Node *a, Node *b, MatmulOptions op
     TRY(op_integer_constant(graph, 0, &zero));
     return op_full(graph, a->device, a->view.dtype, &shape, zero, result);
   }
-  TRY(node_create_work(graph, NODE_MATMUL, OP_PRODUCT, a->device, a->view.dtype, &shape,
-                       (Node *const[]){a, b}, 2, result));
+  TRY(node_create_primitive(graph, PRIMITIVE_MATMUL, OP_PRODUCT, a->view.dtype, &shape,
+                            (Node *const[]){a, b}, 2, result));
   (*result)->matmul.precision = options.precision;
   (*result)->matmul.engine = options.engine;
   return STATUS_OK;

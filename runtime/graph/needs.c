@@ -2,7 +2,7 @@
 
 // Kernels address these directly, so they cannot be computed on the way.
 static bool must_be_in_memory(const Node *reader, int input) {
-  if (reader->kind == NODE_MATMUL) return true;
+  if (primitive_info(reader->primitive)->before == BEFORE_NOTHING) return true;
   return input > 0 && (reader->kind == NODE_WRITE || reader->op == OP_GATHER);
 }
 
@@ -107,7 +107,7 @@ int mark_needs(Graph *graph, Occasion occasion) {
     if (occasion == EVALUATE_SHED && !node_is_live(node)) plan->need = NEED_WIDE;
     if (!node_is_live(node)) continue;
     use_inputs(graph, node);
-    reductions += node->kind == NODE_REDUCE;
+    reductions += node->primitive == PRIMITIVE_REDUCE;
   }
   return reductions;
 }
@@ -116,7 +116,7 @@ int mark_needs(Graph *graph, Occasion occasion) {
 void retire_inputs(Graph *graph, Node *node) {
   for (int i = 0; i < node->input_count; i++) {
     Node *source = node_source(graph, node->inputs[i]);
-    if (node_is_pending(source) && --source->plan.uses == 0 && !source->plan.need)
+    if (node_is_unscheduled(source) && --source->plan.uses == 0 && !source->plan.need)
       retire_inputs(graph, source);
   }
 }

@@ -3,6 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "graph/queue.h"
+#include "graph/schedule.h"
+
 // A node is charged for the padding of the smallest storage too, which live bytes leave out.
 enum { SLAB_NODES = 128, NODE_COST = sizeof(Node) + sizeof(Storage) + STORAGE_ALIGNMENT };
 
@@ -12,7 +15,9 @@ struct Slab {
 };
 
 void graph_init(Graph *graph, MemoryUse *memory) {
-  *graph = (Graph){.memory = memory};
+  *graph = (Graph){.memory = memory,
+                   .queue = device_queue(),
+                   .schedules = {.budget = 16 * MIB, .release = schedule_free}};
   graph->pending.previous = graph->pending.next = &graph->pending;
 }
 
@@ -24,7 +29,9 @@ void graph_close(Graph *graph) {
       if (node->references && node->view.storage) storage_release(node->view.storage);
     free(slab);
   }
-  for (int i = 0; i < CACHED_PLANS; i++) free(graph->plans[i]);
+  memo_clear(&graph->schedules);
+  free(graph->signature.words.items);
+  free((void *)graph->signature.nodes.items);
   graph_init(graph, graph->memory);
 }
 
@@ -96,10 +103,11 @@ inline Status node_create(Graph *graph, NodeKind kind, Device *device, DType dty
   node->device = device;
   node->next_fresh = graph->fresh;
   graph->fresh = node;
-  node->serial = ++graph->serial;
+  node->origin = node->serial = ++graph->serial;
+  node->signed_in = 0;
   node->rounds = false;
   node->requested = NEED_NONE;
-  node->plan = (Plan){0};
+
   node->view.storage = NULL;
   node->view.dtype = dtype;
   layout_init(&node->view.layout, rank, shape);
@@ -115,7 +123,10 @@ Status node_create_work(Graph *graph, NodeKind kind, Op op, Device *device, DTyp
     return storage_allocate(device, 0, &node->view.storage);
   }
   node->kind = kind;
+  node->primitive = PRIMITIVE_MAP;
   node->op = op;
+  memset(node->attribute_words, 0, sizeof node->attribute_words);
+  graph->checks += kind == NODE_CHECKED;
   node->operand_type = dtype_compute(dtype);
   node->input_count = input_count;
   node->depth = 1;
@@ -128,6 +139,15 @@ Status node_create_work(Graph *graph, NodeKind kind, Op op, Device *device, DTyp
   node->previous->next = node->next->previous = node;
   *created = node;                           // only now, as it may be one of `inputs`
   if (kind == NODE_WRITE) node_retain(node); // nothing else refers to it, and it must happen
+  return STATUS_OK;
+}
+
+Status node_create_primitive(Graph *graph, Primitive primitive, Op op, DType dtype,
+                             const Layout *shape, Node *const *inputs, int input_count,
+                             Node **node) {
+  TRY(node_create_work(graph, NODE_PRIMITIVE, op, inputs[0]->device, dtype, shape, inputs,
+                       input_count, node));
+  (*node)->primitive = primitive;
   return STATUS_OK;
 }
 
@@ -145,19 +165,21 @@ static void release_inputs(Graph *graph, Node *node) {
   node->input_count = node->depth = 0;
 }
 
-void node_complete(Graph *graph, Node *node, Storage *result) {
+void node_complete(Graph *graph, Node *node) {
   bool is_write = node->kind == NODE_WRITE;
   unlink_node(node);
   release_inputs(graph, node);
   node->kind = NODE_VALUE;
   node->requested = NEED_NONE;
-  node->view.storage = result;
+
   if (is_write) node_release(graph, node);
 }
 
 void node_redirect(Graph *graph, Node *node, Node *value) {
   release_inputs(graph, node);
   node->kind = NODE_MAP;
+  node->primitive = PRIMITIVE_MAP;
+  node->requested = NEED_NONE;
   node->op = OP_CAST;
   node->operand_type = value->view.dtype;
   node->inputs[0] = node_retain(value);

@@ -1,5 +1,6 @@
 // The expression graph. Every tensor is a node: either a value in memory or work still to be done.
 #pragma once
+#include "core/array.h"
 #include "core/device.h"
 
 typedef enum {
@@ -9,11 +10,10 @@ typedef enum {
   NODE_POSITION, // each element is its own offset in the layout
 
   // Pending work, which has a contiguous layout and a place in the graph's list.
-  NODE_MAP,     // an elementwise operation, or OP_CAST
-  NODE_CHECKED, // OP_GATHER or OP_DIVISOR, which can fail on bad data
-  NODE_MATMUL,
-  NODE_REDUCE,
-  NODE_WRITE, // stores inputs[0] into inputs[1]
+  NODE_MAP,       // an elementwise operation, or OP_CAST
+  NODE_CHECKED,   // OP_GATHER or OP_DIVISOR, which can fail on bad data
+  NODE_PRIMITIVE, // any other row of core/primitives.def
+  NODE_WRITE,     // stores inputs[0] into inputs[1], unless there is an inputs[2] that is true
 } NodeKind;
 
 // Whether an evaluation has to put a node in memory.
@@ -34,26 +34,41 @@ typedef struct {
   Node *next_write;
   uint64_t ready_in; // the search that found it free of unfinished heavy work
   int member;        // its place in the step being built, from 1
+  // Once a step of the schedule computes it:
+  bool is_scheduled;
+  DType stored_as;
+  uintptr_t address; // stands for its memory
 } Plan;
+
+// Addresses that no memory has, for tensors that are still to get some.
+#define PLANNED_ADDRESSES ((uintptr_t)1 << 62)
+#define PROMISED_ADDRESSES ((uintptr_t)1 << 63)
+
+enum { NODE_MAX_INPUTS = 6, ATTRIBUTE_WORDS = 2 };
 
 struct Node {
   NodeKind kind;
   int input_count;
-  Node *inputs[3];
+  Node *inputs[NODE_MAX_INPUTS];
   size_t references; // 0 while the node is unused
   Device *device;    // NULL for a constant
   Node *previous, *next;
   Node *next_fresh;
-  uint64_t serial; // program order
-  int depth;       // of pending work below it
+  uint64_t serial;    // program order
+  uint64_t origin;    // the serial of the tensor that it is a view of, or else its own
+  uint64_t signed_in; // the serial of the last signature in which it had a slot
+  uint32_t slot;
+  int depth; // of pending work below it
 
+  Primitive primitive;
   Op op;
   DType operand_type; // what the inputs are converted to
   bool rounds;        // an f16 or bf16 result is rounded, not kept as f32
   Need requested;     // by the caller, for the next evaluation
   union {
     Scalar constant;
-    unsigned reduced_dims; // a bit for each dimension of inputs[0]
+    uint64_t attribute_words[ATTRIBUTE_WORDS]; // all of those below; unused bytes are zero
+    unsigned reduced_dims;                     // a bit for each dimension of inputs[0]
     struct {
       Precision precision;
       Engine engine;
@@ -67,11 +82,14 @@ struct Node {
 };
 
 typedef struct Slab Slab;
-typedef struct CachedPlan CachedPlan;
-typedef struct Recording Recording;
-typedef struct Explanation Explanation;
+typedef struct Queue Queue;
 
-enum { CACHED_PLANS = 128 };
+// See signature.h.
+typedef struct {
+  uint64_t serial;
+  ARRAY(uint64_t) words;
+  ARRAY(Node *) nodes; // by their slots
+} Signature;
 
 typedef struct {
   Node pending; // the head of a ring, in program order
@@ -81,12 +99,13 @@ typedef struct {
   MemoryUse *memory; // counts the nodes in use
   uint64_t serial;
   uint64_t seed, next_group; // of the random stream
-  Recording *recording;      // if set, steps go here and do not run
-  Explanation *explanation;  // if set, steps are described here
+  uint64_t checks;           // how many nodes of NODE_CHECKED have been made
+  Queue *queue;
   // If set, asked before each step whether the work may go on.
   Status (*may_go_on)(void *context);
   void *stop_context;
-  CachedPlan *plans[CACHED_PLANS];
+  Signature signature; // of the evaluation in hand
+  Memo schedules;      // by their signatures
 } Graph;
 
 static inline Status graph_may_go_on(const Graph *graph) {
@@ -115,14 +134,30 @@ Status node_create(Graph *graph, NodeKind kind, Device *device, DType dtype, int
 // Pending work on `inputs`, or at once a value if the shape is empty.
 Status node_create_work(Graph *graph, NodeKind kind, Op op, Device *device, DType dtype,
                         const Layout *shape, Node *const *inputs, int input_count, Node **node);
+// The same for a row of core/primitives.def, whose results come from the instruction `op`.
+Status node_create_primitive(Graph *graph, Primitive primitive, Op op, DType dtype,
+                             const Layout *shape, Node *const *inputs, int input_count,
+                             Node **node);
 // A value that takes over the view's reference to its storage, even on failure.
 Status node_create_value(Graph *graph, const View *view, Node **node);
-// Ends pending work that has been run. `result` is taken over, and is NULL for a write.
-void node_complete(Graph *graph, Node *node, Storage *result);
+// Ends pending work that has been run. Unless it is a write, its view has its storage by now.
+void node_complete(Graph *graph, Node *node);
 // Turns pending work into a copy of `value`.
 void node_redirect(Graph *graph, Node *node, Node *value);
 
-static inline bool node_is_pending(const Node *node) { return node->kind >= NODE_MAP; }
+static inline bool node_is_pending(const Node *node) {
+  switch (node->kind) {
+  case NODE_VALUE:
+  case NODE_VIEW:
+  case NODE_CONSTANT:
+  case NODE_POSITION: return false;
+  case NODE_MAP:
+  case NODE_CHECKED:
+  case NODE_PRIMITIVE:
+  case NODE_WRITE: break;
+  }
+  return true;
+}
 static inline int64_t node_count(const Node *node) { return layout_count(&node->view.layout); }
 
 // Makes a view of finished work a value.

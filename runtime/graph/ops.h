@@ -15,7 +15,10 @@ static inline Status op_integer_constant(Graph *graph, int64_t value, Node **res
 // Refuses a number that an integer dtype cannot hold.
 Status number_check_fits(DType type, Scalar number, DType dtype);
 void number_convert(DType type, Scalar number, DType dtype, void *element);
+// Uninitialised memory that can be used at once, also while capturing.
 Status op_empty(Graph *graph, Device *device, DType dtype, const Layout *shape, Node **result);
+// The same for commands alone to use. In a capture it has no memory until the end.
+Status op_reserve(Graph *graph, Device *device, DType dtype, const Layout *shape, Node **result);
 Status op_full(Graph *graph, Device *device, DType dtype, const Layout *shape, Node *constant,
                Node **result);
 // An integer tensor whose elements are their own offsets in `layout`. Only an input to other work.

@@ -1,12 +1,8 @@
-// Steps are made in program order. Each starts from the first node that is heavy (a matmul, a
-// reduction, a check or a write) or needed in memory, and takes in every later node that fits.
+// Steps are made in program order. Each starts from the first node that is heavy (a primitive,
+// a check or a write) or needed in memory, and takes in every later node that fits.
 #include "graph/planner.h"
 
-#include "graph/builder.h"
 #include "graph/explain.h"
-#include "graph/needs.h"
-#include "graph/plan_cache.h"
-#include "graph/recording.h"
 
 // How many nodes a search passes without a find before it gives up. It keeps planning linear.
 enum { LOOKAHEAD = 64 };
@@ -17,14 +13,14 @@ typedef struct {
   Node *due;      // the first node that must run
   bool went_back; // a step had to be cut, which may have made an earlier node due
   uint64_t searches;
-  Obstacle obstacle;          // the first thing that kept a reader of the step's work out of it
-  const Signature *signature; // until the first step has been noted under it
-  CachedPlan *only_step;
+  Obstacle obstacle; // the first thing that kept a reader of the step's work out of it
+  Schedule *schedule;
+  uintptr_t next_address;
   Builder builder;
 } Planner;
 
 static bool is_due(const Node *node) {
-  return node->plan.need || (node_is_heavy(node) && node->plan.uses);
+  return node_is_live(node) && (node->plan.need || node_is_heavy(node));
 }
 
 static bool reads_member(Graph *graph, const Node *node) {
@@ -44,7 +40,8 @@ static int choose_stores(Builder *builder) {
     const Member *member = &builder->members[m];
     const Node *node = member->node;
     // After a reduction it is the rows that are worth storing: the rest can be redone from them.
-    bool redone = builder->state.reduced_dims && !member->per_row && !node->plan.need && readers[m];
+    bool redone =
+        builder_has_row_results(builder) && !member->per_row && !node->plan.need && readers[m];
     if (redone) readers[m] = 0;
     for (int i = 0; i < member->input_count && !redone; i++) readers[member->inputs[i]]--;
   }
@@ -72,10 +69,12 @@ static Obstacle try_to_add(Builder *builder, Node *node) {
 
 // Unrelated work may share a pass over memory, but would only slow a matmul down.
 static bool is_worth_trying(const Builder *builder, const Node *node, bool related) {
-  Primitive kind = builder->step.program.primitive;
-  if (related) return is_due(node) || kind != PRIMITIVE_MAP || builder->state.has_check;
-  return kind != PRIMITIVE_MATMUL && is_due(node) &&
-         node->device == builder->members[0].node->device;
+  FusesAfter after = step_info(&builder->step)->after;
+  if (after == AFTER_NOTHING) return false;
+  if (related)
+    return is_due(node) || builder->step.program.primitive != PRIMITIVE_MAP ||
+           builder->state.has_check;
+  return after == AFTER_ANY && is_due(node) && node->device == builder->members[0].node->device;
 }
 
 static void grow(Planner *planner, Node *seed) {
@@ -84,7 +83,7 @@ static void grow(Planner *planner, Node *seed) {
   bool in_order = seed->serial <= planner->due->serial; // nothing that is due has been passed over
   int passed = 0;
   for (Node *node = seed->next; node != &graph->pending && passed < LOOKAHEAD; node = node->next) {
-    passed++;
+    passed += !node->plan.is_scheduled;
     if (!node_is_live(node)) continue;
     bool related = reads_member(graph, node), is_write = node->kind == NODE_WRITE;
     if (is_worth_trying(builder, node, related)) {
@@ -120,111 +119,96 @@ static void drop_idle_members(Builder *builder) {
   }
 }
 
-// The memory of a step's results, until their nodes take it over.
-typedef struct {
-  int count;
-  struct {
-    Node *node;
-    Storage *storage; // for a result in its own dtype
-    Node *wide;       // for an f16 or bf16 result that stays f32
-  } of[STEP_MAX_OPERANDS];
-} Results;
-
-static Status add_store(Builder *builder, const Member *member, Results *results) {
+static void store_member(Planner *planner, const Member *member) {
   Node *node = member->node;
-  __typeof__(results->of[0]) *result = &results->of[results->count++];
-  *result = (__typeof__(*result)){.node = node};
-  if (node->kind == NODE_WRITE) {
-    builder_store(builder, member, &node->inputs[1]->view);
-    return STATUS_OK;
-  }
   bool stays_wide =
-      dtype_is_half(node->view.dtype) && node->plan.need != NEED_EXACT && !node->rounds;
-  View view;
-  view.dtype = stays_wide ? DTYPE_F32 : node->view.dtype;
-  TRY(storage_allocate(node->device, (size_t)node_count(node) * dtype_size(view.dtype),
-                       &view.storage));
-  builder_store(builder, member, &view);
-  if (!stays_wide) {
-    result->storage = view.storage;
-    return STATUS_OK;
-  }
-  view.layout = node->view.layout;
-  return node_create_value(builder->graph, &view, &result->wide);
+      dtype_is_narrow(node->view.dtype) && node->plan.need != NEED_EXACT && !node->rounds;
+  node->plan.stored_as = stays_wide ? DTYPE_F32 : node->view.dtype;
+  node->plan.address = planner->next_address;
+  planner->next_address += (uintptr_t)round_up(
+      node_count(node) * (int64_t)dtype_size(node->plan.stored_as), STORAGE_ALIGNMENT);
+  builder_store(&planner->builder, member);
 }
 
-static Status record(Builder *builder, const Results *results, const Step *step) {
-  Recording *recording = builder->graph->recording;
-  for (int i = 0; i < builder->state.bindings; i++)
-    TRY(recording_hold(recording, builder->bindings[i].node->view.storage, false));
-  for (int m = 0; m < builder->state.members; m++) {
+// Says where each buffer comes from, and leaves stand-ins in the step for their addresses.
+static void take_addresses(Builder *builder, BufferSlot *slots) {
+  Step *step = &builder->step;
+  int operands = step->program.operand_count;
+  uintptr_t addresses[STEP_MAX_BUFFERS];
+  for (int i = 0; i < step_buffer_count(step); i++) {
+    const Node *node =
+        i < operands ? builder->operand_nodes[i] : builder->factor_nodes[i - operands];
+    Operand *operand = step_buffer(step, i);
+    addresses[i] = 0;
+    slots[i] = (BufferSlot){.use = BUFFER_POSITION, .offset = operand->start};
+    if (node->kind == NODE_POSITION) continue;
+    addresses[i] = (uintptr_t)operand->start;
+    uintptr_t first =
+        node_base(node) + (uintptr_t)node->view.layout.offset * dtype_size(operand->dtype);
+    slots[i] = (BufferSlot){BUFFER_READ, node->slot, .offset = (int64_t)(addresses[i] - first)};
+    int twin = 0;
+    while (addresses[twin] != addresses[i]) twin++;
+    operand->data = stand_in_address(twin, addresses[i]);
+  }
+}
+
+// The stores are the last operands, in the order of their members.
+static void mark_stores(const Builder *builder, BufferSlot *slots) {
+  BufferSlot *slot = slots + builder->step.program.operand_count;
+  for (int m = builder->state.members - 1; m >= 0; m--) {
     const Node *node = builder->members[m].node;
-    for (int i = 0; i < node->input_count; i++)
-      TRY(recording_hold(recording, node->inputs[i]->view.storage,
-                         node->kind == NODE_WRITE && i == 1));
+    if (!builder->members[m].stored) continue;
+    (--slot)->write = node->slot;
+    slot->use = node->kind == NODE_WRITE                   ? BUFFER_WRITE
+                : node->plan.stored_as == node->view.dtype ? BUFFER_RESULT
+                                                           : BUFFER_WIDE_RESULT;
   }
-  for (int i = 0; i < results->count; i++) {
-    const Node *wide = results->of[i].wide;
-    TRY(recording_hold(recording, wide ? wide->view.storage : results->of[i].storage, false));
-  }
-  return recording_add_step(recording, builder->members[0].node->device, step);
 }
 
-static Status launch(Planner *planner, Results *results) {
-  Builder *builder = &planner->builder;
-  Graph *graph = planner->graph;
-  Device *device = builder->members[0].node->device;
+static void take_scalars(const Builder *builder, ScalarSlot *slots) {
+  const Program *program = &builder->step.program;
+  for (const Instruction *at = program->code; at < program->code + program->length; at++) {
+    if (at->op != OP_SCALAR) continue;
+    const Node *constant = builder->scalar_nodes[at->slot];
+    slots[at->slot] = (ScalarSlot){!constant, constant ? constant->slot : 0, at->dtype,
+                                   builder->step.scalars[at->slot]};
+  }
+}
+
+// Last first, so that a reader retires its inputs while they are still unscheduled.
+static void retire_stored(Builder *builder) {
   for (int m = 0; m < builder->state.members; m++)
-    if (builder->members[m].stored) TRY(add_store(builder, &builder->members[m], results));
-  const Step *step = builder_finish(builder);
-  TRY(graph->recording ? record(builder, results, step) : device->backend->run(device, step));
-  for (int i = 0; i < results->count; i++)
-    if (results->of[i].wide) planner->signature = NULL;
-  planner->only_step =
-      planner->signature ? plan_cache_add(graph, planner->signature, builder) : NULL;
-  planner->signature = NULL;
-  if (graph->explanation)
-    explain_step(graph->explanation, device, step, planner->obstacle, planner->occasion);
-  return STATUS_OK;
-}
-
-// Last first, so that a reader retires its inputs while they are still pending.
-static void complete(Graph *graph, const Results *results) {
-  for (int i = 0; i < results->count; i++) {
-    Node *node = node_retain(results->of[i].node);
-    node->plan.need = NEED_EXACT; // so that retiring a reader does not retire it a second time
-  }
-  for (int i = results->count - 1; i >= 0; i--) {
-    Node *node = results->of[i].node;
-    retire_inputs(graph, node);
-    node->plan.need = node->requested = NEED_NONE;
-    if (results->of[i].wide)
-      node_redirect(graph, node, results->of[i].wide);
-    else
-      node_complete(graph, node, results->of[i].storage);
-    node_release(graph, node);
+    if (builder->members[m].stored) // so that retiring a reader does not retire it a second time
+      builder->members[m].node->plan.need = NEED_EXACT;
+  for (int m = builder->state.members - 1; m >= 0; m--) {
+    Node *node = builder->members[m].node;
+    if (!builder->members[m].stored) continue;
+    retire_inputs(builder->graph, node);
+    node->plan.is_scheduled = true;
+    node->plan.need = NEED_NONE;
+    node->plan.uses = 0;
   }
 }
 
-static Status run_step(Planner *planner) {
-  Graph *graph = planner->graph;
-  choose_stores(&planner->builder);
-  drop_idle_members(&planner->builder);
-  Results results;
-  results.count = 0;
-  Node *callers_fresh = graph->fresh;
-  graph->fresh = NULL;
-  Status status = launch(planner, &results);
-  builder_clear(&planner->builder);
-  if (status == STATUS_OK) complete(graph, &results);
-  for (int i = 0; i < results.count && status != STATUS_OK; i++)
-    if (results.of[i].storage) storage_release(results.of[i].storage);
-  graph_drop_fresh(graph);
-  graph->fresh = callers_fresh;
-  return status;
+static Status schedule_step(Planner *planner) {
+  Builder *builder = &planner->builder;
+  choose_stores(builder);
+  drop_idle_members(builder);
+  for (int m = 0; m < builder->state.members; m++)
+    if (builder->members[m].stored) store_member(planner, &builder->members[m]);
+  Command command = step_command(builder_finish(builder));
+  BufferSlot buffers[STEP_MAX_BUFFERS];
+  ScalarSlot scalars[STEP_MAX_SCALARS];
+  take_addresses(builder, buffers);
+  mark_stores(builder, buffers);
+  take_scalars(builder, scalars);
+  builder_clear(builder);
+  retire_stored(builder);
+  return schedule_add(planner->schedule, builder->members[0].node->device, &command, buffers,
+                      scalars, step_ending(planner->obstacle, planner->occasion));
 }
 
-// Runs one step: the seed's, or one that stores something without which the seed cannot run.
+// Schedules one step: the seed's, or one that stores something without which the seed cannot run.
 static Status advance_towards(Planner *planner, Node *seed) {
   planner->obstacle = OBSTACLE_NONE;
   for (Obstacle obstacle; (obstacle = builder_start(&planner->builder, planner->graph, seed));) {
@@ -235,7 +219,7 @@ static Status advance_towards(Planner *planner, Node *seed) {
     planner->went_back = true;
   }
   grow(planner, seed);
-  return run_step(planner);
+  return schedule_step(planner);
 }
 
 // A later reduction that can run before this matmul, whose epilogue may then use its result.
@@ -248,10 +232,10 @@ static Node *reduction_to_hoist(Planner *planner, Node *matmul) {
     bool ready = node_is_live(node);
     for (int i = 0; i < node->input_count && ready; i++) {
       const Node *source = node_source(graph, node->inputs[i]);
-      ready = !node_is_pending(source) || source->serial < matmul->serial ||
+      ready = !node_is_unscheduled(source) || source->serial < matmul->serial ||
               source->plan.ready_in == search;
     }
-    if (ready && node->kind == NODE_REDUCE) return node;
+    if (ready && node->primitive == PRIMITIVE_REDUCE) return node;
     if (ready && node->kind == NODE_MAP) node->plan.ready_in = search;
   }
   return NULL;
@@ -262,42 +246,21 @@ static Node *first_due(Graph *graph, Node *from) {
   return from == &graph->pending ? NULL : from;
 }
 
-static Status plan_and_run(Graph *graph, Occasion occasion, const Signature *signature) {
-  Planner planner;
-  planner.signature = signature;
-  planner.only_step = NULL;
+Status plan_graph(Graph *graph, Occasion occasion, Schedule *schedule) {
+  Planner planner; // not cleared, as it is large
   planner.graph = graph;
   planner.occasion = occasion;
   planner.searches = 0;
+  planner.schedule = schedule;
+  planner.next_address = PLANNED_ADDRESSES;
   bool has_reductions = mark_needs(graph, occasion) > 0;
   for (Node *due = first_due(graph, graph->pending.next); due;) {
-    TRY(graph_may_go_on(graph));
     planner.due = due;
     planner.went_back = false;
-    Node *hoisted =
-        has_reductions && due->kind == NODE_MATMUL ? reduction_to_hoist(&planner, due) : NULL;
-    // The step may free any node before it, so the one from which the search goes on is held.
-    Node *passed = due->previous == &graph->pending ? NULL : node_retain(due->previous);
-    Status status = advance_towards(&planner, hoisted ? hoisted : due);
-    due = first_due(graph, passed && !planner.went_back ? passed->next : graph->pending.next);
-    if (passed) node_release(graph, passed);
-    TRY(status);
+    bool has_epilogue = primitive_info(due->primitive)->domain == DOMAIN_PRODUCT;
+    Node *hoisted = has_reductions && has_epilogue ? reduction_to_hoist(&planner, due) : NULL;
+    TRY(advance_towards(&planner, hoisted ? hoisted : due));
+    due = first_due(graph, planner.went_back ? graph->pending.next : due);
   }
-  if (planner.only_step) cached_plan_confirm(planner.only_step);
   return STATUS_OK;
-}
-
-void graph_withdraw_requests(Graph *graph) {
-  for (Node *node = graph->pending.next; node != &graph->pending; node = node->next)
-    node->requested = NEED_NONE;
-}
-
-Status graph_evaluate(Graph *graph, Occasion occasion) {
-  Signature signature;
-  if (occasion != EVALUATE_LAST || graph->recording || graph->explanation ||
-      !signature_init(&signature, graph))
-    return plan_and_run(graph, occasion, NULL);
-  CachedPlan *plan = plan_cache_find(graph, &signature);
-  return plan ? cached_plan_run(plan, graph, &signature)
-              : plan_and_run(graph, occasion, &signature);
 }

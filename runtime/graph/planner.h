@@ -1,6 +1,6 @@
-// Cuts the pending graph into as few steps as it can, and runs them.
+// Cuts the pending graph into as few steps as it can.
 #pragma once
-#include "graph/node.h"
+#include "graph/schedule.h"
 
 typedef enum {
   EVALUATE_LAST,    // what is not requested will never be wanted
@@ -16,6 +16,11 @@ static inline void graph_request(Graph *graph, Node *node, Need need) {
   if (need > source->requested) source->requested = need;
 }
 
+// Adds the commands that an evaluation needs to an empty schedule. It changes no node but for its
+// plan, and nothing runs. The graph's signature must have been taken.
+Status plan_graph(Graph *graph, Occasion occasion, Schedule *schedule);
+
+// evaluate.c
 // So that work which has failed is not tried again unless something else needs it.
 void graph_withdraw_requests(Graph *graph);
 

@@ -1,15 +1,16 @@
 // Random numbers. One Philox stream serves every device, so a seed means the same on each.
+#include "core/draw.h"
+#include "graph/capture.h"
 #include "graph/ops.h"
-#include "graph/recording.h"
 
 void graph_seed(Graph *graph, uint64_t seed) {
   graph->seed = seed;
   graph->next_group = 0;
 }
 
-// Returns the first of them. A recording counts from wherever each replay will find the stream.
+// Returns the first of them. A capture counts from wherever each replay will find the stream.
 static uint64_t take_groups(Graph *graph, uint64_t count) {
-  uint64_t *next = graph->recording ? &graph->recording->groups : &graph->next_group;
+  uint64_t *next = graph_capture(graph) ? &graph_capture(graph)->groups : &graph->next_group;
   *next += count;
   return *next - count;
 }
@@ -22,10 +23,10 @@ static Status read_state(Graph *graph, Storage *state, int field, Node **result)
 static Status place_in_stream(Graph *graph, Device *device, uint64_t groups, Node **first_group,
                               Node **seed) {
   TRY(op_integer_constant(graph, (int64_t)take_groups(graph, groups), first_group));
-  if (!graph->recording) return op_integer_constant(graph, (int64_t)graph->seed, seed);
+  if (!graph_capture(graph)) return op_integer_constant(graph, (int64_t)graph->seed, seed);
   Storage *state;
   Node *start;
-  TRY(recording_random_state(graph->recording, device, &state));
+  TRY(capture_random_state(graph_capture(graph), device, &state));
   TRY(read_state(graph, state, RANDOM_STATE_GROUP, &start));
   TRY(op_binary(graph, OP_ADD, start, *first_group, first_group));
   return read_state(graph, state, RANDOM_STATE_SEED, seed);
@@ -77,14 +78,15 @@ Status op_uniform(Graph *graph, Device *device, DType dtype, const Layout *shape
 Status op_normal(Graph *graph, Device *device, DType dtype, const Layout *shape, Node **result) {
   TRY(check_float(dtype));
   Node *values;
-  TRY(op_empty(graph, device, dtype_compute(dtype), shape, &values));
+  TRY(op_reserve(graph, device, dtype_compute(dtype), shape, &values));
   Storage *storage = values->view.storage; // padded enough to round the count up
-  Draw draw = {values->view.dtype, storage->data, round_up(node_count(values), 4), graph->seed, 0};
-  draw.first_group = take_groups(graph, draw_groups(&draw));
+  DrawAttributes draw = {values->view.dtype, round_up(node_count(values), 4)};
+  Scalar scalars[] = {[DRAW_SEED].i64 = (int64_t)graph->seed,
+                      [DRAW_FIRST_GROUP].i64 =
+                          (int64_t)take_groups(graph, draw_groups(draw.dtype, draw.count))};
   storage->overdrawn = (uint16_t)((size_t)draw.count * dtype_size(draw.dtype) - storage->bytes);
-  if (draw.count)
-    TRY(graph->recording ? recording_add_draw(graph->recording, &draw, storage)
-                         : device->backend->draw(device, &draw));
+  Command command = draw_command(&draw);
+  if (draw.count) TRY(graph_submit(graph, device, &command, &values, 1, scalars));
   return op_cast(graph, values, dtype, result);
 }
 

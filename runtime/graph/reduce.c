@@ -49,8 +49,8 @@ Status op_reduce(Graph *graph, Op op, Node *input, unsigned dims, bool keep_dims
 
   Node *inputs[2] = {input};
   if (gives_position(op)) TRY(position_in_row(graph, input, dims, &inputs[1]));
-  TRY(node_create_work(graph, NODE_REDUCE, op, input->device, result_type(op, input->view.dtype),
-                       &shape, inputs, OP_INFO[op].arity, result));
+  TRY(node_create_primitive(graph, PRIMITIVE_REDUCE, op, result_type(op, input->view.dtype), &shape,
+                            inputs, OP_INFO[op].arity, result));
   (*result)->reduced_dims = dims;
   if (gives_position(op)) (*result)->operand_type = dtype_compute(input->view.dtype);
   return STATUS_OK;

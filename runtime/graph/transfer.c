@@ -10,8 +10,8 @@ static Status copy_through_host(Device *to, char *target, Device *from, const ch
   Status status = buffer ? STATUS_OK : FAIL_NO_HOST_MEMORY();
   for (size_t done = 0; done < bytes && status == STATUS_OK; done += CHUNK) {
     size_t size = bytes - done < CHUNK ? bytes - done : CHUNK;
-    status = from->backend->download(from, buffer, source + done, size);
-    if (status == STATUS_OK) status = to->backend->upload(to, target + done, buffer, size);
+    status = device_download(from, buffer, source + done, size);
+    if (status == STATUS_OK) status = device_upload(to, target + done, buffer, size);
   }
   free(buffer);
   return status;
@@ -25,10 +25,10 @@ Status op_transfer(Graph *graph, const Node *value, Device *to, Node **result) {
   size_t bytes = (*result)->view.storage->bytes;
   if (bytes == 0) return STATUS_OK;
   if (from->is_host) {
-    TRY(to->backend->upload(to, target, source, bytes));
+    TRY(device_upload(to, target, source, bytes));
     // Lent memory may be page-locked, and is then read only when the copy's turn comes.
     return value->view.storage->is_loan ? to->backend->wait(to) : STATUS_OK;
   }
-  if (to->is_host) return from->backend->download(from, target, source, bytes);
+  if (to->is_host) return device_download(from, target, source, bytes);
   return copy_through_host(to, target, from, source, bytes);
 }

@@ -1,4 +1,5 @@
 // Views, and writes through them.
+#include "graph/capture.h"
 #include "graph/ops.h"
 
 Status op_view(Graph *graph, Node *input, const Layout *layout, Node **result) {
@@ -7,6 +8,7 @@ Status op_view(Graph *graph, Node *input, const Layout *layout, Node **result) {
   TRY(node_create(graph, kind, source->device, source->view.dtype, 0, NULL, result));
   Node *view = *result;
   view->view.layout = *layout;
+  view->origin = source->origin;
   if (kind == NODE_VALUE) {
     view->view.storage = storage_retain(source->view.storage);
   } else {
@@ -72,9 +74,14 @@ Status op_write(Graph *graph, Node *target, Node *source) {
     TRY(number_check_fits(source->view.dtype, source->constant, dtype));
 
   // The copy gives the planner something to store first, should the source overlap the target.
-  Node *inputs[2] = {NULL, target}, *write;
+  Node *inputs[3] = {NULL, target, NULL}, *write;
   TRY(node_create_work(graph, NODE_MAP, OP_CAST, target->device, dtype, &source->view.layout,
                        &source, 1, &inputs[0]));
-  return node_create_work(graph, NODE_WRITE, OP_STORE, target->device, dtype, layout, inputs, 2,
-                          &write);
+  const Capture *capture = graph_capture(graph);
+  Storage *halt = capture ? capture_halt_flag(capture, graph, target) : NULL;
+  if (halt)
+    TRY(node_create_value(graph, &(View){.storage = storage_retain(halt), .dtype = DTYPE_BOOL},
+                          &inputs[2]));
+  return node_create_work(graph, NODE_WRITE, OP_STORE, target->device, dtype, layout, inputs,
+                          halt ? 3 : 2, &write);
 }

@@ -80,7 +80,7 @@ static Status read_chunks(Reader *reader, Encoding encoding, const View *view, c
     char *to = view_data(view) + done;
     size_t bytes = next_chunk(total - done);
     TRY(read_chunk(reader, encoding, staging ? staging : to, bytes / dtype_size(view->dtype)));
-    if (staging) TRY(device->backend->upload(device, to, staging, bytes));
+    if (staging) TRY(device_upload(device, to, staging, bytes));
   }
   return STATUS_OK;
 }
@@ -102,7 +102,7 @@ Status chunks_next(Chunks *chunks, const char **data, size_t *bytes) {
   chunks->done += *bytes;
   *data = chunks->staging ? chunks->staging : from;
   if (!chunks->staging) return STATUS_OK;
-  return device->backend->download(device, chunks->staging, from, *bytes);
+  return device_download(device, chunks->staging, from, *bytes);
 }
 
 void chunks_close(Chunks *chunks) {

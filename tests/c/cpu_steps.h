@@ -201,7 +201,7 @@ static inline void check_case(Device *device, Case *c, int seed) {
   } while (advance(&reference, ~c->reduced_dims));
 
   step_normalize(&c->step, c->reduced_dims);
-  assert_int_equal(device->backend->run(device, &c->step), STATUS_OK);
+  assert_int_equal(device_run_step(device, &c->step), STATUS_OK);
   for (const Buffer *buffer = c->buffers; buffer < c->buffers + c->buffer_count; buffer++) {
     const size_t bytes = (size_t)buffer->count * dtype_size(buffer->dtype);
     const bool differs = memcmp(buffer->actual, buffer->expected, bytes) != 0;

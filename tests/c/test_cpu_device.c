@@ -21,7 +21,7 @@ static Device *open_with(const char *threads) {
 
 static Status run(Device *device, Case *c) {
   step_normalize(&c->step, c->reduced_dims);
-  return device->backend->run(device, &c->step);
+  return device_run_step(device, &c->step);
 }
 
 static Operand matrix_at(void *data, DType dtype, int64_t row_stride, int64_t column_stride) {

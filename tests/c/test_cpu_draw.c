@@ -18,7 +18,15 @@ static Status run_random_step(Device *device, const Draw *draw) {
   emit_access(&c, OP_STORE, (Operand){.data = draw->data, .dtype = draw->dtype, .stride = {1}},
               emit(&c, OP_RANDOM, draw->dtype, position, group, seed));
   step_normalize(&c.step, 0);
-  return device->backend->run(device, &c.step);
+  return device_run_step(device, &c.step);
+}
+
+static Status run_draw(Device *device, const Draw *draw) {
+  DrawAttributes attributes = {draw->dtype, draw->count};
+  Command command = draw_command(&attributes);
+  Scalar scalars[] = {
+      [DRAW_SEED].i64 = (int64_t)draw->seed, [DRAW_FIRST_GROUP].i64 = (int64_t)draw->first_group};
+  return device_run_once(device, &command, (char *[]){draw->data}, scalars);
 }
 
 static void *drawn(const Loops *loops, Kind kind, Draw draw) {
@@ -26,8 +34,7 @@ static void *drawn(const Loops *loops, Kind kind, Draw draw) {
   assert_int_equal(cpu_open(&memory, &device), STATUS_OK);
   ((Cpu *)device)->loops = loops;
   draw.data = malloc((size_t)draw.count * dtype_size(draw.dtype));
-  assert_int_equal((kind == NORMAL ? device->backend->draw : run_random_step)(device, &draw),
-                   STATUS_OK);
+  assert_int_equal((kind == NORMAL ? run_draw : run_random_step)(device, &draw), STATUS_OK);
   device_close(device);
   return draw.data;
 }

@@ -86,7 +86,7 @@ CUresult cuCtxPopCurrent(CUcontext *context) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuCtxSynchronize(void) { SUCCEED; }
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) { return CUDA_SUCCESS; }
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) { SUCCEED; }
 CUresult cuEventQuery(CUevent event) {
   return setting("STANDIN_BUSY", 0) ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;

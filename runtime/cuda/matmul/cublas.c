@@ -78,7 +78,6 @@ static cublasComputeType_t sum_type(const Problem *problem) {
 // cuBLAS is column-major, so it is given the transposed product: b first, then a.
 Status cublas_multiply(Gpu *gpu, const Problem *problem, const Operand *product,
                        Workspace workspace) {
-  if (gpu->rehearsing) return STATUS_OK;
   cublasHandle_t handle = gpu->cublas->handle;
   TRY(CUBLAS(cublasSetStream, handle, gpu->stream));
   TRY(CUBLAS(cublasSetWorkspace, handle, workspace.data, workspace.bytes));

@@ -7,14 +7,6 @@
 
 enum { WORKSPACE_BYTES = 32 << 20 };
 
-typedef struct {
-  Step step;    // with factors that cuBLAS can read
-  Operand sums; // an output of the step, or else one piece's worth of scratch memory
-  bool sums_are_scratch, needs_map;
-  int64_t piece[STEP_MAX_RANK];
-  Workspace workspace;
-} Pieces;
-
 static bool cublas_can_read(const Problem *problem, const Factor *factor) {
   int64_t pitch = factor_order(problem, factor).pitch;
   return pitch && pitch <= INT32_MAX;
@@ -25,19 +17,6 @@ static bool cublas_can_write(const Step *step, const Operand *target) {
   int64_t pitch = target->stride[step->rank - 2];
   return (n == 1 || target->stride[step->rank - 1] == 1) &&
          (m == 1 || (pitch >= n && pitch <= INT32_MAX));
-}
-
-// An output that can hold the sums until the map overwrites them, or NULL.
-static const Operand *output_for_sums(const Step *step) {
-  const Program *program = &step->program;
-  int slot = program->code[program->length - 1].slot;
-  const Operand *target = &step->operands[slot];
-  DType dtype = step->product.a.dtype;
-  if (!cublas_can_write(step, target)) return NULL;
-  if (step_bare_product_target(step) && target->dtype == dtype) return target;
-  for (int i = 0; i < program->operand_count; i++)
-    if (i != slot && step->operands[i].data == target->data) return NULL;
-  return target->dtype == dtype_compute(dtype) ? target : NULL;
 }
 
 // Takes n whole if it can, then m, then the last batch dimension. A dimension that has to be cut
@@ -53,111 +32,111 @@ static void choose_piece(const Step *step, int64_t most_outputs, int64_t *piece)
   }
 }
 
-static void move_operand(Operand *operand, bool is_position, const Step *step, const int64_t *at) {
-  int64_t offset = 0;
-  for (int d = 0; d < step->rank; d++) offset += at[d] * operand->stride[d];
-  if (is_position)
-    operand->start += offset;
-  else
-    operand->data += offset * (int64_t)dtype_size(operand->dtype);
-}
-
-// The piece that starts at coordinates `at`, and where its sums go.
-static void cut_piece(const Pieces *pieces, const int64_t *at, Step *step, Operand *sums) {
-  *step = pieces->step;
-  *sums = pieces->sums;
-  const Program *program = &step->program;
-  for (const Instruction *i = program->code; i < program->code + program->length; i++)
-    if (i->op == OP_LOAD || i->op == OP_STORE || i->op == OP_POSITION)
-      move_operand(&step->operands[i->slot], i->op == OP_POSITION, step, at);
-  move_operand(&step->product.a, false, step, at);
-  move_operand(&step->product.b, false, step, at);
-  if (!pieces->sums_are_scratch) move_operand(sums, false, step, at);
-  for (int d = 0; d < step->rank; d++)
-    step->shape[d] = min_i64(pieces->piece[d], step->shape[d] - at[d]);
-}
-
-static Status run_piece(Gpu *gpu, const Pieces *pieces, const int64_t *at) {
-  Step step, map;
-  Operand sums;
-  Problem problem;
-  cut_piece(pieces, at, &step, &sums);
-  problem_init(&problem, &step);
-  GPU_DESCRIBE(gpu, "%scuBLAS", gpu->description->kernel.length ? ", then " : "");
-  TRY(cublas_multiply(gpu, &problem, &sums, pieces->workspace));
-  if (!pieces->needs_map) return STATUS_OK;
-  step_init_epilogue(&map, &step, &sums);
-  return gpu_run_map(gpu, &map);
-}
-
-static bool next_piece(const Pieces *pieces, int64_t *at) {
-  for (int d = pieces->step.rank - 1; d >= 0; d--) {
-    at[d] += pieces->piece[d];
-    if (at[d] < pieces->step.shape[d]) return true;
-    at[d] = 0;
-  }
-  return false;
-}
-
-// One factor's way to cuBLAS: as it is, or through a copy of `bytes` bytes.
+// The step with factors that cuBLAS can read: as they are, or as copies in the scratch memory.
 typedef struct {
-  Factor factor;
-  int64_t bytes;
-  char *memory;
-} Passage;
+  Step step;
+  Factor a, b;
+  int64_t a_bytes, b_bytes; // of the copies
+} Readable;
 
-// Takes memory for a copy if one is needed, and points the step's operand at it.
-static Status plan_passage(Gpu *gpu, const Problem *problem, int line_dim, Operand *operand,
-                           int64_t *k_stride, Passage *passage) {
-  if (cublas_can_read(problem, &passage->factor)) return STATUS_OK;
-  Factor packed;
-  passage->bytes = factor_packed(problem, &passage->factor, &packed);
-  TRY(gpu_scratch(gpu, (size_t)passage->bytes, (void **)&passage->memory));
-  operand->data = passage->memory;
-  for (int d = 0; d < problem->batches.rank; d++) operand->stride[d] = packed.batch_stride[d];
-  operand->stride[line_dim] = packed.line_stride;
-  *k_stride = packed.k_stride;
+// Returns the bytes of the factor's copy, at `memory`, if it needs one.
+static int64_t place_copy(const Problem *problem, Factor *factor, char *memory, int line_dim,
+                          Operand *operand, int64_t *k_stride) {
+  if (cublas_can_read(problem, factor)) return 0;
+  Factor original = *factor;
+  int64_t bytes = factor_packed(problem, &original, factor);
+  factor->data = operand->data = memory;
+  for (int d = 0; d < problem->batches.rank; d++) operand->stride[d] = factor->batch_stride[d];
+  operand->stride[line_dim] = factor->line_stride;
+  *k_stride = factor->k_stride;
+  return bytes;
+}
+
+// The scratch memory holds the copies, the sums and the workspace, in that order.
+static void make_readable(const Problem *problem, char *scratch, Readable *readable) {
+  readable->step = *problem->step;
+  readable->a = problem->a;
+  readable->b = problem->b;
+  Product *product = &readable->step.product;
+  int rank = readable->step.rank;
+  readable->a_bytes =
+      place_copy(problem, &readable->a, scratch, rank - 2, &product->a, &product->a_k_stride);
+  readable->b_bytes = place_copy(problem, &readable->b, scratch + readable->a_bytes, rank - 1,
+                                 &product->b, &product->b_k_stride);
+}
+
+typedef struct {
+  ProductLibrary library;
+  Gpu *gpu;
+  Workspace workspace;
+  Description *description; // of the first piece alone
+  int64_t pieces;
+} CublasCalls;
+
+static Status describe_product(ProductLibrary *library, const Step *piece, const Operand *sums) {
+  (void)piece, (void)sums;
+  CublasCalls *calls = (CublasCalls *)library;
+  if (calls->pieces++) calls->description = NULL;
+  Text *line = calls->description ? &calls->description->kernel : NULL;
+  if (line) text_append(line, "%scuBLAS", line->length ? ", then " : "");
   return STATUS_OK;
 }
 
-static Status place_sums(Gpu *gpu, const Problem *problem, int64_t most_bytes, Pieces *pieces) {
-  const Step *step = problem->step;
-  const Operand *output = output_for_sums(step);
-  pieces->sums_are_scratch = !output;
-  pieces->needs_map = !output || !step_bare_product_target(step);
-  pieces->sums = output ? *output : (Operand){.dtype = dtype_compute(problem->dtype)};
-  int64_t size = (int64_t)dtype_size(pieces->sums.dtype), elements = 1;
-  choose_piece(step, output ? INT64_MAX : most_bytes / size, pieces->piece);
-  if (output) return STATUS_OK;
-  for (int d = step->rank - 1; d >= 0; d--) {
-    pieces->sums.stride[d] = pieces->piece[d] > 1 ? elements : 0;
-    elements *= pieces->piece[d];
-  }
-  return gpu_scratch(gpu, (size_t)(elements * size), (void **)&pieces->sums.data);
+static Status prepare_epilogue(ProductLibrary *library, const Step *map) {
+  const CublasCalls *calls = (CublasCalls *)library;
+  return gpu_prepare_inner_map(calls->gpu, map, calls->description);
 }
 
-Status run_cublas(Gpu *gpu, const Problem *problem) {
+Status prepare_cublas(Gpu *gpu, const Problem *problem, const Preparation *preparation,
+                      PreparedMatmul *matmul) {
   if (problem->k > INT32_MAX)
     return FAIL(STATUS_UNAVAILABLE, "cuBLAS cannot take an inner size of %lld",
                 (long long)problem->k);
-  if (!gpu->description) TRY(cublas_open(gpu));
-  Pieces pieces = {.step = *problem->step};
-  Product *product = &pieces.step.product;
-  int rank = pieces.step.rank;
-  Passage a = {.factor = problem->a}, b = {.factor = problem->b};
-  TRY(plan_passage(gpu, problem, rank - 2, &product->a, &product->a_k_stride, &a));
-  TRY(plan_passage(gpu, problem, rank - 1, &product->b, &product->b_k_stride, &b));
-  int64_t uncopied = (a.bytes ? 0 : factor_bytes(problem, &a.factor)) +
-                     (b.bytes ? 0 : factor_bytes(problem, &b.factor));
-  TRY(place_sums(gpu, problem, uncopied + SPARE_SCRATCH_BYTES, &pieces));
-  // cuBLAS can do without a workspace, which it uses for slices of a long k.
-  if (problem->k > 64 && gpu_scratch(gpu, WORKSPACE_BYTES, &pieces.workspace.data) == STATUS_OK)
-    pieces.workspace.bytes = WORKSPACE_BYTES;
+  Readable readable;
+  make_readable(problem, SCRATCH_STAND_IN, &readable);
+  Description *description = preparation->description;
+  if (readable.a_bytes)
+    TRY(prepare_factor_copy(gpu, problem, &problem->a, &readable.a, description));
+  if (readable.b_bytes)
+    TRY(prepare_factor_copy(gpu, problem, &problem->b, &readable.b, description));
 
-  if (a.bytes) TRY(pack_factor(gpu, problem, &a.factor, a.memory));
-  if (b.bytes) TRY(pack_factor(gpu, problem, &b.factor, b.memory));
-  int64_t at[STEP_MAX_RANK] = {0};
-  do TRY(run_piece(gpu, &pieces, at));
-  while (!gpu->description && next_piece(&pieces, at));
-  return STATUS_OK;
+  Pieces *pieces = &matmul->pieces;
+  pieces_choose_output(pieces, problem->step, true, cublas_can_write);
+  int64_t room = SPARE_SCRATCH_BYTES + (readable.a_bytes ? 0 : factor_bytes(problem, &problem->a)) +
+                 (readable.b_bytes ? 0 : factor_bytes(problem, &problem->b));
+  int64_t sum_size = (int64_t)dtype_size(dtype_compute(problem->dtype));
+  choose_piece(problem->step, pieces->output >= 0 ? INT64_MAX : room / sum_size, pieces->extent);
+  matmul->sum_bytes = round_up(pieces_place_sums(pieces, problem->step), STORAGE_ALIGNMENT);
+  size_t bytes = (size_t)(readable.a_bytes + readable.b_bytes + matmul->sum_bytes);
+  // cuBLAS can do without a workspace, which it uses for slices of a long k.
+  bool has_workspace = problem->k > 64 && bytes + WORKSPACE_BYTES <= preparation->scratch_limit;
+  matmul->workspace_bytes = has_workspace ? WORKSPACE_BYTES : 0;
+  preparation->prepared->scratch_bytes = bytes + (size_t)matmul->workspace_bytes;
+
+  CublasCalls calls = {{describe_product, prepare_epilogue}, gpu, .description = description};
+  TRY(pieces_run(pieces, &readable.step, SCRATCH_STAND_IN, &calls.library));
+  return cublas_open(gpu);
+}
+
+static Status multiply(ProductLibrary *library, const Step *piece, const Operand *sums) {
+  const CublasCalls *calls = (CublasCalls *)library;
+  Problem problem;
+  problem_init(&problem, piece);
+  return cublas_multiply(calls->gpu, &problem, sums, calls->workspace);
+}
+
+static Status run_epilogue(ProductLibrary *library, const Step *map) {
+  return gpu_run_inner_map(((CublasCalls *)library)->gpu, map);
+}
+
+Status run_cublas(Gpu *gpu, const Problem *problem, const PreparedMatmul *matmul, char *scratch) {
+  Readable readable;
+  make_readable(problem, scratch, &readable);
+  if (readable.a_bytes) TRY(run_factor_copy(gpu, problem, &problem->a, &readable.a));
+  if (readable.b_bytes) TRY(run_factor_copy(gpu, problem, &problem->b, &readable.b));
+  char *sums = scratch + readable.a_bytes + readable.b_bytes;
+  CublasCalls calls = {
+      {multiply, run_epilogue}, gpu, .workspace.bytes = (size_t)matmul->workspace_bytes};
+  if (matmul->workspace_bytes) calls.workspace.data = sums + matmul->sum_bytes;
+  return pieces_run(&matmul->pieces, &readable.step, sums, &calls.library);
 }

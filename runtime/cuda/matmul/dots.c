@@ -1,5 +1,5 @@
 // Launches kernels/matmul/dots.cuh.
-#include "cuda/launch.h"
+
 #include "cuda/matmul/routes.h"
 
 typedef struct {
@@ -21,26 +21,33 @@ static void instantiate(Text *source, const void *data) {
 
 static const KernelFamily FAMILY = {"matmul_dots", instantiate};
 
-Status run_dots(Gpu *gpu, const Problem *problem, const DotPlan *plan) {
+Status prepare_dots(Gpu *gpu, const Problem *problem, const Preparation *preparation,
+                    PreparedMatmul *matmul) {
   const Step *step = problem->step;
+  const DotPlan *plan = &matmul->plan.dots;
+  Variant variant = {problem->dtype, step->rank, plan->columns,
+                     plan->k_major,  plan->run,  plan->slices > 1};
+  KernelKey key = {&FAMILY, &step->program, &variant, sizeof variant};
+  preparation->prepared->scratch_bytes = (size_t)plan->scratch_bytes;
+  TRY(kernel_request(gpu, &key, preparation->description, &matmul->kernel));
+  if (plan->slices > 1) DESCRIBE(preparation, " (split-K %d)", plan->slices);
+  return STATUS_OK;
+}
+
+Status run_dots(Gpu *gpu, const Problem *problem, const PreparedMatmul *matmul, char *scratch) {
+  const DotPlan *plan = &matmul->plan.dots;
   DotArguments arguments = {.rows = *problem_rows(problem, plan->transposed),
                             .columns = *problem_columns(problem, plan->transposed),
                             .k = problem->k,
+                            .partial_sums = scratch,
                             .row_blocks = (unsigned)plan->row_blocks,
                             .slices = (unsigned)plan->slices,
                             .warps_along_k = (unsigned)plan->warps_along_k,
                             .transposed = plan->transposed};
-  if (plan->scratch_bytes)
-    TRY(gpu_scratch(gpu, (size_t)plan->scratch_bytes, &arguments.partial_sums));
   StepArguments step_arguments;
-  pack_arguments(step, &step_arguments);
-  Variant variant = {problem->dtype, step->rank, plan->columns,
-                     plan->k_major,  plan->run,  plan->slices > 1};
-  KernelKey key = {&FAMILY, &step->program, &variant, sizeof variant};
+  pack_arguments(problem->step, &step_arguments);
   LaunchShape shape = {
       .grid = {(unsigned)(problem->batch_count * plan->row_blocks), arguments.slices},
       .threads = 32 * DOT_WARPS};
-  TRY(gpu_launch(gpu, &key, &shape, (void *[]){&arguments, &step_arguments}));
-  if (plan->slices > 1) GPU_DESCRIBE(gpu, " (split-K %d)", plan->slices);
-  return STATUS_OK;
+  return gpu_launch(gpu, matmul->kernel, &shape, (void *[]){&arguments, &step_arguments});
 }

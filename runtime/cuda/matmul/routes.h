@@ -1,11 +1,27 @@
-// The ways to run a product. On STATUS_NO_MEMORY each has queued nothing.
+// The ways to run a product. Each has a half that prepares, with stand-ins for the addresses, and
+// one that runs.
 #pragma once
+#include "core/library_product.h"
 #include "cuda/matmul/choice.h"
+#include "cuda/primitives.h"
 
-Status run_small(Gpu *gpu, const Problem *problem);
-Status run_dots(Gpu *gpu, const Problem *problem, const DotPlan *plan);
-Status run_tiles(Gpu *gpu, const Problem *problem, const TilePlan *plan);
-Status run_cublas(Gpu *gpu, const Problem *problem);
+// The state of a prepared product.
+typedef struct {
+  MatmulPlan plan;
+  Kernel *kernel, *presplit;
+  // For cuBLAS:
+  Pieces pieces;
+  int64_t sum_bytes, workspace_bytes;
+} PreparedMatmul;
 
-// Copies a factor to `memory`, in the layout of factor_packed, and makes it describe the copy.
-Status pack_factor(Gpu *gpu, const Problem *problem, Factor *factor, char *memory);
+typedef Status PrepareRoute(Gpu *gpu, const Problem *problem, const Preparation *preparation,
+                            PreparedMatmul *matmul);
+typedef Status RunRoute(Gpu *gpu, const Problem *problem, const PreparedMatmul *matmul,
+                        char *scratch);
+PrepareRoute prepare_small, prepare_dots, prepare_tiles, prepare_cublas;
+RunRoute run_small, run_dots, run_tiles, run_cublas;
+
+// Copies a factor to another layout.
+Status prepare_factor_copy(Gpu *gpu, const Problem *problem, const Factor *from, const Factor *to,
+                           Description *description);
+Status run_factor_copy(Gpu *gpu, const Problem *problem, const Factor *from, const Factor *to);

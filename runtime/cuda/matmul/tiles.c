@@ -1,7 +1,6 @@
 // Launches kernels/matmul/tiles.cuh, after whatever its factors need first.
 #include <string.h>
 
-#include "cuda/launch.h"
 #include "cuda/matmul/routes.h"
 
 // The arguments of EpilogueLayout in epilogue.cuh.
@@ -110,9 +109,37 @@ static Status map_factor(const Problem *problem, const Factor *factor, int stage
                 CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
-// Splits `columns` into `memory`, and describes the result as a problem in f16, twice as deep.
-static Status presplit(Gpu *gpu, const Problem *problem, const TilePlan *plan, char *memory,
-                       Problem *halves, Factor *columns) {
+// The factors as the tiles read them, after any pre-pass.
+typedef struct {
+  Factor rows, columns;
+  Problem of_columns; // once they are split, a problem in f16 that is twice as deep
+} Staged;
+
+static void stage_factors(const Problem *problem, const TilePlan *plan, char *scratch,
+                          Staged *staged) {
+  const Factor *rows = problem_rows(problem, plan->transposed);
+  Factor columns = *problem_columns(problem, plan->transposed);
+  *staged = (Staged){*rows, columns, *problem};
+  if (plan->row_bytes) {
+    factor_packed(problem, rows, &staged->rows);
+    staged->rows.data = scratch;
+  }
+  if (problem->dtype == DTYPE_F32) {
+    staged->of_columns.dtype = DTYPE_F16;
+    columns.line_stride = staged->of_columns.k = 2 * round_up(problem->k, BLOCK_K);
+    columns.k_stride = 1;
+  }
+  if (plan->column_bytes) {
+    factor_packed(&staged->of_columns, &columns, &staged->columns);
+    staged->columns.data = scratch + plan->row_bytes;
+  }
+}
+
+// Splits the columns into `memory`.
+static Status presplit(Gpu *gpu, const Problem *problem, const PreparedMatmul *matmul,
+                       char *memory) {
+  const TilePlan *plan = &matmul->plan.tiles;
+  const Factor *columns = problem_columns(problem, plan->transposed);
   PresplitArguments arguments = {.factor = *columns,
                                  .batches = factor_batches(problem, columns),
                                  .k = problem->k,
@@ -127,14 +154,7 @@ static Status presplit(Gpu *gpu, const Problem *problem, const TilePlan *plan, c
                        .threads = PRESPLIT_THREADS,
                        .cluster = cut.cluster > 1 ? (unsigned)cut.cluster : 0};
 
-  halves->dtype = DTYPE_F16;
-  halves->k = 2 * round_up(problem->k, BLOCK_K);
-  columns->line_stride = halves->k;
-  columns->k_stride = 1;
-  factor_packed(halves, columns, &halves->b);
-  *columns = halves->b;
-  columns->data = memory;
-  return gpu_launch(gpu, &(KernelKey){.family = &PRESPLIT}, &shape, (void *[]){&arguments});
+  return gpu_launch(gpu, matmul->presplit, &shape, (void *[]){&arguments});
 }
 
 // What the guard multiplies a row's largest value and the losses by: 2^-25 over its tolerance,
@@ -154,21 +174,55 @@ static bool epilogue_warps_keep_up(const Problem *problem) {
   return problem->k >= k_needed;
 }
 
-static void describe_plan(Gpu *gpu, const Problem *problem, const TilePlan *plan) {
-  GPU_DESCRIBE(gpu, " (%s, %d x %d", problem->dtype == DTYPE_F32 ? "f32 split in f16" : "16-bit",
-               plan->transposed ? plan->columns : TILE_ROWS,
-               plan->transposed ? TILE_ROWS : plan->columns);
-  if (plan->cluster_size > 1) GPU_DESCRIBE(gpu, " in pairs");
+static void describe_plan(const Preparation *preparation, const Problem *problem,
+                          const TilePlan *plan) {
+  DESCRIBE(
+      preparation, " (%s, %d x %d", problem->dtype == DTYPE_F32 ? "f32 split in f16" : "16-bit",
+      plan->transposed ? plan->columns : TILE_ROWS, plan->transposed ? TILE_ROWS : plan->columns);
+  if (plan->cluster_size > 1) DESCRIBE(preparation, " in pairs");
   if (plan->schedule.split_k_tiles)
-    GPU_DESCRIBE(gpu, ", split-K %u%s", plan->schedule.slices,
-                 plan->schedule.whole_tiles ? " in the last wave" : "");
-  GPU_DESCRIBE(gpu, ")");
+    DESCRIBE(preparation, ", split-K %u%s", plan->schedule.slices,
+             plan->schedule.whole_tiles ? " in the last wave" : "");
+  DESCRIBE(preparation, ")");
 }
 
-Status run_tiles(Gpu *gpu, const Problem *problem, const TilePlan *plan) {
-  char *scratch = NULL;
-  if (tile_scratch_bytes(plan))
-    TRY(gpu_scratch(gpu, (size_t)tile_scratch_bytes(plan), (void **)&scratch));
+static bool gathers_rows(const Problem *problem, const TilePlan *plan) {
+  return problem->dtype == DTYPE_F32 && plan->awkward_rows;
+}
+
+Status prepare_tiles(Gpu *gpu, const Problem *problem, const Preparation *preparation,
+                     PreparedMatmul *matmul) {
+  const TilePlan *plan = &matmul->plan.tiles;
+  const Step *step = problem->step;
+  Description *description = preparation->description;
+  preparation->prepared->scratch_bytes = (size_t)tile_scratch_bytes(plan);
+  Staged staged;
+  stage_factors(problem, plan, SCRATCH_STAND_IN, &staged);
+  if (problem->dtype == DTYPE_F32)
+    TRY(kernel_request(gpu, &(KernelKey){.family = &PRESPLIT}, description, &matmul->presplit));
+  if (plan->row_bytes)
+    TRY(prepare_factor_copy(gpu, problem, problem_rows(problem, plan->transposed), &staged.rows,
+                            description));
+  if (plan->awkward_columns)
+    TRY(prepare_factor_copy(gpu, problem, problem_columns(problem, plan->transposed),
+                            &staged.columns, description));
+  Variant variant = {.layout = describe_layout(step, &gpu->traits),
+                     .columns = plan->columns,
+                     .dtype = problem->dtype,
+                     .rank = step->rank,
+                     .cluster_size = plan->cluster_size,
+                     .transposed = plan->transposed,
+                     .rows_k_major = factor_is_k_major(problem, &staged.rows),
+                     .columns_k_major = factor_is_k_major(&staged.of_columns, &staged.columns),
+                     .gathers = gathers_rows(problem, plan)};
+  KernelKey key = {&TILES, &step->program, &variant, sizeof variant};
+  TRY(kernel_request(gpu, &key, description, &matmul->kernel));
+  describe_plan(preparation, problem, plan);
+  return STATUS_OK;
+}
+
+Status run_tiles(Gpu *gpu, const Problem *problem, const PreparedMatmul *matmul, char *scratch) {
+  const TilePlan *plan = &matmul->plan.tiles;
   char *column_memory = scratch + plan->row_bytes;
   char *summaries = column_memory + plan->column_bytes;
   Factor rows = *problem_rows(problem, plan->transposed);
@@ -190,40 +244,27 @@ Status run_tiles(Gpu *gpu, const Problem *problem, const TilePlan *plan) {
       .summaries = (LineSummary *)summaries,
       .guard_factor = guard_factor(problem->k)};
 
-  bool splits = problem->dtype == DTYPE_F32, gathers = splits && plan->awkward_rows;
-  Problem of_columns = *problem;
-  if (splits) TRY(presplit(gpu, problem, plan, column_memory, &of_columns, &columns));
-  if (plan->row_bytes) TRY(pack_factor(gpu, problem, &rows, scratch));
-  if (plan->awkward_columns) TRY(pack_factor(gpu, problem, &columns, column_memory));
+  bool splits = problem->dtype == DTYPE_F32;
+  Staged staged;
+  stage_factors(problem, plan, scratch, &staged);
+  if (splits) TRY(presplit(gpu, problem, matmul, column_memory));
+  if (plan->row_bytes) TRY(run_factor_copy(gpu, problem, &rows, &staged.rows));
+  if (plan->awkward_columns) TRY(run_factor_copy(gpu, problem, &columns, &staged.columns));
 
   CUtensorMap row_map = {0}, column_map = {0};
-  int stage_lines = splits ? PANEL_COLUMNS : plan->columns;
-  if (gathers) memcpy(arguments.row_batch_step, rows.batch_stride, sizeof rows.batch_stride);
-  if (!gpu->rehearsing) {
-    if (!gathers) TRY(map_factor(problem, &rows, TILE_ROWS, 1, &row_map, arguments.row_batch_step));
-    TRY(map_factor(&of_columns, &columns, stage_lines, plan->cluster_size, &column_map,
-                   arguments.column_batch_step));
-  }
+  if (gathers_rows(problem, plan))
+    memcpy(arguments.row_batch_step, rows.batch_stride, sizeof rows.batch_stride);
+  else
+    TRY(map_factor(problem, &staged.rows, TILE_ROWS, 1, &row_map, arguments.row_batch_step));
+  TRY(map_factor(&staged.of_columns, &staged.columns, splits ? PANEL_COLUMNS : plan->columns,
+                 plan->cluster_size, &column_map, arguments.column_batch_step));
 
-  const Step *step = problem->step;
   StepArguments step_arguments;
-  pack_arguments(step, &step_arguments);
-  Variant variant = {.layout = describe_layout(step, &gpu->traits),
-                     .columns = plan->columns,
-                     .dtype = problem->dtype,
-                     .rank = step->rank,
-                     .cluster_size = plan->cluster_size,
-                     .transposed = plan->transposed,
-                     .rows_k_major = factor_is_k_major(problem, &rows),
-                     .columns_k_major = factor_is_k_major(&of_columns, &columns),
-                     .gathers = gathers};
-  KernelKey key = {&TILES, &step->program, &variant, sizeof variant};
+  pack_arguments(problem->step, &step_arguments);
   LaunchShape shape = {.grid = {(unsigned)plan->grid},
                        .threads = TILE_THREADS,
                        .cluster = plan->cluster_size > 1 ? (unsigned)plan->cluster_size : 0,
                        .shared_bytes = TILE_SHARED_BYTES};
-  TRY(gpu_launch(gpu, &key, &shape,
-                 (void *[]){&row_map, &column_map, &arguments, &step_arguments}));
-  describe_plan(gpu, problem, plan);
-  return STATUS_OK;
+  return gpu_launch(gpu, matmul->kernel, &shape,
+                    (void *[]){&row_map, &column_map, &arguments, &step_arguments});
 }

@@ -1,5 +1,5 @@
-// Launches the kernels chosen for map and reduction steps.
-#include "cuda/launch.h"
+// Prepares and launches the kernels chosen for map and reduction steps.
+#include "cuda/primitives.h"
 #include "cuda/steps/choice.h"
 
 _Static_assert((int)EXTENTS_MAX_RANK == (int)STEP_MAX_RANK, "a reciprocal for each dimension");
@@ -11,23 +11,42 @@ static const KernelFamily FAMILIES[] = {
     [KERNEL_REDUCE_STREAMED] = {"reduce_streamed", tiling_write_source},
 };
 
+typedef struct {
+  Choice choice;
+  Extents extents;
+  Kernel *kernel;
+} StepLaunch;
+
 static void measure_extents(const Step *step, const Tiling *tiling, Extents *extents) {
   *extents = (Extents){.size = {axis_size(step, &tiling->inner), axis_size(step, &tiling->outer)}};
   for (int d = 1; d < step->rank; d++)
     extents->reciprocal[d] = UINT64_MAX / (uint64_t)step->shape[d] + 1;
 }
 
-// `last` points to the kernel's third parameter.
-static Status launch(Gpu *gpu, const Choice *choice, int grid_y, void *last) {
+static Status request(Gpu *gpu, StepLaunch *launch, Description *description) {
+  const Choice *choice = &launch->choice;
   const Tiling *tiling = &choice->tiling;
   if (choice->blocks > INT32_MAX)
     return FAIL(STATUS_INVALID, "shape %s is too large for one kernel",
                 sizes_text((int)min_i64(tiling->rank, MAX_RANK), choice->step->shape).text);
-  StepArguments arguments;
-  Extents extents;
-  pack_arguments(choice->step, &arguments);
-  measure_extents(choice->step, tiling, &extents);
+  measure_extents(choice->step, tiling, &launch->extents);
+  KernelKey key = {&FAMILIES[tiling->kernel], &choice->step->program, tiling, sizeof *tiling};
+  TRY(kernel_request(gpu, &key, description, &launch->kernel));
+  if (!description) return STATUS_OK;
+  text_append(&description->kernel, " (tiles of %d x %d, vectors of %d", axis_span(&tiling->outer),
+              axis_span(&tiling->inner), tiling->inner.vector);
+  int blocks = tiling->inner.blocks * tiling->outer.blocks * choice->parts;
+  if (blocks > 1) text_append(&description->kernel, ", %d blocks to a row", blocks);
+  text_append(&description->kernel, ")");
+  return STATUS_OK;
+}
 
+// `last` points to the kernel's third parameter.
+static Status launch_step(Gpu *gpu, StepLaunch *launch, int grid_y, void *last) {
+  const Choice *choice = &launch->choice;
+  const Tiling *tiling = &choice->tiling;
+  StepArguments arguments;
+  pack_arguments(choice->step, &arguments);
   int cluster = tiling->inner.blocks * tiling->outer.blocks;
   LaunchShape shape = {
       .grid = {(unsigned)choice->blocks, (unsigned)grid_y},
@@ -35,42 +54,60 @@ static Status launch(Gpu *gpu, const Choice *choice, int grid_y, void *last) {
       .cluster = cluster > 1 ? (unsigned)cluster : 0,
       .shared_bytes = (unsigned)choice->shared_bytes,
   };
-  KernelKey key = {&FAMILIES[tiling->kernel], &choice->step->program, tiling, sizeof *tiling};
-  return gpu_launch(gpu, &key, &shape, (void *[]){&arguments, &extents, last});
+  return gpu_launch(gpu, launch->kernel, &shape, (void *[]){&arguments, &launch->extents, last});
 }
 
-static void describe(Gpu *gpu, const Choice *choice) {
-  const Tiling *tiling = &choice->tiling;
-  GPU_DESCRIBE(gpu, " (tiles of %d x %d, vectors of %d", axis_span(&tiling->outer),
-               axis_span(&tiling->inner), tiling->inner.vector);
-  int blocks = tiling->inner.blocks * tiling->outer.blocks * choice->parts;
-  if (blocks > 1) GPU_DESCRIBE(gpu, ", %d blocks to a row", blocks);
-  GPU_DESCRIBE(gpu, ")");
+// The choice's step is the command's own, or a copy with its dimensions reordered.
+static StepLaunch *bound_launch(const Dispatch *dispatch) {
+  StepLaunch *launch = dispatch->prepared->state;
+  step_bind((Step *)launch->choice.step, dispatch);
+  return launch;
 }
 
-Status gpu_run_map(Gpu *gpu, const Step *step) {
-  Choice choice;
-  choose_map(step, &choice);
-  TRY(launch(gpu, &choice, 1, (void *)&gpu->fault));
-  if (gpu->description) describe(gpu, &choice);
-  return STATUS_OK;
+static Status prepare_map(Gpu *gpu, const Preparation *preparation) {
+  TRY(preparation_add_state(preparation, sizeof(StepLaunch)));
+  StepLaunch *launch = preparation->prepared->state;
+  choose_map(preparation->prepared->command.step, &launch->choice);
+  return request(gpu, launch, preparation->description);
 }
 
-static Status run_split(Gpu *gpu, const Choice *choice) {
-  const Program *program = &choice->step->program;
-  void *partials;
-  TRY(gpu_scratch(gpu, (size_t)choice->partial_bytes * program->reduction_count, &partials));
-  Split split = {partials, choice->partial_bytes, choice->parts, 1};
-  // The launches share one kernel, which a rehearsal need see only once.
-  for (; split.phase <= program->phases && !gpu->rehearsing; split.phase++)
-    TRY(launch(gpu, choice, choice->parts, &split));
-  return launch(gpu, choice, choice->tiling.stores_whole_rows ? choice->parts : 1, &split);
+static Status run_map(Gpu *gpu, const Dispatch *dispatch) {
+  return launch_step(gpu, bound_launch(dispatch), 1, (void *)&gpu->report);
 }
 
-Status gpu_run_reduce(Gpu *gpu, const Step *step) {
-  Choice choice;
-  choose_reduce(&gpu->traits, step, &choice);
-  TRY(choice.parts > 1 ? run_split(gpu, &choice) : launch(gpu, &choice, 1, &(Split){.parts = 1}));
-  if (gpu->description) describe(gpu, &choice);
-  return STATUS_OK;
+Status gpu_prepare_inner_map(Gpu *gpu, const Step *step, Description *description) {
+  StepLaunch launch;
+  choose_map(step, &launch.choice);
+  return request(gpu, &launch, description);
 }
+
+Status gpu_run_inner_map(Gpu *gpu, const Step *step) {
+  StepLaunch launch;
+  choose_map(step, &launch.choice);
+  TRY(request(gpu, &launch, NULL));
+  return launch_step(gpu, &launch, 1, (void *)&gpu->report);
+}
+
+static Status prepare_reduction(Gpu *gpu, const Preparation *preparation) {
+  Prepared *prepared = preparation->prepared;
+  TRY(preparation_add_state(preparation, sizeof(StepLaunch)));
+  StepLaunch *launch = prepared->state;
+  Choice *choice = &launch->choice;
+  choose_reduce(&gpu->traits, prepared->command.step, choice);
+  if (choice->parts > 1)
+    prepared->scratch_bytes = (size_t)choice->partial_bytes * choice->step->program.reduction_count;
+  return request(gpu, launch, preparation->description);
+}
+
+static Status run_reduction(Gpu *gpu, const Dispatch *dispatch) {
+  StepLaunch *launch = bound_launch(dispatch);
+  const Choice *choice = &launch->choice;
+  if (choice->parts == 1) return launch_step(gpu, launch, 1, &(Split){.parts = 1});
+  Split split = {dispatch->scratch, choice->partial_bytes, choice->parts, 1};
+  for (; split.phase <= choice->step->program.phases; split.phase++)
+    TRY(launch_step(gpu, launch, choice->parts, &split));
+  return launch_step(gpu, launch, choice->tiling.stores_whole_rows ? choice->parts : 1, &split);
+}
+
+const GpuPrimitive gpu_map = {prepare_map, run_map};
+const GpuPrimitive gpu_reduction = {prepare_reduction, run_reduction};

@@ -1,0 +1,111 @@
+-- Tensors and other values inside tables, at any depth.
+local core = require "core"
+
+local nested = {}
+
+---Every table that can be reached from `root`, and for each, the tables that hold it.
+---@param root table
+---@return table[] tables, table<table, table[]> holders
+local function reachable(root)
+  local tables, holders = { root }, { [root] = {} }
+  local function visit(value, holder)
+    if type(value) == "table" then
+      if not holders[value] then
+        tables[#tables + 1], holders[value] = value, {}
+      end
+      table.insert(holders[value], holder)
+    end
+  end
+  for _, t in ipairs(tables) do
+    for key, value in next, t do
+      visit(key, t)
+      visit(value, t)
+    end
+  end
+  return tables, holders
+end
+
+---`root` with each tensor replaced by what `replace` gives for it, unless that is nil. Only the
+---tables that lead to a replaced tensor are copied.
+---@param root table
+---@param replace fun(t: Tensor): Tensor?
+---@return table
+function nested.replace_tensors(root, replace)
+  local tables, holders = reachable(root)
+  local replaced, changed = {}, {}
+  local function mark(t)
+    if not replaced[t] then
+      replaced[t], changed[#changed + 1] = {}, t
+    end
+  end
+  local function visit(value, holder)
+    if core.is_tensor(value) then
+      replaced[value] = replaced[value] or replace(value)
+      if replaced[value] then
+        mark(holder)
+      end
+    end
+  end
+  for _, t in ipairs(tables) do
+    for key, value in next, t do
+      visit(key, t)
+      visit(value, t)
+    end
+  end
+  for _, t in ipairs(changed) do
+    for _, holder in ipairs(holders[t]) do
+      mark(holder)
+    end
+  end
+  for _, t in ipairs(changed) do
+    for key, value in next, t do
+      replaced[t][replaced[key] or key] = replaced[value] or value
+    end
+    local metatable = getmetatable(t)
+    setmetatable(replaced[t], type(metatable) == "table" and metatable or nil)
+  end
+  return replaced[root] or root
+end
+
+---@class Snapshot what a table, and each that it leads to, held at some time
+---@field [integer] {table: table, entries: table, count: integer}
+
+---@param root table
+---@return Snapshot
+function nested.snapshot(root)
+  local snapshot = {}
+  for i, t in ipairs((reachable(root))) do
+    local entries, count = {}, 0
+    for key, value in next, t do
+      entries[key], count = value, count + 1
+    end
+    snapshot[i] = { table = t, entries = entries, count = count }
+  end
+  return snapshot
+end
+
+---The key of an entry that has been changed, added or removed since, if there is one.
+---@param snapshot Snapshot
+---@return any
+function nested.changed_key(snapshot)
+  for _, part in ipairs(snapshot) do
+    local entries, left = part.entries, part.count
+    for key, value in next, part.table do
+      local was = entries[key]
+      if not rawequal(value, was) and (value == value or was == was) then -- NaN stays NaN
+        return key
+      end
+      left = left - 1
+    end
+    if left > 0 then
+      for key in next, entries do
+        if rawget(part.table, key) == nil then
+          return key
+        end
+      end
+    end
+  end
+  return nil
+end
+
+return nested

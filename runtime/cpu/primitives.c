@@ -1,0 +1,51 @@
+// What the primitives share, and those that are too short for a file of their own.
+#include "cpu/primitives.h"
+
+#include <string.h>
+
+#include "core/transfer.h"
+
+void list_program(Text *text, const Program *program) {
+  for (int i = 0; i < program->length; i++) {
+    const Instruction *at = &program->code[i];
+    const OpInfo *info = &OP_INFO[at->op];
+    const bool has_operand =
+        at->op == OP_LOAD || at->op == OP_STORE || at->op == OP_GATHER || at->op == OP_POSITION;
+    if (at->op != OP_STORE) text_append(text, "%s v%d = ", dtype_name(at->dtype), i);
+    text_append(text, "%s(", info->name);
+    if (has_operand) text_append(text, "operand %d%s", at->slot, info->arity ? ", " : "");
+    if (at->op == OP_SCALAR) text_append(text, "%d", at->slot);
+    for (int j = 0; j < info->arity; j++) text_append(text, "%sv%d", j ? ", " : "", at->in[j]);
+    text_append(text, ")%s\n", at->per_row ? " once a row" : "");
+  }
+}
+
+Status keep_plan(const Cpu *cpu, const Preparation *preparation, const char *name) {
+  const Plan *plan = &cpu->plan;
+  const size_t size = offsetof(Plan, actions) + (size_t)plan->count * sizeof(Action);
+  TRY(preparation_add_state(preparation, size));
+  memcpy(preparation->prepared->state, plan, size);
+  DESCRIBE(preparation, "%s, %s, tiles of ", name, cpu->loops->name);
+  for (int d = 0; preparation->description && d < plan->tiling.step->rank; d++)
+    DESCRIBE(preparation, "%s%d", d ? " x " : "", (int)plan->tiling.extent[d]);
+  return STATUS_OK;
+}
+
+static Status transfer(Cpu *cpu, const Dispatch *dispatch) {
+  (void)cpu;
+  const Transfer *transfer = dispatch_attributes(dispatch);
+  char *to = dispatch->buffers[0];
+  if (transfer->kind == TRANSFER_FILL)
+    for (size_t i = 0; i < transfer->bytes / 2; i++) ((uint16_t *)to)[i] = transfer->pattern;
+  else if (transfer->bytes)
+    memcpy(to, dispatch->buffers[1], transfer->bytes);
+  return STATUS_OK;
+}
+
+static Status refuse_user_kernel(Cpu *cpu, const Dispatch *dispatch) {
+  (void)cpu, (void)dispatch;
+  return FAIL(STATUS_UNAVAILABLE, "a CUDA kernel needs a GPU");
+}
+
+const CpuPrimitive cpu_transfer = {.run = transfer};
+const CpuPrimitive cpu_user_kernel = {.run = refuse_user_kernel};

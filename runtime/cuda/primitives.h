@@ -1,0 +1,28 @@
+// What a GPU does for each row of core/primitives.def. Its context is current in both calls.
+#pragma once
+#include "cuda/launch.h"
+
+typedef struct {
+  // Chooses, requests kernels and says how much scratch memory is needed. It queues nothing.
+  Status (*prepare)(Gpu *gpu, const Preparation *preparation);
+  // Queues the work on gpu->stream, which may be capturing.
+  Status (*run)(Gpu *gpu, const Dispatch *dispatch);
+} GpuPrimitive;
+
+#define PRIMITIVE(identifier, name, ...) extern const GpuPrimitive gpu_##name;
+#include "core/primitives.def"
+#undef PRIMITIVE
+
+static inline const GpuPrimitive *gpu_primitive(const Prepared *prepared) {
+  static const GpuPrimitive *const TABLE[] = {
+#define PRIMITIVE(identifier, name, ...) [identifier] = &gpu_##name,
+#include "core/primitives.def"
+#undef PRIMITIVE
+  };
+  return TABLE[prepared->command.primitive];
+}
+
+// A map that is part of another command, such as the copy of an operand. The first takes stand-ins
+// for the addresses, and the second the real ones.
+Status gpu_prepare_inner_map(Gpu *gpu, const Step *step, Description *description);
+Status gpu_run_inner_map(Gpu *gpu, const Step *step);

@@ -1,0 +1,182 @@
+#include "graph/reading.h"
+
+#include <string.h>
+
+// Leaves room for one store, so that whatever has been computed could be a step of its own.
+Obstacle emit(Builder *builder, Instruction instruction, int *value) {
+  if (builder->step.program.length + 2 > STEP_MAX_INSTRUCTIONS) return OBSTACLE_FULL;
+  *value = builder->step.program.length++;
+  builder->step.program.code[*value] = instruction;
+  return OBSTACLE_NONE;
+}
+
+static DType type_of(const Builder *builder, int value) {
+  return dtype_compute(builder->step.program.code[value].dtype);
+}
+
+static Obstacle convert(Builder *builder, DType type, int *value) {
+  if (type_of(builder, *value) == type) return OBSTACLE_NONE;
+  return emit(builder, (Instruction){.op = OP_CAST, .dtype = type, .in = {*value}}, value);
+}
+
+static Obstacle round_to(Builder *builder, DType dtype, int *value) {
+  if (!dtype_is_half(dtype) || builder->step.program.code[*value].dtype == dtype)
+    return OBSTACLE_NONE;
+  return emit(builder, (Instruction){.op = OP_CAST, .dtype = dtype, .in = {*value}}, value);
+}
+
+Obstacle emit_scalar(Builder *builder, const Node *constant, Scalar number, DType type,
+                     int *value) {
+  Program *program = &builder->step.program;
+  if (program->scalar_count == STEP_MAX_SCALARS) return OBSTACLE_FULL;
+  int slot = program->scalar_count++;
+  builder->scalar_nodes[slot] = constant;
+  builder->step.scalars[slot] = number;
+  return emit(builder, (Instruction){.op = OP_SCALAR, .dtype = type, .slot = slot}, value);
+}
+
+static uintptr_t address_of(const Node *source, const Addressing *addressing) {
+  return node_base(source) + (uintptr_t)addressing->offset * dtype_size(node_stored_type(source));
+}
+
+int add_operand(Builder *builder, const Node *source, const Addressing *addressing) {
+  int slot = builder->step.program.operand_count++;
+  Operand *operand = &builder->step.operands[slot];
+  builder->operand_nodes[slot] = source;
+  operand->start =
+      source->kind == NODE_POSITION ? addressing->offset : (int64_t)address_of(source, addressing);
+  operand->dtype = node_stored_type(source);
+  memcpy(operand->stride, addressing->stride, sizeof addressing->stride);
+  return slot;
+}
+
+Obstacle emit_operand(Builder *builder, Instruction instruction, const Node *source,
+                      const Addressing *addressing, int *value) {
+  if (!builder_has_room(builder, 2)) return OBSTACLE_FULL;
+  instruction.dtype = node_stored_type(source);
+  instruction.slot = add_operand(builder, source, addressing);
+  return emit(builder, instruction, value);
+}
+
+Span span_of(const Builder *builder, const Node *source, const Addressing *addressing) {
+  Layout layout = builder->domain;
+  layout.offset = addressing->offset;
+  memcpy(layout.stride, addressing->stride, sizeof layout.stride);
+  return layout_span_from(node_base(source), node_stored_type(source), &layout);
+}
+
+bool is_same_memory(const Builder *builder, const Node *source, Addressing addressing,
+                    const Member *write) {
+  if (node_stored_type(source) != node_stored_type(write->target_source) ||
+      address_of(source, &addressing) != address_of(write->target_source, &write->target))
+    return false;
+  addressing.offset = write->target.offset;
+  return addressing_equal(&addressing, &write->target, &builder->domain);
+}
+
+const Member *overlapping_write(const Builder *builder, Span span, const Member *after) {
+  const Member *end = builder->members + builder->state.members;
+  for (const Member *member = after ? after + 1 : builder->members; member < end; member++)
+    if (member->node->kind == NODE_WRITE &&
+        spans_overlap(span, span_of(builder, member->target_source, &member->target)))
+      return member;
+  return NULL;
+}
+
+// Reading just what a write of this step stores gives the stored value.
+static Obstacle forward_write(Builder *builder, const Member *write, const Node *source,
+                              const Addressing *addressing, int *value) {
+  if (!is_same_memory(builder, source, *addressing, write) ||
+      overlapping_write(builder, span_of(builder, source, addressing), write))
+    return OBSTACLE_OVERLAP;
+  *value = write->value;
+  return round_to(builder, node_stored_type(source), value);
+}
+
+// The elements of `node`, which is no view, under `addressing`.
+static Obstacle read(Builder *builder, Node *node, const Addressing *addressing, int *value) {
+  if (builder->state.has_write && node_is_in_memory(node)) {
+    const Member *write = overlapping_write(builder, span_of(builder, node, addressing), NULL);
+    if (write) return forward_write(builder, write, node, addressing, value);
+  }
+  if (node_is_pending(node) && node->plan.member) {
+    const Member *member = &builder->members[node->plan.member - 1];
+    *value = member->value;
+    const Addressing *home = home_of(builder, member);
+    return addressing == home || addressing_equal(addressing, home, &builder->domain)
+               ? OBSTACLE_NONE
+               : OBSTACLE_VIEW;
+  }
+  for (int i = 0; i < builder->state.bindings; i++) {
+    const Binding *binding = &builder->bindings[i];
+    if (binding->node != node ||
+        !addressing_equal(&binding->addressing, addressing, &builder->domain))
+      continue;
+    *value = binding->value;
+    return OBSTACLE_NONE;
+  }
+
+  int start = builder->step.program.length;
+  if (node->kind == NODE_MAP && node_is_unscheduled(node)) {
+    ATTEMPT(compute(builder, node, addressing, value));
+    int span = builder->step.program.length - start;
+    if (span >= builder->largest_span) {
+      builder->largest_span = span;
+      builder->largest = node;
+    }
+  } else if (node_is_unscheduled(node)) {
+    return OBSTACLE_UNFINISHED;
+  } else {
+    Instruction load = {.op = node->kind == NODE_POSITION ? OP_POSITION : OP_LOAD};
+    ATTEMPT(emit_operand(builder, load, node, addressing, value));
+  }
+  if (builder->state.bindings == COUNT_OF(builder->bindings)) return OBSTACLE_FULL;
+  builder->bindings[builder->state.bindings++] = (Binding){node, *value, *addressing};
+  return OBSTACLE_NONE;
+}
+
+Obstacle read_input(Builder *builder, const Layout *shape, const Addressing *addressing,
+                    Node *input, DType type, int *value) {
+  if (input->kind == NODE_CONSTANT) return emit_scalar(builder, input, (Scalar){0}, type, value);
+  Node *source = node_source(builder->graph, input);
+  Addressing inner;
+  if (!node_is_pending(input) || !layout_same_shape(shape, &input->view.layout)) {
+    if (!addressing_follow(addressing, &builder->domain, shape, &input->view.layout, &inner))
+      return OBSTACLE_VIEW;
+    addressing = &inner;
+  }
+  Obstacle obstacle = read(builder, source, addressing, value);
+  if (obstacle == OBSTACLE_VIEW && source != input && !builder->cut) builder->cut = source;
+  return obstacle ? obstacle : convert(builder, type, value);
+}
+
+Obstacle finish_value(Builder *builder, const Node *node, int *value) {
+  ATTEMPT(convert(builder, dtype_compute(node->view.dtype), value));
+  return node->rounds ? round_to(builder, node->view.dtype, value) : OBSTACLE_NONE;
+}
+
+static int depth_left(Graph *graph, Node *input) {
+  const Node *source = node_source(graph, input);
+  return node_is_unscheduled(source) ? source->depth : 0;
+}
+
+Obstacle compute(Builder *builder, Node *node, const Addressing *addressing, int *value) {
+  // The deepest input goes first, so that a step that overflows has finished something to store.
+  int first = 0;
+  for (int i = 1; i < node->input_count; i++)
+    if (depth_left(builder->graph, node->inputs[i]) >
+        depth_left(builder->graph, node->inputs[first]))
+      first = i;
+  Instruction instruction = {.op = node->op, .dtype = node->operand_type};
+  for (int turn = 0; turn < node->input_count; turn++) {
+    int i = turn == 0 ? first : turn - (turn <= first);
+    ATTEMPT(read_input(builder, &node->view.layout, addressing, node->inputs[i], node->operand_type,
+                       value));
+    instruction.in[i] = *value;
+  }
+  if (op_is_elementwise(node->op) && OP_INFO[node->op].rule == RULE_TEST)
+    instruction.dtype = DTYPE_BOOL;
+  if (node->op == OP_RANDOM) instruction.dtype = node->view.dtype;
+  if (node->op != OP_CAST) ATTEMPT(emit(builder, instruction, value));
+  return finish_value(builder, node, value);
+}
