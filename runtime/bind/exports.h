@@ -13,7 +13,8 @@ extern const Export ELEMENTWISE_METHODS[], INSPECTION_METHODS[], VIEW_METHODS[],
 extern const Export ELEMENTWISE_OPERATORS[], INSPECTION_OPERATORS[], INDEX_OPERATORS[],
     MEMORY_OPERATORS[];
 // For the Lua half alone
-extern const Export FUSION_INTERNALS[], CAPTURE_INTERNALS[], SUPPORT_INTERNALS[];
+extern const Export FUSION_INTERNALS[], DEFINITION_INTERNALS[], CAPTURE_INTERNALS[],
+    SUPPORT_INTERNALS[];
 extern const Export KERNEL_INTERNALS[], JSON_INTERNALS[], SYSTEM_INTERNALS[];
 extern const Export TRIAL_INTERNALS[], TIMEOUT_INTERNALS[], TIMING_INTERNALS[],
     RAW_STORAGE_INTERNALS[];
@@ -22,6 +23,11 @@ extern const Export TRIAL_INTERNALS[], TIMEOUT_INTERNALS[], TIMING_INTERNALS[],
 
 // trial.c: raises inside a fused function or a capture.
 void refuse_deferred_work(const Call *call);
+// fusion.c: calls the function at the bottom of the stack as a fused one, on the rest. Returns the
+// number of its results.
+int call_fused(const Call *call);
+// module.c: pushes a table with that __mode.
+void push_weak_table(lua_State *L, const char *mode);
 // module.c: a file under lua/. Raises if there is none.
 const EmbeddedFile *find_embedded_lua(lua_State *L, const char *path);
 // tables.c: a tensor of the nested table or the number at `index`.

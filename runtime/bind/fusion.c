@@ -3,7 +3,7 @@
 #include "bind/fields.h"
 #include "graph/explain.h"
 
-enum { FUSED_FUNCTION = 3, MOST_ARGUMENTS }; // upvalues
+enum { FUSED_FUNCTION = 3 }; // an upvalue
 
 // Keeps the value on top of the stack if it is a tensor, or adds it to the tables still to search.
 static void keep_or_queue(const Call *call, int queue, lua_Integer *queued) {
@@ -83,33 +83,17 @@ static int call_in_scope(const Call *call) {
   return lua_gettop(L);
 }
 
-static int call_fused(lua_State *L) {
+int call_fused(const Call *call) {
+  if (!call->runtime->scope.id) return call_in_scope(call);
+  lua_call(call->L, lua_gettop(call->L) - 1, LUA_MULTRET);
+  return lua_gettop(call->L);
+}
+
+static int fused_function(lua_State *L) {
   Call call = enter(L);
   lua_pushvalue(L, lua_upvalueindex(FUSED_FUNCTION));
   lua_insert(L, 1);
-  if (!call.runtime->scope.id) return call_in_scope(&call);
-  lua_call(L, lua_gettop(L) - 1, LUA_MULTRET);
-  return lua_gettop(L);
-}
-
-static int call_definition(lua_State *L) {
-  Call call = enter(L);
-  refuse_surplus(&call, (int)lua_tointeger(L, lua_upvalueindex(MOST_ARGUMENTS)));
-  return call_fused(L);
-}
-
-// Makes a function of the library out of a name, which errors inside it will carry, and a
-// definition.
-static int fuse_as(lua_State *L) {
-  lua_settop(L, 2);
-  lua_pushvalue(L, lua_upvalueindex(1));
-  lua_insert(L, 1);
-  lua_Debug definition;
-  lua_pushvalue(L, -1);
-  lua_getinfo(L, ">u", &definition);
-  lua_pushinteger(L, definition.nparams);
-  lua_pushcclosure(L, call_definition, MOST_ARGUMENTS);
-  return 1;
+  return call_fused(&call);
 }
 
 static int fuse(lua_State *L) {
@@ -119,7 +103,7 @@ static int fuse(lua_State *L) {
   lua_pushvalue(L, lua_upvalueindex(1));
   lua_pushliteral(L, FUSE_NAME);
   lua_pushvalue(L, 1);
-  lua_pushcclosure(L, call_fused, FUSED_FUNCTION);
+  lua_pushcclosure(L, fused_function, FUSED_FUNCTION);
   return 1;
 }
 
@@ -168,7 +152,7 @@ static int explain(lua_State *L) {
 const Export FUSION_FUNCTIONS[] = {{.name = "fuse", .function = fuse}, {0}};
 
 const Export FUSION_INTERNALS[] = {
-    {.name = "fuse_as", .function = fuse_as},
+
     {.name = "explain", .function = explain},
     {0},
 };

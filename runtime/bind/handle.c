@@ -65,18 +65,22 @@ void handle_free(Runtime *runtime, Handle *handle) {
   handle->node = NULL;
 }
 
+bool handle_is_usable(const Call *call, const Handle *handle) {
+  if (!handle->node || (handle->scope && handle->scope != call->runtime->scope.id)) return false;
+  const Storage *storage = node_source(call->graph, handle->node)->view.storage;
+  return storage ? !storage->revoked : handle->scope != 0;
+}
+
 Node *handle_node(const Call *call, const Handle *handle, int index) {
+  if (handle_is_usable(call, handle)) return handle->node;
   if (handle->scope && handle->scope != call->runtime->scope.id)
     raise_error(call,
                 "argument %d was made inside a fused function that has ended; to keep a "
                 "tensor, return it or copy it into an existing one with y:copy(t)",
                 index);
   if (!handle->node) raise_error(call, "argument %d is a tensor that has been freed", index);
-  if (node_source(call->graph, handle->node)->kind != NODE_VALUE && !handle->scope)
-    raise_error(call, "argument %d is the result of a call that failed", index);
-  const Storage *storage = handle->node->view.storage;
-  if (storage && storage->revoked) check(call, storage_check_usable(storage));
-  return handle->node;
+  if (handle->node->view.storage) check(call, storage_check_usable(handle->node->view.storage));
+  raise_error(call, "argument %d is the result of a call that failed", index);
 }
 
 void handle_keep(const Call *call, Handle *handle, int index) {

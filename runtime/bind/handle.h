@@ -30,6 +30,8 @@ static inline Handle *handle_test(const Call *call, int index) {
   return is_handle ? handle : NULL;
 }
 
+// Whether handle_node would return.
+bool handle_is_usable(const Call *call, const Handle *handle);
 // Raises if the tensor is freed or has died with its scope.
 Node *handle_node(const Call *call, const Handle *handle, int index);
 // Makes a handle of the current scope outlive it.

@@ -1,9 +1,12 @@
 bind_sources = files(
   'arguments.c',
   'capture.c',
+  'collection.c',
   'copies.c',
   'creation.c',
+  'definitions.c',
   'elementwise.c',
+  'evaluation.c',
   'fusion.c',
   'grants.c',
   'handle.c',

@@ -14,17 +14,10 @@ static const Export *const METHODS[] = {ELEMENTWISE_METHODS, INSPECTION_METHODS,
                                         MATMUL_METHODS,      MEMORY_METHODS,     NULL};
 static const Export *const OPERATORS[] = {ELEMENTWISE_OPERATORS, INSPECTION_OPERATORS,
                                           INDEX_OPERATORS, MEMORY_OPERATORS, NULL};
-static const Export *const INTERNALS[] = {FUSION_INTERNALS,
-                                          CAPTURE_INTERNALS,
-                                          SUPPORT_INTERNALS,
-                                          KERNEL_INTERNALS,
-                                          TRIAL_INTERNALS,
-                                          TIMEOUT_INTERNALS,
-                                          TIMING_INTERNALS,
-                                          RAW_STORAGE_INTERNALS,
-                                          JSON_INTERNALS,
-                                          SYSTEM_INTERNALS,
-                                          NULL};
+static const Export *const INTERNALS[] = {
+    FUSION_INTERNALS,      DEFINITION_INTERNALS, CAPTURE_INTERNALS, SUPPORT_INTERNALS,
+    KERNEL_INTERNALS,      TRIAL_INTERNALS,      TIMEOUT_INTERNALS, TIMING_INTERNALS,
+    RAW_STORAGE_INTERNALS, JSON_INTERNALS,       SYSTEM_INTERNALS,  NULL};
 
 static void push_exports(lua_State *L, Runtime *runtime, const Export *const *lists,
                          const char *prefix) {
@@ -41,6 +34,14 @@ static void push_exports(lua_State *L, Runtime *runtime, const Export *const *li
 static int keep_reference(lua_State *L) {
   lua_pushvalue(L, -1);
   return luaL_ref(L, LUA_REGISTRYINDEX);
+}
+
+void push_weak_table(lua_State *L, const char *mode) {
+  lua_newtable(L);
+  lua_newtable(L);
+  lua_pushstring(L, mode);
+  lua_setfield(L, -2, "__mode");
+  lua_setmetatable(L, -2);
 }
 
 static void push_metatable(lua_State *L, Runtime *runtime) {
@@ -71,11 +72,7 @@ static void push_core(lua_State *L, Runtime *runtime) {
   lua_setfield(L, -2, "version");
   lua_newtable(L);
   runtime->borrowed_handles = luaL_ref(L, LUA_REGISTRYINDEX);
-  lua_newtable(L);
-  lua_newtable(L);
-  lua_pushliteral(L, "k");
-  lua_setfield(L, -2, "__mode");
-  lua_setmetatable(L, -2);
+  push_weak_table(L, "k");
   runtime->owning_handles = luaL_ref(L, LUA_REGISTRYINDEX);
 }
 

@@ -1,6 +1,7 @@
 // The one path that every tensor operation takes from Lua: build nodes, then evaluate or wait.
 #pragma once
 #include "bind/arguments.h"
+#include "bind/evaluation.h"
 
 enum { MAX_ARGUMENTS = 4 };
 
@@ -9,28 +10,20 @@ enum { MAX_ARGUMENTS = 4 };
 typedef Status (*Operation)(const Call *call, Node **result);
 
 // Pushes the operation's result, which is computed at once unless a fused function is running.
-void push_result(const Call *call, Operation operation);
+// False, with nothing pushed, if it gives none.
+bool push_result_if_any(const Call *call, Operation operation);
+static inline void push_result(const Call *call, Operation operation) {
+  push_result_if_any(call, operation);
+}
 // The same for a write, which has no result.
 void apply_write(const Call *call, Operation operation);
 
-// Runs requested work and pending writes, collecting garbage if memory runs out. After the last
-// evaluation nothing is pending.
-Status run_pending(const Call *call, Occasion occasion);
-// Evaluates what a read of memory must come after. Raises while capturing.
-void prepare_read(const Call *call);
-// The tensor at `index`, in memory.
-Node *read_tensor(const Call *call, int index);
 // The operation that makes argument 1 contiguous.
 Status contiguous_argument(const Call *call, Node **result);
 // Pushes its result, and returns that in memory.
 Node *push_contiguous(const Call *call);
 // Frees the tensor on top of the stack now, not at some collection, and pops it.
 void pop_temporary(const Call *call);
-
-// A full collection, which frees every tensor that the script has dropped.
-void collect_tensors(const Call *call);
-// The same, if enough has been allocated since the last. push_result calls it.
-void collect_if_due(const Call *call);
 
 // A function of the module: either an operation, or a plain Lua C function.
 typedef struct {

@@ -20,6 +20,7 @@ graph_sources = files(
   'replay.c',
   'schedule.c',
   'signature.c',
+  'subgraph.c',
   'transfer.c',
   'views.c',
 )

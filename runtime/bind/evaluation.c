@@ -1,0 +1,83 @@
+#include "bind/evaluation.h"
+
+#include "bind/arguments.h"
+
+// A fused function is evaluated early beyond these, which bound the planner's recursion and the
+// writes that wait. One that has made fewer operations than the last is never cut for its memory,
+// nor settled because it reads a value.
+enum { MAX_PENDING_DEPTH = 256, MAX_PENDING_OPERATIONS = 2048, FEW_OPERATIONS = 16 };
+
+Status run_pending(const Call *call, Occasion occasion) {
+  Graph *graph = call->graph;
+  if (graph->pending.next == &graph->pending) return STATUS_OK;
+  // A result that a dropped handle still refers to would be kept, and the host does not say when
+  // it has run out.
+  if (call->runtime->scope.promised > 256 * MIB) collect_tensors(call);
+  call->runtime->memory.can_collect = true;
+  Status status = graph_evaluate(graph, occasion);
+  call->runtime->memory.can_collect = false;
+  if (status == STATUS_NO_MEMORY) {
+    collect_tensors(call);
+    status = graph_evaluate(graph, occasion);
+  }
+  if (status != STATUS_OK) graph_withdraw_requests(graph);
+  if (occasion == EVALUATE_LAST) graph_abandon(graph);
+  return status;
+}
+
+// Pending work holds what it reads, which in a loop could be far more than the plain function ever
+// needs at once.
+static bool holds_too_much(const Call *call) {
+  const Runtime *runtime = call->runtime;
+  int64_t before = (int64_t)runtime->scope.held, budget = max_i64(before, 256 * MIB);
+  if (runtime->memory.limit)
+    budget = min_i64(budget, ((int64_t)runtime->memory.limit - before) / 2);
+  if (runtime->memory.ceiling)
+    budget = min_i64(budget, ((int64_t)runtime->memory.ceiling - before) / 2);
+  return (int64_t)bytes_held(runtime) - before > max_i64(budget, 0);
+}
+
+static void shed_pending(const Call *call) {
+  collect_tensors(call);
+  Status status = holds_too_much(call) ? graph_evaluate(call->graph, EVALUATE_SHED) : STATUS_OK;
+  if (status != STATUS_NO_MEMORY) check(call, status); // the function may yet fit as it is
+  collect_tensors(call);
+  call->runtime->scope.held = bytes_held(call->runtime);
+}
+
+void shorten_if_long(const Call *call, Node *newest) {
+  Scope *scope = &call->runtime->scope;
+  if (newest && newest->device->is_host)
+    scope->promised += (size_t)node_count(newest) * dtype_size(newest->view.dtype);
+  if (scope->settled) graph_drop_fresh(call->graph);
+  if (newest && newest->depth > MAX_PENDING_DEPTH) {
+    graph_request(call->graph, newest, NEED_WIDE);
+    check(call, run_pending(call, EVALUATE_LONG));
+  }
+  if (++scope->operations < FEW_OPERATIONS) return;
+  if (holds_too_much(call)) {
+    scope->operations = 0;
+    shed_pending(call);
+  } else if (scope->operations == MAX_PENDING_OPERATIONS) {
+    scope->operations = 0;
+    scope_settle(call);
+    check(call, run_pending(call, EVALUATE_SHED));
+  }
+}
+
+void prepare_read(const Call *call) {
+  if (graph_capture(call->graph))
+    raise_error(call, "cannot read a value while capturing, as no work has run yet; return the "
+                      "tensor and read it after a replay");
+  if (!call->runtime->scope.id) return;
+  // Each read goes through all pending work, so what a loop drops must not pile up.
+  if (call->runtime->scope.borrowed > 4 * FEW_OPERATIONS) scope_settle(call);
+  check(call, run_pending(call, EVALUATE_READ));
+}
+
+Node *read_tensor(const Call *call, int index) {
+  Node *node = tensor_argument(call, index);
+  if (!graph_capture(call->graph)) graph_request(call->graph, node, NEED_EXACT);
+  prepare_read(call);
+  return tensor_argument(call, index);
+}
