@@ -130,12 +130,59 @@ static void a_host_pointer_is_not_device_memory(void **state) {
   stop();
 }
 
+// Returns NULL if all went well, as an assertion cannot fail on another thread.
+static void *capture_and_close(void *failure) {
+  for (int round = 0; round < 8; round++) {
+    lf_runtime *runtime;
+    if (lf_open(&(lf_options){.device = "cuda"}, &runtime) != LF_OK) return failure;
+    lf_status status =
+        run(runtime, "local x = lf.ones{64, 64}\n"
+                     "local g = lf.capture(function() local y = x + 0 * lf.randn{1}\n"
+                     "  for _ = 1, 100 do y = lf.matmul(y, x, {engine = 'cublas'}) / 64 end\n"
+                     "  return y end)\n"
+                     "lf.trim() assert(g():sum():item() == 4096)");
+    if (status != LF_OK) print_error("%s\n", lf_error(runtime));
+    lf_close(runtime);
+    if (status != LF_OK) return failure;
+  }
+  return NULL;
+}
+
+static void runtimes_on_other_threads_capture_and_close_independently(void **state) {
+  start();
+  pthread_t threads[4];
+  for (int i = 0; i < 4; i++) pthread_create(&threads[i], NULL, capture_and_close, (void *)state);
+  for (int i = 0; i < 4; i++) {
+    void *failure;
+    pthread_join(threads[i], &failure);
+    assert_null(failure);
+  }
+  stop();
+}
+
+static void freeing_memory_leaves_the_hosts_capture_whole(void **state) {
+  (void)state;
+  start();
+  CUstream other;
+  CUgraph graph;
+  CUDA(cuStreamCreate, &other, CU_STREAM_NON_BLOCKING);
+  CUDA(cuStreamBeginCapture, other, CU_STREAM_CAPTURE_MODE_GLOBAL);
+  CUDA(cuMemsetD8Async, host.memory, 0, 4, other);
+  OK(host.runtime, run(host.runtime, "assert(lf.ones{1 << 22}:sum():item() == 1 << 22) lf.trim()"));
+  CUDA(cuStreamEndCapture, other, &graph);
+  CUDA(cuGraphDestroy, graph);
+  CUDA(cuStreamDestroy, other);
+  stop();
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(work_is_queued_on_the_hosts_stream_and_release_comes_after),
       cmocka_unit_test(other_streams_wait_for_queued_work),
       cmocka_unit_test(the_threads_context_is_left_alone),
       cmocka_unit_test(a_host_pointer_is_not_device_memory),
+      cmocka_unit_test(runtimes_on_other_threads_capture_and_close_independently),
+      cmocka_unit_test(freeing_memory_leaves_the_hosts_capture_whole),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

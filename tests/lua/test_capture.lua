@@ -160,4 +160,151 @@ function tests.test_a_replay_inside_a_fused_function_keeps_program_order()
   )
 end
 
+function tests.test_a_function_that_keeps_what_it_makes_is_refused()
+  local x, state = lf.ones { 2 }, { h = lf.zeros { 2 } }
+  local k, m, sum, history
+  for _, f in ipairs {
+    function() k = k or lf.tensor { 3, 3 } return x * k end,
+    function() m = m or lf.zeros { 2 } m:copy(m + x) end,
+    function() sum = (sum or x) + x return sum end,
+    function() history = lf.cat { history or x, x } end,
+    function() state.h = state.h + x return state end,
+    function() local noise = lf.randn { 2 } return function() return noise end end,
+  } do
+    expect.error(function() lf.capture(f) end, "capture: the function keeps a tensor")
+  end
+  for _, kept in ipairs { k, m, sum, history, state.h } do
+    expect.error(function() return kept + 1 end, "no values")
+  end
+end
+
+function tests.test_what_was_made_before_a_capture_raised_has_no_values()
+  local made
+  expect.error(function()
+    lf.capture(function() made = lf.ones { 2 } error "stop" end)
+  end, "stop")
+  expect.error(function() return made:totable() end, "no values")
+end
+
+function tests.test_a_function_that_has_made_its_tensors_already_can_be_captured()
+  local total
+  local function add(x)
+    total = total or lf.zeros { 1 }
+    total:copy(total + x)
+  end
+  local one = lf.ones { 1 }
+  add(one)
+  local g = lf.capture(add, one)
+  for _ = 1, 3 do g() end
+  expect.values(total, { 4 })
+end
+
+function tests.test_results_may_be_in_any_tables()
+  local x, class = lf.ones { 2 }, {}
+  local result = lf.capture(function()
+    local y = x + 1
+    local ring = setmetatable({ y = y, again = y, [y] = "key", row = y[{ { 1 } }] }, class)
+    ring.inner = { ring = ring }
+    return ring
+  end)()
+  expect.values(result.inner.ring.y, { 2, 2 })
+  expect.values(result.row, { 2 })
+  lu.assertIs(result.again, result.y)
+  lu.assertIs(getmetatable(result), class)
+  lu.assertEquals(result[result.y], "key")
+end
+
+function tests.test_an_argument_that_is_also_an_upvalue_cannot_be_replaced()
+  local data = lf.tensor { { 1 }, { 2 }, { 3 } }
+  local function distance(q) return (data - q):abs():sum() end
+  local g = lf.capture(distance, data[1])
+  lu.assertEquals(g():item(), 3)
+  expect.error(function() g(lf.tensor { 10 }) end, "argument 1 cannot be replaced")
+  g = lf.capture(distance, data[1]:clone())
+  lu.assertEquals({ g(lf.tensor { 10 }):item(), g(data[3]):item() }, { 24, 3 })
+
+  local h0 = lf.zeros { 1 }
+  for _, wrap in ipairs { lf.fuse, function(f) return f end } do
+    g = lf.capture(wrap(function(h) return h - h0 end), h0)
+    expect.error(function() g(lf.tensor { 7 }) end, "argument 1 cannot be replaced")
+  end
+  g = lf.capture(function(h) return h, h0 end, h0)
+  local given, upvalue = g(lf.tensor { 7 })
+  lu.assertEquals({ given:item(), upvalue:item() }, { 7, 0 })
+end
+
+function tests.test_a_stand_in_may_not_share_written_memory_with_an_upvalue()
+  local w = lf.ones { 2 }
+  local writes_upvalue = lf.capture(function(x) return w:copy(w + 1) * x end, lf.zeros { 2 })
+  local writes_argument = lf.capture(function(x) return x:copy(x + 1) * w end, lf.zeros { 2 })
+  expect.error(function() writes_upvalue(w) end, "shares memory")
+  expect.error(function() writes_argument(w) end, "shares memory")
+  expect.error(function() writes_argument(writes_argument()) end, "shares memory")
+  expect.values(w, { 1, 1 })
+end
+
+function tests.test_a_table_argument_must_stay_as_it_was()
+  local function changes(change)
+    local p = { w = lf.ones { 1 }, scale = 2, missing = 0 / 0, layers = { { b = lf.ones { 1 } } } }
+    local g = lf.capture(function(t) return t.w * t.scale + t.layers[1].b end, p)
+    p.w:fill(5)
+    expect.values(g(p), { 11 })
+    change(p)
+    expect.error(function() g(p) end, "replay: argument 1 is a table whose entry")
+    expect.error(g, "has changed")
+  end
+  changes(function(p) p.w = lf.zeros { 1 } end)
+  changes(function(p) p.scale = 3 end)
+  changes(function(p) p.layers[1].b = nil end)
+  changes(function(p) p.layers[2] = {} end)
+  expect.error(function()
+    lf.capture(function(t) t.step = t.step + 1 end, { step = 1 })
+  end, "capture: argument 1", "step")
+end
+
+function tests.test_a_failed_replay_writes_nothing_from_the_failure_on()
+  local e, eye = lf.tensor { 2, 3 }, lf.eye(2)
+  local i64 = { dtype = "i64" }
+  for _, failing in ipairs {
+    { good = { 1, 2 }, bad = { 1, 9 }, text = "out of range", f = function(ids) return e[ids] end },
+    { good = { 3, 2 }, bad = { 3, 0 }, text = "zero", f = function(n) return 6 // n end },
+  } do
+    for _, wrap in ipairs { lf.fuse, function(f) return f end } do
+      local before, w, product, total = lf.zeros { 1 }, lf.ones { 2 }, lf.zeros { 2, 2 }, lf.zeros { 2 }
+      local given = lf.tensor(failing.bad, i64)
+      local g = lf.capture(wrap(function()
+        before:copy(before + 1)
+        w:copy(w * failing.f(given))
+        product:copy(lf.matmul(eye, eye))
+        total:copy((product + 1):sum(2))
+      end))
+      expect.error(function() g() lf.sync() end, failing.text)
+      local all = { before, w, product:reshape { 4 }, total }
+      expect.values(lf.cat(all), { 1, 1, 1, 0, 0, 0, 0, 0, 0 })
+      given:copy(failing.good)
+      g()
+      all[3] = product:reshape { 4 }
+      expect.values(lf.cat(all), { 2, 2, 3, 1, 0, 0, 1, 3, 3 })
+    end
+  end
+end
+
+function tests.test_tensors_share_memory_by_their_lifetimes()
+  local x = lf.ones { 256, 1024 }
+  local bytes, live = 4 * x:numel(), lf.memory().live
+  local g = lf.capture(function()
+    local y, skipped = x, x * 2
+    for _ = 1, 50 do y = y + lf.randint({ 1 }, 1, 1) end
+    return y + skipped
+  end)
+  lu.assertTrue(lf.memory().live - live < 4.1 * bytes)
+  lu.assertEquals({ g():min():item(), g():max():item() }, { 53, 53 })
+end
+
+function tests.test_timing_a_function_that_keeps_tensors_leaves_their_values_right()
+  local count, calls = lf.zeros { 1 }, 0
+  lf.bench(function() count, calls = count + 1, calls + 1 end, { cold = false })
+  lu.assertTrue(count:item() >= 1 and count:item() <= calls)
+end
+
 return tests

@@ -356,4 +356,35 @@ function tests.test_explain_says_what_runs_and_why()
   lu.assertStrContains(tostring(steps), steps[2].kernel)
 end
 
+-- The calls differ only in their addresses, which a schedule does not have.
+function tests.test_a_cached_schedule_heeds_how_its_tensors_overlap()
+  local shift = lf.fuse(function(to, from)
+    local before = from * 10
+    to:copy(from + 1)
+    return before + from
+  end)
+  for _, case in ipairs { { 129, 1 }, { 1, 1 }, { 65, 1 }, { 1, 65 }, { 129, 1 }, { 2, 1 }, { 1, 1 } } do
+    local memory, expected, sums = lf.arange(1, 256):to "f32", {}, {}
+    local to, from = case[1], case[2]
+    for i = 1, 256 do expected[i] = i >= to and i < to + 128 and i - to + from + 1 or i end
+    for i = 1, 128 do sums[i] = 10 * (from + i - 1) + expected[from + i - 1] end
+    expect.values(shift(memory:narrow(1, to, 128), memory:narrow(1, from, 128)), sums)
+    expect.values(memory, expected)
+  end
+end
+
+function tests.test_a_cached_schedule_of_many_steps_takes_new_tensors_and_numbers()
+  local eye = lf.eye(3)
+  local chain = lf.fuse(function(x, step, ids)
+    for _ = 1, 40 do x = x:matmul(eye)[ids] + step end
+    return x:sum(2)
+  end)
+  for step = 1, 3 do
+    local ids = lf.tensor({ step, step }, { dtype = "i64" }):clamp(1, 2)
+    local x = lf.tensor { { 0, 0, 1 }, { 0, 0, 2 } }
+    local sum = math.min(step, 2) + 120 * step
+    expect.values(chain(x, step, ids), { sum, sum })
+  end
+end
+
 return tests

@@ -252,6 +252,20 @@ function tests.test_a_kernel_keeps_its_place_when_fused_and_captured()
   end
 end
 
+function tests.test_a_failed_replay_launches_no_kernel_that_writes_after_the_failure()
+  needs(COMPUTES)
+  local scale = lf.kernel { source = SCALE, name = "scale<float>" }
+  local x, y, ids = lf.tensor { 1, 2 }, lf.zeros { 2 }, lf.tensor({ 2, 3 }, { dtype = "i64" })
+  local g = lf.capture(function()
+    scale({ grid = 1, block = 32 }, x[ids], y, 2, 10)
+  end)
+  expect.error(g, "out of range")
+  expect.values(y, { 0, 0 })
+  ids:copy { 2, 1 }
+  g()
+  expect.values(y, { 20, 10 })
+end
+
 function tests.test_kernels_that_cheat_or_stray_fail()
   needs(COMPUTES)
   local lasting = lf.zeros { 1000 }

@@ -159,4 +159,30 @@ function tests.test_dropout()
   expect.values(lf.ones({ 2 }):dropout(1), { 0, 0 })
 end
 
+-- A call like an earlier one reuses its nodes, so each here is like one before it in all but one way.
+function tests.test_repeated_calls_heed_every_argument()
+  local function check(x, w, b, eps)
+    local deviation = x - x:sum(2, { keepdim = true }) / 4
+    local variance = (deviation * deviation):sum(2, { keepdim = true }) / 4
+    local expected = (deviation / (variance + eps):sqrt() * w + b):totable()
+    for _ = 1, 2 do
+      expect.values(x:layer_norm(w, b, { eps = eps }), expected, 1e-4)
+      expect.values(x:group_norm(1, w, b, { eps = eps }), expected, 1e-4)
+      expect.values(lf.fuse(function()
+        return (x * 1):layer_norm(w, b * 1, { eps = eps })
+      end)(), expected, 1e-4)
+    end
+  end
+  local all, w, b = lf.randn { 8, 4 }, lf.randn { 4 }, lf.randn { 4 }
+  local x = all:narrow(1, 1, 4)
+  check(x, w, w, 1)
+  check(x, w, b, 1)
+  check(x, w, b, 5)
+  check(all:narrow(1, 3, 4), w, b, 5)
+  check(x:t(), w, b, 5)
+  check(x, all[7], all[8], 5)
+  check(x, all[8], all[7], 5)
+  lu.assertNotEquals(all:dropout(0.5):totable(), all:dropout(0.5):totable())
+end
+
 return tests

@@ -51,14 +51,65 @@ end
 
 local function plainly(f, ...) return f(...) end
 
+-- Tensors like these, with other values.
+local function decoys(...)
+  local list = {}
+  for i, t in ipairs { ... } do list[i] = lf.ones(t:shape(), { dtype = t:dtype() }) end
+  return list
+end
+
 local WAYS = {
   { name = "plain", call = plainly },
   { name = "fused", call = function(f, ...) return lf.fuse(f)(...) end },
-  { name = "fused again, from a cached plan", call = function(f, ...) return lf.fuse(f)(...) end },
+  { name = "fused again, from a cached schedule", call = function(f, ...) return lf.fuse(f)(...) end },
   {
     name = "captured",
     cannot_read = true,
     call = function(f, ...) return lf.capture(f, ...)(...) end,
+  },
+  {
+    name = "captured on a table",
+    cannot_read = true,
+    call = function(f, ...)
+      local model = { weights = { ... } }
+      return lf.capture(function(t) return f(table.unpack(t.weights)) end, model)(model)
+    end,
+  },
+  {
+    name = "captured on a table whose tensors are then replaced",
+    cannot_read = true,
+    may_refuse = "has changed",
+    call = function(f, ...)
+      local model = { weights = decoys(...) }
+      local g = lf.capture(function(t) return f(table.unpack(t.weights)) end, model)
+      for i, t in ipairs { ... } do model.weights[i] = t end
+      return g(model)
+    end,
+  },
+  {
+    name = "captured on an argument that is also an upvalue, and then replaced",
+    cannot_read = true,
+    may_refuse = "cannot be replaced",
+    call = function(f, ...)
+      local upvalues = { ... }
+      local last = upvalues[#upvalues]
+      local g = lf.capture(function(t) return f(table.unpack(upvalues)), t:clone() end, last)
+      return (g(decoys(last)[1]))
+    end,
+  },
+  {
+    name = "captured while it makes a tensor for later calls, then called",
+    cannot_read = true,
+    may_refuse = "no values",
+    call = function(f, first, ...)
+      local saved
+      local function lazy(...)
+        saved = saved or first:clone()
+        return f(first:copy(saved), ...)
+      end
+      pcall(lf.capture, lazy, ...)
+      return lazy(...)
+    end,
   },
   {
     name = "fused, then stopped by an error", -- which leaves only the writes to check
@@ -95,6 +146,7 @@ local function failure_of(p)
   for _, way in ipairs(WAYS) do
     if not (reads and way.cannot_read) then
       local ok, failure = pcall(expect_agreement, p, way)
+      if not ok and way.may_refuse then ok = tostring(failure):find(way.may_refuse) end
       -- Shrinking can leave a program that the reference finds unsuitable.
       if not ok then return type(failure) == "string" and way.name .. ": " .. failure end
     end
