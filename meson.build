@@ -57,4 +57,5 @@ foreach folder : ['scripts/examples', 'scripts/experiments']
 endforeach
 install_subdir('lua/types', exclude_files: 'core.lua', install_dir: get_option('datadir') / 'lunafuse')
 
+subdir('runtime/python')
 subdir('tests')

@@ -1,6 +1,6 @@
 -- Cuts the standard library of a host's runtime down to what is granted, and makes sure that a
--- script can be stopped. runtime/embed/limits.c explains the guards. Returns what the C API needs to
--- grant folders and to reload modules.
+-- script can be stopped. runtime/embed/limits.c explains the guards. Returns what the C API needs
+-- to grant folders and to reload modules.
 
 ---@class Grants
 ---@field files boolean

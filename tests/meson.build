@@ -82,4 +82,16 @@ else
   foreach name, arguments : python_tests
     test(name, python, args: [files('python/test_@0@.py'.format(name)), arguments], suite: 'python', timeout: 900)
   endforeach
+
+  # One build of the package serves both Pythons. The second has PyTorch and JAX.
+  package_tests = {'package': [python, ['values', 'arrays', 'experiments']]}
+  if get_option('torch_python') != ''
+    package_tests += {'pytorch': [find_program(get_option('torch_python')), ['arrays', 'experiments', 'kernelbench']]}
+  endif
+  foreach prefix, setting : package_tests
+    foreach name : setting[1]
+      test(prefix + '_' + name, setting[0], args: files('python/package/test_@0@.py'.format(name)), depends: python_package,
+        env: {'PYTHONPATH': meson.project_build_root() / 'runtime' / 'python'}, suite: 'python', timeout: 900)
+    endforeach
+  endforeach
 endif

@@ -24,6 +24,7 @@ local COMMON_KEYS = {
   max_slowdown = "number",
   cold = "boolean",
   flops = "function",
+  prepare = "function",
   writes = "table",
   precision = "table",
 }

@@ -4,6 +4,7 @@
 local arguments = require "arguments"
 local core = require "core"
 local inputs = require "experiment.inputs"
+local prepare = require "experiment.prepare"
 local reference = require "experiment.reference"
 
 -- An output with fewer elements may be near zero by chance, so other draws help to set its scale.
@@ -38,7 +39,7 @@ end
 function Draws:values()
   local values
   collectgarbage()
-  core.swap_random_state(self:next_seed(), 0)
+  prepare(self.spec, self:next_seed())
   core.observe(core.functions.device(), function()
     values = table.pack(self.spec.inputs(self.case))
   end)

@@ -4,6 +4,7 @@ local campaign = require "experiment.campaign"
 local core = require "core"
 local inputs = require "experiment.inputs"
 local kernels = require "experiment.kernel"
+local prepare = require "experiment.prepare"
 
 local DEFAULT_TIMEOUT = 60
 -- On a GPU the timeout is for each wait, as a call may first have kernels to compile.
@@ -107,7 +108,7 @@ function Entrant:check(draw, copy)
   self.launched_with = {}
   kernels.noted = self.launched_with
   local seen = self:supervised(function()
-    core.swap_random_state(draw.seed, 0)
+    prepare(self.spec, draw.seed, self.row.candidate)
     return core.observe(self.device, function()
       returned = table.pack(self.f(table.unpack(copy.values, 1, copy.values.n)))
     end)
@@ -129,7 +130,7 @@ end
 function Entrant:time_once(copy, seed)
   collectgarbage()
   return self:supervised(function()
-    core.swap_random_state(seed, 0)
+    prepare(self.spec, seed, self.row.candidate)
     local work, values = core.work_done(self.device), copy.values
     local all = table.pack(
       core.time(self.device, false, self.is_gated, self.f, table.unpack(values, 1, values.n))

@@ -3,6 +3,7 @@ local arguments = require "arguments"
 local comparison = require "experiment.compare"
 local core = require "core"
 local inputs = require "experiment.inputs"
+local prepare = require "experiment.prepare"
 local tolerance = require "experiment.tolerance"
 
 local lf, fail = core.functions, arguments.fail
@@ -78,7 +79,7 @@ local function rerun(spec, draw, answer, change)
   local changed = inputs.map_tensors(draw.inputs, function(t)
     return arguments.is_float(t) and change(t) or t:clone()
   end)
-  core.swap_random_state(draw.seed, 0)
+  prepare(spec, draw.seed)
   local value = reference.try(spec, changed, answer)
   local fits = value and value:numel() == answer.expected:numel()
   return value and fits and value:reshape(answer.expected:shape()) or nil
@@ -174,7 +175,7 @@ local function find_outputs(spec, draw, changed)
   end)
   local _, widened = inputs.list(values)
 
-  core.swap_random_state(draw.seed, 0)
+  prepare(spec, draw.seed)
   local flops = core.product_flops()
   local results = run(spec.reference, values)
   draw.flops, draw.result_count = core.product_flops() - flops, results.n

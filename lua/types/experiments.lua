@@ -64,6 +64,7 @@ local Tensor = {}
 ---@field max_slowdown number? as a ratio; 1.1 by default
 ---@field cold boolean? rank by cold or by hot times; by default cold from 8 MiB of tensors on
 ---@field flops (fun(case: table): number)? by default, those of the reference's matmuls
+---@field prepare fun(seed: integer, candidate: string?)? for a host that has its own random numbers or memory
 
 ---@class Experiment: Setup
 ---@field candidates table<string, function>

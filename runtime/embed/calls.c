@@ -15,7 +15,8 @@ typedef struct {
 static int call_script(lua_State *L) {
   ScriptCall *request = lua_touserdata(L, 1);
   Call call = call_on(L, runtime_of(L));
-  luaL_checkstack(L, request->argument_count + request->result_count + 4, "too many values");
+  int wanted = request->returned ? LUA_MULTRET : request->result_count;
+  luaL_checkstack(L, request->argument_count + wanted + 5, "too many values");
   // Starting each call with no garbage makes every frame find the blocks that the last one left.
   const Runtime *module = call.runtime;
   if (module->compiles_forbidden && bytes_held(module) > module->least_held) collect_tensors(&call);
@@ -27,7 +28,7 @@ static int call_script(lua_State *L) {
     return 1;
   }
   for (int i = 0; i < request->argument_count; i++) push_value(&call, &request->arguments[i]);
-  lua_call(L, request->argument_count, request->returned ? LUA_MULTRET : request->result_count);
+  lua_call(L, request->argument_count, wanted);
   int count = lua_gettop(L) - 1;
   if (request->returned) *request->returned = count;
   if (count > request->result_count) lua_settop(L, 1 + request->result_count);

@@ -4,10 +4,11 @@
 root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
 build=$(realpath -m "${LUNAFUSE_BUILD:-$root/build}")
 venv=$(realpath -m "${LUNAFUSE_VENV:-$build/venv}")
+torch_env=${XDG_CACHE_HOME:-$HOME/.cache}/lunafuse-torch
 
 build_packages=(gcc libc6-dev pkg-config meson ninja-build liblua5.4-dev libopenblas0 libxxhash-dev
   libzip-dev libjansson-dev libedit-dev)
-test_packages=(g++ openmpi-bin lua5.4 lua-unit libcmocka-dev python3-venv luarocks git)
+test_packages=(g++ openmpi-bin lua5.4 lua-unit libcmocka-dev python3-dev python3-venv luarocks git)
 
 say() { echo "${0##*/}: $*" >&2; }
 
@@ -70,12 +71,27 @@ install_python_packages() {
   cp "$wanted" "$installed"
 }
 
+# PyPI's PyTorch comes with gigabytes of CUDA, while conda-forge has one for the CPU alone.
+install_pytorch() {
+  [[ -f $torch_env/complete ]] && return
+  if ! command -v micromamba >/dev/null; then
+    say "the tests on PyTorch and JAX are skipped, as micromamba is not there to install them"
+    return
+  fi
+  say "installing PyTorch and JAX in $torch_env"
+  micromamba create --yes --quiet --prefix "$torch_env" --override-channels --channel conda-forge \
+    'pytorch=*=cpu_generic*' 'jaxlib=*=cpu*' jax numpy </dev/null >&2
+  touch "$torch_env/complete"
+}
+
 # Installs what the tests need, and brings the given targets up to date.
 prepare_tests() {
   install_packages "${build_packages[@]}" "${test_packages[@]}"
   install_python_packages
   # A build folder learns of new options only when it is brought up to date.
   if [[ -f $build/build.ninja ]]; then compile build.ninja; fi
-  configure -Dtests=enabled -Dtest_python="$venv/bin/python3"
+  local torch_python=
+  if [[ -f $torch_env/complete ]]; then torch_python=$torch_env/bin/python3; fi
+  configure -Dtests=enabled -Dtest_python="$venv/bin/python3" -Dtorch_python="$torch_python"
   compile "$@"
 }

@@ -1,6 +1,5 @@
 """Builds and runs scripts/hosts against the installed library.   test_hosts.py BUILD_FOLDER"""
 
-import ctypes
 import os
 import subprocess
 import sys
@@ -8,13 +7,9 @@ import tempfile
 import unittest
 from pathlib import Path
 
-import numpy as np
-
 BUILD = sys.argv.pop(1)
 HOSTS = Path(__file__).parents[2] / "scripts" / "hosts"
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "api-v1"
-sys.path.insert(0, str(HOSTS))
-import from_python  # noqa: E402
 
 OWN_STATE = """#include <lauxlib.h>
 #include <lualib.h>
@@ -103,29 +98,6 @@ class HostsTest(unittest.TestCase):
             )
             self.assertEqual(host.communicate()[1].count("keeping the old script"), 2)
         self.assertEqual(host.returncode, 0)
-
-    @unittest.skipIf(np.lib.NumpyVersion(np.__version__) < "2.1.0", "DLPack 1.x needs NumPy 2.1")
-    def test_numpy_exchanges_arrays_through_dlpack(self):
-        ctypes.CDLL(str(self.libraries / "liblunafuse.so.0"))
-        runtime = from_python.Runtime(
-            "lf = require 'lunafuse' matmul, copy, t = lf.matmul, lf.copy, lf.t"
-        )
-        a = np.arange(24, dtype="f4").reshape(4, 6)[1:, ::2]
-        references = sys.getrefcount(a)
-        product = runtime.call("matmul", np.from_dlpack, a, a.T)
-        for dtype in ["f2", "f4", "f8", "i4", "i8", "u1", "bool"]:
-            array = np.eye(2, 3).astype(dtype)
-            view = runtime.call("t", np.from_dlpack, array)
-            self.assertTrue(np.shares_memory(view, array) and view.dtype == dtype)
-            np.testing.assert_array_equal(view, array.T)
-        frozen = np.broadcast_to(np.float32(1), (1,))
-        self.assertRaisesRegex(
-            RuntimeError, "for reading", runtime.call, "copy", None, frozen, frozen
-        )
-        self.assertRaisesRegex(RuntimeError, "negative", runtime.call, "t", None, a[::-1])
-        runtime.close()
-        self.assertEqual(sys.getrefcount(a), references)
-        np.testing.assert_array_equal(product, a @ a.T)
 
 
 unittest.main()

@@ -3,13 +3,14 @@
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import unittest
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 FOUNDING = Path("experiments", "linear_relu.lua")
-UNSET = ("LD_LIBRARY_PATH", "LUA_PATH", "LUA_CPATH", "DESTDIR")
+UNSET = ("LD_LIBRARY_PATH", "LUA_PATH", "LUA_CPATH", "DESTDIR", "PYTHONPATH")
 
 
 def run(*command, cwd=None, **settings):
@@ -83,6 +84,20 @@ class InstallTest(unittest.TestCase):
         script = shutil.copy(self.source / "scripts" / FOUNDING, self.folder)
         shutil.rmtree(self.source)
         self.check_founding_experiment("lua5.4", script, LUA_CPATH=f"{tree}/lib/lua/5.4/?.so")
+
+    def test_as_a_wheel_from_a_git_url(self):
+        run(sys.executable, "-m", "venv", self.prefix)
+        python, url = self.prefix / "bin" / "python3", f"git+{self.source.as_uri()}"
+        quickly = "--config-settings=setup-args=-Doptimization=0"
+        run(python, "-m", "pip", "wheel", "--wheel-dir", self.folder, quickly, url)
+        shutil.rmtree(self.source)
+        (wheel,) = self.folder.glob("lunafuse-*-abi3-*.whl")
+        run(python, "-m", "pip", "install", "--no-index", wheel)
+        code = "import lunafuse; print(lunafuse.Runtime().eval('lf.eye(2) * 3').tolist())"
+        self.assertEqual(run(python, "-c", code, cwd=self.folder), "[[3.0, 0.0], [0.0, 3.0]]\n")
+        (package,) = self.prefix.glob("lib/*/site-packages/lunafuse")
+        sources = {path.name for path in ROOT.glob("runtime/python/lunafuse/*.py*")} | {"py.typed"}
+        self.assertEqual(sources - {path.name for path in package.iterdir()}, set())
 
 
 unittest.main()

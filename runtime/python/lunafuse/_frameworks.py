@@ -1,0 +1,213 @@
+"""What differs between the frameworks. None is imported here before the user has imported it."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NoReturn
+
+from ._errors import ArgumentError, DeviceError, OutOfMemoryError
+from ._values import DLPACK_LEGACY_STREAM, Tensor
+
+# Repeated, this byte is a NaN in every float dtype.
+POISON = 0xFF
+# An allocator may keep several free blocks of one size.
+POISONED_BLOCKS = 8
+# malloc takes larger blocks fresh from the system.
+LARGEST_REUSED_BLOCK = 32 << 20
+
+
+def blocks_of_malloc(sizes: set[int]) -> list[int]:
+    reused = [size for size in sizes if 0 < size <= LARGEST_REUSED_BLOCK]
+    return [
+        size for size in reused for _ in range(min(POISONED_BLOCKS, LARGEST_REUSED_BLOCK // size))
+    ]
+
+
+class Adapter:
+    """Serves any type that has __dlpack__. arrays.c reads the three attributes once."""
+
+    exchange: object = None  # DLPack's table of C functions
+    has_streams = False  # it has a current stream, in whose order its allocator reuses memory
+    is_immutable = False
+    array_type = ""  # its name in the module
+
+    def __init__(self, module: Any) -> None:
+        self.module = module
+
+    def export(self, array: Any, stream: int | None) -> object:
+        """A capsule, ready for use on a CUDA stream or, with None, on the CPU."""
+        stream = DLPACK_LEGACY_STREAM if stream == 0 else stream
+        try:
+            return array.__dlpack__(stream=stream, max_version=(1, 1))
+        except TypeError:  # it predates DLPack 1.0
+            return array.__dlpack__(stream=stream)
+
+    def convert(self, tensor: Tensor) -> Any:
+        return self.module.from_dlpack(tensor) if self.module else tensor
+
+    def refuse(self, array: Any, problem: BaseException) -> NoReturn:
+        if not isinstance(problem, Exception) or isinstance(
+            problem, DeviceError | OutOfMemoryError
+        ):
+            raise problem
+        dtype, device = getattr(array, "dtype", "unknown"), getattr(array, "device", "cpu")
+        reason = str(problem).partition("\n")[0].removeprefix("lf_from_dlpack: ")
+        message = f"cannot use a {type(array).__name__} of {dtype} on {device}: {reason}"
+        raise ArgumentError(message) from None
+
+    def current_stream(self, gpu: int) -> int | None:
+        """None if the framework has no such thing, or has not used a GPU."""
+        return None
+
+    @contextmanager
+    def experiment(self) -> Iterator[None]:
+        """Surrounds an experiment, which leaves the framework's random numbers as they were."""
+        yield
+
+    def widened(self, reference: Callable[..., Any]) -> Callable[..., Any]:
+        """The reference, made able to take inputs in f64."""
+        return reference
+
+    def seed(self, seed: int) -> None:
+        """Makes the random numbers that the next call draws follow from the seed."""
+
+    def random_state(self) -> object:
+        """A value that changes when random numbers are drawn."""
+        return None
+
+    def poison(self, sizes: set[int]) -> None:
+        """Fills with NaN the memory that new arrays, of these sizes in bytes, are likely to get."""
+
+
+class NumPy(Adapter):
+    array_type = "ndarray"
+
+    def convert(self, tensor: Tensor) -> Any:
+        try:
+            return super().convert(tensor)
+        except (BufferError, RuntimeError):
+            raise ArgumentError(
+                f"NumPy cannot hold a tensor of {tensor.dtype} on {tensor.device}; "
+                "convert it in Lua, with t:to('cpu') or t:to('f32')"
+            ) from None
+
+    @contextmanager
+    def experiment(self) -> Iterator[None]:
+        state = self.module.random.get_state()
+        try:
+            yield
+        finally:
+            self.module.random.set_state(state)
+
+    def seed(self, seed: int) -> None:
+        self.module.random.seed(divmod(seed, 2**32))
+
+    def random_state(self) -> object:
+        _, key, *rest = self.module.random.get_state()
+        return key.tobytes(), rest
+
+    def poison(self, sizes: set[int]) -> None:
+        _ = [self.module.full(size, POISON, "u1") for size in blocks_of_malloc(sizes)]
+
+
+class PyTorch(Adapter):
+    array_type = "Tensor"
+    has_streams = True
+
+    def __init__(self, module: Any) -> None:
+        super().__init__(module)
+        self.exchange = getattr(module.Tensor, "__dlpack_c_exchange_api__", None)
+
+    def export(self, array: Any, stream: int | None) -> object:
+        return super().export(array.detach(), stream)
+
+    def gpus(self) -> list[int]:
+        cuda = self.module.cuda
+        return [cuda.current_device()] if cuda.is_initialized() else []
+
+    def current_stream(self, gpu: int) -> int | None:
+        return self.module.cuda.current_stream(gpu).cuda_stream if self.gpus() else None
+
+    @contextmanager
+    def experiment(self) -> Iterator[None]:
+        with self.module.no_grad(), self.module.random.fork_rng(self.gpus()):
+            yield
+
+    def widened(self, reference: Callable[..., Any]) -> Callable[..., Any]:
+        from ._pytorch import widened
+
+        return widened(reference) if isinstance(reference, self.module.nn.Module) else reference
+
+    def seed(self, seed: int) -> None:
+        self.module.manual_seed(seed)
+
+    def random_state(self) -> object:
+        states = [self.module.get_rng_state(), *map(self.module.cuda.get_rng_state, self.gpus())]
+        return [state.tolist() for state in states]
+
+    def poison(self, sizes: set[int]) -> None:
+        """On a GPU, all free blocks: asked for the largest first, the allocator gives those."""
+        torch, held = self.module, []
+        for gpu in self.gpus():
+            free = [
+                block["size"]
+                for segment in torch.cuda.memory_snapshot()
+                if (segment["device"], segment["stream"]) == (gpu, self.current_stream(gpu))
+                and not any(segment.get("segment_pool_id", ()))
+                for block in segment["blocks"]
+                if block["state"] == "inactive"
+            ]
+            for size in sorted(free, reverse=True):
+                held.append(torch.full((size,), POISON, dtype=torch.uint8, device=f"cuda:{gpu}"))
+        for size in blocks_of_malloc(sizes):
+            held.append(torch.full((size,), POISON, dtype=torch.uint8, device="cpu"))
+
+
+class CuPy(Adapter):
+    array_type = "ndarray"
+    has_streams = True
+
+    def __init__(self, module: Any) -> None:
+        super().__init__(module)
+        # CuPy destroys a stream with its object, and a runtime may still have to wait for it.
+        self.streams: dict[int, object] = {}
+
+    def current_stream(self, gpu: int) -> int | None:
+        with self.module.cuda.Device(gpu):
+            stream = self.module.cuda.get_current_stream()
+        self.streams[stream.ptr] = stream
+        return int(stream.ptr)
+
+
+class JAX(Adapter):
+    array_type = "Array"
+    is_immutable = True
+
+    def convert(self, tensor: Tensor) -> Any:
+        """JAX has no strides, so a view that is not contiguous is copied."""
+        return self.module.numpy.from_dlpack(tensor._copy("contiguous"))
+
+
+ADAPTERS = {"torch": PyTorch, "cupy": CuPy, "jax": JAX, "numpy": NumPy}
+
+
+@cache
+def adapter_of(name: str) -> Adapter:
+    return ADAPTERS[name](sys.modules[name])
+
+
+def imported() -> list[Adapter]:
+    return [adapter_of(name) for name in ADAPTERS if sys.modules.get(name)]
+
+
+def adapter_for(kind: type) -> Adapter | None:
+    for adapter in imported():
+        if issubclass(kind, getattr(adapter.module, adapter.array_type)):
+            return adapter
+    if not hasattr(kind, "__dlpack__"):
+        return None
+    module = sys.modules.get(kind.__module__.partition(".")[0])
+    if module and module.__name__ == "jaxlib":  # its arrays are jax.Arrays only as instances
+        return adapter_of("jax")
+    return Adapter(module if hasattr(module, "from_dlpack") else None)
