@@ -108,7 +108,7 @@ function race.run(contest, draw)
   end)
   if on_gpu then
     sample_in_turns(contest, cold and "hot" or "cold", 0, function(stopwatch)
-      return not stopwatch:is_long() -- the cache makes no difference to a long call
+      return not stopwatch:is_long()
     end)
   end
   contest:each_standing("timing", function(entrant)

@@ -10,7 +10,7 @@ local SAMPLE_SECONDS, MOST_CALLS = 1e-3, 200
 -- Launches in a stream are more than a microsecond apart, so quick calls run as a CUDA graph. A
 -- function may keep each call's results, so the memory of a run is bounded.
 local QUICK_CALL, MOST_BYTES_A_CALL, MOST_BYTES = 40e-6, 4 << 20, 128 << 20
--- Beside a longer call the launch is nothing, and the queue might not hold all of its work.
+-- To a longer call the cache makes no difference.
 local LONG_CALL = 2e-3
 local FEWEST_SAMPLES, FEWEST_SLOW_SAMPLES, SLOW_SAMPLE, MOST_SAMPLES = 9, 3, 0.02, 500
 local NOISE_TARGET, DEFAULT_BUDGET = 0.004, 0.1
@@ -128,7 +128,6 @@ function Stopwatch.new(f, args, device, options)
   if self.estimate < SLOW_SAMPLE then -- one stall must not decide how it is timed
     self.estimate = math.min(self.estimate, self:time_one_call())
   end
-  self.gated = self.gated and self.estimate < LONG_CALL
   self.calls = math.min(math.ceil(SAMPLE_SECONDS / self.estimate), MOST_CALLS)
   if self.gated and self:is_quick() and not options.only_cold then
     self:record_if_small()
