@@ -145,6 +145,12 @@ static PyObject *set_stream(Runtime *self, PyObject *number) {
   return runtime_leave(self, none_if(use_stream(self, stream)));
 }
 
+static PyObject *count_failures(Runtime *self, void *unused) {
+  (void)unused;
+  return runtime_enter(self) ? runtime_leave(self, PyLong_FromLong(lf_failed_experiments(self->lf)))
+                             : NULL;
+}
+
 static int runtime_traverse(Runtime *self, visitproc visit, void *arg) {
   Py_VISIT(Py_TYPE((PyObject *)self));
   return visit_callbacks(self, visit, arg);
@@ -189,12 +195,15 @@ static PyMethodDef METHODS[] = {
     {0},
 };
 
-static PyType_Slot SLOTS[] = {
-    {Py_tp_dealloc, runtime_dealloc},
-    {Py_tp_traverse, runtime_traverse},
-    {Py_tp_clear, runtime_clear},
-    {Py_tp_methods, METHODS},
+static PyGetSetDef ATTRIBUTES[] = {
+    {"failed_experiments", (getter)count_failures, NULL, "How many have not been ok.", NULL},
     {0},
+};
+
+static PyType_Slot SLOTS[] = {
+    {Py_tp_getset, ATTRIBUTES},         {Py_tp_dealloc, runtime_dealloc},
+    {Py_tp_traverse, runtime_traverse}, {Py_tp_clear, runtime_clear},
+    {Py_tp_methods, METHODS},           {0},
 };
 
 PyType_Spec RUNTIME_SPEC = {

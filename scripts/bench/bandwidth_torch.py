@@ -1,11 +1,12 @@
 """PyTorch's figures for some lines of bandwidth.lua, against a device-to-device cudaMemcpy."""
 
 import math
-import statistics
 from collections.abc import Callable
 
+import lunafuse
 import torch
 
+RUNTIME = lunafuse.Runtime("cuda")
 INPUT_BYTES = 1 << 30
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 MATRICES = ["square", "odd", "2xN", "Nx2", "3xN", "Nx3", "17xN", "Nx17", "100xN", "Nx100"]
@@ -16,17 +17,7 @@ Operation = Callable[[torch.Tensor], torch.Tensor]
 
 def bandwidth(run: Operation, x: torch.Tensor) -> float:
     """Bytes a second, counting the input and the output once."""
-    moved = x.nbytes + run(x).nbytes
-    milliseconds = []
-    for _ in range(7):
-        start, stop = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        run(x)  # keeps the GPU busy while the timed call is queued
-        start.record()
-        run(x)
-        stop.record()
-        stop.synchronize()
-        milliseconds.append(start.elapsed_time(stop))
-    return float(moved / statistics.median(milliseconds) * 1e3)
+    return float(x.nbytes + run(x).nbytes) / RUNTIME.bench(run, x, budget=0).seconds
 
 
 def matrix_of(case: str, count: int) -> tuple[int, int]:

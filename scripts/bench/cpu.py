@@ -3,18 +3,24 @@
 
 import argparse
 import ctypes
+import os
 import re
-import subprocess
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np  # type: ignore[import-not-found, unused-ignore]
+import lunafuse
+import numpy as np
 import torch
+from loop_timer import loop_seconds
 
-SCRIPTS = Path(__file__).resolve().parent.parent
+# Each library works on copies in its own memory.
+BIND = """local f, x, w, b = ...
+x, w, b = x:clone(), w:clone(), b and b:clone()
+return function() f(x, w, b) end"""
 Operation = Callable[..., Any]
 
 # The shape of `linear` is m x k x n.
@@ -98,56 +104,30 @@ class Case:
         return [(GENERATOR.random(shape, np.float32) * 8).astype(dtype) for shape in shapes]
 
 
-@dataclass(frozen=True)
-class Budget:
-    seconds: float
-    clock: Callable[[], float]
-
-
-def least_time(operation: Operation, inputs: list[Any], budget: Budget) -> float:
-    """The least mean over batches of about a millisecond."""
-    least, calls, batches = float("inf"), 1, 0
-    deadline = budget.clock() + budget.seconds
-    while batches < 3 or budget.clock() < deadline:
-        start = budget.clock()
-        for _ in range(calls):
-            operation(*inputs)
-        least = min(least, (budget.clock() - start) / calls)
-        calls, batches = max(1, int(1e-3 / least)), batches + 1
-    return least
-
-
-def time_lunafuse(server: subprocess.Popen[str], case: Case) -> float:
-    assert server.stdin and server.stdout
-    print(case, file=server.stdin, flush=True)
-    return float(server.stdout.readline())
-
-
-def time_sgemm(x: Any, w: Any, budget: Budget) -> float:
+def sgemm(x: Any, w: Any) -> Callable[[], object]:
     (m, k), n = x.shape, len(w)
     out = np.empty((m, n), np.float32)
-    a, b, c = (ctypes.c_void_p(matrix.ctypes.data) for matrix in (x, w, out))
+    a, b, c = (matrix.ctypes.data_as(ctypes.c_void_p) for matrix in (x, w, out))
     row_major, as_stored, transposed = 101, 111, 112
     one, zero = ctypes.c_float(1), ctypes.c_float(0)
     arguments = [row_major, as_stored, transposed, m, n, k, one, a, k, b, k, zero, c, n]
-    return least_time(ctypes.CDLL("libopenblas.so.0").cblas_sgemm, arguments, budget)
+    return partial(ctypes.CDLL("libopenblas.so.0").cblas_sgemm, *arguments)
 
 
-def time_round(server: subprocess.Popen[str], case: Case, budget: Budget) -> list[float]:
+def time_round(runtime: lunafuse.Runtime, case: Case, budget: float) -> list[float]:
     arrays = case.inputs()
-    tensors = [torch.tensor(array) for array in arrays]
     is_product = case.name == "linear"
-    contenders: list[Callable[[], float]] = [
-        lambda: time_lunafuse(server, case),
-        lambda: least_time(NUMPY[case.name], arrays, budget),
-        lambda: least_time(TORCH[case.name], tensors, budget),
-        lambda: time_sgemm(arrays[0], arrays[1], budget) if is_product else np.inf,
+    contenders = [
+        runtime.eval(BIND, runtime["OPERATIONS"][case.name], *arrays),
+        partial(NUMPY[case.name], *arrays),
+        partial(TORCH[case.name], *map(torch.tensor, arrays)),
+        *([sgemm(arrays[0], arrays[1])] if is_product else []),
     ]
-    times = []
+    times = [np.inf] * 4
     for i, contender in enumerate(contenders):
         if i == 0 or is_product:
             time.sleep(0.25)  # for the last one's threads to stop spinning
-        times.append(contender())
+        times[i] = loop_seconds(runtime, contender, budget)
     return times
 
 
@@ -160,17 +140,7 @@ def main() -> None:
     parser.add_argument("pattern", nargs="?", default="", help="times only the cases that match")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=0.1, help="for each case in each round")
-    parser.add_argument(
-        "--clock",
-        choices=["wall", "cpu"],
-        default="wall",
-        help="cpu is steady on a busy machine, but only fair with one thread each: set "
-        "LUNAFUSE_THREADS, OMP_NUM_THREADS and OPENBLAS_NUM_THREADS to 1",
-    )
     options = parser.parse_args()
-    budget = Budget(
-        options.seconds, time.thread_time if options.clock == "cpu" else time.perf_counter
-    )
     every = [
         Case(kind.split()[0], kind.split()[1], shape)
         for kind, shapes in SHAPES.items()
@@ -178,15 +148,15 @@ def main() -> None:
     ]
     cases = [case for case in every if re.search(options.pattern, str(case))]
 
-    command = [f"{SCRIPTS}/run", "--device=cpu", f"{SCRIPTS}/bench/cpu.lua"]
-    command += [str(options.seconds), options.clock]
-    pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as server:
-        rounds = [
-            [time_round(server, case, budget) for case in cases] for _ in range(options.rounds)
-        ]
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")  # as the lunafuse command does
+    runtime = lunafuse.Runtime("cpu")
+    runtime.eval("OPERATIONS = dofile(...)", Path(__file__).with_suffix(".lua"))
+    rounds = [
+        [time_round(runtime, case, options.seconds) for case in cases]
+        for _ in range(options.rounds)
+    ]
 
-    print(f"NumPy {np.__version__}, PyTorch {torch.__version__}; least microseconds a call\n")
+    print(f"NumPy {np.__version__}, PyTorch {torch.__version__}; microseconds in the best round\n")
     print("| Case | lunafuse | NumPy | PyTorch | cblas_sgemm | vs NumPy | vs PyTorch |")
     print("|---|---|---|---|---|---|---|")
     for case, times in zip(cases, np.min(rounds, axis=0), strict=True):

@@ -1,9 +1,11 @@
 #!/usr/bin/env python3
 """Times y = relu((x W^T + b - 2) * 1.5) on the GPU, in lunafuse and its peers, in one run.
 
-Needs lunafuse installed, nvcc and PyTorch. The stock lua5.4 is timed too if it can load the module.
+Needs lunafuse and its Python package installed, nvcc and PyTorch. The stock lua5.4 is timed too if
+it can load the module.
 """
 
+import argparse
 import os
 import shutil
 import statistics
@@ -11,15 +13,18 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+import lunafuse
 import torch
+from leaderboard import model
+from loop_timer import loop_seconds
 
 HERE = Path(__file__).parent
-FIRST_RESULT = """
-local layer = lf.fuse(function(x, w, b) return lf.relu((lf.linear(x, w, b) - 2) * 1.5) end)
-print(layer(lf.randn{128, 10}, lf.randn{5, 10}, lf.randn{5}))
-"""
+LAYER = "lf.fuse(function(x, w, b) return lf.relu((lf.linear(x, w, b) - 2) * 1.5) end)"
+FIRST_RESULT = f"print({LAYER}(lf.randn{{128, 10}}, lf.randn{{5, 10}}, lf.randn{{5}}))"
+SUSTAINED_CALLS = 200
 
 
 def figures(*command: str | Path) -> dict[str, float]:
@@ -37,26 +42,9 @@ def median_figures(commands: dict[str, list[str | Path]]) -> dict[str, dict[str,
     }
 
 
-def torch_layer(m: int, k: int, n: int) -> Callable[[], torch.Tensor]:
+def draw(m: int, k: int, n: int) -> list[torch.Tensor]:
     x, w, b = (torch.randn(shape, device="cuda") for shape in [(m, k), (n, k), (n,)])
-    w, b = w / k**0.5, b * 0.1 + 2
-    return lambda: torch.relu((torch.nn.functional.linear(x, w, b) - 2) * 1.5)
-
-
-def torch_seconds(call: Callable[[], object], calls: int, samples: int, cold: bool) -> float:
-    flood = torch.empty(256 << 20, dtype=torch.uint8, device="cuda")
-    times = []
-    for _ in range(samples + 1):
-        start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        if cold:
-            flood.zero_()
-        start.record()
-        for _ in range(calls):
-            call()
-        stop.record()
-        stop.synchronize()
-        times.append(start.elapsed_time(stop) * 1e-3 / calls)
-    return float(statistics.median(times[1:]))
+    return [x, w / k**0.5, b * 0.1 + 2]
 
 
 def start_seconds(cache: Path) -> float:
@@ -71,7 +59,41 @@ def compare(title: str, ours: float, peer_name: str, peer: float) -> None:
     print(f"{title:34} {times}   {peer / ours:5.2f}x")
 
 
-def main() -> None:
+def repeat(call: Callable[[], object]) -> None:
+    for _ in range(SUSTAINED_CALLS):
+        call()
+
+
+def from_python() -> None:
+    """Both sides are called from Python, on PyTorch's tensors."""
+    runtime = lunafuse.Runtime("cuda")
+    sides = [runtime.eval(LAYER), model]
+
+    def beside_eager(title: str, seconds: list[float]) -> None:
+        compare(title, seconds[0], "PyTorch eager", seconds[1])
+
+    small, large = draw(128, 10, 5), draw(1024, 8192, 8192)
+    calls = [partial(side, *small) for side in sides]
+    beside_eager("128 x 10 x 5 from Python", [loop_seconds(runtime, call) for call in calls])
+
+    runtime.trim()
+    calls = [partial(side, *large) for side in sides]
+    result = calls[0]()
+    scratch = runtime.eval("lf.memory().cached")
+    del result
+    beside_eager("1024 x 8192 x 8192, L2 flushed", [runtime.bench(call).seconds for call in calls])
+    loops = [runtime.bench(repeat, call, cold=False, host=True).seconds for call in calls]
+    beside_eager("  sustained", [seconds / SUSTAINED_CALLS for seconds in loops])
+    x, w, _ = large
+    exact = x.double() @ w.double().T
+    ours, theirs = (
+        float((product - exact).norm() / exact.norm())
+        for product in (runtime.eval("lf.linear(...)", x, w), x @ w.T)
+    )
+    print(f"  error {ours:.1e} against PyTorch's {theirs:.1e}; scratch {scratch / 2**20:.1f} MiB")
+
+
+def from_other_hosts() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         empty = statistics.median(start_seconds(folder / str(run)) for run in range(3))
@@ -92,43 +114,31 @@ def main() -> None:
         )
         commands: dict[str, list[str | Path]] = {
             "peers": [folder / "peers"],
-            "script": ["lunafuse", HERE / "founding.lua", "small"],
+            "script": ["lunafuse", HERE / "founding.lua"],
             "C": [folder / "host", "small"],
         }
         if shutil.which("lua5.4") and "LUA_CPATH" in os.environ:
-            commands["lua5.4"] = ["lua5.4", HERE / "founding.lua", "small"]
+            commands["lua5.4"] = ["lua5.4", HERE / "founding.lua"]
         small = median_figures(commands)
         host = figures(folder / "host")
 
     peers = small.pop("peers")
-    ours = small["script"] | figures("lunafuse", HERE / "founding.lua", "large")
-    print(f"on {torch.cuda.get_device_name()}, beside PyTorch {torch.__version__}")
     for who, times in small.items():
         compare(f"128 x 10 x 5 from {who}", times["small"], "bare launch", peers["bare_launch"])
         compare("", times["small"], "cuBLASLt from C", peers["cublaslt"])
-    compare(
-        "128 x 10 x 5 from a script",
-        ours["small"],
-        "PyTorch eager",
-        torch_seconds(torch_layer(128, 10, 5), 1000, 5, cold=False),
-    )
-    compare("  in a captured graph", ours["small_graph"], "tiles in a graph", peers["tiled_graph"])
-    large = torch_layer(1024, 8192, 8192)
-    compare(
-        "1024 x 8192 x 8192, L2 flushed",
-        ours["large_cold"],
-        "PyTorch eager",
-        torch_seconds(large, 1, 30, cold=True),
-    )
-    compare(
-        "  sustained",
-        ours["large_sustained"],
-        "PyTorch eager",
-        torch_seconds(large, 200, 3, cold=False),
-    )
-    print(f"  error {ours['error_auto']:.1e} against SGEMM's {ours['error_cublas']:.1e}")
-    print(f"  scratch {ours['scratch'] / 2**20:.1f} MiB")
+    captured = small["script"]["small_graph"]
+    compare("  in a captured graph", captured, "tiles in a graph", peers["tiled_graph"])
     print("the C API, in seconds and bytes:", host)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only-python", action="store_true", help="needs only the package")
+    options = parser.parse_args()
+    print(f"on {torch.cuda.get_device_name()}, beside PyTorch {torch.__version__}")
+    from_python()
+    if not options.only_python:
+        from_other_hosts()
 
 
 if __name__ == "__main__":

@@ -10,23 +10,21 @@ import math
 import multiprocessing
 import os
 import statistics
-import subprocess
 import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
+import lunafuse
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-HERE = Path(__file__).resolve().parent
-DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
-FLUSH_BYTES = 256 << 20
+EXPERIMENTS = Path(__file__).resolve().parents[1] / "experiments"
 
 Model = Callable[..., Tensor]
 linear = F.linear
@@ -101,83 +99,24 @@ MODELS: dict[str, Model] = {
     "2.99": lambda x, w, b: F.gelu(linear(x, w, b)).softmax(1),
 }
 
-SHAPERS: dict[str, Model] = {
-    "symmetric": lambda t: (t + t.T) / 2,
-    "upper": torch.triu,
-    "lower": torch.tril,
-}
-
-
-@dataclass(frozen=True)
-class Task:
-    name: str
-    size: str
-    device: str
-    inputs: list[str]  # each "draw scale shift sizes..."
+SELECT = """local problems = {}
+for i, problem in ipairs(suite.select { ... }) do problems[i] = { problem.name, problem.size } end
+return problems"""
+CHECK = """local row = suite.experiment(problem, { fused = fused }).rows[1]
+return row.verdict .. " " .. (row.reason or ""):gsub("\\n", " ")"""
 
 
 @dataclass(frozen=True)
 class Result:
-    seconds: float
+    seconds: list[float]  # PyTorch's modes, then lunafuse
     verdict: str
-    reason: str
 
 
-def lunafuse_command(options: argparse.Namespace, action: str, names: list[str]) -> list[str]:
-    script = [options.lunafuse, "--device", options.device, str(HERE / "kernelbench.lua")]
-    return [*script, action, options.dtype, *([options.size] if options.size else []), *names]
-
-
-def ask_lunafuse(options: argparse.Namespace, action: str, names: list[str]) -> Iterator[list[str]]:
-    command = lunafuse_command(options, action, names)
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        for line in process.stdout or []:
-            if line.startswith("@"):
-                yield line[1:].rstrip("\n").split("\t")
-
-
-def time_lunafuse(options: argparse.Namespace, tasks: list[Task]) -> Iterator[Result]:
-    """A task that ends the process costs only its own row: a new one takes on the rest."""
-    pending = [task.name for task in tasks]
-    while pending:
-        action = "check" if options.check else "time"
-        for name, seconds, verdict, reason in ask_lunafuse(options, action, pending):
-            pending.remove(name)
-            yield Result(float(seconds), verdict, reason)
-        if pending:
-            del pending[0]
-            yield Result(math.nan, "error", "lunafuse stopped")
-
-
-def draw(description: str, device: str, dtype: str) -> Tensor:
-    kind, scale, shift, *shape = description.split()
-    generate = torch.randn if kind == "normal" else torch.rand
-    t = generate([int(size) for size in shape], device=device)
-    t = SHAPERS[kind](t) if kind in SHAPERS else t
-    return t.mul_(float(scale)).add_(float(shift)).to(DTYPES[dtype]).contiguous()
-
-
-def time_on_cpu(call: Callable[[], Tensor], samples: int) -> list[float]:
-    times = []
-    for _ in range(samples):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return times
-
-
-def time_on_gpu(call: Callable[[], Tensor], samples: int) -> list[float]:
-    flush = torch.empty(FLUSH_BYTES, dtype=torch.uint8, device="cuda")
-    events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(samples)]
-    # The host runs ahead of the flushes, which keeps Python's overhead out of the times.
-    for start, end in events:
-        for _ in range(3):
-            flush.zero_()
-        start.record()
-        call()
-        end.record()
-    torch.cuda.synchronize()
-    return [start.elapsed_time(end) / 1000 for start, end in events]
+@cache
+def open_runtime(device: str) -> lunafuse.Runtime:
+    runtime = lunafuse.Runtime(device, arrays=torch.Tensor, readable_folders=[EXPERIMENTS])
+    runtime.eval("suite, print = require 'kernelbench.suite', function() end")
+    return runtime
 
 
 @cache
@@ -186,47 +125,43 @@ def compiled(name: str) -> Model:
     return model
 
 
-def time_pytorch(options: argparse.Namespace, task: Task, samples: int) -> list[float]:
-    """In a worker: seconds for eager mode, and for compiled mode if that is wanted."""
-    on_gpu = task.device != "cpu"
-    if on_gpu:
-        torch.cuda.set_device(torch.device(task.device).index or 0)
-    inputs = [draw(description, task.device, options.dtype) for description in task.inputs]
-    models = [MODELS[task.name], *([compiled(task.name)] if options.compile else [])]
-    timer = time_on_gpu if on_gpu else time_on_cpu
-    # The first two calls warm the allocator and the clocks.
-    times = [timer(partial(model, *inputs), samples + 2)[2:] for model in models]
+def measure(options: argparse.Namespace, name: str, for_real: bool) -> Result:
+    """In a worker. All sides get the same tensors."""
+    warnings.filterwarnings("ignore", "TensorFloat32")  # advice to give up f32 accuracy
+    runtime = open_runtime(options.device)
+    runtime.eval("problem = suite.select({ ... })[1]", name, options.dtype, options.size)
+    runtime.eval("fused = lf.fuse(problem.model)")
+    inputs = runtime.eval("{ suite.draw(problem) }")
+    sides = [MODELS[name], *([compiled(name)] if options.compile else []), runtime["fused"]]
+    for side in sides:
+        side(*inputs)
+    seconds = [runtime.bench(side, *inputs).seconds for side in sides if for_real]
+    # Other processes share the GPU's memory.
     inputs.clear()
     torch.cuda.empty_cache()
-    return [statistics.median(each) for each in times]
+    verdict = runtime.eval(CHECK) if for_real and options.check else "unchecked"
+    runtime.trim()
+    return Result(seconds, verdict)
 
 
-def prepare(options: argparse.Namespace, tasks: list[Task]) -> None:
-    """In a worker: compiles these tasks, for both sides."""
-    warnings.filterwarnings("ignore", "TensorFloat32")  # advice to give up f32 accuracy
-    # A failure here is left to be reported in its task's row.
-    subprocess.run(lunafuse_command(options, "warm", [task.name for task in tasks]), check=False)
-    for task in tasks:
-        time_pytorch(options, task, samples=1)
-
-
-def time_all_pytorch(options: argparse.Namespace, tasks: list[Task]) -> list[list[float]]:
+def measure_all(options: argparse.Namespace, names: list[str]) -> Iterator[Result]:
     """Each task is timed by the worker that compiled it, which saves tracing it again."""
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # the workers already fill the cores
     context = multiprocessing.get_context("spawn")
-    count = max(1, min(options.jobs, len(tasks)))
+    count = max(1, min(options.jobs, len(names)))
     workers = [ProcessPoolExecutor(1, context) for _ in range(count)]
-    progress(f"compiling {len(tasks)} tasks in {count} processes")
-    for job in [w.submit(prepare, options, tasks[i::count]) for i, w in enumerate(workers)]:
-        job.result()
-    progress("timing PyTorch")
-    times = [
-        workers[i % count].submit(time_pytorch, options, task, options.samples).result()
-        for i, task in enumerate(tasks)
-    ]
+    progress(f"compiling {len(names)} tasks in {count} processes")
+    # A failure here is left to be reported in its task's row.
+    wait([workers[i % count].submit(measure, options, name, False) for i, name in enumerate(names)])
+    for i, name in enumerate(names):
+        try:
+            yield workers[i % count].submit(measure, options, name, True).result()
+        except RuntimeError as problem:  # it may have lost its process or its GPU
+            workers[i % count].shutdown()
+            workers[i % count] = ProcessPoolExecutor(1, context)
+            yield Result([math.nan] * (2 + options.compile), f"error {problem}".splitlines()[0])
     with ThreadPoolExecutor(count) as closer:  # each takes a second or so to leave the GPU
         closer.map(ProcessPoolExecutor.shutdown, workers)
-    return times
 
 
 def progress(message: str) -> None:
@@ -237,49 +172,47 @@ def print_row(task: str, size: str, numbers: list[str], note: str = "") -> None:
     print(f"{task:<6}{size:<22}{''.join(f'{n:>13}' for n in numbers)}  {note}".rstrip(), flush=True)
 
 
-def compare(options: argparse.Namespace, tasks: list[Task]) -> bool:
+def compare(options: argparse.Namespace, sizes: dict[str, str]) -> bool:
     """Prints the table, and tells whether lunafuse ran, and matched, on every task."""
-    pytorch = time_all_pytorch(options, tasks)
-    progress("timing lunafuse")
     modes = ["eager", "compiled"] if options.compile else ["eager"]
-    print(f"PyTorch {torch.__version__}, {tasks[0].device}, {options.dtype}")
+    print(f"PyTorch {torch.__version__}, {options.device}, {options.dtype}")
     headings = [f"{mode} ms" for mode in [*modes, "lunafuse"]]
     print_row("task", "size", headings + [f"vs {mode}" for mode in [*modes, "best"]], "check")
 
     levels: dict[str, list[list[float]]] = {}
-    for task, theirs, ours in zip(tasks, pytorch, time_lunafuse(options, tasks), strict=True):
-        ratios = [seconds / ours.seconds for seconds in [*theirs, min(theirs)]]
-        numbers = [f"{s * 1000:.4f}" for s in [*theirs, ours.seconds]] + [
-            f"{r:.2f}" for r in ratios
-        ]
-        print_row(task.name, task.size, numbers, f"{ours.verdict} {ours.reason}")
-        if ours.verdict not in ("fail", "error"):
-            levels.setdefault(task.name.split(".")[0], []).append(ratios)
+    for name, result in zip(sizes, measure_all(options, list(sizes)), strict=True):
+        *theirs, ours = result.seconds
+        ratios = [seconds / ours for seconds in [*theirs, min(theirs)]]
+        numbers = [f"{s * 1000:.4f}" for s in result.seconds] + [f"{r:.2f}" for r in ratios]
+        print_row(name, sizes[name], numbers, result.verdict)
+        if not result.verdict.startswith(("fail", "error")):
+            levels.setdefault(name.split(".")[0], []).append(ratios)
 
     for level, rows in levels.items():
         means = [f"{statistics.geometric_mean(column):.2f}" for column in zip(*rows, strict=True)]
         print_row(level, f"geometric mean of {len(rows)}", [""] * len(headings) + means)
-    return sum(map(len, levels.values())) == len(tasks)
+    return sum(map(len, levels.values())) == len(sizes)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add, switch = parser.add_argument, argparse.BooleanOptionalAction
     add("tasks", nargs="*", help="levels (2) or tasks (2.9); by default all")
-    add("--dtype", choices=DTYPES, default="f32")
+    add("--dtype", choices=["f32", "bf16"], default="f32")
     add("--size", choices=["small", "full"], help="by default full on a GPU, and small on the CPU")
     add("--device", default="auto", help="auto, cpu or cuda[:N]")
     add("--check", action=switch, default=True, help="check lunafuse's results against f64")
     add("--compile", action=switch, default=True, help="time torch.compile too")
-    add("--samples", type=int, default=11, help="for each of PyTorch's times")
     add("--jobs", type=int, default=min(16, len(os.sched_getaffinity(0))), help="for compiling")
-    add("--lunafuse", default=str(HERE.parent / "run"), help="the program; by default scripts/run")
     options = parser.parse_args()
 
-    replies = ask_lunafuse(options, "describe", options.tasks)
-    tasks = [Task(name, size, device, inputs) for name, size, device, *inputs in replies]
-    # Without tasks, lunafuse has said what was wrong.
-    return 0 if tasks and compare(options, tasks) else 1
+    runtime = open_runtime(options.device)
+    options.device = runtime.device
+    try:
+        sizes = dict(runtime.eval(SELECT, *options.tasks, options.dtype, options.size))
+    except lunafuse.ScriptError as problem:
+        parser.error(str(problem).splitlines()[0])
+    return 0 if compare(options, sizes) else 1
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Times every public operation beside PyTorch, tiny and large, and lists the worst ratios first.
 
-Calls are made back to back, with the host's time included. Needs lunafuse installed; the stock
-lua5.4 is timed too if LUA_CPATH is set. The other interfaces are timed on tiny tensors alone.
+Calls are made back to back, with the host's time included. Needs lunafuse and its Python package
+installed. The C API, and the stock lua5.4 if LUA_CPATH is set, are timed on tiny tensors too.
 """
 
 import argparse
@@ -11,15 +11,16 @@ import re
 import statistics
 import subprocess
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import lunafuse
 import torch
+from loop_timer import loop_seconds
 
 HERE = Path(__file__).parent
 TINY, LARGE = 8, {"cpu": 1536, "cuda": 4096}
+BUDGET = 0.015  # as in operations.lua
 
 # The same in both, but for the way that a method is called.
 METHODS = """abs sqrt rsqrt exp expm1 log log1p sin cos tanh erf floor ceil round sign relu sigmoid
@@ -124,19 +125,6 @@ def torch_inputs(n: int, device: str) -> dict[str, Any]:
     }
 
 
-def torch_seconds(call: Callable[[], object], device: str) -> float:
-    def loop(calls: int) -> float:
-        start = time.perf_counter()
-        for _ in range(calls):
-            call()
-        if device == "cuda":
-            torch.cuda.synchronize()
-        return (time.perf_counter() - start) / calls
-
-    calls = max(1, int(2e-3 / min(loop(2), loop(2))))
-    return statistics.median(loop(calls) for _ in range(5))
-
-
 def lunafuse_seconds(command: list[str], device: str, n: int, cases: list[str]) -> list[float]:
     lines = "".join(f"{n} {case}\n" for case in cases)
     environment = {**os.environ, "LUNAFUSE_DEVICE": device}
@@ -161,10 +149,10 @@ def compare(device: str, n: int, cases: list[str], commands: dict[str, list[str]
     inputs = torch_inputs(n, device)
     torch.set_default_device(None)  # it would slow every call down
     inputs["on"] = torch.device(device)
-    rows = []
+    rows, runtime = [], lunafuse.Runtime(device)
     for case, *times in zip(cases, *ours, strict=True):
         code = re.sub(r"^(torch\.(?!where|cat|stack).*)\)$", r"\1, device=on)", CASES[case])
-        theirs = torch_seconds(eval(f"lambda: {code}", inputs), device)
+        theirs = loop_seconds(runtime, eval(f"lambda: {code}", inputs), BUDGET)
         rows.append((theirs / times[0], case, theirs, times))
     print(f"\n{device}, {n} x {n}: microseconds in PyTorch, then {', '.join(commands)}; ratio")
     for ratio, case, theirs, times in sorted(rows):

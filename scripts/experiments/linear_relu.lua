@@ -9,6 +9,10 @@ local lf = require "lunafuse"
 local FOLDER = arg[0]:gsub("%.lua$", "/")
 local C_TYPES = { f32 = "float", f64 = "double" }
 
+---A host may set this global to more candidates, which become the baselines.
+---@type { name: string, run: function }[]
+local PEERS = rawget(_G, "PEERS") or {}
+
 local function model(x, w, b, options)
   return lf.relu((lf.linear(x, w, b, options) - 2) * 1.5)
 end
@@ -107,13 +111,17 @@ local function contest(name, cases, slow_ones)
   for candidate, f in pairs(slow_ones) do
     candidates[candidate] = f
   end
+  local baseline = #PEERS > 0 and {} or { vendor, vendor .. " fused" }
+  for i, peer in ipairs(PEERS) do
+    candidates[peer.name], baseline[i] = peer.run, peer.name
+  end
   lf.experiment {
     name = name,
     cases = cases,
     inputs = inputs,
     reference = model,
     candidates = candidates,
-    baseline = { vendor, vendor .. " fused" },
+    baseline = baseline,
   }
 end
 

@@ -10,9 +10,13 @@ import numpy as np
 import safetensors.numpy
 
 LUNAFUSE = str(Path(sys.argv.pop(1)).resolve())
-SCRIPTS = Path(__file__).resolve().parents[2] / "scripts"
+EXAMPLE = Path(__file__).resolve().parents[2] / "scripts" / "examples" / "gpt2.lua"
 WIDTH, HEADS, LAYERS, WORDS, POSITIONS = 128, 2, 3, 97, 24
 PROMPT = [0, 96, 5, 17, 5]
+LOGITS = """local lf = require "lunafuse"
+local model, ids = dofile(arg[2]).load(arg[1], "f32"), lf.load("ids.npy"):totable()
+lf.save("y.npy", model:forward(ids, model:new_cache(#ids), 0))
+"""
 
 
 def random_weights():
@@ -59,15 +63,14 @@ class Gpt2Test(unittest.TestCase):
         self.folder, self.weights = Path(folder.name), random_weights()
         safetensors.numpy.save_file(self.weights, self.folder / "model.safetensors")
 
-    def run_script(self, script, *words, requests=""):
-        command = [LUNAFUSE, SCRIPTS / script, "model.safetensors", *map(str, words)]
-        return subprocess.run(
-            command, cwd=self.folder, input=requests, text=True, capture_output=True, check=False
-        )
+    def run_script(self, script, *words):
+        command = [LUNAFUSE, script, "model.safetensors", *map(str, words)]
+        return subprocess.run(command, cwd=self.folder, text=True, capture_output=True, check=False)
 
     def test_logits(self):
         np.save(self.folder / "ids.npy", PROMPT)
-        result = self.run_script("bench/gpt2.lua", "f32", requests="prompt ids.npy\nlogits y.npy\n")
+        (self.folder / "logits.lua").write_text(LOGITS)
+        result = self.run_script("logits.lua", EXAMPLE.with_name("gpt2_model.lua"))
         self.assertEqual(result.stderr, "")
         expected = next_logits(self.weights, PROMPT)
         np.testing.assert_allclose(np.load(self.folder / "y.npy"), expected, atol=1e-4)
@@ -78,7 +81,7 @@ class Gpt2Test(unittest.TestCase):
             ids.append(next_logits(self.weights, ids).argmax())
         expected = ids[len(PROMPT) :]
         self.assertGreater(len(set(expected)), 3)
-        result = self.run_script("examples/gpt2.lua", len(expected), *PROMPT)
+        result = self.run_script(EXAMPLE, len(expected), *PROMPT)
         self.assertEqual([int(word) for word in result.stdout.split()], expected, result.stderr)
 
     def test_bad_requests(self):
@@ -88,7 +91,7 @@ class Gpt2Test(unittest.TestCase):
             ([2, WORDS], "no token 97"),
             ([POSITIONS + 1, 1], "25 tokens are more than the model's 24"),
         ]:
-            result = self.run_script("examples/gpt2.lua", *words)
+            result = self.run_script(EXAMPLE, *words)
             self.assertNotEqual(result.returncode, 0)
             self.assertIn(message, result.stderr)
 

@@ -1,4 +1,4 @@
--- A task's inputs as data, so that the comparison with PyTorch can draw the same ones.
+-- A task's inputs as data, and how they are drawn.
 local lf = require "lunafuse"
 
 ---@class kernelbench.Input

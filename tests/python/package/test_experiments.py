@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import io
 import json
+import re
 import sys
 import tempfile
 import time
@@ -12,7 +13,9 @@ from pathlib import Path
 
 import lunafuse
 import numpy as np
-from test_arrays import LAYER, ON_GPU, needs
+from test_arrays import ON_GPU, needs
+
+ROOT = Path(__file__).resolve().parents[3]
 
 
 class Case(unittest.TestCase):
@@ -106,7 +109,7 @@ class NumPyTest(Case):
             exits="error: exit(3)",
             endless="error: timeout",
         )
-        self.assertFalse(self.result.ok)
+        self.assertEqual((self.result.ok, self.runtime.failed_experiments), (False, 1))
 
     def test_in_place_work_and_random_numbers(self):
         def add_noise(x):
@@ -150,27 +153,19 @@ class PyTorchTest(Case):
     def randn(self, *shape):
         return self.torch.randn(shape, device=self.device)
 
-    def test_the_founding_layer(self):
-        torch = self.torch
-
-        def model(x, w, b):
-            return torch.relu((torch.nn.functional.linear(x, w, b) - 2) * 1.5)
-
+    def test_an_output_that_is_left_unwritten_does_not_find_the_last_answer(self):
         rows = self.experiment(
-            inputs=lambda: (self.randn(128, 10), self.randn(64, 10), self.randn(64) + 2),
-            reference=model,
-            baseline=["eager", "compiled"],
-            candidates={
-                "eager": model,
-                "eager_then_empty": lambda x, w, b: x.new_empty(128, 64),
-                "compiled": torch.compile(model, backend="inductor" if ON_GPU else "eager"),
-                "lunafuse": self.runtime.eval(LAYER),
-            },
+            inputs=lambda: self.randn(128, 64),
+            reference=triple,
+            candidates={"a_right": triple, "b_empty": self.torch.empty_like},
         )
-        self.assert_verdicts(
-            rows, eager="pass", compiled="pass", lunafuse="pass", eager_then_empty="fail"
-        )
-        self.assertEqual(set(rows["lunafuse"]["speedups"]), {"eager", "compiled"})
+        self.assert_verdicts(rows, a_right="pass", b_empty="fail")
+
+    def test_the_examples_in_the_manual(self):
+        page = (ROOT / "docs" / "python.md").read_text()
+        with contextlib.redirect_stdout(io.StringIO()) as output:
+            exec("".join(re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)), {})
+        self.assertIn("layer: ok (3 pass)", output.getvalue())
 
     def test_a_module_is_widened_to_be_the_reference(self):
         nn = self.torch.nn
