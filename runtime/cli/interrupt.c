@@ -40,6 +40,18 @@ void interrupt_on_signal(lf_runtime *runtime) {
   sigaction(SIGINT, &(struct sigaction){.sa_handler = runtime ? handle_signal : SIG_DFL}, NULL);
 }
 
+static void terminate(int number) {
+  if (pthread_equal(pthread_self(), script_thread)) signal(number, SIG_DFL);
+  pthread_kill(script_thread, number);
+}
+
+void terminate_on_script_thread(void) {
+  static const int SIGNALS[] = {SIGTERM, SIGHUP};
+  script_thread = pthread_self();
+  for (size_t i = 0; i < sizeof SIGNALS / sizeof *SIGNALS; i++)
+    if (signal(SIGNALS[i], terminate) == SIG_IGN) signal(SIGNALS[i], SIG_IGN); // as under nohup
+}
+
 bool take_interrupt(void) {
   bool was_pressed = presses > 0;
   presses = 0;

@@ -2,6 +2,8 @@
 #pragma once
 #include <errno.h>
 #include <limits.h>
+#include <signal.h>
+#include <stdbool.h>
 #include <string.h>
 #include <sys/types.h>
 
@@ -21,6 +23,8 @@ typedef struct {
   Writer writer;
   int descriptor;
   char target[PATH_MAX], temporary[PATH_MAX];
+  bool is_named; // `temporary`, and so signals are held off
+  sigset_t signals_before;
 } OutputFile;
 
 // Follows symbolic links, and keeps the permissions of a file that exists.

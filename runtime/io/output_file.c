@@ -9,6 +9,7 @@
 #include "io/file.h"
 
 enum { MAX_LINKS = 40 }; // as in Linux's own path lookup
+#define DESCRIPTORS "/proc/self/fd"
 
 static Status write_bytes(Writer *writer, const void *data, size_t bytes) {
   const OutputFile *file = (const OutputFile *)writer;
@@ -41,16 +42,47 @@ static Status follow_links(char path[PATH_MAX]) {
   return FAIL(STATUS_IO, "%s", strerror(ELOOP));
 }
 
-// Not mkstemp, whose files ignore the umask; that cannot be read without changing it for a moment.
-static Status create_temporary(OutputFile *file, mode_t mode) {
+// While the file has a name of its own, the signals that would leave it behind have to wait.
+static Status choose_name(OutputFile *file) {
   uint64_t unique = 0;
   if (getentropy(&unique, sizeof unique) != 0) return FAIL_WITH_ERRNO();
   char name[32];
   snprintf(name, sizeof name, ".lunafuse-%016" PRIx64, unique);
   memcpy(file->temporary, file->target, sizeof file->temporary);
   TRY(move_to(file->temporary, name));
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGHUP);
+  sigaddset(&signals, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &signals, &file->signals_before);
+  file->is_named = true;
+  return STATUS_OK;
+}
+
+// A file with no name goes with the process, however that ends. NFS, for one, has no such files.
+// Not mkstemp, whose files ignore the umask; that cannot be read without changing it for a moment.
+static Status create_temporary(OutputFile *file, mode_t mode) {
+  memcpy(file->temporary, file->target, sizeof file->temporary);
+  TRY(move_to(file->temporary, "."));
+  bool can_link = access(DESCRIPTORS, X_OK) == 0;
+  file->descriptor = can_link ? open(file->temporary, O_WRONLY | O_TMPFILE | O_CLOEXEC, mode) : -1;
+  if (file->descriptor >= 0) return STATUS_OK;
+  TRY(choose_name(file));
   file->descriptor = open(file->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-  return file->descriptor < 0 ? FAIL_WITH_ERRNO() : STATUS_OK;
+  if (file->descriptor >= 0) return STATUS_OK;
+  Status status = FAIL_WITH_ERRNO();
+  pthread_sigmask(SIG_SETMASK, &file->signals_before, NULL);
+  return status;
+}
+
+// A link cannot replace a file, so it too is made beside the target and then renamed.
+static Status link_temporary(OutputFile *file) {
+  char path[48];
+  snprintf(path, sizeof path, DESCRIPTORS "/%d", file->descriptor);
+  TRY(choose_name(file));
+  bool linked = linkat(AT_FDCWD, path, AT_FDCWD, file->temporary, AT_SYMLINK_FOLLOW) == 0;
+  return linked ? STATUS_OK : FAIL_WITH_ERRNO();
 }
 
 Status output_file_open(OutputFile *file, const char *path) {
@@ -71,8 +103,10 @@ Status output_file_open(OutputFile *file, const char *path) {
 Status output_file_close(OutputFile *file, Status written) {
   Status status = written;
   if (status == STATUS_OK && fsync(file->descriptor) != 0) status = FAIL_WITH_ERRNO();
+  if (status == STATUS_OK && !file->is_named) status = link_temporary(file);
   if (close(file->descriptor) != 0 && status == STATUS_OK) status = FAIL_WITH_ERRNO();
   if (status == STATUS_OK && rename(file->temporary, file->target) != 0) status = FAIL_WITH_ERRNO();
-  if (status != STATUS_OK) unlink(file->temporary);
+  if (status != STATUS_OK && file->is_named) unlink(file->temporary);
+  if (file->is_named) pthread_sigmask(SIG_SETMASK, &file->signals_before, NULL);
   return status;
 }
