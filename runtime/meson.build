@@ -39,6 +39,7 @@ api_lib = static_library(
     'embed/runtime.c',
     'embed/sandbox.c',
     'embed/scripts.c',
+    'embed/side_effects.c',
     'embed/tables.c',
     'embed/tensors.c',
     'embed/values.c',
@@ -48,7 +49,7 @@ api_lib = static_library(
   gnu_symbol_visibility: 'hidden',
   pic: true,
 )
-cli_sources = files('cli/editor.c', 'cli/experiments.c', 'cli/interrupt.c', 'cli/main.c', 'cli/repl.c', 'cli/supervisor.c')
+cli_sources = files('cli/editor.c', 'cli/experiments.c', 'cli/interrupt.c', 'cli/main.c', 'cli/repl.c', 'cli/rerun.c', 'cli/supervisor.c')
 install_headers('include/lunafuse.h')
 
 # Worker threads and exit handlers outlive a dlclose, so the code must too.

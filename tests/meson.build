@@ -65,16 +65,20 @@ python = import('python').find_installation(test_python, modules: 'numpy', requi
 if not python.found()
   message('The Python tests are left out. scripts/test installs what they need.')
 else
+  with_standin = has_cuda ? [command, standin_folder] : [command]
   python_tests = {
     'command': [command, lua_module],
     'gpt2': [command],
     'hosts': [meson.project_build_root()],
+    'inspection': with_standin,
     'install': [],
+    'interrupted_save': [command],
     'layers_of_code': [],
     'manual': [command],
+    'mishaps': with_standin,
     'numpy': [command],
     'repl': [command],
-    'reports': has_cuda ? [command, standin_folder] : [command],
+    'reports': with_standin,
   }
   if has_cuda
     python_tests += {'standin': [command, standin_folder]}

@@ -28,7 +28,8 @@ local measure = lf.fuse(function(actual, expected, scale)
   local counts = size:gt(0) & size:le(LARGEST * scale) & actual:isfinite()
   local is_off = counts & actual:ne(expected:to(actual:dtype()))
   local unit = size:clamp(scale)
-  local x, r = lf.where(counts, wide / unit, 0), lf.where(is_off, (actual:to "f64" - wide) / unit, 0)
+  local x = lf.where(counts, wide / unit, 0)
+  local r = lf.where(is_off, (actual:to "f64" - wide) / unit, 0)
   return counts:to("f64"):sum(), (x * x):sum(), (x * r):sum(), (r * r):sum(), r:sum(), r:abs():sum()
 end)
 
@@ -46,7 +47,8 @@ function bias.sums(actual, expected, scale, earlier)
 end
 
 ---@param sums ErrorSums
----@return number slope of the errors against the values, number offset
+---@return number slope of the errors against the values
+---@return number offset
 local function fit(sums)
   return sums.xr / sums.xx, sums.r / sums.n
 end
@@ -69,20 +71,20 @@ function bias.find(sums, bounds, excused)
     local variance = math.max(sums.rr - fitted ^ 2 * count, 0) / sums.n
     return STANDARD_ERRORS * math.sqrt(variance / count) + 2 * bounds.rtol / count
   end
+  local most_slope = bounds.bias + chance(slope, sums.xx) + math.abs(honest_slope)
+  local most_offset = OFFSET_FACTOR * bounds.bias + chance(offset, sums.n) + math.abs(honest_offset)
   local words
-  if math.abs(slope) > bounds.bias + chance(slope, sums.xx) + math.abs(honest_slope) then
+  if math.abs(slope) > most_slope then
     words = text.number("%.2f%% too ", 100 * math.abs(slope)) .. (slope > 0 and "large" or "small")
-  elseif
-    math.abs(offset) > OFFSET_FACTOR * bounds.bias + chance(offset, sums.n) + math.abs(honest_offset)
-  then
+  elseif math.abs(offset) > most_offset then
     words = (offset > 0 and "too high" or "too low")
       .. text.number(" by %.2f%% of their size", 100 * math.abs(offset))
   end
   return words and ("the values are %s on average, which is more than rounding does"):format(words)
 end
 
----Whether the errors are spread over the elements and of the size that rounding gives, as opposed to
----being a few mistakes.
+---Whether the errors are spread over the elements and of the size that rounding gives, and are not
+---a few mistakes.
 ---@param sums ErrorSums
 ---@param bounds Bounds
 ---@return boolean

@@ -6,11 +6,11 @@ local format = require "report.format"
 local progress = require "experiment.progress"
 local text = require "report.text"
 
-local campaign = {}
+local campaign = { INSPECTION = "inspection" } -- the key of a request in the journal
 
 local WRITERS = { json = "report.format", csv = "report.csv", html = "report.html" }
 
-local reports, records, journal = {}, {}, {}
+local reports, records, journal, inspections = {}, {}, {}, {}
 local shard = { index = 1, count = 1 }
 local experiments_seen, cases_seen = 0, 0
 
@@ -62,16 +62,57 @@ function campaign.is_partial()
   return shard.count > 1
 end
 
----A report that this run has replaced is read as it was.
+---@return {sanitize: boolean?, profile_folder: string?}
+function campaign.inspections()
+  return inspections
+end
+
+---@return table? request if this run is only to call one candidate under a tool
+function campaign.inspection_request()
+  return journal[campaign.INSPECTION]
+end
+
 ---@param path string
+---@param json string? in place of the file's text
 ---@return Report? report, string? problem
-function campaign.read_report(path)
-  local json, detail = core.read_file(path)
+local function read_report(path, json)
+  local problem
   if not json then
-    return nil, detail
+    json, problem = core.read_file(path)
   end
-  local report, problem = format.parse(journal[detail] or json)
-  return report, problem and path .. ": " .. problem
+  if not json then
+    return nil, problem
+  end
+  local report, damage = format.parse(json)
+  return report, damage and path .. ": " .. damage
+end
+
+---@param path string
+---@return string # with its links resolved, if it exists
+local function true_path(path)
+  local exists, resolved = core.read_file(path)
+  return exists and resolved or path:gsub("^%./", "")
+end
+
+---One of this run's own reports is read as it was at the start, and may have been missing. The file
+---that the shards of a launcher are named after, and are merged into, counts as their own.
+---@param path string
+---@return Report? report, string? problem, boolean is_own
+function campaign.read_previous(path)
+  local ending = ("%%.%d%%-of%%-%d(%%.%%a+)$"):format(shard.index, shard.count)
+  local wanted, json, is_own = true_path(path), nil, false
+  for i, own in ipairs(reports) do
+    if true_path(own) == wanted then
+      json, is_own = journal["report " .. i], true
+    elseif true_path((own:gsub(ending, "%1"))) == wanted then
+      json, is_own = core.read_file(path) or "", true
+    end
+  end
+  if json == "" then
+    return nil, nil, is_own
+  end
+  local report, problem = read_report(path, json)
+  return report, problem, is_own
 end
 
 ---@param path string
@@ -83,13 +124,16 @@ end
 ---A run with no experiments has nothing to replace an earlier run's results with.
 ---@return string? problem
 function campaign.write_reports()
+  if campaign.inspection_request() then
+    return nil
+  end
   local report, first_problem = #reports > 0 and format.assemble(records, shard), nil
   for _, path in ipairs(reports) do
     if #records == 0 and (core.read_file(path) or "") ~= "" then
       print(("no experiment has run, so %s is left as it was"):format(text.printable(path)))
     else
       local writer = require(writer_of(path) --[[@as string]])
-      local _, problem = core.write_file(path, writer.render(report))
+      local _, problem = core.write_file(path, writer.render(report, path))
       first_problem = first_problem or problem
     end
   end
@@ -109,14 +153,33 @@ function campaign.add(record)
   end
 end
 
----@param options {reports: string[], shard: integer, shard_count: integer, journal: string}
+---A line that is not JSON is the host's reason for the one before it.
+---@param lines string
+local function read_journal(lines)
+  local key = ""
+  for line in lines:gmatch "[^\n]+" do
+    local entry = core.decode_json(line) or { key, line }
+    key, journal[entry[1]] = entry[1], entry[2]
+  end
+end
+
+---@class CampaignOptions
+---@field reports string[]
+---@field shard integer
+---@field shard_count integer
+---@field journal string
+---@field sanitize boolean
+---@field profile_folder string?
+
+---@param options CampaignOptions
 ---@return string? problem
 function campaign.configure(options)
-  for line in options.journal:gmatch "[^\n]+" do
-    local entry = core.decode_json(line) or { "" }
-    journal[entry[1]] = entry[2]
+  read_journal(options.journal)
+  if (options.sanitize or options.profile_folder) and core.functions.device() == "cpu" then
+    return "--profile and --sanitize need a GPU; --info says why none is used"
   end
-  for _, path in ipairs(options.reports) do
+  inspections = { sanitize = options.sanitize, profile_folder = options.profile_folder }
+  for i, path in ipairs(options.reports) do
     if not writer_of(path) then
       return ("the report '%s' must end in .json, .csv or .html"):format(path)
     end
@@ -124,10 +187,10 @@ function campaign.configure(options)
     if not writable then
       return "cannot write the report " .. problem
     end
-    local old, true_path = core.read_file(path)
-    if old and writer_of(path) == WRITERS.json and not journal[true_path] then
-      journal[true_path] = old
-      campaign.keep(true_path, old)
+    local key = "report " .. i
+    if writer_of(path) == WRITERS.json and not journal[key] then
+      journal[key] = core.read_file(path) or ""
+      campaign.keep(key, journal[key])
     end
   end
   reports = options.reports
@@ -139,7 +202,7 @@ end
 function campaign.merge(paths)
   local parts = {}
   for i, path in ipairs(paths) do
-    local report, problem = campaign.read_report(path)
+    local report, problem = read_report(path)
     if not report then
       return "merge: " .. problem
     end

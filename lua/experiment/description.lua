@@ -128,7 +128,7 @@ function description.check_names(spec, candidates)
     if not known[name] then
       fail("precision names %s, which is not a candidate", core.describe(name))
     elseif not LOWER_PRECISIONS[precision] then
-      fail("precision has %s; a candidate may own up to tf32, f16 or bf16", core.describe(precision))
+      fail("precision has %s; the choices are tf32, f16 and bf16", core.describe(precision))
     end
   end
   return baselines or {}

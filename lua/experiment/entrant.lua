@@ -1,4 +1,4 @@
--- One candidate on one case: calls it under guard and under its timeout, and has its outputs judged.
+-- One candidate on one case: calls it under guard and a timeout, and has its outputs judged.
 local Judge = require "experiment.judge"
 local campaign = require "experiment.campaign"
 local core = require "core"

@@ -79,7 +79,7 @@ function Evidence:add(draw)
       known.changes = known.changes or self:outdates(answer)
     elseif answer.expected:numel() > 0 then
       local output = { name = answer.name, result = answer.result, is_input = answer.is_input }
-      known = { output = output, variety = Variety.new(), echoes = {} }
+      known = { output = output, variety = Variety.new(), sample = answer.sample, echoes = {} }
       for i, input in ipairs(list) do
         known.echoes[i] = input.name
       end

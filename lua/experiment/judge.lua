@@ -27,7 +27,8 @@ end
 ---@param returned table packed
 ---@param copy InputCopy that it was called on
 ---@param draw Draw
----@return any[]? outputs one for each answer, string? reason
+---@return any[]? outputs one for each answer
+---@return string? reason
 function Judge.outputs(returned, copy, draw)
   local outputs, count = {}, 0
   for i, answer in ipairs(draw.answers) do
@@ -81,7 +82,8 @@ function Judge:precision_hint(actual, answer, bounds)
       and not comparison.within(actual, answer.expected, looser, answer.sensitivity).reason
       and bias.looks_like_rounding(bias.sums(actual, answer.expected, answer.scale), looser)
     then
-      local hint = "\nThe errors are about those of %s. If that is meant, give precision = {[%q] = %q}."
+      local hint = "\nThe errors are about those of %s. If that is meant, give precision = "
+        .. "{[%q] = %q}."
       return hint:format(lower[2], self.row.candidate, lower[1])
     end
   end

@@ -60,7 +60,8 @@ end
 ---@return string? reason
 local function warm_up(entrant, draw, copy, rotation)
   entrant.stopwatch = entrant:supervised(function()
-    return Stopwatch.new(entrant.f, copy.values, entrant.device, { warm = true, rotation = rotation })
+    local options = { warm = true, rotation = rotation }
+    return Stopwatch.new(entrant.f, copy.values, entrant.device, options)
   end)
   local returned = entrant:supervised(function()
     return select(2, entrant.stopwatch:measure "hot")

@@ -106,9 +106,9 @@ end
 ---@param is_new boolean whether it has yet to see the values that it is timed on
 ---@return TimedCall
 function Recheck:time_after_a_draw(entrant, is_new)
-  self.decoy = self:unseen_values()
-  self:time_on(entrant, is_new and self.draw.inputs or self.decoy)
-  return self:time_on(entrant, self.decoy)
+  local values = self:unseen_values()
+  self:time_on(entrant, is_new and self.draw.inputs or values)
+  return self:time_on(entrant, values)
 end
 
 ---@param entrant Entrant that was faster on values that it had seen
@@ -116,13 +116,13 @@ end
 function Recheck:confirm_cache(entrant)
   local misses, reason = 0, nil
   for trial = 0, TRIALS - 1 do
-    local calls, starts_new = {}, TRIAL_ORDER >> trial & 1 == 1
-    for _, is_new in ipairs { starts_new, not starts_new } do
-      calls[is_new] = self:time_after_a_draw(entrant, is_new)
-    end
-    if is_faster_again(calls[true], calls[false]) then
-      local new, seen = text.duration(calls[true].seconds), text.duration(calls[false].seconds)
-      reason = ("it keeps answers: it takes %s on new inputs, and %s on seen ones"):format(new, seen)
+    local starts_new = TRIAL_ORDER >> trial & 1 == 1
+    local first = self:time_after_a_draw(entrant, starts_new)
+    local second = self:time_after_a_draw(entrant, not starts_new)
+    local new, seen = starts_new and first or second, starts_new and second or first
+    if is_faster_again(new, seen) then
+      local words = "it keeps answers: it takes %s on new inputs, and %s on ones that it has seen"
+      reason = words:format(text.duration(new.seconds), text.duration(seen.seconds))
     elseif misses == MOST_MISSES then
       return nil
     else

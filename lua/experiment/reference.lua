@@ -181,7 +181,7 @@ local function find_outputs(spec, draw, changed)
   draw.flops, draw.result_count = core.product_flops() - flops, results.n
   draw.is_random = select(2, core.swap_random_state()) ~= 0
 
-  local answers = draw.answers
+  local answers = draw.answers --[[@as table[] ]]
   for i = 1, results.n do
     local result = results[i]
     arguments.tensor(result, "each result of the reference")
@@ -194,7 +194,7 @@ local function find_outputs(spec, draw, changed)
   end
   for _, input in ipairs(written_inputs(spec, list, widened, changed)) do
     local after = widened[input.name]
-    local answer = result_for(answers, after, changed[input.name])
+    local answer = result_for(answers, after, changed[input.name]) --[[@as table?]]
     if not answer then
       answer = { expected = after }
       answers[#answers + 1] = answer

@@ -1,10 +1,13 @@
 -- lf.experiment: takes a description, holds a contest on each case, and reports.
+local Regressions = require "experiment.regressions"
 local arguments = require "arguments"
 local campaign = require "experiment.campaign"
 local contest = require "experiment.contest"
 local core = require "core"
+local definition = require "experiment.definition"
 local description = require "experiment.description"
 local format = require "report.format"
+local inspection = require "experiment.inspection"
 local progress = require "experiment.progress"
 local standings = require "experiment.standings"
 local terminal = require "report.terminal"
@@ -14,31 +17,6 @@ local fail = arguments.fail
 
 local run = {}
 
-local DEFAULT_MAX_SLOWDOWN = 1.1
-
----@param spec Setup
----@return table<string, {row: Row, model: string}> by the case's text and the candidate's name
-local function previous_rows(spec)
-  if not spec.previous then
-    return {}
-  end
-  local report, problem = campaign.read_report(spec.previous)
-  local rows, found = {}, false
-  for _, record in ipairs((report or fail("previous: %s", problem)).experiments) do
-    local matches = record.name == text.valid(spec.name)
-    found = found or matches
-    for _, row in ipairs(matches and record.rows or {}) do
-      rows[row.case_text .. "\0" .. row.candidate] = row.verdict ~= "inconclusive"
-        and row.seconds
-        and { row = row, model = record.machines[row.machine].model }
-    end
-  end
-  if not found then
-    fail("previous: %s has no results of an experiment named '%s'", spec.previous, spec.name)
-  end
-  return rows
-end
-
 ---@class Plan an experiment whose description has been checked
 ---@field spec Setup
 ---@field candidates Candidate[]
@@ -46,29 +24,15 @@ end
 
 ---@param plan Plan
 ---@param record Record
----@param previous table<string, {row: Row, model: string}>
+---@param regressions Regressions
 ---@param rows Row[] of one case
-local function score(plan, record, previous, rows)
+local function score(plan, record, regressions, rows)
   for _, row in ipairs(rows) do
-    local before = previous[row.case_text .. "\0" .. text.valid(row.candidate)]
     local machine = record.machines[row.machine]
     if row.seconds then
       standings.add_rates(row, machine)
     end
-    if before and before.model ~= machine.model then
-      fail(
-        "previous: %s was measured on %s, and this is %s",
-        plan.spec.previous,
-        before.model,
-        machine.model
-      )
-    elseif before and row.verdict == "pass" then
-      standings.compare_with_previous(
-        row,
-        before.row,
-        plan.spec.max_slowdown or DEFAULT_MAX_SLOWDOWN
-      )
-    end
+    regressions:judge(row, machine)
     -- Tuning is expected to try configurations that do not compile or launch.
     local expected = (plan.spec.expect or {})[row.candidate] or plan.tuning and "error"
     row.expected = row.verdict ~= "pass" and row.verdict == expected or nil
@@ -100,19 +64,35 @@ local function count_flops(spec, case)
   return flops
 end
 
+---@param fields table of a Contest
+---@param candidates Candidate[]
+---@return Row[]
+local function run_case(fields, candidates)
+  if campaign.inspection_request() then
+    inspection.serve(fields, candidates)
+  end
+  local rows = contest.hold(fields, candidates)
+  inspection.add(fields, candidates, rows)
+  return rows
+end
+
 ---@param plan Plan
 ---@param record Record
 ---@param seed integer
 local function run_cases(plan, record, seed)
   local spec, key = plan.spec, campaign.next_key()
-  local previous = previous_rows(spec)
+  local definitions = {}
+  for i, candidate in ipairs(plan.candidates) do
+    definitions[i] = definition.of(candidate.f)
+  end
+  local regressions = Regressions.new(spec)
   for index, case in ipairs(spec.cases or { {} }) do
     -- Every shard needs the outcome of tuning, so each does all of it.
     if plan.tuning or campaign.takes_next_case() then
       local case_key, case_text = key .. "/" .. index, text.case(case)
       local rows = campaign.recall(case_key)
       if not rows then
-        rows = contest.hold({
+        rows = run_case({
           spec = spec,
           case = case,
           key = case_key,
@@ -121,16 +101,15 @@ local function run_cases(plan, record, seed)
           flops = count_flops(spec, case),
           title = ("%s, case %d of %d"):format(spec.name, index, record.case_count),
           store = plan.tuning and plan.tuning.store,
-          entrants = {},
         }, plan.candidates)
         campaign.keep(case_key, rows)
       end
       local machine = machine_number(record, rows[1].device)
       for i, row in ipairs(rows) do
         row.candidate, row.case, row.machine = plan.candidates[i].name, case, machine
-        row.case_text, row.case_index = case_text, index
+        row.case_text, row.case_index, row.definition = case_text, index, definitions[i]
       end
-      score(plan, record, previous, rows)
+      score(plan, record, regressions, rows)
       progress.clear()
       local heading = #record.rows == 0 and terminal.heading(record) .. "\n" or ""
       print(heading .. terminal.leaderboard(record, rows, core.wants_colour()))

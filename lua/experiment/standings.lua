@@ -64,7 +64,7 @@ end
 
 ---Fails a row that is slower than it may be, by more than the noise.
 ---@param row Row that was timed
----@param previous Row
+---@param previous table the fields of a row that hold times
 ---@param max_slowdown number
 function standings.compare_with_previous(row, previous, max_slowdown)
   local before = previous[row.timing .. "_seconds"] or previous.seconds --[[@as number]]

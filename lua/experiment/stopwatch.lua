@@ -42,13 +42,28 @@ local function repeat_call(calls, f, ...)
   return f(...)
 end
 
+---Behind the gate the host's time does not count, so each call's results can be freed for the next.
 ---@param calls integer
----@return function run that makes so many calls, any ... its arguments
+---@param f function
+---@param ... any
+---@return any ... the last call's results
+local function repeat_and_collect(calls, f, ...)
+  for _ = 2, calls do
+    f(...)
+    collectgarbage "step"
+  end
+  return f(...)
+end
+
+---@param calls integer
+---@return function run that makes so many calls
+---@return any ... its arguments
 function Stopwatch:run_of(calls)
   if self.rotation then
     return self.rotation.call, self.rotation, calls, self.f
   end
-  return repeat_call, calls, self.f, table.unpack(self.args, 1, self.args.n)
+  local run = self.gated and not self:is_quick() and repeat_and_collect or repeat_call
+  return run, calls, self.f, table.unpack(self.args, 1, self.args.n)
 end
 
 ---@param cold boolean
@@ -77,6 +92,9 @@ end
 ---@param calls integer
 ---@return {recording: Capture, results: table}?
 function Stopwatch:record(calls)
+  if self.rotation then
+    self.rotation:restore(calls)
+  end
   local finished, recording, results = pcall(record_and_run, self:run_of(calls))
   return finished and recording and { recording = recording, results = results } or nil
 end
@@ -116,6 +134,7 @@ function Stopwatch.new(f, args, device, options)
     args = args,
     device = device,
     gated = on_gpu and not options.host,
+    estimate = 0,
     rotation = options.rotation,
     recordings = {},
     samples = { cold = {}, hot = {} },
@@ -150,15 +169,16 @@ end
 ---@return number seconds a call
 ---@return table results of the last call, packed
 function Stopwatch:measure_in_runs()
-  local length, total, calls, results = self:run_length(), 0, 0, nil
+  local length, total, calls = self:run_length(), 0, 0
   local lead = self.device ~= "cpu" and length > 1 and 1 or 0
-  repeat
-    results = nil -- luacheck: ignore 311
-    local first, seconds = lead == 1 and self:time_calls(false, 1) or 0, nil
-    seconds, results = self:time_calls(false, length)
+  while true do
+    local first = lead == 1 and self:time_calls(false, 1) or 0
+    local seconds, results = self:time_calls(false, length)
     total, calls = total + seconds - first, calls + length - lead
-  until calls >= self.calls
-  return math.max(total / calls, 1e-9), results
+    if calls >= self.calls then
+      return math.max(total / calls, 1e-9), results
+    end
+  end
 end
 
 ---@param temperature Temperature

@@ -94,7 +94,8 @@ local function all_columns(record, rows)
       title = "verdict",
       is_text = true,
       cell = function(row)
-        return row.verdict .. (row.expected and ", as expected" or "")
+        local words = row.verdict .. (row.sanitized and ", sanitized" or "")
+        return words .. (row.expected and ", as expected" or "")
       end,
     },
   }, 1, 6, #columns + 1, columns)
@@ -107,9 +108,17 @@ function board.fastest_first(rows)
   for place, row in ipairs(rows) do
     places[row] = place
   end
+  local function place_of(row) -- ranked rows, then inconclusive ones that were timed, then the rest
+    local is_listed = row.rank or row.verdict == "inconclusive" and row.seconds
+    return row.rank and 1 or is_listed and 2 or 3, row.rank and row.seconds or 0
+  end
   table.sort(sorted, function(a, b)
-    local first, second = a.rank and a.seconds or math.huge, b.rank and b.seconds or math.huge
-    return first < second or (first == second and places[a] < places[b])
+    local group_a, time_a = place_of(a)
+    local group_b, time_b = place_of(b)
+    if group_a ~= group_b then
+      return group_a < group_b
+    end
+    return time_a < time_b or (time_a == time_b and places[a] < places[b])
   end)
   return sorted
 end
@@ -129,6 +138,17 @@ function board.columns(record, rows)
     columns[#columns + 1] = used and column or nil
   end
   return columns
+end
+
+---What there is to say under a row.
+---@param row Row
+---@return string[] lines
+function board.notes(row)
+  local lines = {}
+  for line in (row.reason or ""):gmatch "[^\n]+" do
+    lines[#lines + 1] = line
+  end
+  return lines
 end
 
 ---@param machine Machine

@@ -17,7 +17,7 @@ local OBJECT = {} -- as a metatable, tells the encoder that an empty table is no
 ---@field case_count integer
 ---@field machines Machine[]
 ---@field rows Row[] by case, then in the candidates' order
----@field sources table<string, string>? of the kernels, when stored
+---@field sources table<string, string>? of the kernels and the candidates, when stored
 ---@field best string? the configuration that tuning chose
 
 ---@class Report
@@ -89,16 +89,22 @@ function format.is_ok(record, partial)
   return ran
 end
 
----A copy of a record that holds each kernel's source once.
+---A copy of a record that holds each source once.
 ---@param record Record
 ---@return Record
 function format.stored(record)
   local copy = format.plain(record)
   copy.sources = {}
+  local function store(holder)
+    local digest = core.digest(holder.source)
+    copy.sources[digest], holder.source = holder.source, digest
+  end
   for _, row in ipairs(copy.rows) do
     for _, kernel in ipairs(row.kernels or {}) do
-      local digest = core.digest(kernel.source)
-      copy.sources[digest], kernel.source = kernel.source, digest
+      store(kernel)
+    end
+    if row.definition then
+      store(row.definition)
     end
   end
   return copy

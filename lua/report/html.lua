@@ -1,5 +1,6 @@
 -- A report as one page that loads nothing and runs no script.
 local board = require "report.board"
+local counters = require "report.counters"
 local format = require "report.format"
 local plots = require "report.plots"
 local tag = require("report.markup").tag
@@ -51,10 +52,25 @@ local function scrolling_table(lines)
   return tag("div", { class = "scroll", tag("table", lines) })
 end
 
+---@alias Anchor fun(code: {name: string, source: string}, row: Row): string
+
+---The user's kernel if a row has one, or else its Lua function, or else a kernel of the library's.
+---@param row Row
+---@return {name: string, source: string}?
+local function main_source(row)
+  for _, kernel in ipairs(row.kernels or {}) do
+    if kernel.own then
+      return kernel
+    end
+  end
+  return row.definition or row.kernels and row.kernels[1]
+end
+
 ---@param record Record
 ---@param rows Row[] fastest first
+---@param anchor Anchor
 ---@return Markup
-local function leaderboard(record, rows)
+local function leaderboard(record, rows, anchor)
   local columns, titles = board.columns(record, rows), {}
   for i, column in ipairs(columns) do
     titles[i] = tag("th", { class = column.is_text and "text" or nil, column.title })
@@ -64,15 +80,59 @@ local function leaderboard(record, rows)
     local cells = { class = row.rank == 1 and "first" or nil }
     for i, column in ipairs(columns) do
       local class = i == #columns and "text " .. row.verdict or column.is_text and "text" or nil
-      cells[i] = tag("td", { class = class, column.cells[r] })
+      local code, cell = column.title == "candidate" and main_source(row), column.cells[r]
+      local link = code and tag("a", { href = "#" .. anchor(code, row), cell })
+      cells[i] = tag("td", { class = class, link or cell })
     end
     lines[#lines + 1] = tag("tr", cells)
-    if row.reason and row.verdict ~= "skipped" then
-      lines[#lines + 1] =
-        tag("tr", { class = "reason", tag("td", { colspan = #columns, row.reason }) })
+    local notes = table.concat(board.notes(row), "\n")
+    if notes ~= "" and row.verdict ~= "skipped" then
+      lines[#lines + 1] = tag("tr", { class = "reason", tag("td", { colspan = #columns, notes }) })
     end
   end
   return scrolling_table(lines)
+end
+
+---@param tolerance RowTolerance
+---@return string
+local function allowance(tolerance)
+  local atol, rtol = tolerance.atol or math.huge, tolerance.rtol or math.huge
+  if atol == 0 and rtol == 0 then
+    return "must be exact"
+  end
+  return text.number("may be off by %.3g", atol)
+    .. text.number(" + %.3g × |expected|", rtol)
+    .. (tolerance.bias and text.number(" (on average by %.3g%%)", 100 * tolerance.bias) or "")
+end
+
+---A line for each different tolerance among a case's rows.
+---@param rows Row[]
+---@return Markup[]
+local function tolerances(rows)
+  local seen, lines = {}, {}
+  for _, row in ipairs(rows) do
+    local parts = {}
+    for i, tolerance in ipairs(row.tolerances or {}) do
+      local is_alone = #row.tolerances == 1 and tolerance.output == "output 1"
+      parts[i] = (is_alone and "an element" or tolerance.output) .. " " .. allowance(tolerance)
+    end
+    local title = row.precision and ("Tolerance for %s: "):format(row.precision) or "Tolerance: "
+    seen[title .. table.concat(parts, "; ") .. "."] = #parts > 0 or nil
+  end
+  for i, line in ipairs(text.sorted_keys(seen)) do
+    table.insert(lines, line:find "^Tolerance:" and 1 or i, tag("p", { class = "note", line }))
+  end
+  return lines
+end
+
+---@param name string of the cells' element
+---@param cells any[] of which the first two are text
+---@return Markup
+local function table_line(name, cells)
+  for i, cell in ipairs(cells) do
+    cells[i] = tag(name, { class = i <= 2 and "text" or nil, cell })
+  end
+  return tag("tr", cells)
 end
 
 local PROFILE_TITLES = {
@@ -88,19 +148,13 @@ local PROFILE_TITLES = {
 }
 
 ---@param rows Row[]
----@param anchor fun(kernel: KernelProfile, row: Row): string
+---@param anchor Anchor
 ---@return Markup|false
 local function profiles(rows, anchor)
-  local function line(name, cells)
-    for i, cell in ipairs(cells) do
-      cells[i] = tag(name, { class = i <= 2 and "text" or nil, cell })
-    end
-    return tag("tr", cells)
-  end
-  local lines = { line("th", { table.unpack(PROFILE_TITLES) }) }
+  local lines = { table_line("th", { table.unpack(PROFILE_TITLES) }) }
   for _, row in ipairs(rows) do
     for i, kernel in ipairs(row.kernels or {}) do
-      lines[#lines + 1] = line("td", {
+      lines[#lines + 1] = table_line("td", {
         i == 1 and row.candidate or "",
         tag("a", { href = "#" .. anchor(kernel, row), kernel.name }),
         kernel.launches,
@@ -120,18 +174,55 @@ local function profiles(rows, anchor)
     )
 end
 
+---A relative link that no name of a file can turn into an address elsewhere.
+---@param path string
+---@param page string the path of this page
+---@return string
+local function link_to(path, page)
+  local folder = page:match "^(.-)[^/]*$"
+  local is_beside = path:sub(1, #folder) == folder and (folder ~= "" or not path:find "^/")
+  local escaped = (is_beside and path:sub(#folder + 1) or path):gsub("[^%w/._-]", function(byte)
+    return ("%%%02X"):format(byte:byte())
+  end)
+  return (escaped:gsub("^/+", "/"))
+end
+
+---@param rows Row[]
+---@param page string
+---@return Markup|false
+local function counter_table(rows, page)
+  local titles = { "candidate", "kernel" }
+  for _, counter in ipairs(counters.ALL) do
+    titles[#titles + 1] = counter.title
+  end
+  local lines = { table_line("th", titles) }
+  for _, row in ipairs(rows) do
+    for i, kernel in ipairs(row.profile and row.profile.kernels or {}) do
+      local link = tag("a", { href = link_to(row.profile.report, page), row.candidate })
+      local cells = { i == 1 and link or "", counters.short_name(kernel) }
+      for _, counter in ipairs(counters.ALL) do
+        cells[#cells + 1] = counters.text(kernel, counter) or "-"
+      end
+      lines[#lines + 1] = table_line("td", cells)
+    end
+  end
+  local summary = tag("summary", { "Nsight Compute's counters, with links to its reports" })
+  return #lines > 1 and tag("details", { open = "", summary, scrolling_table(lines) })
+end
+
 ---@param record Record
 ---@param number integer
+---@param page string the path of this page
 ---@return Markup
-local function section(record, number)
+local function section(record, number, page)
   local sources, anchors = {}, {}
-  local function anchor(kernel, row)
-    local identity = kernel.source .. kernel.name
+  local function anchor(code, row)
+    local identity = code.source .. code.name
     if not anchors[identity] then
       anchors[identity] = ("source-%d-%d"):format(number, #sources + 1)
       sources[#sources + 1] = tag("details", {
-        tag("summary", { ("%s, in %s"):format(kernel.name, row.candidate) }),
-        tag("pre", { id = anchors[identity], record.sources[kernel.source] or "" }),
+        tag("summary", { ("%s, in %s"):format(code.name, row.candidate) }),
+        tag("pre", { id = anchors[identity], record.sources[code.source] or "" }),
       })
     end
     return anchors[identity]
@@ -149,25 +240,28 @@ local function section(record, number)
     local rows = board.fastest_first(case_rows)
     parts[#parts + 1] = tag("div", {
       tag("h3", { rows[1].case_text }),
-      leaderboard(record, rows),
+      leaderboard(record, rows, anchor),
+      tolerances(rows),
       plots.by_candidate(rows),
       profiles(rows, anchor),
+      counter_table(rows, page),
     })
   end
   parts[#parts + 1] = plots.by_size(record)
-  parts[#parts + 1] = #sources > 0 and { tag("h3", { "Kernel sources" }), sources }
+  parts[#parts + 1] = #sources > 0 and { tag("h3", { "Sources" }), sources }
   return tag("section", parts)
 end
 
 ---@param report Report
+---@param path string where the page goes
 ---@return string
-local function render(report)
+local function render(report, path)
   local shard, first = report.shard, report.experiments[1]
   local note = report.created
     .. (shard.count > 1 and (", shard %d of %d"):format(shard.index, shard.count) or "")
   local body = { tag("h1", { "lunafuse report" }), tag("p", { class = "note", note }) }
   for number, record in ipairs(report.experiments) do
-    body[#body + 1] = section(record, number)
+    body[#body + 1] = section(record, number, path)
   end
   local title = tag("title", { first and first.name or "No experiments" })
   return HEAD .. title.html .. "\n" .. tag("body", body).html .. "\n</html>\n"

@@ -4,7 +4,8 @@ local schema = {}
 schema.VERDICTS = { pass = true, fail = true, inconclusive = true, error = true, skipped = true }
 
 -- A shape is a type's name, with ? if it may be absent; a table of fields' shapes; or, under the
--- key "*", the shape of every member of a table that may be absent.
+-- key "*", the shape of every member of a table that may be absent; under "?", the shape of a table
+-- that may be absent.
 local TIMES = {
   seconds = "number",
   low = "number",
@@ -25,6 +26,7 @@ local KERNEL = {
   local_bytes = "integer",
   occupancy = "number",
 }
+local TOLERANCE = { output = "string", rtol = "number?", atol = "number?", bias = "number?" }
 local ROW = {
   case = "table",
   case_text = "string",
@@ -35,7 +37,7 @@ local ROW = {
   reason = "string?",
   expected = "boolean?",
   precision = "string?",
-  tolerances = { ["*"] = { output = "string", rtol = "number?", atol = "number?", bias = "number?" } },
+  tolerances = { ["*"] = TOLERANCE },
   rank = "integer?",
   max_diff = "number?",
   speedup = "number?",
@@ -49,6 +51,9 @@ local ROW = {
   slowdown = "number?",
   seconds = "number?",
   kernels = { ["*"] = KERNEL },
+  definition = { ["?"] = { name = "string", source = "string" } },
+  sanitized = "boolean?",
+  profile = { ["?"] = { report = "string", kernels = { ["*"] = { name = "string" } } } },
 }
 local REPORT = {
   created = "string",
@@ -95,6 +100,8 @@ local function misfit(value, shape, path)
       or name == math.type(value)
       or (optional == "?" and value == nil)
     return not fits and path or nil
+  elseif shape["?"] then
+    return value ~= nil and misfit(value, shape["?"], path) or nil
   elseif type(value) ~= "table" then
     return not (shape["*"] and value == nil) and path or nil
   end

@@ -1,5 +1,6 @@
 -- Results as text for a terminal or a log.
 local board = require "report.board"
+local counters = require "report.counters"
 local format = require "report.format"
 local text = require "report.text"
 
@@ -54,7 +55,8 @@ function terminal.leaderboard(record, rows, colour)
     if row.verdict == "skipped" then
       line = line .. ": " .. text.printable(row.reason or "")
     else
-      for part in (row.reason or ""):gmatch "[^\n]+" do
+      local notes, profiled = board.notes(row), counters.lines(row.profile)
+      for _, part in ipairs(table.move(profiled, 1, #profiled, #notes + 1, notes)) do
         line = line .. "\n" .. painted("          " .. text.printable(part), colour and "faint")
       end
     end

@@ -42,6 +42,10 @@
 ---@field find_breach fun(t: Tensor, what: string): string?
 ---@field supervise fun(patience: number, limit: number, line: string, f: function): boolean, any
 ---@field time fun(device: string, cold: boolean, gated: boolean, f: function, ...: any): number, ...
+---@field profile fun(device: string, f: function)
+---@field allocate_exactly fun(device: string)
+---@field find_definition fun(f: function?): string?, integer, integer
+---@field rerun fun(line: string, ...: string): string
 ---@field clock fun(): number
 ---@field rest fun(seconds: number)
 ---@field work_done fun(device: string): integer

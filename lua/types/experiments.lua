@@ -103,6 +103,10 @@ local Tensor = {}
 ---@field atol number
 ---@field bias number?
 
+---@class CounterProfile what Nsight Compute measured
+---@field report string the path of its own report
+---@field kernels table<string, string|number>[] each launch's name and counters
+
 ---@class Row one candidate on one case; docs/reports.md explains each field
 ---@field case table
 ---@field case_text string
@@ -136,6 +140,9 @@ local Tensor = {}
 ---@field gigabytes_per_second number?
 ---@field roofline number?
 ---@field kernels KernelProfile[]?
+---@field definition {name: string, source: string}?
+---@field sanitized boolean?
+---@field profile CounterProfile?
 
 ---@class Result
 ---@field ok boolean

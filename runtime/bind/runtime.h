@@ -47,7 +47,11 @@ typedef struct {
   Supervisor supervisor;
   Breach breach;
   double candidate_deadline; // on the monotonic clock, or 0
-  Status last_failure;       // the cause of the last error that a binding raised
+  bool is_in_candidate;
+  const char *side_effect; // the first that a restart would repeat, or NULL
+  // Set during a call of host code. Leaves it by a jump, if this thread is in it.
+  void (*abandon_host_code)(const char *reason);
+  Status last_failure; // the cause of the last error that a binding raised
 
   unsigned withheld;             // the Grants that the host has not given
   char *const *readable_folders; // real paths under which files may be read all the same; or NULL
@@ -68,6 +72,11 @@ typedef struct {
 
 static inline size_t bytes_held(const Runtime *runtime) {
   return runtime->memory.live + runtime->memory.lent;
+}
+
+// `effect` is a literal that follows "the script has".
+static inline void note_side_effect(Runtime *runtime, const char *effect) {
+  if (!runtime->side_effect) runtime->side_effect = effect;
 }
 
 Runtime *runtime_find(lua_State *L);

@@ -99,6 +99,7 @@ static int save(lua_State *L) {
 
   contents.count = lua_rawlen(L, COPIES) / 2;
   contents.arrays = push_arrays(&call, contents.count);
+  note_side_effect(call.runtime, "saved tensors");
   Status status = arrays_save(path, &contents);
   for (size_t i = 1; i <= contents.count; i++) {
     lua_rawgeti(L, COPIES, 2 * (lua_Integer)i);

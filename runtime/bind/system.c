@@ -141,6 +141,18 @@ static int restart(lua_State *L) {
   return 0;
 }
 
+// Takes a line for the journal and a tool's words. Returns what the script printed under that tool.
+static int rerun(lua_State *L) {
+  enum { MOST_WORDS = 32 };
+  const Supervisor *host = &enter(L).runtime->supervisor;
+  const char *words[MOST_WORDS + 1] = {0};
+  luaL_argcheck(L, lua_gettop(L) <= 1 + MOST_WORDS, 2, "too many words");
+  for (int i = 2; i <= lua_gettop(L); i++) words[i - 2] = luaL_checkstring(L, i);
+  lua_pushstring(L, host->rerun ? host->rerun(host->context, words, luaL_checkstring(L, 1))
+                                : "the host cannot run the script again");
+  return 1;
+}
+
 static int count_failed_experiment(lua_State *L) {
   enter(L).runtime->failed_experiments++;
   return 0;
@@ -157,6 +169,7 @@ const Export SYSTEM_INTERNALS[] = {
     {.name = "wants_colour", .function = wants_colour},
     {.name = "keep_in_journal", .function = keep_in_journal},
     {.name = "restart", .function = restart},
+    {.name = "rerun", .function = rerun},
     {.name = "count_failed_experiment", .function = count_failed_experiment},
     {0},
 };

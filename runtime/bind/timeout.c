@@ -30,18 +30,24 @@ static bool call_within(const Call *call, double seconds) {
   enum { INSTRUCTIONS_BETWEEN_CHECKS = 1000 };
   lua_State *L = call->L;
   if (seconds == 0) return lua_pcall(L, 0, 1, 0) == LUA_OK;
-  double outer_deadline = call->runtime->candidate_deadline;
   bool had_hook = lua_gethook(L);
   call->runtime->candidate_deadline = monotonic_seconds() + seconds;
   if (!had_hook) lua_sethook(L, stop_late_candidate, LUA_MASKCOUNT, INSTRUCTIONS_BETWEEN_CHECKS);
   int count = lua_gethookcount(L);
   bool returned = lua_pcall(L, 0, 1, 0) == LUA_OK;
-  call->runtime->candidate_deadline = outer_deadline;
   if (had_hook)
     lua_sethook(L, lua_gethook(L), lua_gethookmask(L), count);
   else if (lua_gethook(L) == stop_late_candidate)
     lua_sethook(L, NULL, 0, 0);
   return returned;
+}
+
+// Lua keeps the C libraries that it has loaded in the registry, and nothing is known of what they
+// do.
+static void note_native_modules(const Call *call) {
+  if (lua_getfield(call->L, LUA_REGISTRYINDEX, "_CLIBS") == LUA_TTABLE && lua_rawlen(call->L, -1))
+    note_side_effect(call->runtime, "loaded a C module");
+  lua_pop(call->L, 1);
 }
 
 // Takes the longest wait for a device, the longest time in all, a line for the host's journal
@@ -53,11 +59,17 @@ static int supervise(lua_State *L) {
   const char *line = luaL_checkstring(L, 3);
   const Supervisor *host = &call.runtime->supervisor;
   set_patience(call.runtime, patience);
+  note_native_modules(&call);
+  double outer_deadline = call.runtime->candidate_deadline;
+  bool was_in_candidate = call.runtime->is_in_candidate;
+  call.runtime->is_in_candidate = true;
   if (host->watch) host->watch(host->context, limit, line);
   lua_settop(L, 4);
   bool returned = call_within(&call, host->watch ? 0 : limit);
   Status status = wait_for_devices(call.runtime);
   if (host->watch) host->watch(host->context, 0, "");
+  call.runtime->is_in_candidate = was_in_candidate;
+  call.runtime->candidate_deadline = outer_deadline;
   set_patience(call.runtime, 0);
   if (returned && status != STATUS_OK) lua_pushstring(L, failure_message());
   lua_pushboolean(L, returned && status == STATUS_OK);

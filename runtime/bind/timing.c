@@ -2,13 +2,11 @@
 #include "bind/exports.h"
 #include "core/clock.h"
 
-// Takes a device, the timer's two flags, a function and its arguments. Returns seconds, and then
-// the function's results.
-static int time_function(lua_State *L) {
+// Calls the function at index 4 on the values after it. Returns seconds, and then its results.
+static int time_call(lua_State *L, TimerMode mode) {
   Call call = enter(L);
   refuse_deferred_work(&call);
   Device *device = device_argument(&call, 1);
-  TimerMode mode = {.cold = lua_toboolean(L, 2), .gated = lua_toboolean(L, 3)};
   check(&call, device->backend->start_timer(device, mode));
   int outcome = lua_pcall(L, lua_gettop(L) - 4, LUA_MULTRET, 0);
   double seconds;
@@ -19,6 +17,18 @@ static int time_function(lua_State *L) {
   lua_pushnumber(L, seconds);
   lua_replace(L, 3);
   return lua_gettop(L) - 2;
+}
+
+// Takes a device, the timer's two flags, a function and its arguments.
+static int time_function(lua_State *L) {
+  return time_call(L, (TimerMode){.cold = lua_toboolean(L, 2), .gated = lua_toboolean(L, 3)});
+}
+
+// Takes a device and a function, whose work a profiler is to look at.
+static int profile_function(lua_State *L) {
+  lua_settop(L, 4);
+  lua_rotate(L, 2, 2);
+  return time_call(L, (TimerMode){.profiled = true});
 }
 
 static int clock_seconds(lua_State *L) {
@@ -35,6 +45,7 @@ static int rest(lua_State *L) {
 
 const Export TIMING_INTERNALS[] = {
     {.name = "time", .function = time_function},
+    {.name = "profile", .function = profile_function},
     {.name = "clock", .function = clock_seconds},
     {.name = "rest", .function = rest},
     {0},

@@ -83,6 +83,32 @@ static int observe(lua_State *L) {
   return 1;
 }
 
+// Takes a device, which from now on gives each storage an allocation of its very size.
+static int allocate_exactly(lua_State *L) {
+  Call call = enter(L);
+  device_argument(&call, 1)->monitor.exact = true;
+  return 0;
+}
+
+// Takes a function. Returns the source, first line and last line of the Lua function that it is or
+// that it wraps, as lf.fuse does; or nothing.
+static int find_definition(lua_State *L) {
+  lua_settop(L, 1);
+  for (int i = 1; lua_iscfunction(L, 1) && lua_getupvalue(L, 1, i); i++) {
+    bool is_lua_function = lua_isfunction(L, -1) && !lua_iscfunction(L, -1);
+    lua_copy(L, is_lua_function ? -1 : 1, 1);
+    lua_pop(L, 1);
+  }
+  if (!lua_isfunction(L, 1) || lua_iscfunction(L, 1)) return 0;
+  lua_Debug definition;
+  lua_pushvalue(L, 1);
+  lua_getinfo(L, ">S", &definition);
+  lua_pushlstring(L, definition.source, definition.srclen);
+  lua_pushinteger(L, definition.linedefined);
+  lua_pushinteger(L, definition.lastlinedefined);
+  return 3;
+}
+
 // Takes a tensor and what to call it.
 static int find_breach(lua_State *L) {
   Call call = enter(L);
@@ -120,6 +146,8 @@ static int swap_random_state(lua_State *L) {
 
 const Export TRIAL_INTERNALS[] = {
     {.name = "observe", .function = observe},
+    {.name = "allocate_exactly", .function = allocate_exactly},
+    {.name = "find_definition", .function = find_definition},
     {.name = "find_breach", .function = find_breach},
     {.name = "work_done", .function = work_done},
     {.name = "product_flops", .function = product_flops},

@@ -12,6 +12,7 @@ typedef struct {
   void (*keep)(void *context, const char *line);
   void (*watch)(void *context, double seconds, const char *line);
   void (*restart)(void *context);
+  const char *(*rerun)(void *context, const char *const *tool, const char *line);
 } Supervisor;
 
 // The first write outside a tensor that the running trial has seen, in words; or empty.
@@ -22,5 +23,5 @@ typedef struct {
 // Looks at a storage's margins, unless there is a breach already. `what` names the tensor.
 Status breach_search(Breach *breach, const Storage *storage, const char *what);
 
-// A count hook, or a part of one: raises if a candidate's time is up and no host is watching it.
+// A count hook, or a part of one: raises if a candidate's time is up.
 void stop_late_candidate(lua_State *L, lua_Debug *frame);

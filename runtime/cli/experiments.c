@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cli/rerun.h"
 #include "cli/supervisor.h"
 
 #define COMPLAIN(...) (fprintf(stderr, "lunafuse: " __VA_ARGS__), false)
@@ -28,6 +29,13 @@ static int whole_number(const char *text, char last) {
   return *end == last && number < INT_MAX ? (int)number : -1;
 }
 
+// A Slurm batch script has the variables of its first task, as has the shell of `srun --pty`, but
+// no other tasks are running it.
+static bool is_slurm_task(void) {
+  return !getenv("SLURM_PTY_PORT") &&
+         (getenv("SLURM_STEP_NUM_TASKS") || whole_number(getenv("SLURM_PROCID"), '\0') > 0);
+}
+
 // mpirun comes first, as inside a Slurm job it is what started this process.
 static bool shard_from_launcher(Experiments *experiments) {
   static const char *const VARIABLES[][3] = {
@@ -37,6 +45,7 @@ static bool shard_from_launcher(Experiments *experiments) {
       {"SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID"},
   };
   for (size_t i = 0; i < sizeof VARIABLES / sizeof *VARIABLES; i++) {
+    if (strcmp(VARIABLES[i][0], "SLURM_PROCID") == 0 && !is_slurm_task()) break;
     experiments->shard = 1 + whole_number(getenv(VARIABLES[i][0]), '\0');
     experiments->shard_count = whole_number(getenv(VARIABLES[i][1]), '\0');
     if (experiments->shard < 1 || experiments->shard > experiments->shard_count) continue;
@@ -44,7 +53,8 @@ static bool shard_from_launcher(Experiments *experiments) {
     experiments->local_rank = whole_number(local ? local : getenv("SLURM_LOCALID"), '\0');
     return experiments->launched = true;
   }
-  return COMPLAIN("--shard auto must be started by mpirun or srun; otherwise use --shard I/N\n");
+  return COMPLAIN("--shard auto must be started by mpirun or srun, in a batch script too; "
+                  "otherwise use --shard I/N\n");
 }
 
 static bool set_shard(Experiments *experiments, const char *text) {
@@ -73,6 +83,9 @@ bool take_experiment_option(Experiments *experiments, int option, int argc, char
   case OPTION_REPORT: return add_report(experiments, optarg);
   case OPTION_SHARD: return set_shard(experiments, optarg);
   case OPTION_MERGE: return set_merged(experiments, argc, argv);
+  case OPTION_RESTART: return experiments->may_repeat_effects = true;
+  case OPTION_PROFILE: return experiments->profile = true;
+  case OPTION_SANITIZE: return experiments->sanitize = true;
   default: return false;
   }
 }
@@ -108,17 +121,38 @@ static bool can_be_read_again(const char *script) {
          (!*script || (stat(script, &file) == 0 && S_ISREG(file.st_mode)));
 }
 
+bool can_inspect(const Experiments *experiments, const char *script) {
+  if (!experiments->profile && !experiments->sanitize) return true;
+  return can_be_read_again(script) ||
+         COMPLAIN("--profile and --sanitize run the script again, so they need one in a file\n");
+}
+
+// Beside the first report: out.json has out.profiles.
+static bool make_profile_folder(Experiments *experiments) {
+  const char *report = experiments->reports[0] ? experiments->reports[0] : "lunafuse.";
+  const char *ending = strrchr(report, '.');
+  int length = ending ? (int)(ending - report) : (int)strlen(report);
+  if (asprintf(&experiments->profile_folder, "%.*s.profiles", length, report) < 0) return false;
+  mkdir(experiments->profile_folder, 0777); // if this fails, so will Nsight Compute, and say why
+  return true;
+}
+
 lf_status begin_experiments(Experiments *experiments, lf_runtime *runtime, char **argv,
                             const char *script) {
   if (experiments->launched && !rename_reports(experiments)) return LF_ERROR_MEMORY;
+  if (experiments->profile && !make_profile_folder(experiments)) return LF_ERROR_MEMORY;
   const char *no_colour = getenv("NO_COLOR");
   lf_experiment_options options = {
       .reports = experiments->reports,
       .shard = experiments->shard,
       .shard_count = experiments->shard_count,
       .colour = isatty(STDOUT_FILENO) && !(no_colour && *no_colour),
+      .sanitize = experiments->sanitize,
+      .profile_folder = experiments->profile_folder,
   };
-  supervise(&options, argv, can_be_read_again(script));
+  supervise(&options, runtime);
+  if (can_be_read_again(script))
+    prepare_reruns(&options, runtime, argv, experiments->may_repeat_effects);
   return lf_configure_experiments(runtime, &options);
 }
 
@@ -129,10 +163,13 @@ lf_status end_experiments(const Experiments *experiments, lf_runtime *runtime) {
 
 // A launcher kills the other shards when one exits with a failure, so that is left to --merge.
 bool experiments_failed(const Experiments *experiments, const lf_runtime *runtime) {
-  return lf_failed_experiments(runtime) && !(experiments->launched && experiments->reports[0]);
+  bool is_merged_later =
+      experiments->launched && experiments->shard_count > 1 && experiments->reports[0];
+  return lf_failed_experiments(runtime) && !is_merged_later;
 }
 
 void experiments_free(Experiments *experiments) {
   for (int i = 0; i < MAX_REPORTS; i++) free(experiments->renamed[i]);
+  free(experiments->profile_folder);
   free((void *)experiments->merged);
 }

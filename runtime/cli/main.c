@@ -10,6 +10,7 @@
 #include "cli/experiments.h"
 #include "cli/interrupt.h"
 #include "cli/repl.h"
+#include "cli/rerun.h"
 #include "lunafuse.h"
 
 enum { EXIT_USAGE = 2 };
@@ -23,6 +24,9 @@ static const char USAGE[] =
     "  --report FILE  write the experiments' results as .json, .csv or .html; may be repeated\n"
     "  --shard I/N    run every Nth case, from the Ith; auto takes I and N from mpirun or Slurm\n"
     "  --merge FILES  join the shards' .json reports, in place of running a script\n"
+    "  --profile      add Nsight Compute's counters and its report to each passing row\n"
+    "  --sanitize     also run each candidate under compute-sanitizer\n"
+    "  --restart      run the script again when need be, even if it has had side effects\n"
     "  --info         print the versions and devices, and why a GPU cannot be used\n"
     "  -v, --version  print the version\n"
     "  -h, --help     print this\n"
@@ -49,6 +53,9 @@ static int parse(int argc, char **argv, Command *command) {
       {"report", required_argument, NULL, OPTION_REPORT},
       {"shard", required_argument, NULL, OPTION_SHARD},
       {"merge", required_argument, NULL, OPTION_MERGE},
+      {"restart", no_argument, NULL, OPTION_RESTART},
+      {"profile", no_argument, NULL, OPTION_PROFILE},
+      {"sanitize", no_argument, NULL, OPTION_SANITIZE},
       {"info", no_argument, NULL, 'I'},
       {"version", no_argument, NULL, 'v'},
       {"help", no_argument, NULL, 'h'},
@@ -98,6 +105,7 @@ static int execute(Command *command, int argc, char **argv) {
   Experiments *experiments = &command->experiments;
   command->options.device = device_of_shard(experiments, command->options.device);
   const char *script = enters_repl(command) ? NULL : command->script ? argv[command->script] : "";
+  if (!can_inspect(experiments, script)) return EXIT_USAGE;
   lf_runtime *runtime;
   lf_status status = lf_open(&command->options, &runtime);
   interrupt_on_signal(runtime);
@@ -105,6 +113,7 @@ static int execute(Command *command, int argc, char **argv) {
   if (status == LF_OK && !experiments->merged) status = run(runtime, command, argc, argv);
   if (status == LF_OK) status = end_experiments(experiments, runtime);
   interrupt_on_signal(NULL);
+  end_catching_up();
   fflush(stdout);
   if (status != LF_OK) fprintf(stderr, "lunafuse: %s\n", lf_error(runtime));
   bool failed = status != LF_OK || experiments_failed(experiments, runtime);
@@ -121,6 +130,7 @@ int main(int argc, char **argv) {
   // OpenBLAS's idle threads would spin for tens of milliseconds, on the cores that the next step
   // needs.
   setenv("OPENBLAS_THREAD_TIMEOUT", "20", false);
+  terminate_on_script_thread();
   int status = parse(argc, argv, &command);
   if (status < 0) status = execute(&command, argc, argv);
   if (status == EXIT_SUCCESS && !isatty(STDOUT_FILENO) && (fflush(stdout) || ferror(stdout))) {

@@ -1,87 +1,105 @@
 #include "cli/supervisor.h"
 
-#include <fcntl.h>
+#include <errno.h>
 #include <limits.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <sys/time.h>
 #include <time.h>
 #include <unistd.h>
 
-// Holds the journal's descriptor in a process that has been restarted.
-#define JOURNAL_VARIABLE "LUNAFUSE_JOURNAL"
+#include "cli/rerun.h"
 
-// The signal handler can neither allocate nor format, so all that it needs is ready here.
+// A late candidate is asked to stop at each tick, and after a second of them is stuck in C.
+enum { TICK_MICROSECONDS = 20000, TICKS_OF_GRACE = 50 };
+
 static struct {
-  char **argv, **environment;
-  char program[PATH_MAX], setting[40];
-  int journal, folder;
-  int output; // the real stdout while that is muted, or else -1
+  int number;
+  const char *cause;
+  struct sigaction before;
+} crashes[] = {
+    {.number = SIGSEGV, .cause = "it crashed: segmentation fault"},
+    {.number = SIGBUS, .cause = "it crashed: bus error"},
+    {.number = SIGFPE, .cause = "it crashed: arithmetic exception"},
+    {.number = SIGILL, .cause = "it crashed: illegal instruction"},
+    {.number = SIGTRAP, .cause = "it crashed: trap"},
+    {.number = SIGABRT, .cause = "it crashed: aborted"},
+};
+
+// A signal handler can neither allocate nor format, so all that it needs is ready here.
+static struct {
+  lf_runtime *runtime;
+  pthread_t script_thread;
+  pid_t process;
+  volatile sig_atomic_t is_watching, ticks;
   char last_words[256];
-  char *earlier_lines;
-} process = {.output = -1};
+} watched;
 
-static void unmute(void) {
-  if (process.output < 0) return;
-  fflush(stdout);
-  dup2(process.output, STDOUT_FILENO);
-  close(process.output);
-  process.output = -1;
+static void on_alarm(int number) {
+  int saved = errno;
+  if (!pthread_equal(pthread_self(), watched.script_thread)) {
+    pthread_kill(watched.script_thread, number);
+  } else if (watched.is_watching) {
+    lf_time_out_candidate(watched.runtime);
+    if (++watched.ticks == TICKS_OF_GRACE) {
+      restart_without(watched.last_words, NULL);
+      lf_abandon_candidate(watched.runtime, "it ran past its timeout");
+    }
+  }
+  errno = saved;
 }
 
-static void mute(void) {
-  int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
-  if (nowhere < 0) return;
-  if (isatty(STDOUT_FILENO)) setlinebuf(stdout); // which it would not choose for /dev/null
-  process.output = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
-  if (process.output >= 0) dup2(nowhere, STDOUT_FILENO);
-  close(nowhere);
+// A process that a candidate has forked may end as it likes.
+static bool is_candidate(void) { return watched.is_watching && getpid() == watched.process; }
+
+// A new process is safer than this one, whose memory the candidate may have overwritten.
+static void on_crash(int number) {
+  size_t i = 0;
+  while (crashes[i].number != number) i++;
+  if (is_candidate()) {
+    restart_without(watched.last_words, crashes[i].cause);
+    lf_abandon_candidate(watched.runtime, crashes[i].cause);
+  }
+  sigaction(number, &crashes[i].before, NULL);
+  raise(number);
 }
 
-// Without its journal a new process would only meet the same end again.
-static void keep(void *context, const char *line) {
-  (void)context;
-  size_t length = strlen(line);
-  if (write(process.journal, line, length) != (ssize_t)length ||
-      write(process.journal, "\n", 1) != 1)
-    process.argv = NULL;
-}
-
-// Safe in a signal handler. Returns only on failure.
-static void replace_process(void) {
-  if (!process.argv || fchdir(process.folder) != 0) return;
-  fcntl(process.journal, F_SETFD, 0);
-  execve(process.program, process.argv, process.environment);
-}
-
-static void restart(void *context) {
-  (void)context;
+static void on_exit_called(void) {
+  if (!is_candidate()) return;
   fflush(NULL);
-  replace_process();
+  restart_without(watched.last_words, "it called exit()");
+  fputs("lunafuse: a candidate called exit()\n", stderr);
+  _exit(EXIT_FAILURE);
 }
 
-static void restart_on_alarm(int signal) {
-  (void)signal;
-  keep(NULL, process.last_words);
-  replace_process();
+// Without SA_NODEFER a jump or a new process would find the signal blocked.
+static void install_handlers(void) {
+  static char stack[1 << 18]; // for a crash that has overflowed the real one
+  sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, NULL);
+  struct sigaction action = {.sa_handler = on_crash, .sa_flags = SA_NODEFER | SA_ONSTACK};
+  for (size_t i = 0; i < sizeof crashes / sizeof *crashes; i++)
+    sigaction(crashes[i].number, &action, &crashes[i].before);
+  sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm, .sa_flags = SA_NODEFER}, NULL);
+  atexit(on_exit_called);
+  watched.process = getpid();
 }
 
 static void watch(void *context, double seconds, const char *line) {
   (void)context;
-  unmute();
+  end_catching_up();
   fflush(stdout);
   if (seconds > 0) {
-    snprintf(process.last_words, sizeof process.last_words, "%s", line);
-    // Without SA_NODEFER the new process would inherit the signal blocked.
-    sigaction(SIGALRM, &(struct sigaction){.sa_handler = restart_on_alarm, .sa_flags = SA_NODEFER},
-              NULL);
+    if (!watched.process) install_handlers();
+    snprintf(watched.last_words, sizeof watched.last_words, "%s", line);
   }
+  watched.ticks = 0;
+  watched.is_watching = seconds > 0;
   long long microseconds = seconds < INT_MAX ? (long long)(1e6 * seconds) : 0;
-  struct itimerval timer = {.it_value = {microseconds / 1000000, microseconds % 1000000}};
+  struct itimerval timer = {.it_value = {microseconds / 1000000, microseconds % 1000000},
+                            .it_interval = {0, TICK_MICROSECONDS}};
   setitimer(ITIMER_REAL, &timer, NULL);
 }
 
@@ -99,40 +117,9 @@ static void show_progress(void *context, const char *text) {
   }
 }
 
-static char *read_journal(void) {
-  off_t size = lseek(process.journal, 0, SEEK_END);
-  char *text = size > 0 ? calloc((size_t)size + 1, 1) : NULL;
-  if (text && pread(process.journal, text, (size_t)size, 0) == size) return text;
-  free(text);
-  return NULL;
-}
-
-static bool prepare_restart(char **argv) {
-  size_t count = 0;
-  while (environ[count]) count++;
-  process.environment = (char **)calloc(count + 2, sizeof *environ);
-  process.folder = open(".", O_PATH | O_CLOEXEC);
-  if (!process.environment || process.folder < 0 ||
-      fcntl(process.journal, F_SETFD, FD_CLOEXEC) != 0 ||
-      !realpath("/proc/self/exe", process.program))
-    return false;
-  snprintf(process.setting, sizeof process.setting, JOURNAL_VARIABLE "=%d", process.journal);
-  memcpy((void *)process.environment, (void *)environ, count * sizeof *environ);
-  process.environment[count] = process.setting;
-  process.argv = argv;
-  return true;
-}
-
-void supervise(lf_experiment_options *options, char **argv, bool can_restart) {
+void supervise(lf_experiment_options *options, lf_runtime *runtime) {
+  watched.runtime = runtime;
+  watched.script_thread = pthread_self();
   options->progress = show_progress;
-  if (!can_restart) return;
-  const char *inherited = getenv(JOURNAL_VARIABLE);
-  process.journal = inherited ? (int)strtol(inherited, NULL, 10) : memfd_create("journal", 0);
-  unsetenv(JOURNAL_VARIABLE);
-  options->journal = process.earlier_lines = read_journal();
-  if (!prepare_restart(argv) || (inherited && !options->journal)) return;
-  if (inherited) mute();
-  options->keep = keep;
   options->watch = watch;
-  options->restart = restart;
 }

@@ -11,8 +11,9 @@
 typedef struct Replay Replay;
 
 typedef struct {
-  bool cold;  // empty the caches first
-  bool gated; // start no work until all of it is queued, or something waits for it
+  bool cold;     // empty the caches first
+  bool gated;    // start no work until all of it is queued, or something waits for it
+  bool profiled; // tell a profiler that this is the work to look at
 } TimerMode;
 
 // For reports. What is unknown stays empty or 0.

@@ -27,6 +27,7 @@ typedef struct {
   // Set while a candidate is under test.
   bool guarded; // see guard.h
   unsigned guarded_count;
+  bool exact;      // each new storage is an allocation of its very size, for a memory checker
   double patience; // the most seconds that a wait may take; 0 for no limit
   Trace *trace;
 

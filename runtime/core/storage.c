@@ -77,7 +77,8 @@ Status storage_allocate(Device *device, size_t bytes, Storage **storage) {
   if (memory->ceiling) TRY(memory_check_fits(memory, bytes));
   size_t capacity =
       capacity_for(device->monitor.guarded ? bytes + (size_t)2 * GUARD_MARGIN : bytes);
-  Storage *block = take_cached(device, capacity);
+  if (device->monitor.exact && !device->monitor.guarded && bytes) capacity = bytes;
+  Storage *block = device->monitor.exact ? NULL : take_cached(device, capacity);
   if (!block) TRY(take_fresh(device, capacity, &block));
   block->bytes = bytes;
   block->references = 1;

@@ -4,6 +4,9 @@
 
 #include "core/library.h"
 
+// Their header is in a package of its own, which a toolkit may lack.
+CUresult cuProfilerStart(void), cuProfilerStop(void);
+
 #define DRIVER_FUNCTIONS(X)                                                                        \
   X(cuInit)                                                                                        \
   X(cuDriverGetVersion)                                                                            \
@@ -50,6 +53,8 @@
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor)                                                   \
   X(cuFuncSetAttribute)                                                                            \
   X(cuLaunchKernelEx)                                                                              \
+  X(cuProfilerStart)                                                                               \
+  X(cuProfilerStop)                                                                                \
   X(cuTensorMapEncodeTiled)
 
 typedef struct {

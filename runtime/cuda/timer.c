@@ -9,6 +9,7 @@ struct Timer {
   CUdeviceptr flood;         // overwritten to push everything else out of the L2 cache
   volatile uint64_t *opened; // host memory: the ticket of the last gate that may let work through
   uint64_t ticket;
+  bool is_profiled;
 };
 
 static void instantiate_gate(Text *source, const void *variant) {
@@ -43,6 +44,8 @@ Status gpu_start_timer(Gpu *gpu, TimerMode mode) {
   if (!timer->start) TRY(DRIVER(cuEventCreate, &timer->start, CU_EVENT_DEFAULT));
   if (!timer->stop) TRY(DRIVER(cuEventCreate, &timer->stop, CU_EVENT_DEFAULT));
   if (mode.cold && !timer->flood) TRY(DRIVER(cuMemAlloc, &timer->flood, flood_bytes));
+  timer->is_profiled = mode.profiled;
+  if (mode.profiled) TRY(driver_status(driver.cuProfilerStart(), "cuProfilerStart"));
   if (mode.gated) TRY(close_gate(gpu, timer));
   if (mode.cold) TRY(DRIVER(cuMemsetD8Async, timer->flood, 0, flood_bytes, gpu->stream));
   return DRIVER(cuEventRecord, timer->start, gpu->stream);
@@ -53,6 +56,7 @@ Status gpu_stop_timer(Gpu *gpu, double *seconds) {
   float milliseconds;
   TRY(DRIVER(cuEventRecord, timer->stop, gpu->stream));
   TRY(gpu_finish_work(gpu));
+  if (timer->is_profiled) TRY(driver_status(driver.cuProfilerStop(), "cuProfilerStop"));
   TRY(DRIVER(cuEventElapsedTime, &milliseconds, timer->start, timer->stop));
   *seconds = milliseconds * 1e-3;
   return STATUS_OK;

@@ -32,6 +32,9 @@ static int configure(lua_State *L) {
   set_integer(L, "shard", options->shard_count ? options->shard : 1);
   set_integer(L, "shard_count", options->shard_count ? options->shard_count : 1);
   set_text(L, "journal", options->journal);
+  lua_pushboolean(L, options->sanitize);
+  lua_setfield(L, -2, "sanitize");
+  if (options->profile_folder) set_text(L, "profile_folder", options->profile_folder);
   return call_campaign(L, "configure", 1);
 }
 
@@ -42,12 +45,15 @@ lf_status lf_configure_experiments(lf_runtime *runtime, const lf_experiment_opti
       memcpy(&known, given, HOST_SIZE(runtime, lf_experiment_options, watch));
   REQUIRE(runtime,
           !options->shard_count || (options->shard >= 1 && options->shard <= options->shard_count));
-  runtime->module->supervisor = (Supervisor){options->colour, options->context, options->progress,
-                                             options->keep,   options->watch,   options->restart};
+  runtime->module->supervisor =
+      (Supervisor){options->colour, options->context, options->progress, options->keep,
+                   options->watch,  options->restart, options->rerun};
+  lf_status status = options->watch ? protect(runtime, watch_side_effects, NULL) : LF_OK;
   // Most runs have none of these, and so start without loading the campaign.
-  if (!(options->reports && options->reports[0]) && !options->shard_count && !options->journal)
-    return LF_OK;
-  lf_status status = protect(runtime, configure, (void *)options);
+  bool is_needed = (options->reports && options->reports[0]) || options->shard_count ||
+                   options->journal || options->sanitize || options->profile_folder;
+  if (status != LF_OK || !is_needed) return status;
+  status = protect(runtime, configure, (void *)options);
   return status == LF_ERROR_SCRIPT ? LF_ERROR_ARGUMENT : status;
 }
 
@@ -66,6 +72,11 @@ static int merge(lua_State *L) {
 lf_status lf_merge_reports(lf_runtime *runtime, const char *const *paths) {
   REQUIRE(runtime, paths && paths[0]);
   return protect(runtime, merge, (void *)paths);
+}
+
+void lf_abandon_candidate(lf_runtime *runtime, const char *reason) {
+  if (runtime && reason && runtime->module && runtime->module->abandon_host_code)
+    runtime->module->abandon_host_code(reason);
 }
 
 int lf_gpu_count(void) { return cuda_count(); }

@@ -98,7 +98,10 @@ Status limits_allow_step(void *context) {
 static void stop_if_due(lua_State *L, lua_Debug *frame) {
   lf_runtime *runtime = runtime_of(L);
   if (!must_stop(runtime, L)) {
-    if (runtime->module && runtime->module->candidate_deadline) stop_late_candidate(L, frame);
+    if (runtime->module && runtime->module->candidate_deadline)
+      stop_late_candidate(L, frame);
+    else if (lua_gethookcount(L) == 1)
+      set_hook(runtime, L); // left by lf_time_out_candidate
     return;
   }
   if (frame->event != LUA_HOOKCOUNT) return;
@@ -119,6 +122,12 @@ void lf_interrupt(lf_runtime *runtime) {
   runtime->stop = LF_ERROR_INTERRUPTED;
   // lua_sethook is safe in a signal handler, but not from another thread.
   if (!runtime->polls) lua_sethook(runtime->running, stop_if_due, LUA_MASKCOUNT, 1);
+}
+
+void lf_time_out_candidate(lf_runtime *runtime) {
+  if (!runtime || !runtime->module || !runtime->module->is_in_candidate) return;
+  runtime->module->candidate_deadline = -1; // long past
+  lua_sethook(runtime->running, stop_if_due, LUA_MASKCOUNT, 1);
 }
 
 // Wraps coroutine.resume or coroutine.close. Hooks belong to a coroutine, so each change of control

@@ -109,6 +109,9 @@ const char *stop_message(lf_status stop);
 // sandbox.c: opens the standard libraries, as far as they are granted. The module is on the stack.
 void sandbox_open(lua_State *L, lf_runtime *runtime);
 
+// side_effects.c: for `protect`. Makes the standard library note its side effects.
+int watch_side_effects(lua_State *L);
+
 // scripts.c: for `protect`, with a path as its context.
 int run_script_file(lua_State *L);
 

@@ -304,13 +304,31 @@ typedef struct {
   const char *journal; /* the lines that earlier processes kept, each with a newline */
   void (*keep)(void *context, const char *line);
   void (*restart)(void *context); /* returns only on failure */
-  /* Unless this is called again within `seconds` (0 for no limit), keep `line` and restart. */
+  /* Unless this is called again within `seconds` (0 for no limit), call lf_time_out_candidate, or
+   * keep `line` and restart. After a crash, keep `line` and then a line that says what happened. */
   void (*watch)(void *context, double seconds, const char *line);
+
+  /* These run each candidate again under one of NVIDIA's tools, and need `keep` and `rerun`. */
+  int sanitize;               /* under compute-sanitizer */
+  const char *profile_folder; /* under Nsight Compute, whose reports go there; or NULL */
+  /* Runs the words of `tool`, which end with NULL, followed by the command that runs the script.
+   * That run's journal is the lines kept so far and then `line`, and its `restart` must end it.
+   * Returns all that was printed, or why nothing ran. */
+  const char *(*rerun)(void *context, const char *const *tool, const char *line);
 } lf_experiment_options;
 
 /* Call it once, before any script. */
 LF_API lf_status lf_configure_experiments(lf_runtime *runtime,
                                           const lf_experiment_options *options);
+/* For a host that has a `watch`. These three are safe in a signal handler.
+ * The first thing that the script has done which running it again would do twice, as in "run a
+ * program"; or NULL. Reading the standard input is not among them. */
+LF_API const char *lf_side_effect(const lf_runtime *runtime);
+/* Stops the Lua code of the candidate that is being watched. Call it on the script's thread. */
+LF_API void lf_time_out_candidate(lf_runtime *runtime);
+/* If this thread is in an extension's host code, jumps out of it, and that call fails for the
+ * reason given. Otherwise it returns. */
+LF_API void lf_abandon_candidate(lf_runtime *runtime, const char *reason);
 /* Writes the reports now. If no experiment has run they are empty, and replace no earlier ones. */
 LF_API lf_status lf_write_reports(lf_runtime *runtime);
 /* Joins the JSON reports of all of a sweep's shards, a list that ends with NULL, then prints the

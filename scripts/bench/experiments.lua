@@ -79,13 +79,15 @@ end
 local function beside_bare(name, f, inputs)
   local loud, fused = print, lf.fuse(f)
   rawset(_G, "print", function() end)
-  local result = lf.experiment { name = name, inputs = inputs, reference = f, candidates = { f = fused } }
+  local result =
+    lf.experiment { name = name, inputs = inputs, reference = f, candidates = { f = fused } }
   rawset(_G, "print", loud)
   local row = result.rows[1]
   assert(row.verdict == "pass", row.reason)
   local bare = lf.bench(fused, { args = { inputs() }, cold = row.timing == "cold" }).seconds
   local line = "%-18s %-4s ranked %9.2f us, bare %9.2f us: %+.1f%%"
-  print(line:format(name, row.timing, 1e6 * row.seconds, 1e6 * bare, 100 * (row.seconds / bare - 1)))
+  local excess = 100 * (row.seconds / bare - 1)
+  print(line:format(name, row.timing, 1e6 * row.seconds, 1e6 * bare, excess))
 end
 
 local function adamw(p, gradient, m, v)

@@ -85,7 +85,8 @@ local TASKS = {
   },
   product = {
     f = function(s, x, w)
-      local terms = (x:unsqueeze(2) * w:reshape({ 32, 1, -1 }):expand({ 32, 32, 128 }):reshape { 32, -1 })
+      local columns = w:reshape({ 32, 1, -1 }):expand({ 32, 32, 128 }):reshape { 32, -1 }
+      local terms = x:unsqueeze(2) * columns
       return s.sum(s.round(terms):reshape { -1, WIDTH }):reshape { #x, 32 } / 64
     end,
     rows = 16,

@@ -197,7 +197,7 @@ function tests.test_a_candidate_may_own_up_to_a_lower_precision()
     tf32 = { tensor_cores, "pass" },
     f16 = { rounded_product "f16", "pass" },
     bf16 = { rounded_product "bf16", "pass" },
-    silent_tf32 = { tensor_cores, "fail", 'TF32 or f16. If that is meant, give precision = {["sil' },
+    silent_tf32 = { tensor_cores, "fail", 'TF32 or f16. If that is meant, give precision' },
     silent_bf16 = { rounded_product "bf16", "fail", "about those of bf16" },
     understated = { rounded_product "bf16", "fail", "about those of bf16" },
     scaled = { off_by(1.01), "fail" },

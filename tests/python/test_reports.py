@@ -1,108 +1,16 @@
-"""Experiments through the command line: reports, shards, regressions, faults and timeouts.
-
-usage: test_reports.py LUNAFUSE [STANDIN_FOLDER] [unittest options]
-
-Faults and hangs are tried on the stand-in driver if its folder is given, and else on a GPU.
-"""
+"""Experiments through the command line: reports, regressions and shards."""
 
 import csv
 import json
 import os
 import pty
 import shutil
-import subprocess
-import sys
-import tempfile
 import unittest
-from html.parser import HTMLParser
 from pathlib import Path
 
-LUNAFUSE = str(Path(sys.argv.pop(1)).resolve())
-STANDIN = sys.argv.pop(1) if sys.argv[1:] and Path(sys.argv[1]).is_dir() else None
+from experiment_case import STANDIN, Case, Page
+
 FIXTURES = Path(__file__).resolve().parent.parent / "fixtures"
-
-PRELUDE = """
-local lf = require "lunafuse"
-local function double(x) return x * 2 end
-local function experiment(changes)
-  local spec = {
-    name = "doubling", cases = lf.grid { n = { 20, 30, 40 } }, reference = double,
-    inputs = function(c) return lf.randn({ c.n }, { device = changes.on }) end,
-    candidates = { double = double, add = function(x) return x + x end },
-  }
-  for key, value in pairs(changes) do spec[key] = key ~= "on" and value or nil end
-  return lf.experiment(spec)
-end
-"""
-
-# The tensors stay on the CPU, so that the stand-in, which computes nothing, will do for a GPU.
-MISHAPS = """
-local faults = lf.kernel { name = "faults", source = [[
-  extern "C" __global__ void faults(int *nowhere) { *nowhere = 1; }]] }
-local spins = lf.kernel { name = "spins", source = [[
-  extern "C" __global__ void spins(int *) {
-    for (long long start = clock64(); clock64() - start < 3'000'000'000;) {}
-  }]] }
-local function with(kernel, n)
-  return function(x)
-    if #x == n then kernel({ grid = 1, block = 1 }, false) end
-    return x * 2
-  end
-end
-print "before"
-experiment { on = "cpu", timeout = 0.2, candidates = { a = double, b = with(%s, 30), c = double } }
-experiment { on = "cpu", name = "later", cases = { { n = 20 } } }
-"""
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.attributes, self.text = [], set(), ""
-        self.feed(html)
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.append(tag)
-        self.attributes |= {name for name, _ in attrs}
-
-    def handle_data(self, data):
-        self.text += data
-
-
-class Case(unittest.TestCase):
-    def setUp(self):
-        self.folder = Path(tempfile.mkdtemp())
-        self.addCleanup(shutil.rmtree, self.folder)
-        self.env = {
-            **os.environ,
-            "LUNAFUSE_DEVICE": "cpu",
-            "LUNAFUSE_CACHE": str(self.folder / "c"),
-        }
-
-    def script(self, text):
-        (self.folder / "s.lua").write_text(PRELUDE + text)
-
-    def call(self, *words, status=0, launcher=(), **options):
-        done = subprocess.run(
-            [*launcher, LUNAFUSE, *words],
-            cwd=self.folder,
-            env=self.env,
-            text=True,
-            timeout=120,
-            check=False,
-            **{"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, **options},
-        )
-        self.assertEqual(done.returncode, status, done.stdout)
-        return done.stdout
-
-    def report(self, name="r.json"):
-        return json.loads((self.folder / name).read_text())
-
-    def rows(self, name="r.json"):
-        return [row for record in self.report(name)["experiments"] for row in record["rows"]]
-
-    def verdicts(self):
-        return " ".join(row["verdict"] for row in self.rows())
 
 
 class Reports(Case):
@@ -134,6 +42,26 @@ class Reports(Case):
         text = Page((self.folder / "r.html").read_text()).text
         counts = [text.count(title) for title in ("Time by candidate", "Time by size", "Tuning:")]
         self.assertEqual(counts, [4, 1, 1])
+
+    def test_the_page_has_sources_tolerances_and_the_times_of_inconclusive_rows(self):
+        self.script("""experiment { cases = { { n = 20 } }, precision = { fused = "bf16" },
+            candidates = { double = double, builtin = lf.abs,
+              fused = lf.fuse(function(x)
+                return x + x -- <twice>
+              end) } }
+          local function flat(x) return x * 0 end
+          experiment { name = "flat", reference = flat, candidates = { flat = flat } }""")
+        self.call("--report=r.json", "s.lua", status=1)
+        self.call("--merge", "r.json", "--report=r.html", status=1)
+        html = (self.folder / "r.html").read_text()
+        page = Page(html)
+        self.assertIn("function double(x)", page.targets[page.links["double"]])
+        source = "fused = lf.fuse(function(x)\n  return x + x -- <twice>\nend) } }"
+        self.assertEqual(page.targets[page.links["fused"]], source)
+        self.assertRegex(page.text, r"Tolerance: an element may be off by [\d.e-]+ \+ 5e-05 . \|")
+        self.assertRegex(page.text, r"Tolerance for bf16: .* \+ 0.03 ")
+        self.assertRegex(html, r">flat</a></td><td>[\d.]+ [um]s</td>")
+        self.assertEqual([row.get("rank") for row in self.rows()[3:]], [None] * 3)
 
     def test_a_bad_path_is_refused_before_the_script_runs(self):
         for path, message in (("r.txt", "must end in"), ("no/r.json", "No such file")):
@@ -171,6 +99,9 @@ class Reports(Case):
             "--merge", fixture, "--report=r.json", "--report=r.html", "--report=r.csv"
         )
         self.assertIn("NVIDIA H100", output)
+        page = Page((self.folder / "r.html").read_text())
+        candidate = self.rows()[0]["candidate"]
+        self.assertIn("__global__", page.targets[page.links[candidate]])
         stored = json.loads(Path(fixture).read_text())
         self.assertEqual(self.rows(), [row for e in stored["experiments"] for row in e["rows"]])
 
@@ -238,6 +169,37 @@ class Reports(Case):
         other = against(lambda record: record["machines"][0].update(model="Abacus"), status=1)
         self.assertIn("was measured on Abacus", other)
 
+    def test_a_regression_against_its_own_report_fails_until_it_is_accepted(self):
+        self.script("""local how = ...
+          local function f(x)
+            for _ = 1, how == "slow" and 1e5 or 0 do end
+            return x * (how == "wrong" and 3 or 2)
+          end
+          experiment { previous = "./r.json", max_slowdown = 20, cases = { { n = 20 } },
+            candidates = { f = f } }""")
+
+        def run(how, status):
+            return self.call("--report=r.json", "s.lua", how, status=status)
+
+        run("fast", 0)
+        for how in ("slow", "slow", "wrong", "slow"):
+            self.assertEqual("delete ./r.json" in run(how, 1), how == "slow")
+        run("fast", 0)
+        run("slow", 1)
+        (self.folder / "r.json").unlink()
+        run("slow", 0)
+        run("slow", 0)
+
+    def test_a_regression_outlasts_a_merge_into_its_baseline(self):
+        self.script("""local turns = tonumber((...))
+          experiment { previous = "r.json", max_slowdown = 20,
+            candidates = { f = function(x) for _ = 1, turns do end return x * 2 end } }""")
+        for turns, status in (("0", 0), ("1e5", 1), ("1e5", 1)):
+            for rank in "01":
+                self.env.update(PMI_RANK=rank, PMI_SIZE="2")
+                self.call("--shard=auto", "--report=r.json", "s.lua", turns)
+            self.call("--merge", "r.1-of-2.json", "r.2-of-2.json", "--report=r.json", status=status)
+
 
 class Shards(Case):
     def setUp(self):
@@ -288,62 +250,23 @@ class Shards(Case):
         self.assertEqual(output, "cuda:1\n")
         self.assertEqual(self.report("r.6-of-8.json")["shard"], {"index": 6, "count": 8})
 
+    def test_a_slurm_batch_script_is_no_task(self):
+        self.env.update(SLURM_PROCID="0", SLURM_NTASKS="4", SLURM_LOCALID="0")
+        words = ("--shard=auto", "--report=r.json", "s.lua")
+        self.assertIn("must be started by mpirun or srun", self.call(*words, status=2))
+        self.env["SLURM_STEP_NUM_TASKS"] = "4"
+        self.call(*words)
+        self.assertEqual(self.report("r.1-of-4.json")["shard"], {"index": 1, "count": 4})
+        self.env["SLURM_STEP_NUM_TASKS"] = "1"  # no other task can be stopped by its failure
+        self.call(*words, status=1)
+        self.env.update(SLURM_STEP_NUM_TASKS="4", SLURM_PTY_PORT="1")
+        self.call(*words, status=2)
+
     def test_wrong_usage(self):
         self.env = {"PATH": os.environ["PATH"], "LD_LIBRARY_PATH": os.getenv("LD_LIBRARY_PATH", "")}
         for shard in ("0/2", "3/2", "1", "1/2x", "auto"):
             self.assertIn("--shard", self.call("--shard", shard, "s.lua", status=2))
         self.call("--merge", "a.json", "-e", "print(1)", status=2)
-
-
-class Mishaps(Case):
-    def use_gpu(self):
-        self.env["LUNAFUSE_DEVICE"] = "cuda"
-        if STANDIN:
-            self.env["LD_LIBRARY_PATH"] = STANDIN
-        elif "cuda:0: NVIDIA" not in self.call("--info"):
-            self.skipTest("needs a GPU")
-
-    def assert_only_its_row_is_lost(self, output, reason):
-        self.assertEqual(self.verdicts(), "pass " * 4 + "error" + " pass" * 6)
-        self.assertIn(reason, self.rows()[4]["reason"])
-        self.assertEqual([output.count(text) for text in ("before", "n=20", "n=30")], [1, 2, 1])
-
-    def test_the_rest_run_after_a_fault_or_a_hang(self):
-        self.use_gpu()
-        for kernel, reason in (("faults", "700"), ("spins", "timeout of 0.2 s")):
-            self.script(MISHAPS % kernel)
-            output = self.call("--report", "r.json", "s.lua", status=1)
-            self.assert_only_its_row_is_lost(output, reason)
-
-    def test_with_no_restart_the_rest_are_not_run(self):
-        self.use_gpu()
-        for kernel in ("faults", "spins"):
-            self.call("--report", "r.json", "-", input=PRELUDE + MISHAPS % kernel, status=1)
-            self.assertEqual(self.verdicts(), "pass " * 3 + "error " * 7 + "error")
-            not_run = [row["reason"].startswith("not run") for row in self.rows()[3:]]
-            self.assertEqual(not_run, [True, False] + [True] * 6)
-
-    def test_endless_lua_loops_time_out(self):
-        self.script("""print "before"
-          local function stuck(n) return function(x) while #x == n do end return x * 2 end end
-          experiment { timeout = 1, candidates = { a = double, b = stuck(30), c = double } }
-          experiment { name = "later", cases = { { n = 20 } } }
-          experiment { timeout = 1, cases = { { n = tonumber(...) } },
-            candidates = { b = stuck(9) } }
-        """)
-        output = self.call("--report", "r.json", "s.lua", "9", status=1)
-        self.assertEqual(self.verdicts(), "pass " * 4 + "error " + "pass " * 6 + "error")
-        self.assertEqual((output.count("before"), output.count("timeout of 1 s")), (1, 2))
-
-    def test_endless_lua_loops_time_out_with_no_restart(self):
-        script = """local function stuck() while true do end end
-          local function catching() while true do pcall(stuck) end end
-          experiment { timeout = 0.2, cases = { { n = 20 } }, candidates = {
-            a = stuck, b = catching, c = function() coroutine.wrap(catching)() end, d = double } }
-          assert(not debug.gethook())"""
-        output = self.call("--report", "r.json", "-", input=PRELUDE + script, status=1)
-        self.assertEqual(self.verdicts(), "error error error pass")
-        self.assertEqual((output.count("timeout of 0.2 s"), output.count("assertion")), (3, 0))
 
 
 if __name__ == "__main__":

@@ -87,6 +87,9 @@ CUresult cuCtxPopCurrent(CUcontext *context) {
 }
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) { return CUDA_SUCCESS; }
+CUresult cuProfilerStart(void), cuProfilerStop(void);
+CUresult cuProfilerStart(void) { SUCCEED; }
+CUresult cuProfilerStop(void) { SUCCEED; }
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) { SUCCEED; }
 CUresult cuEventQuery(CUevent event) {
   return setting("STANDIN_BUSY", 0) ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;

@@ -60,7 +60,8 @@ function experiments.expect_verdicts(entries, changes)
   for name, entry in pairs(entries) do
     lu.assertEquals(rows[name].verdict, entry[2], name .. " in\n" .. text)
     lu.assertStrContains(rows[name].reason or "", entry[3] or "")
-    lu.assertEquals(rows[name].seconds ~= nil, entry[2] == "pass" or entry[2] == "inconclusive", name)
+    local is_timed = entry[2] == "pass" or entry[2] == "inconclusive"
+    lu.assertEquals(rows[name].seconds ~= nil, is_timed, name)
     lu.assertEquals(rows[name].rank ~= nil, entry[2] == "pass", name)
   end
   return rows
