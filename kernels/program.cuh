@@ -17,6 +17,7 @@
 //
 //   load<OPERAND, T>()                    position<OPERAND, T>()      scalar<SLOT, T>()
 //   gather<OPERAND, T>(index, size, stride)                           divisor(values)
+//   load_at<OPERAND, T>(offsets)
 //   product<T>()                          reduce<Kind, SLOT, PHASE>(values[, positions])
 //   store<OPERAND, T, PER_ROW>(values)
 //

@@ -44,6 +44,7 @@ lua_tests = [
   'ops',
   'random',
   'random_programs',
+  'rearranging',
   'reductions',
   'tensors',
   'tolerance',

@@ -122,6 +122,20 @@ template <class Tile> struct TileIo {
     return values;
   }
 
+  template <int OPERAND, class T, class Offset, int N>
+  DEVICE auto load_at(Pack<Offset, N> offsets) {
+    constexpr int WIDTH = greatest(N, Tile::template VectorOf<OPERAND>::WIDTH);
+    if constexpr (N == 1) // a vector moves as one
+      if (offsets[0] % WIDTH == 0)
+        return tile.template read<OPERAND>(iteration, offsets[0]).values();
+    Pack<Value<T>, WIDTH> values;
+#pragma unroll
+    for (int lane = 0; lane < WIDTH; lane++)
+      values[lane] =
+          widen(tile.template address<OPERAND>(iteration, lane)[offsets.values[lane % N]]);
+    return values;
+  }
+
   template <class T, int N> DEVICE auto divisor(Pack<T, N> values) {
 #pragma unroll
     for (int lane = 0; lane < N; lane++)

@@ -156,6 +156,18 @@ function Tensor.reshape(t, shape) end
 ---@return Tensor
 function Tensor.narrow(t, d, first, n) end
 
+---A view of every window of `size` elements along dimension d, `step` apart. The windows' elements
+---are a new last dimension. Windows that overlap cannot be written to.
+---```lua
+---lf.arange(1, 5):unfold(1, 3, 2) --> [[1, 2, 3], [3, 4, 5]]
+---```
+---@param t Tensor
+---@param d integer
+---@param size integer
+---@param step integer
+---@return Tensor
+function Tensor.unfold(t, d, size, step) end
+
 ---A view of index i along dimension d, without that dimension.
 ---```lua
 ---local m = lf.tensor { { 1, 2, 3 }, { 4, 5, 6 } }
@@ -241,6 +253,39 @@ function Tensor.tril(t, k) end
 ---@param k? integer
 ---@return Tensor
 function Tensor.triu(t, k) end
+
+---A copy in reverse order along dimension d, or along each in a list.
+---```lua
+---lf.tensor({ { 1, 2 }, { 3, 4 } }):flip(2) --> [[2, 1], [4, 3]]
+---```
+---@param t Tensor
+---@param d integer|integer[]
+---@return Tensor
+function Tensor.flip(t, d) end
+
+---A copy with each element n places further along dimension d. Those that pass the end wrap around.
+---```lua
+---lf.arange(1, 4):roll(1, 1) --> [4, 1, 2, 3]
+---```
+---@param t Tensor
+---@param d integer
+---@param n integer
+---@return Tensor
+function Tensor.roll(t, d, n) end
+
+---A copy with elements added at both ends of dimension d; a negative amount removes some. They are
+---`value`, by default 0, unless `mode` is "reflect", "replicate" or "circular".
+---```lua
+---lf.arange(1, 3):pad(1, 1, 2) --> [0, 1, 2, 3, 0, 0]
+---lf.arange(1, 3):pad(1, 2, 0, { mode = "reflect" }) --> [3, 2, 1, 2, 3]
+---```
+---@param t Tensor
+---@param d integer
+---@param before integer
+---@param after integer
+---@param options? {value: number|boolean?, mode: "constant"|"reflect"|"replicate"|"circular"?}
+---@return Tensor
+function Tensor.pad(t, d, before, after, options) end
 
 ---Picks along dimension d. The dimensions of `ids` take the place of d.
 ---`t[ids]` does this along the first dimension.

@@ -113,6 +113,22 @@ int dim_argument(const Call *call, int index, const Layout *layout, int extra) {
   return (int)dim;
 }
 
+unsigned dims_argument(const Call *call, int index, const Layout *layout) {
+  lua_State *L = call->L;
+  // As in PyTorch, a tensor with no dimensions has a dimension 1 or -1 here.
+  if (!lua_istable(L, index)) return 1U << dim_argument(call, index, layout, layout->rank == 0);
+  Layout given = sizes_argument(call, index, "the dimensions");
+  unsigned dims = 0;
+  for (int i = 0; i < given.rank; i++) {
+    lua_pushinteger(L, given.shape[i]);
+    dims |= 1U << dim_argument(call, -1, layout, 0);
+    lua_pop(L, 1);
+  }
+  if (__builtin_popcount(dims) != given.rank)
+    raise_error(call, "the dimensions %s name one twice", shape_text(&given).text);
+  return dims;
+}
+
 int64_t index_argument(const Call *call, int index, const Layout *layout, int dim) {
   int64_t given = integer_argument(call, index, "an index");
   int64_t position = from_zero(given, layout->shape[dim]);

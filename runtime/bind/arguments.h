@@ -23,6 +23,8 @@ int64_t integer_argument(const Call *call, int index, const char *what);
 
 // A dimension of `layout`, counted from 0. `extra` allows that many past the last.
 int dim_argument(const Call *call, int index, const Layout *layout, int extra);
+// One dimension or a list of them, as a set.
+unsigned dims_argument(const Call *call, int index, const Layout *layout);
 // A position along a dimension, counted from 0.
 int64_t index_argument(const Call *call, int index, const Layout *layout, int dim);
 // A list of integers, or a single one, in the rank and shape of a layout. Sizes are not checked.

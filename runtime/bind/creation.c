@@ -124,8 +124,9 @@ static Status joined(const Call *call, Node **result) {
   const Node *first = entry_of_list(call, 1);
   Join join;
   TRY(join_start(&join, first, dim_argument(call, 2, &first->view.layout, call->variant),
-                 call->variant));
-  for (lua_Integer i = 1; i <= count; i++) TRY(join_measure(&join, entry_of_list(call, i), i));
+                 call->variant, call->runtime->scope.id != 0));
+  for (lua_Integer i = 1; i <= count; i++)
+    TRY(join_measure(call->graph, &join, entry_of_list(call, i), i));
   for (lua_Integer i = 1; i <= count; i++)
     TRY(join_place(call->graph, &join, entry_of_list(call, i)));
   *result = join.result;

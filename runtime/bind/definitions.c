@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "bind/exports.h"
+#include "graph/shortcut.h"
 #include "graph/subgraph.h"
 
 enum { DEFINITION = 3, MOST_ARGUMENTS, KNOWN_CALLS }; // upvalues
@@ -12,7 +13,7 @@ enum { FORM_WORDS = 128, MOST_DEPTH = 2, KNOWN_CALL_SLOTS = 64 };
 typedef struct {
   size_t count;
   int tensor_count;
-  uint64_t words[FORM_WORDS];
+  uint64_t words[FORM_WORDS + 2]; // with room for the rest of a shortcut's key
   Node *tensors[SUBGRAPH_MAX_ARGUMENTS];
 } Form;
 
@@ -109,6 +110,16 @@ typedef struct {
   bool has_form;
 } Invocation;
 
+static PureCall pure_call(const Call *call, Form *form) {
+  uint64_t *more = form->words + form->count;
+  more[0] = (uintptr_t)lua_topointer(call->L, lua_upvalueindex(KNOWN_CALLS));
+  more[1] = 0;
+  for (int i = 0; i < form->tensor_count; i++)
+    more[1] = more[1] << 8 | ((uintptr_t)view_data(&form->tensors[i]->view) & KNOWN_ADDRESS_BITS);
+  return (PureCall){memo_key(form->words, form->count + 2), form->tensors, form->tensor_count};
+}
+_Static_assert(SUBGRAPH_MAX_ARGUMENTS <= 8 && KNOWN_ADDRESS_BITS <= UINT8_MAX, "they fit one word");
+
 // Gives no result for a call that is not known.
 static Status build_known(const Call *call, Node **result) {
   Invocation *invocation = (Invocation *)call;
@@ -118,11 +129,16 @@ static Status build_known(const Call *call, Node **result) {
   for (int i = 1, handle = lua_gettop(call->L); i < handle; i++)
     if (!add_value(call, form, i, 0)) return STATUS_OK;
   invocation->has_form = true;
+  bool runs_at_once = !call->runtime->scope.id && call->graph->queue == device_queue();
+  PureCall pure = runs_at_once ? pure_call(call, form) : (PureCall){0};
+  if (runs_at_once) TRY(shortcut_take(call->graph, &pure, result));
+  if (*result) return STATUS_OK;
   lua_rawgeti(call->L, lua_upvalueindex(KNOWN_CALLS), slot_of(form));
   const KnownCall *known = lua_touserdata(call->L, -1);
   if (!has_form(known, form)) return STATUS_OK;
-  return subgraph_build(call->graph, known->patterns, known->pattern_count, form->tensors,
-                        form->tensor_count, result);
+  TRY(subgraph_build(call->graph, known->patterns, known->pattern_count, form->tensors,
+                     form->tensor_count, result));
+  return runs_at_once ? shortcut_learn(call->graph, &pure, *result) : STATUS_OK;
 }
 
 static void remember(lua_State *L, int table, const Form *form, const NodePattern *patterns,

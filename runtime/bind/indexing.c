@@ -4,21 +4,29 @@
 #include "bind/exports.h"
 #include "bind/suggestion.h"
 
-// {} is everything, {i} keeps one element and its dimension, and {first, last} is inclusive.
+// {} is everything, {i} keeps one element and its dimension, and {first, last, step} is
+// inclusive.
 static void narrow_to_range(const Call *call, Layout *layout, int dim) {
   lua_State *L = call->L;
   Layout range = sizes_argument(call, lua_gettop(L), "a range");
   if (range.rank == 0) return;
-  if (range.rank > 2)
-    raise_error(call, "a range is {first, last}, not %s; for a list of indices use lf.index",
+  if (range.rank > 3)
+    raise_error(call,
+                "a range is {first, last} or {first, last, step}, not %s; for a list of indices "
+                "use lf.index",
                 shape_text(&range).text);
-  int64_t size = layout->shape[dim], ends[2] = {range.shape[0], range.shape[range.rank - 1]};
+  int64_t size = layout->shape[dim], ends[2] = {range.shape[0], range.shape[range.rank > 1]};
+  int64_t step = range.rank == 3 ? range.shape[2] : 1;
+  if (step < 1)
+    raise_error(call, "the step of the range %s must be positive; to reverse, use t:flip(d)",
+                shape_text(&range).text);
   for (int i = 0; i < 2; i++)
     if (ends[i] < 0) ends[i] += size + 1;
   if (ends[0] < 1 || ends[1] > size || ends[1] < ends[0] - 1)
     raise_error(call, "the range %s is out of range for dimension %d of %s",
                 shape_text(&range).text, dim + 1, shape_text(layout).text);
   layout_narrow(layout, dim, ends[0] - 1, ends[1] - ends[0] + 1);
+  layout_step(layout, dim, step);
 }
 
 // The part of argument 1 that the key in argument 2 picks.

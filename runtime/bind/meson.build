@@ -21,6 +21,7 @@ bind_sources = files(
   'module.c',
   'operation.c',
   'raw_storage.c',
+  'rearrange.c',
   'reductions.c',
   'runtime.c',
   'save.c',

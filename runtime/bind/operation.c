@@ -7,6 +7,7 @@ static inline Node *build(const Call *call, Operation operation) {
   if (status == STATUS_NO_MEMORY) {
     lua_settop(call->L, top);
     collect_tensors(call);
+    result = NULL;
     status = operation(call, &result);
   }
   check(call, status);

@@ -3,7 +3,7 @@
 #include "bind/arguments.h"
 #include "bind/evaluation.h"
 
-enum { MAX_ARGUMENTS = 4 };
+enum { MAX_ARGUMENTS = 5 };
 
 // Builds a result from the arguments, and may raise. It is called again if memory ran out. It must
 // not run Lua code or the collector, whose finalizers could free its inputs.

@@ -6,29 +6,18 @@ static bool is_options(lua_State *L, int index) {
 }
 
 // One dimension, a list of them, or by default all.
-static unsigned dims_argument(const Call *call, const Layout *layout) {
+static unsigned reduced_dims(const Call *call, const Layout *layout) {
   lua_State *L = call->L;
   if (lua_isnil(L, 2) || is_options(L, 2)) return (1U << layout->rank) - 1;
   if (handle_test(call, 2) && (call->variant == OP_MAX || call->variant == OP_MIN))
     raise_error(call, "the dimension is a tensor; to compare two tensors use lf.%simum",
                 OP_INFO[call->variant].name);
-  // As in PyTorch, a tensor with no dimensions can be reduced along 1 or -1.
-  if (!lua_istable(L, 2)) return 1U << dim_argument(call, 2, layout, layout->rank == 0);
-  Layout given = sizes_argument(call, 2, "the dimensions");
-  unsigned dims = 0;
-  for (int i = 0; i < given.rank; i++) {
-    lua_pushinteger(L, given.shape[i]);
-    dims |= 1U << dim_argument(call, -1, layout, 0);
-    lua_pop(L, 1);
-  }
-  if (__builtin_popcount(dims) != given.rank)
-    raise_error(call, "the dimensions %s name one twice", shape_text(&given).text);
-  return dims;
+  return dims_argument(call, 2, layout);
 }
 
 static Status reduce(const Call *call, Node **result) {
   Node *input = tensor_argument(call, 1);
-  unsigned dims = dims_argument(call, &input->view.layout);
+  unsigned dims = reduced_dims(call, &input->view.layout);
   int keep =
       push_options(call, is_options(call->L, 2) ? 2 : 3, (const char *const[]){"keepdim", NULL});
   if (!lua_isnil(call->L, keep) && !lua_isboolean(call->L, keep))

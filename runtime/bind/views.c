@@ -69,6 +69,23 @@ static void unsqueeze(const Call *call, Layout *layout) {
   check(call, layout_insert_dim(layout, dim_argument(call, 2, layout, 1)));
 }
 
+static void unfold(const Call *call, Layout *layout) {
+  int dim = dim_argument(call, 2, layout, 0);
+  int64_t size = integer_argument(call, 3, "the size"),
+          step = integer_argument(call, 4, "the step");
+  if (size < 0 || size > layout->shape[dim] || step < 1)
+    raise_error(call,
+                "cannot take windows of %" PRId64 ", in steps of %" PRId64
+                ", along dimension %d of %s",
+                size, step, dim + 1, shape_text(layout).text);
+  check(call, layout_insert_dim(layout, layout->rank));
+  layout->shape[layout->rank - 1] = size;
+  layout->stride[layout->rank - 1] = layout->stride[dim];
+  layout->shape[dim] -= size - 1;
+  layout_step(layout, dim, step);
+  check(call, shape_check(layout->rank, layout->shape));
+}
+
 static Status view(const Call *call, LayoutChange change, Node **result) {
   Node *input = tensor_argument(call, 1);
   Layout layout = input->view.layout;
@@ -81,6 +98,7 @@ static Status permuted(const Call *call, Node **result) { return view(call, perm
 static Status narrowed(const Call *call, Node **result) { return view(call, narrow, result); }
 static Status selected(const Call *call, Node **result) { return view(call, select_one, result); }
 static Status expanded(const Call *call, Node **result) { return view(call, expand, result); }
+static Status unfolded(const Call *call, Node **result) { return view(call, unfold, result); }
 static Status squeezed(const Call *call, Node **result) { return view(call, squeeze, result); }
 static Status unsqueezed(const Call *call, Node **result) { return view(call, unsqueeze, result); }
 
@@ -98,6 +116,7 @@ const Export VIEW_METHODS[] = {
     {.name = "narrow", .operation = narrowed, .arity = 4},
     {.name = "select", .operation = selected, .arity = 3},
     {.name = "expand", .operation = expanded, .arity = 2},
+    {.name = "unfold", .operation = unfolded, .arity = 4},
     {.name = "squeeze", .operation = squeezed, .arity = 2},
     {.name = "unsqueeze", .operation = unsqueezed, .arity = 2},
     {0},

@@ -15,6 +15,10 @@ typedef enum {
   OP_CAST,                        // in[0] as `dtype`, rounded to it even if that is f16 or bf16
   OP_STORE,                       // writes in[0], of type dtype_compute(dtype), to operand `slot`
 
+  // Maps and reductions only: as OP_LOAD, in[0] elements further on. That is an i32 or an i64.
+  OP_FETCH,
+  OP_REMAP, // a node's, which steps compute with OP_FETCH; see graph/remap.c
+
   // Random numbers, from kernels/philox.h. Their inputs are i64, and the last two never vary.
   OP_RANDOM,      // value in[0] from group in[1] on, of the stream with seed in[2]: f32 or f64 in
                   // [0, 1), or any i64

@@ -104,6 +104,7 @@ static void assign_phases(Step *step) {
     }
     if (at->op == OP_LOAD || at->op == OP_POSITION || at->op == OP_STORE)
       at->per_row = is_constant_along_row(step, &step->operands[at->slot]);
+    if (at->op == OP_FETCH) at->per_row &= is_constant_along_row(step, &step->operands[at->slot]);
     if (op_is_reduction(at->op)) {
       at->phase++;
       at->per_row = step_info(step)->results == RESULTS_EACH_ROW;

@@ -27,9 +27,15 @@ bool layout_is_contiguous(const Layout *layout) {
   return true;
 }
 
+// None do if each dimension steps past all that those with shorter steps reach.
 bool layout_repeats_elements(const Layout *layout) {
-  for (int d = 0; d < layout->rank; d++)
-    if (layout->shape[d] > 1 && layout->stride[d] == 0) return layout_count(layout) > 0;
+  for (int d = 0; d < layout->rank; d++) {
+    int64_t reach = 0;
+    for (int other = 0; other < layout->rank; other++)
+      if (other != d && layout->stride[other] <= layout->stride[d])
+        reach += (layout->shape[other] - 1) * layout->stride[other];
+    if (layout->shape[d] > 1 && layout->stride[d] <= reach) return layout_count(layout) > 0;
+  }
   return false;
 }
 
@@ -52,6 +58,11 @@ void layout_transpose(Layout *layout, int first, int second) {
 void layout_narrow(Layout *layout, int dim, int64_t first, int64_t count) {
   if (count) layout->offset += first * layout->stride[dim];
   layout->shape[dim] = count;
+}
+
+void layout_step(Layout *layout, int dim, int64_t step) {
+  if (layout->shape[dim]) layout->shape[dim] = (layout->shape[dim] - 1) / step + 1;
+  if (layout->shape[dim] > 1) layout->stride[dim] *= step;
 }
 
 void layout_remove_dim(Layout *layout, int dim) {

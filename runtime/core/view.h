@@ -46,13 +46,15 @@ static inline bool layout_same_shape(const Layout *a, const Layout *b) {
     if (a->shape[d] != b->shape[d]) return false;
   return true;
 }
-// Whether two coordinates may name one element, as in an expanded view.
+// Whether two coordinates may name one element, as in an expanded or an unfolded view.
 bool layout_repeats_elements(const Layout *layout);
 
 // These change a layout in place. The caller has checked dimensions and ranges.
 void layout_permute(Layout *layout, const int *order);
 void layout_transpose(Layout *layout, int first, int second);
 void layout_narrow(Layout *layout, int dim, int64_t first, int64_t count);
+// Keeps the first element, and each `step` further on.
+void layout_step(Layout *layout, int dim, int64_t step);
 void layout_remove_dim(Layout *layout, int dim);
 Status layout_insert_dim(Layout *layout, int dim);
 // These two leave the layout alone and return false if strides cannot express the change.

@@ -195,6 +195,33 @@ static Values gather(const Evaluator *evaluator, const Tile *tile, const Action 
   return uniform(evaluator, action, &(int64_t){0});
 }
 
+// A line of the tile at a time.
+static Values fetch_at_offsets(const Evaluator *evaluator, const Tile *tile, const Action *action) {
+  const Values *offsets = values_of(evaluator, action->in[0]);
+  const DType type = evaluator->plan->actions[action->in[0]].dtype;
+  const int64_t size = (int64_t)dtype_size(action->dtype), *stride = action->operand->stride;
+  const char *from = address_in(evaluator, tile, action->operand);
+  if (!offsets->step || !tile->rank)
+    return fetch(evaluator, tile, action, from + element_to_integer(type, offsets->data) * size,
+                 stride);
+  char *out = register_of(evaluator, action);
+  const int64_t length = tile->extent[tile->dimension[0]];
+  int64_t at[STEP_MAX_RANK] = {0};
+  for (int64_t done = 0; done < tile->count; done += length) {
+    evaluator->plan->loops->fetch(length, out + done * size, from, stride[tile->dimension[0]],
+                                  (size_t)size, offsets->data + done * (int64_t)dtype_size(type),
+                                  type);
+    for (int i = 1; i < tile->rank; i++) {
+      const int d = tile->dimension[i];
+      from += stride[d] * size;
+      if (++at[i] < tile->extent[d]) break;
+      from -= at[i] * stride[d] * size;
+      at[i] = 0;
+    }
+  }
+  return values_at(out, LANES);
+}
+
 static void check_divisor(const Evaluator *evaluator, const Tile *tile, const Action *action) {
   const Values *is_nonzero = values_of(evaluator, action->in[0]);
   if (memchr(is_nonzero->data, false, is_nonzero->step ? (size_t)tile->count : 1))
@@ -262,6 +289,7 @@ void evaluate(Evaluator *evaluator, const Tile *tile, Stage stage) {
     case ACTION_LOOP:
     case ACTION_CHAIN: *values = run_loop(evaluator, tile, action); break;
     case ACTION_GATHER: *values = gather(evaluator, tile, action); break;
+    case ACTION_FETCH: *values = fetch_at_offsets(evaluator, tile, action); break;
     case ACTION_CHECK_DIVISOR: check_divisor(evaluator, tile, action); break;
     case ACTION_PRODUCT:
       small_product(evaluator->plan, tile, register_of(evaluator, action),

@@ -123,6 +123,9 @@ typedef struct Loops {
   // `out` arrives holding each element's own offset, as i64. Fails if an index is out of range.
   bool (*gather)(int64_t count, char *out, const char *from, size_t element_size,
                  const int64_t *indices, Choices choices);
+  // out[i] = from[i * stride + offsets[i]], where the offsets are i32 or i64.
+  void (*fetch)(int64_t count, char *out, const char *from, int64_t stride, size_t element_size,
+                const void *offsets, DType offset_type);
   ElementLoop *random[DTYPE_COUNT], *scale_below, *shuffle;
   // Fills the part of a draw that starts at group batch * DRAW_BATCH.
   void (*draw)(const Draw *draw, int64_t batch);

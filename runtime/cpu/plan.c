@@ -145,6 +145,11 @@ static int lower_unconverted(Lowering *lowering, int index) {
         &step->operands[at->slot];
     break;
   case OP_GATHER: lower_gather(lowering, at); break;
+  case OP_FETCH: {
+    const int offsets = lower(lowering, at->in[0]);
+    emit(lowering, ACTION_FETCH, at->dtype, offsets)->operand = &step->operands[at->slot];
+    break;
+  }
   case OP_RANDOM:
   case OP_SCALE_BELOW:
   case OP_SHUFFLE: lower_random(lowering, at); break;

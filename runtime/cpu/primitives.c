@@ -9,8 +9,8 @@ void list_program(Text *text, const Program *program) {
   for (int i = 0; i < program->length; i++) {
     const Instruction *at = &program->code[i];
     const OpInfo *info = &OP_INFO[at->op];
-    const bool has_operand =
-        at->op == OP_LOAD || at->op == OP_STORE || at->op == OP_GATHER || at->op == OP_POSITION;
+    const bool has_operand = at->op == OP_LOAD || at->op == OP_STORE || at->op == OP_GATHER ||
+                             at->op == OP_FETCH || at->op == OP_POSITION;
     if (at->op != OP_STORE) text_append(text, "%s v%d = ", dtype_name(at->dtype), i);
     text_append(text, "%s(", info->name);
     if (has_operand) text_append(text, "operand %d%s", at->slot, info->arity ? ", " : "");

@@ -6,6 +6,7 @@ static void write_call(Text *source, const Instruction *at) {
   case OP_LOAD:
   case OP_POSITION:
   case OP_SCALAR:
+  case OP_FETCH:
   case OP_GATHER:
     text_append(source, "io.template %s<%d, %s>", OP_INFO[at->op].name, at->slot, type);
     break;

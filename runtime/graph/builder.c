@@ -130,10 +130,9 @@ static bool can_overwrite(const Builder *builder, const Member *write) {
   Span target = span_of(builder, write->target_source, &write->target);
   for (int i = 0; i < builder->state.bindings; i++) {
     const Binding *load = &builder->bindings[i];
-    if (!node_is_in_memory(load->node) ||
-        !spans_overlap(span_of(builder, load->node, &load->addressing), target))
-      continue;
-    if (write->per_row || !is_same_memory(builder, load->node, load->addressing, write))
+    if (!spans_overlap(load->span, target)) continue;
+    if (write->per_row || load->shifts.count ||
+        !is_same_memory(builder, load->node, load->addressing, write))
       return false;
   }
   if (step_info(&builder->step)->before == BEFORE_NOTHING) {
@@ -206,6 +205,7 @@ Obstacle builder_start(Builder *builder, Graph *graph, Node *seed) {
   builder->graph = graph;
   bool covers_input = primitive_info(seed->primitive)->domain == DOMAIN_ROWS;
   builder->domain = (covers_input ? seed->inputs[0] : seed)->view.layout;
+  builder->reach = builder->domain;
   builder->points = layout_count(&builder->domain);
   addressing_init(&builder->each_point, &builder->domain);
   builder->state = (BuilderState){0};

@@ -13,6 +13,7 @@ typedef enum {
   OBSTACLE_FULL,
   OBSTACLE_SHAPE,
   OBSTACLE_VIEW,
+  OBSTACLE_REMAP,
   OBSTACLE_UNFINISHED,
   OBSTACLE_IN_MEMORY,
   OBSTACLE_EPILOGUE,
@@ -22,11 +23,37 @@ typedef enum {
   OBSTACLE_ORDER,
 } Obstacle;
 
+// A remap that is being read.
+typedef struct {
+  Node *remap;
+  Addressing positions; // of its second input, less their offset
+  int64_t start;        // which is added to this
+  bool below, past;     // whether the step reaches beyond each end of the first input
+} Shift;
+
+// What remaps add to an addressing: the values of some instructions, times strides.
+typedef struct {
+  int64_t count, indices[MAX_RANK], strides[MAX_RANK];
+} Shifts;
+
+// Of a number in the arithmetic of remaps.
+typedef enum {
+  SCALAR_OTHER,
+  SCALAR_ZERO,
+  SCALAR_START,
+  SCALAR_SIZE,
+  SCALAR_LAST,
+  SCALAR_MIRROR,
+  SCALAR_STRIDE
+} ScalarMeaning;
+
 // The instruction that yields a node's elements under an addressing.
 typedef struct {
   Node *node;
   int value;
   Addressing addressing;
+  Shifts shifts;
+  Span span; // that it loads from, if the node is in memory
 } Binding;
 
 typedef struct {
@@ -50,6 +77,8 @@ typedef struct {
 typedef struct {
   Graph *graph;
   Layout domain;
+  Layout reach; // the domain, and a dimension for each remap that is being read
+  Shift shifts[MAX_RANK];
   int64_t points, rows;
   Addressing each_point, each_row;
   BuilderState state;
@@ -61,6 +90,7 @@ typedef struct {
   Member members[STEP_MAX_INSTRUCTIONS];
   // For each slot of the step. Until it is scheduled, the step holds these nodes' own addresses.
   const Node *operand_nodes[STEP_MAX_OPERANDS], *factor_nodes[2], *scalar_nodes[STEP_MAX_SCALARS];
+  ScalarMeaning scalar_meanings[STEP_MAX_SCALARS];
   Step step;
 } Builder;
 

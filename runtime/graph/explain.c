@@ -4,6 +4,7 @@ static const char *const OBSTACLES[] = {
     [OBSTACLE_FULL] = "the step is as long as a step can be",
     [OBSTACLE_SHAPE] = "what reads its result has another shape",
     [OBSTACLE_VIEW] = "its result is read through a view, in another order",
+    [OBSTACLE_REMAP] = "the next step cannot read its result at shifted places",
     [OBSTACLE_UNFINISHED] = "what reads its result has to wait for another step",
     [OBSTACLE_IN_MEMORY] = "what reads its result needs that in memory",
     [OBSTACLE_EPILOGUE] = "work along rows, such as a reduction, cannot be part of an epilogue",

@@ -58,6 +58,25 @@ static bool is_random(Graph *graph, const Node *node) {
   return op_is_random(node->op);
 }
 
+enum { MOST_FETCHES = 8 };
+
+static int count_fetches(Graph *graph, const Node *node) {
+  if (node->kind != NODE_MAP) return 0;
+  int fetches = node->op == OP_REMAP;
+  for (int i = 0; i < node->input_count; i++) {
+    const Node *source = node_source(graph, node->inputs[i]);
+    if (node_is_pending(source)) fetches += source->plan.fetches;
+  }
+  return (int)min_i64(fetches, MOST_FETCHES + 1);
+}
+
+// A stencil of stencils would be computed again for each of its points.
+static bool is_fetched_too_often(const Node *node) {
+  const Plan *plan = &node->plan;
+  if (!plan->is_remapped || plan->uses < 2) return false;
+  return plan->is_random || plan->fetches * plan->uses > MOST_FETCHES;
+}
+
 // Random numbers are too slow to make again for each element that they are broadcast to.
 static bool is_worth_storing(const Node *reader, const Node *input, const Node *source) {
   return source->plan.is_random && node_count(source) > 1 &&
@@ -70,6 +89,7 @@ static void use_inputs(Graph *graph, const Node *node) {
     Node *source = node_source(graph, node->inputs[i]);
     if (!node_is_pending(source)) continue;
     source->plan.uses++;
+    source->plan.is_remapped |= node->op == OP_REMAP && i == 0;
     if (horizon > source->plan.horizon) source->plan.horizon = horizon;
     if (!source->plan.need && is_worth_storing(node, node->inputs[i], source))
       source->plan.need = NEED_WIDE;
@@ -90,13 +110,14 @@ int mark_needs(Graph *graph, Occasion occasion) {
   Node *head = &graph->pending;
   Writes writes = {.low = UINTPTR_MAX};
   for (Node *node = head->next; node != head; node = node->next)
-    node->plan = (Plan){.is_random = is_random(graph, node)};
+    node->plan = (Plan){.is_random = is_random(graph, node), .fetches = count_fetches(graph, node)};
   int reductions = 0;
   for (Node *node = head->previous; node != head; node = node->previous) {
     Plan *plan = &node->plan;
     if (node->requested > plan->need) plan->need = node->requested;
     if (!plan->need && occasion == EVALUATE_BARRIER && reads_memory(graph, node))
       plan->need = NEED_WIDE;
+    if (!plan->need && is_fetched_too_often(node)) plan->need = NEED_WIDE;
     uint64_t horizon = more_to_come ? UINT64_MAX : node_is_heavy(node) ? 0 : plan->horizon;
     if (writes.first && !plan->need && is_spoiled_before(graph, node, &writes, horizon))
       plan->need = NEED_WIDE;

@@ -5,6 +5,7 @@
 
 #include "graph/queue.h"
 #include "graph/schedule.h"
+#include "graph/shortcut.h"
 
 // A node is charged for the padding of the smallest storage too, which live bytes leave out.
 enum { SLAB_NODES = 128, NODE_COST = sizeof(Node) + sizeof(Storage) + STORAGE_ALIGNMENT };
@@ -17,7 +18,8 @@ struct Slab {
 void graph_init(Graph *graph, MemoryUse *memory) {
   *graph = (Graph){.memory = memory,
                    .queue = device_queue(),
-                   .schedules = {.budget = 16 * MIB, .release = schedule_free}};
+                   .schedules = {.budget = 16 * MIB, .release = schedule_free},
+                   .shortcuts = {.budget = MIB, .release = shortcut_free}};
   graph->pending.previous = graph->pending.next = &graph->pending;
 }
 
@@ -30,6 +32,7 @@ void graph_close(Graph *graph) {
     free(slab);
   }
   memo_clear(&graph->schedules);
+  memo_clear(&graph->shortcuts);
   free(graph->signature.words.items);
   free((void *)graph->signature.nodes.items);
   graph_init(graph, graph->memory);

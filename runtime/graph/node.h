@@ -10,7 +10,7 @@ typedef enum {
   NODE_POSITION, // each element is its own offset in the layout
 
   // Pending work, which has a contiguous layout and a place in the graph's list.
-  NODE_MAP,       // an elementwise operation, or OP_CAST
+  NODE_MAP,       // an elementwise operation, OP_CAST or OP_REMAP
   NODE_CHECKED,   // OP_GATHER or OP_DIVISOR, which can fail on bad data
   NODE_PRIMITIVE, // any other row of core/primitives.def
   NODE_WRITE,     // stores inputs[0] into inputs[1], unless there is an inputs[2] that is true
@@ -23,12 +23,25 @@ typedef enum {
   NEED_EXACT, // in its own dtype
 } Need;
 
+// What lies past the ends of a dimension.
+typedef enum { BOUNDARY_WRAP, BOUNDARY_CLAMP, BOUNDARY_REFLECT, BOUNDARY_FILL } Boundary;
+
+// Of OP_REMAP: along `dim`, element i is inputs[0]'s element start + i. inputs[1] holds each i,
+// and with BOUNDARY_FILL, inputs[2] is the value.
+typedef struct {
+  int64_t start;
+  int dim;
+  Boundary boundary;
+} Remap;
+
 typedef struct Node Node;
 
 // What the planner knows of a pending node. Each evaluation starts it afresh.
 typedef struct {
   Need need;
   bool is_random;   // elementwise work on random numbers that are still to be made
+  bool is_remapped; // a remap reads it
+  int fetches;      // how many remaps computing it would take
   int uses;         // by pending nodes that this evaluation will compute
   uint64_t horizon; // the serial of the last node that may compute it again
   Node *next_write;
@@ -68,7 +81,8 @@ struct Node {
   union {
     Scalar constant;
     uint64_t attribute_words[ATTRIBUTE_WORDS]; // all of those below; unused bytes are zero
-    unsigned reduced_dims;                     // a bit for each dimension of inputs[0]
+    Remap remap;
+    unsigned reduced_dims; // a bit for each dimension of inputs[0]
     struct {
       Precision precision;
       Engine engine;
@@ -106,6 +120,7 @@ typedef struct {
   void *stop_context;
   Signature signature; // of the evaluation in hand
   Memo schedules;      // by their signatures
+  Memo shortcuts;      // see shortcut.h
 } Graph;
 
 static inline Status graph_may_go_on(const Graph *graph) {

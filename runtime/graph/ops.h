@@ -62,19 +62,40 @@ Status op_contiguous(Graph *graph, Node *input, Node **result);
 Status op_reshape(Graph *graph, Node *input, const Layout *shape, Node **result);
 Status op_write(Graph *graph, Node *target, Node *source);
 
+// remap.c
+// Along `dim` it has `length` elements, and element i is the input's element start + i. That may
+// lie past an end by up to the input's size, or with BOUNDARY_CLAMP, by any amount.
+Status op_remap(Graph *graph, Node *input, int dim, Boundary boundary, int64_t start,
+                int64_t length, Node **result);
+// Counts from 0 along one dimension of a tensor like this one, and broadcasts along the others.
+Status op_coordinate(Graph *graph, const Node *tensor, int dim, int64_t length, Node **result);
+Status op_flip(Graph *graph, Node *input, int dim, Node **result);
+Status op_roll(Graph *graph, Node *input, int dim, int64_t shift, Node **result);
+// A negative amount takes elements off.
+Status op_pad(Graph *graph, Node *input, int dim, int64_t before, int64_t after, Boundary boundary,
+              Node **result);
+Status op_pad_with(Graph *graph, Node *input, int dim, int64_t before, int64_t after, Node *value,
+                   Node **result);
+
+// For a roll or a pad that nothing will read on the way. The CPU copies whole ranges far faster
+// than it works out each element's place, so there it becomes a write for each range.
+Status op_store_remap(Graph *graph, Node *remapped, Node **result);
+
 // join.c: measure every part, then place every part, in the same order.
 typedef struct {
   const Node *first;
   int dim;
-  bool stacks; // along a new dimension
+  bool stacks;  // along a new dimension
+  bool is_lazy; // the result is elementwise work, which its reader can compute on the way
   DType dtype;
   Layout shape;
   int64_t placed;
   Node *result;
 } Join;
-Status join_start(Join *join, const Node *first, int dim, bool stacks);
+// Without a reader to come, there is nothing to be lazy for.
+Status join_start(Join *join, const Node *first, int dim, bool stacks, bool may_have_reader);
 // `number` is the part's, for messages.
-Status join_measure(Join *join, const Node *part, int64_t number);
+Status join_measure(Graph *graph, Join *join, Node *part, int64_t number);
 Status join_place(Graph *graph, Join *join, Node *part);
 
 // indexing.c

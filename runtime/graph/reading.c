@@ -31,6 +31,7 @@ Obstacle emit_scalar(Builder *builder, const Node *constant, Scalar number, DTyp
   if (program->scalar_count == STEP_MAX_SCALARS) return OBSTACLE_FULL;
   int slot = program->scalar_count++;
   builder->scalar_nodes[slot] = constant;
+  builder->scalar_meanings[slot] = SCALAR_OTHER;
   builder->step.scalars[slot] = number;
   return emit(builder, (Instruction){.op = OP_SCALAR, .dtype = type, .slot = slot}, value);
 }
@@ -58,11 +59,15 @@ Obstacle emit_operand(Builder *builder, Instruction instruction, const Node *sou
   return emit(builder, instruction, value);
 }
 
-Span span_of(const Builder *builder, const Node *source, const Addressing *addressing) {
-  Layout layout = builder->domain;
+static Span span_over(const Layout *shape, const Node *source, const Addressing *addressing) {
+  Layout layout = *shape;
   layout.offset = addressing->offset;
   memcpy(layout.stride, addressing->stride, sizeof layout.stride);
   return layout_span_from(node_base(source), node_stored_type(source), &layout);
+}
+
+Span span_of(const Builder *builder, const Node *source, const Addressing *addressing) {
+  return span_over(&builder->domain, source, addressing);
 }
 
 bool is_same_memory(const Builder *builder, const Node *source, Addressing addressing,
@@ -93,26 +98,59 @@ static Obstacle forward_write(Builder *builder, const Member *write, const Node 
   return round_to(builder, node_stored_type(source), value);
 }
 
+// A value that is in memory, or a position.
+static Obstacle load(Builder *builder, const Binding *wanted, int *value) {
+  const Node *node = wanted->node;
+  bool is_position = node->kind == NODE_POSITION;
+  Instruction instruction = {.op = is_position ? OP_POSITION : OP_LOAD};
+  if (!wanted->shifts.count)
+    return emit_operand(builder, instruction, node, &wanted->addressing, value);
+  bool is_near = wanted->span.high - wanted->span.low <= INT32_MAX;
+  DType type = is_position ? node->view.dtype : is_near ? DTYPE_I32 : DTYPE_I64;
+  int offset;
+  ATTEMPT(emit_offset(builder, &wanted->shifts, type, &offset));
+  if (!is_position) instruction = (Instruction){.op = OP_FETCH, .in = {offset}};
+  ATTEMPT(emit_operand(builder, instruction, node, &wanted->addressing, value));
+  if (!is_position) return OBSTACLE_NONE;
+  return emit(builder, (Instruction){.op = OP_ADD, .dtype = type, .in = {*value, offset}}, value);
+}
+
+// Positions are alike if their addressings are, whichever nodes they come from.
+static const Binding *find_binding(const Builder *builder, const Binding *wanted) {
+  const Node *node = wanted->node;
+  for (const Binding *known = builder->bindings;
+       known < builder->bindings + builder->state.bindings; known++) {
+    bool are_positions = node->kind == NODE_POSITION && known->node->kind == NODE_POSITION &&
+                         node->view.dtype == known->node->view.dtype;
+    if ((known->node == node || are_positions) &&
+        addressing_equal(&known->addressing, &wanted->addressing, &builder->domain) &&
+        memcmp(&known->shifts, &wanted->shifts, sizeof known->shifts) == 0)
+      return known;
+  }
+  return NULL;
+}
+
 // The elements of `node`, which is no view, under `addressing`.
 static Obstacle read(Builder *builder, Node *node, const Addressing *addressing, int *value) {
-  if (builder->state.has_write && node_is_in_memory(node)) {
-    const Member *write = overlapping_write(builder, span_of(builder, node, addressing), NULL);
-    if (write) return forward_write(builder, write, node, addressing, value);
-  }
+  Binding wanted = {.node = node, .addressing = *addressing};
+  ATTEMPT(find_shifts(builder, addressing, &wanted.shifts));
+  if (node_is_in_memory(node)) wanted.span = span_over(&builder->reach, node, addressing);
+  const Member *write =
+      builder->state.has_write ? overlapping_write(builder, wanted.span, NULL) : NULL;
+  if (write)
+    return wanted.shifts.count ? OBSTACLE_OVERLAP
+                               : forward_write(builder, write, node, addressing, value);
   if (node_is_pending(node) && node->plan.member) {
     const Member *member = &builder->members[node->plan.member - 1];
     *value = member->value;
-    const Addressing *home = home_of(builder, member);
-    return addressing == home || addressing_equal(addressing, home, &builder->domain)
+    return !wanted.shifts.count &&
+                   addressing_equal(addressing, home_of(builder, member), &builder->domain)
                ? OBSTACLE_NONE
                : OBSTACLE_VIEW;
   }
-  for (int i = 0; i < builder->state.bindings; i++) {
-    const Binding *binding = &builder->bindings[i];
-    if (binding->node != node ||
-        !addressing_equal(&binding->addressing, addressing, &builder->domain))
-      continue;
-    *value = binding->value;
+  const Binding *known = find_binding(builder, &wanted);
+  if (known) {
+    *value = known->value;
     return OBSTACLE_NONE;
   }
 
@@ -127,24 +165,29 @@ static Obstacle read(Builder *builder, Node *node, const Addressing *addressing,
   } else if (node_is_unscheduled(node)) {
     return OBSTACLE_UNFINISHED;
   } else {
-    Instruction load = {.op = node->kind == NODE_POSITION ? OP_POSITION : OP_LOAD};
-    ATTEMPT(emit_operand(builder, load, node, addressing, value));
+    ATTEMPT(load(builder, &wanted, value));
   }
   if (builder->state.bindings == COUNT_OF(builder->bindings)) return OBSTACLE_FULL;
-  builder->bindings[builder->state.bindings++] = (Binding){node, *value, *addressing};
+  wanted.value = *value;
+  builder->bindings[builder->state.bindings++] = wanted;
   return OBSTACLE_NONE;
 }
 
 Obstacle read_input(Builder *builder, const Layout *shape, const Addressing *addressing,
                     Node *input, DType type, int *value) {
   if (input->kind == NODE_CONSTANT) return emit_scalar(builder, input, (Scalar){0}, type, value);
-  Node *source = node_source(builder->graph, input);
   Addressing inner;
   if (!node_is_pending(input) || !layout_same_shape(shape, &input->view.layout)) {
-    if (!addressing_follow(addressing, &builder->domain, shape, &input->view.layout, &inner))
+    if (!addressing_follow(addressing, &builder->reach, shape, &input->view.layout, &inner))
       return OBSTACLE_VIEW;
     addressing = &inner;
   }
+  return read_source(builder, input, addressing, type, value);
+}
+
+Obstacle read_source(Builder *builder, Node *input, const Addressing *addressing, DType type,
+                     int *value) {
+  Node *source = node_source(builder->graph, input);
   Obstacle obstacle = read(builder, source, addressing, value);
   if (obstacle == OBSTACLE_VIEW && source != input && !builder->cut) builder->cut = source;
   return obstacle ? obstacle : convert(builder, type, value);
@@ -161,6 +204,10 @@ static int depth_left(Graph *graph, Node *input) {
 }
 
 Obstacle compute(Builder *builder, Node *node, const Addressing *addressing, int *value) {
+  if (node->op == OP_REMAP) {
+    ATTEMPT(compute_remap(builder, node, addressing, value));
+    return finish_value(builder, node, value);
+  }
   // The deepest input goes first, so that a step that overflows has finished something to store.
   int first = 0;
   for (int i = 1; i < node->input_count; i++)

@@ -19,7 +19,10 @@ Obstacle emit_operand(Builder *builder, Instruction instruction, const Node *sou
 // The elements of `input`, as `type`, for a reader of shape `shape` under `addressing`.
 Obstacle read_input(Builder *builder, const Layout *shape, const Addressing *addressing,
                     Node *input, DType type, int *value);
-// An elementwise operation, a cast or a divisor.
+// The same, under an addressing of the memory that the input is a view of.
+Obstacle read_source(Builder *builder, Node *input, const Addressing *addressing, DType type,
+                     int *value);
+// An elementwise operation, a cast, a remap or a divisor.
 Obstacle compute(Builder *builder, Node *node, const Addressing *addressing, int *value);
 // Brings what an instruction has made of the node to the node's dtype.
 Obstacle finish_value(Builder *builder, const Node *node, int *value);
@@ -32,6 +35,12 @@ bool is_same_memory(const Builder *builder, const Node *source, Addressing addre
                     const Member *write);
 // The write of this step, if any, that stores within the span. The search starts `after` a member.
 const Member *overlapping_write(const Builder *builder, Span span, const Member *after);
+
+// remap_reading.c
+Obstacle compute_remap(Builder *builder, Node *node, const Addressing *addressing, int *value);
+Obstacle find_shifts(Builder *builder, const Addressing *addressing, Shifts *shifts);
+// Their sum, of which there must be one or more.
+Obstacle emit_offset(Builder *builder, const Shifts *shifts, DType type, int *offset);
 
 static inline const Addressing *home_of(const Builder *builder, const Member *member) {
   return member->per_row ? &builder->each_row : &builder->each_point;

@@ -52,6 +52,12 @@ Status op_reshape(Graph *graph, Node *input, const Layout *wanted, Node **result
   return op_view(graph, input, &layout, result);
 }
 
+static bool layout_has_zero_stride(const Layout *layout) {
+  for (int d = 0; d < layout->rank; d++)
+    if (layout->shape[d] > 1 && !layout->stride[d]) return true;
+  return false;
+}
+
 Status op_write(Graph *graph, Node *target, Node *source) {
   const Layout *layout = &target->view.layout;
   DType dtype = target->view.dtype;
@@ -61,8 +67,8 @@ Status op_write(Graph *graph, Node *target, Node *source) {
                                 "elements overlap; clone it first");
   if (layout_repeats_elements(layout))
     return FAIL(STATUS_INVALID,
-                "cannot write to the expanded view %s, whose elements share "
-                "memory; clone it first",
+                "cannot write to the %s %s, whose elements share memory; clone it first",
+                layout_has_zero_stride(layout) ? "expanded view" : "overlapping windows",
                 shape_text(layout).text);
   Layout spread = source->view.layout;
   while (spread.rank > layout->rank && spread.shape[0] == 1) layout_remove_dim(&spread, 0);

@@ -136,7 +136,7 @@ static void *capture_and_close(void *failure) {
     lf_runtime *runtime;
     if (lf_open(&(lf_options){.device = "cuda"}, &runtime) != LF_OK) return failure;
     lf_status status =
-        run(runtime, "local x = lf.ones{64, 64}\n"
+        run(runtime, "local lf = require 'lunafuse' local x = lf.ones{64, 64}\n"
                      "local g = lf.capture(function() local y = x + 0 * lf.randn{1}\n"
                      "  for _ = 1, 100 do y = lf.matmul(y, x, {engine = 'cublas'}) / 64 end\n"
                      "  return y end)\n"

@@ -33,3 +33,51 @@ static bool gather(int64_t count, char *out, const char *from, size_t element_si
   }
   return true;
 }
+
+SPECIALISED int64_t offset_at(const void *offsets, bool wide, int64_t i) {
+  return wide ? ((const int64_t *)offsets)[i] : ((const int32_t *)offsets)[i];
+}
+
+// Whether LANES offsets are evenly spaced by `step`.
+SPECIALISED bool is_run(const void *offsets, bool wide, int64_t first, int64_t step) {
+  if (wide) return false;
+  const uint32_t *run = (const uint32_t *)offsets + first;
+  uint32_t differs = 0;
+  PRAGMA(omp simd reduction(| : differs))
+  for (uint32_t i = 0; i < LANES; i++) differs |= run[i] ^ (run[0] + i * (uint32_t)step);
+  return !differs;
+}
+
+// Away from the edges, a shifted or reversed read takes neighbours, and so whole vectors.
+SPECIALISED void fetch_each(int64_t count, char *restrict out, const char *restrict from,
+                            int64_t stride, int64_t size, const void *offsets, bool wide) {
+  for (int64_t first = 0; first < count; first += LANES) {
+    const char *start = from + (first * stride + offset_at(offsets, wide, first)) * size;
+    const bool is_whole = first + LANES <= count;
+    char *to = out + first * size;
+    if (is_whole && is_run(offsets, wide, first, 1 - stride)) {
+      memcpy(to, start, (size_t)(LANES * size));
+    } else if (is_whole && is_run(offsets, wide, first, -1 - stride)) {
+      SIMD_FOR (int64_t i = 0; i < LANES; i++)
+        memcpy(to + i * size, start - i * size, (size_t)size);
+    } else {
+      for (int64_t i = first; i < min_i64(first + LANES, count); i++)
+        memcpy(out + i * size, from + (i * stride + offset_at(offsets, wide, i)) * size,
+               (size_t)size);
+    }
+  }
+}
+
+static void fetch(int64_t count, char *out, const char *from, int64_t stride, size_t element_size,
+                  const void *offsets, DType offset_type) {
+  if (offset_type == DTYPE_I64) {
+    fetch_each(count, out, from, stride, (int64_t)element_size, offsets, true);
+    return;
+  }
+  switch (element_size) {
+  case 1: fetch_each(count, out, from, stride, 1, offsets, false); break;
+  case 2: fetch_each(count, out, from, stride, 2, offsets, false); break;
+  case 4: fetch_each(count, out, from, stride, 4, offsets, false); break;
+  default: fetch_each(count, out, from, stride, 8, offsets, false); break;
+  }
+}

@@ -60,6 +60,7 @@ const Loops LOOPS_TABLE = {
     .shift = shift,
     .count_up = count_up,
     .gather = gather,
+    .fetch = fetch,
     .random[DTYPE_F32] = loop_random_f32,
     .random[DTYPE_F64] = loop_random_f64,
     .random[DTYPE_I64] = loop_random_i64,

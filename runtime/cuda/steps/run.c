@@ -26,9 +26,6 @@ static void measure_extents(const Step *step, const Tiling *tiling, Extents *ext
 static Status request(Gpu *gpu, StepLaunch *launch, Description *description) {
   const Choice *choice = &launch->choice;
   const Tiling *tiling = &choice->tiling;
-  if (choice->blocks > INT32_MAX)
-    return FAIL(STATUS_INVALID, "shape %s is too large for one kernel",
-                sizes_text((int)min_i64(tiling->rank, MAX_RANK), choice->step->shape).text);
   measure_extents(choice->step, tiling, &launch->extents);
   KernelKey key = {&FAMILIES[tiling->kernel], &choice->step->program, tiling, sizeof *tiling};
   TRY(kernel_request(gpu, &key, description, &launch->kernel));
@@ -45,6 +42,9 @@ static Status request(Gpu *gpu, StepLaunch *launch, Description *description) {
 static Status launch_step(Gpu *gpu, StepLaunch *launch, int grid_y, void *last) {
   const Choice *choice = &launch->choice;
   const Tiling *tiling = &choice->tiling;
+  if (choice->blocks > INT32_MAX)
+    return FAIL(STATUS_INVALID, "shape %s is too large for one kernel",
+                sizes_text((int)min_i64(tiling->rank, MAX_RANK), choice->step->shape).text);
   StepArguments arguments;
   pack_arguments(choice->step, &arguments);
   int cluster = tiling->inner.blocks * tiling->outer.blocks;

@@ -26,6 +26,7 @@ static void read_program(Tiling *tiling, const Program *program) {
     Role role;
     switch (at->op) {
     case OP_LOAD: role = ROLE_LOAD; break;
+    case OP_FETCH:
     case OP_GATHER: role = ROLE_GATHER; break;
     case OP_POSITION: role = ROLE_POSITION; break;
     case OP_STORE: role = at->per_row ? ROLE_ROW_STORE : ROLE_STORE; break;

@@ -190,6 +190,19 @@ function propose:indexing(a, t)
   return ("lf.cat({ %s, %s:to %q }, %d)"):format(a, self:partner(t), t.dtype, d)
 end
 
+function propose.rearrangement(_, a, t)
+  local d, size = dimension(t)
+  local kind = random(6)
+  if kind == 1 then return ("%s:flip(%d)"):format(a, d) end
+  if kind == 2 then return ("%s:roll(%d, %d)"):format(a, d, random(-3, 3)) end
+  if kind == 3 then return ("%s:roll(%d, 1) + %s:roll(%d, -1)"):format(a, d, a, (dimension(t))) end
+  if kind == 4 then
+    return ("%s:unfold(%d, %d, %d):clone()"):format(a, d, position(size), random(3))
+  end
+  local mode = pick { "constant", "reflect", "replicate", "circular" }
+  return ("%s:pad(%d, %d, %d, { mode = %q })"):format(a, d, random(0, 2), random(0, 3), mode)
+end
+
 -- The source is often the target itself, shifted or transposed, or is computed from it.
 function propose:write(a, t)
   local kind, form = random(6), pick { "%s", "%s", "%s + 1", "%s * 2", "%s:relu()" }
@@ -218,7 +231,7 @@ local KINDS = {}
 for _, weighted in ipairs {
   { "unary", 6 }, { "binary", 12 }, { "selection", 2 }, { "view", 7 }, { "reshape", 2 },
   { "reduction", 6 }, { "layer", 2 }, { "matmul", 6 }, { "indexing", 3 }, { "write", 6 },
-  { "read", 2 }, { "output", 2 }, { "rounding", 1 },
+  { "read", 2 }, { "output", 2 }, { "rounding", 1 }, { "rearrangement", 5 },
 } do
   for _ = 1, weighted[2] do KINDS[#KINDS + 1] = weighted[1] end
 end

@@ -217,6 +217,47 @@ end
 
 Tensor.triu, Tensor.tril = triangle(1), triangle(-1)
 
+-- `source` gives the position along d that each of `size` positions takes, or nil for a zero.
+local function rearranged(t, d, size, source)
+  return Tensor.build(t.dtype, t:shape_with(d, size), function(index)
+    local from = source(index[d])
+    return from and t:at(index, d, from) or { value = 0, radius = 0 }
+  end)
+end
+
+function Tensor:flip(d)
+  d = self:resolve(d)
+  return rearranged(self, d, self.shape[d], function(i) return self.shape[d] + 1 - i end)
+end
+
+function Tensor:roll(d, shift)
+  d = self:resolve(d)
+  return rearranged(self, d, self.shape[d], function(i) return (i - 1 - shift) % self.shape[d] + 1 end)
+end
+
+function Tensor:pad(d, before, after, options)
+  d = self:resolve(d)
+  local size, mode = self.shape[d], options.mode
+  cell.require(mode == "constant" or math.max(before, after) < size)
+  return rearranged(self, d, before + size + after, function(place)
+    local i = place - before
+    if i >= 1 and i <= size then return i end
+    if mode == "circular" then return (i - 1) % size + 1 end
+    if mode == "replicate" then return i < 1 and 1 or size end
+    if mode == "reflect" then return i < 1 and 2 - i or 2 * size - i end
+  end)
+end
+
+function Tensor:unfold(d, size, step)
+  d = self:resolve(d)
+  local shape = self:shape_with(d, (self.shape[d] - size) // step + 1)
+  shape[#shape + 1] = size
+  return view(self.dtype, shape, function(index)
+    local outer = { table.unpack(index, 1, #index - 1) }
+    return self:at(outer, d, (index[d] - 1) * step + index[#index])
+  end)
+end
+
 function Tensor.cat(pair, d)
   local a, b = table.unpack(pair)
   cell.require(#a.shape == #b.shape)
