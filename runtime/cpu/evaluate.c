@@ -88,6 +88,18 @@ static Values position(const Evaluator *evaluator, const Tile *tile, const Actio
     loops->count_up(action->dtype, LANES, out, start, 0);
     return values_at(out, 0);
   }
+  if (!action->must_pack && tile->rank == 2 && tile->extent[tile->dimension[0]] >= 2L * LANES) {
+    const int along = tile->dimension[0], between = tile->dimension[1];
+    const int64_t size = (int64_t)dtype_size(action->dtype);
+    if (!operand->stride[between]) {
+      loops->count_up(action->dtype, tile->extent[along], out, start, operand->stride[along]);
+      return (Values){out, LANES, 0};
+    }
+    for (int64_t line = 0; !operand->stride[along] && line < tile->extent[between]; line++)
+      loops->count_up(action->dtype, LANES, out + line * LANES * size,
+                      start + line * operand->stride[between], 0);
+    if (!operand->stride[along]) return (Values){out, 0, LANES};
+  }
   tile_positions(loops, tile, action->dtype, out, start, operand->stride);
   return values_at(out, LANES);
 }
@@ -127,12 +139,25 @@ static Values run_lines(Evaluator *evaluator, const Tile *tile, const Action *ac
   const int64_t input_size = (int64_t)dtype_size(plan->actions[action->in[0]].dtype);
   Values lines[MAX_INPUTS];
   const Values *in[MAX_INPUTS] = {0};
+  bool lines_differ = false, moves_along = false;
   for (int i = 0; i < action->input_count; i++) {
     lines[i] = *values_of(evaluator, action->in[i]);
     if (lines[i].pitch == PACKED) lines[i].pitch = lines[i].step ? (int32_t)length : 0;
     in[i] = &lines[i];
+    lines_differ |= lines[i].pitch != 0;
+    moves_along |= lines[i].step != 0;
   }
   char *out = register_of(evaluator, action);
+  // What is the same on each line, or all along each, is worked out once.
+  if (!action->must_pack && !action->operand && !lines_differ) {
+    run_line(evaluator, action, length, out, in);
+    return (Values){out, LANES, 0};
+  }
+  if (!action->must_pack && !action->operand && !moves_along) {
+    for (int i = 0; i < action->input_count; i++) lines[i].step = lines[i].pitch;
+    run_line(evaluator, action, tile->extent[between] * LANES, out, in);
+    return (Values){out, 0, LANES};
+  }
   int64_t pitch = length;
   const Operand *target = direct_target(plan, action, length);
   if (target && !action->must_pack && tile_lies_in_lines(tile, target->stride)) {
@@ -201,16 +226,18 @@ static Values fetch_at_offsets(const Evaluator *evaluator, const Tile *tile, con
   const DType type = evaluator->plan->actions[action->in[0]].dtype;
   const int64_t size = (int64_t)dtype_size(action->dtype), *stride = action->operand->stride;
   const char *from = address_in(evaluator, tile, action->operand);
-  if (!offsets->step || !tile->rank)
+  if ((!offsets->step && offsets->pitch == PACKED) || !tile->rank)
     return fetch(evaluator, tile, action, from + element_to_integer(type, offsets->data) * size,
                  stride);
   char *out = register_of(evaluator, action);
   const int64_t length = tile->extent[tile->dimension[0]];
   int64_t at[STEP_MAX_RANK] = {0};
-  for (int64_t done = 0; done < tile->count; done += length) {
-    evaluator->plan->loops->fetch(length, out + done * size, from, stride[tile->dimension[0]],
-                                  (size_t)size, offsets->data + done * (int64_t)dtype_size(type),
-                                  type);
+  const int64_t pitch = offsets->pitch == PACKED ? length : offsets->pitch;
+  for (int64_t line = 0; line * length < tile->count; line++) {
+    const Values of_line =
+        values_at(offsets->data + line * pitch * (int64_t)dtype_size(type), offsets->step);
+    evaluator->plan->loops->fetch(length, out + line * length * size, from,
+                                  stride[tile->dimension[0]], (size_t)size, of_line, type);
     for (int i = 1; i < tile->rank; i++) {
       const int d = tile->dimension[i];
       from += stride[d] * size;

@@ -125,7 +125,7 @@ typedef struct Loops {
                  const int64_t *indices, Choices choices);
   // out[i] = from[i * stride + offsets[i]], where the offsets are i32 or i64.
   void (*fetch)(int64_t count, char *out, const char *from, int64_t stride, size_t element_size,
-                const void *offsets, DType offset_type);
+                Values offsets, DType offset_type);
   ElementLoop *random[DTYPE_COUNT], *scale_below, *shuffle;
   // Fills the part of a draw that starts at group batch * DRAW_BATCH.
   void (*draw)(const Draw *draw, int64_t batch);

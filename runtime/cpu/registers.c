@@ -26,7 +26,8 @@ static size_t find_uses(Plan *plan) {
       Action *input = &plan->actions[action->in[j]];
       if (!input->is_needed && !input->per_row) action->frees |= 1U << j;
       input->is_needed = true;
-      input->must_pack |= !action_is_elementwise(action) && action->kind != ACTION_STORE;
+      input->must_pack |= !action_is_elementwise(action) && action->kind != ACTION_STORE &&
+                          action->kind != ACTION_FETCH;
     }
   }
   return widest;

@@ -39,9 +39,9 @@ SPECIALISED int64_t offset_at(const void *offsets, bool wide, int64_t i) {
 }
 
 // Whether LANES offsets are evenly spaced by `step`.
-SPECIALISED bool is_run(const void *offsets, bool wide, int64_t first, int64_t step) {
+SPECIALISED bool is_run(const void *offsets, bool wide, int64_t step) {
   if (wide) return false;
-  const uint32_t *run = (const uint32_t *)offsets + first;
+  const uint32_t *run = offsets;
   uint32_t differs = 0;
   PRAGMA(omp simd reduction(| : differs))
   for (uint32_t i = 0; i < LANES; i++) differs |= run[i] ^ (run[0] + i * (uint32_t)step);
@@ -50,26 +50,32 @@ SPECIALISED bool is_run(const void *offsets, bool wide, int64_t first, int64_t s
 
 // Away from the edges, a shifted or reversed read takes neighbours, and so whole vectors.
 SPECIALISED void fetch_each(int64_t count, char *restrict out, const char *restrict from,
-                            int64_t stride, int64_t size, const void *offsets, bool wide) {
+                            int64_t stride, int64_t size, Values offsets, bool wide) {
+  if (!offsets.step && stride == 1) {
+    memcpy(out, from + offset_at(offsets.data, wide, 0) * size, (size_t)(count * size));
+    return;
+  }
   for (int64_t first = 0; first < count; first += LANES) {
-    const char *start = from + (first * stride + offset_at(offsets, wide, first)) * size;
+    const char *group = offsets.data + first / LANES * offsets.step * (wide ? 8 : 4);
+    const char *base = from + first * stride * size,
+               *start = base + offset_at(group, wide, 0) * size;
     const bool is_whole = first + LANES <= count;
     char *to = out + first * size;
-    if (is_whole && is_run(offsets, wide, first, 1 - stride)) {
+    if (is_whole && is_run(group, wide, 1 - stride)) {
       memcpy(to, start, (size_t)(LANES * size));
-    } else if (is_whole && is_run(offsets, wide, first, -1 - stride)) {
-      SIMD_FOR (int64_t i = 0; i < LANES; i++)
-        memcpy(to + i * size, start - i * size, (size_t)size);
+    } else if (is_whole && is_run(group, wide, -stride)) {
+      for (int64_t i = 0; i < LANES; i++) memcpy(to + i * size, start, (size_t)size);
+    } else if (is_whole && is_run(group, wide, -1 - stride)) {
+      for (int64_t i = 0; i < LANES; i++) memcpy(to + i * size, start - i * size, (size_t)size);
     } else {
-      for (int64_t i = first; i < min_i64(first + LANES, count); i++)
-        memcpy(out + i * size, from + (i * stride + offset_at(offsets, wide, i)) * size,
-               (size_t)size);
+      for (int64_t i = 0; i < min_i64(LANES, count - first); i++)
+        memcpy(to + i * size, base + (i * stride + offset_at(group, wide, i)) * size, (size_t)size);
     }
   }
 }
 
 static void fetch(int64_t count, char *out, const char *from, int64_t stride, size_t element_size,
-                  const void *offsets, DType offset_type) {
+                  Values offsets, DType offset_type) {
   if (offset_type == DTYPE_I64) {
     fetch_each(count, out, from, stride, (int64_t)element_size, offsets, true);
     return;
