@@ -48,10 +48,14 @@ end
 ---@param bounds Bounds
 ---@return string[] those of the inputs that would pass for the answer
 local function matching(names, tensors, answer, bounds)
-  local matches = {}
+  local matches, factor = {}, bounds.outlier_factor or 1
+  -- Most inputs are far off, which is quicker to find out.
+  local widest = { rtol = bounds.rtol * factor, atol = bounds.atol * factor }
+  widest.rounds = bounds.rounds
   for _, name in ipairs(names) do
     local input = shaped_like(tensors[name], answer.expected)
-    if input and not comparison.differs(input, answer.expected, bounds) then
+    local is_near = input and not comparison.differs(input, answer.expected, widest)
+    if input and is_near and not comparison.within(input, answer.expected, bounds).reason then
       matches[#matches + 1] = name
     end
   end

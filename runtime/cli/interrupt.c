@@ -48,8 +48,12 @@ static void terminate(int number) {
 void terminate_on_script_thread(void) {
   static const int SIGNALS[] = {SIGTERM, SIGHUP};
   script_thread = pthread_self();
-  for (size_t i = 0; i < sizeof SIGNALS / sizeof *SIGNALS; i++)
-    if (signal(SIGNALS[i], terminate) == SIG_IGN) signal(SIGNALS[i], SIG_IGN); // as under nohup
+  for (size_t i = 0; i < sizeof SIGNALS / sizeof *SIGNALS; i++) {
+    struct sigaction action;
+    sigaction(SIGNALS[i], NULL, &action);
+    if (action.sa_handler == SIG_IGN) continue; // as under nohup
+    sigaction(SIGNALS[i], &(struct sigaction){.sa_handler = terminate}, NULL);
+  }
 }
 
 bool take_interrupt(void) {

@@ -338,6 +338,9 @@ function tests.test_nothing_passes_where_an_input_would_match()
     function(x, more)
       return more.low + x * 1e-7
     end,
+    function(x) -- only outliers are beyond the tolerance
+      return x + (x * 1e3):sin() ^ 63 * 4e-5
+    end,
   } do
     local function honest(x, more)
       return (reference == lf.relu or reference == lf.abs) and reference(x) or reference(x, more)

@@ -241,7 +241,7 @@ function tests.test_a_sum_that_cancels_by_chance_still_passes()
     inputs = function()
       local x = lf.randn { 1000 }
       draws = draws + 1
-      return draws == 1 and x - x:mean() or x
+      return draws % 3 == 1 and x - x:mean() or x
     end,
     reference = lf.sum,
   })
