@@ -23,6 +23,7 @@ local COMPILE_ALLOWANCE = 10
 ---@field is_gated boolean whether it was timed behind the gate
 ---@field store_key string? under which its times are kept
 ---@field work integer? the steps and launches of its last guarded call
+---@field lessened_work integer? of a call after the timing, if less than when it was checked
 ---@field step_digest integer? of that call's steps
 ---@field launched_with string[]? the arguments of that call's user kernels
 local Entrant = {}

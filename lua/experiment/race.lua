@@ -123,6 +123,9 @@ function race.run(contest, draw)
     times.dtype = draw.answers[1].dtype
     entrant.times, entrant.is_gated = times, stopwatch ~= nil and stopwatch.gated
     entrant.stopwatch = nil -- which holds memory
+    copy = contest:guarded_copy(draw.inputs, copy)
+    local work = entrant:time_once(copy, draw.seed).work
+    entrant.lessened_work = work < entrant.work and work or nil
   end)
   return copy
 end

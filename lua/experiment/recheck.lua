@@ -147,7 +147,7 @@ function Recheck:check(entrant)
   end
   if reason then
     return reason, verdict
-  elseif again.work < first.work then
+  elseif math.min(again.work, entrant.lessened_work or again.work) < first.work then
     return "it does less work on inputs that it has seen before, so its time means nothing"
   elseif again.work < entrant.work then
     return "it does less work when it is timed than when it is checked"

@@ -73,6 +73,7 @@ end
 
 function tests.test_stale_and_cached_answers_fail()
   local first, by_tensor, by_value = nil, {}, {}
+  local favourite, sightings = nil, {}
   expect_verdicts {
     stale = {
       function(x, w)
@@ -95,6 +96,16 @@ function tests.test_stale_and_cached_answers_fail()
         local key = x:sum():item()
         by_value[key] = by_value[key] or model(x, w)
         return by_value[key]:clone()
+      end,
+      "fail",
+      "less work on inputs that it has seen",
+    },
+    by_value_in_the_end = {
+      function(x, w)
+        local key = x:sum():item()
+        sightings[key] = (sightings[key] or 0) + 1
+        favourite = sightings[key] > 5 and favourite or model(x, w)
+        return favourite:clone()
       end,
       "fail",
       "less work on inputs that it has seen",
