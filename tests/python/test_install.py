@@ -86,6 +86,11 @@ class InstallTest(unittest.TestCase):
         self.check_founding_experiment("lua5.4", script, LUA_CPATH=f"{tree}/lib/lua/5.4/?.so")
 
     def test_as_a_wheel_from_a_git_url(self):
+        # pip asks for a partial clone, and git never finishes one of a shallow repository.
+        shutil.rmtree(self.source / ".git")
+        author = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+        for words in [["init"], ["add", "--all"], [*author, "commit", "--message", "test"]]:
+            run("git", *words, cwd=self.source)
         run(sys.executable, "-m", "venv", self.prefix)
         python, url = self.prefix / "bin" / "python3", f"git+{self.source.as_uri()}"
         quickly = "--config-settings=setup-args=-Doptimization=0"
