@@ -90,7 +90,7 @@ OP_FUNCTION long long integer_pow(long long base, long long exponent) {
   return (long long)result;
 }
 
-// A float becomes an integer by truncation, saturating, and NaN becomes 0. u8 wraps from i32.
+// A float becomes an integer by truncation, saturating, and NaN becomes 0. Bytes wrap from i32.
 #define FLOAT_TO_I32(x)                                                                            \
   ((x) != (x) ? 0 : (x) >= 0x1p31f ? 0x7fffffff : (x) <= -0x1p31f ? -0x7fffffff - 1 : (int)(x))
 #define FLOAT_TO_I64(x)                                                                            \

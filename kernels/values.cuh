@@ -1,22 +1,29 @@
 // The values that a generated program computes with: element types, packs, operations and casts.
 #pragma once
 #include "dtype_names.h"
-#include "op_support.h"
+#include "float_bits.h"
 
 using f32 = float;
 using f64 = double;
 using i64 = long long;
 using i32 = int;
+using i8 = signed char;
 using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned;
 using u64 = unsigned long long;
-// The toolkit's headers for these two are not available to NVRTC, and are slow to compile.
+// The toolkit's headers for these are not available to NVRTC, and are slow to compile.
 struct f16 {
   u16 bits;
 };
 struct bf16 {
   u16 bits;
+};
+struct f8_e4m3 {
+  u8 bits;
+};
+struct f8_e5m2 {
+  u8 bits;
 };
 
 #define DEVICE __device__ __forceinline__
@@ -47,6 +54,16 @@ template <class T> DEVICE Value<T> widen(T element) {
     return value;
   } else if constexpr (is_same<T, bf16>) {
     return __uint_as_float((u32)element.bits << 16);
+  } else if constexpr (is_same<T, f8_e5m2>) {
+    return widen(f16{(u16)(element.bits << 8)});
+  } else if constexpr (is_same<T, f8_e4m3>) {
+#if __CUDA_ARCH__ >= 900
+    u32 pair;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"((u16)element.bits));
+    return widen(f16{(u16)pair});
+#else
+    return f32_of_e4m3(element.bits);
+#endif
   } else {
     return element;
   }
@@ -62,6 +79,19 @@ template <class T> DEVICE T narrow(Value<T> value) {
 #else
     u32 bits = __float_as_uint(value);
     element.bits = value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
+  } else if constexpr (is_narrow<T>) {
+#if __CUDA_ARCH__ >= 900
+    u16 pair;
+    if constexpr (is_same<T, f8_e4m3>) {
+      asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
+    } else {
+      asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
+      pair += fabsf(value) >= 61440; // the instruction saturates, one pattern short of infinity
+    }
+    element.bits = pair | (bits_of_f32(value) >> 24 & 0x80); // it drops the sign of a NaN
+#else
+    element.bits = is_same<T, f8_e4m3> ? e4m3_of_f32(value) : e5m2_of_f32(value);
 #endif
   } else {
     element = value;
@@ -98,7 +128,11 @@ template <class Op, class Result, class T, int... N> DEVICE auto apply(const Pac
 }
 
 template <class To, class From> DEVICE Value<To> cast_value(From value) {
-  if constexpr (is_narrow<To>)
+  if constexpr (is_narrow<To> && is_same<From, i64>)
+    return widen(narrow<To>(odd_f32_of_i64(value)));
+  else if constexpr (is_narrow<To> && (is_same<From, f64> || is_same<From, i32>))
+    return widen(narrow<To>(odd_f32_of_f64(value)));
+  else if constexpr (is_narrow<To>)
     return widen(narrow<To>((f32)value));
   else if constexpr (is_float<To> || is_same<To, bool> || !is_float<From>)
     return (To)value;

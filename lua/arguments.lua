@@ -10,7 +10,7 @@ local dtype_of = core.methods.dtype
 ---@param format string
 ---@param ... any
 function arguments.fail(format, ...)
-  core.raise(format:format(...))
+  core.raise(core.in_c_locale(string.format, format, ...))
 end
 
 ---@param t Tensor

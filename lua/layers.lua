@@ -1,10 +1,12 @@
 -- softmax, the norms and dropout. Each runs fused, and its reductions share one step.
 local arguments = require "arguments"
 local core = require "core"
+local squares = require "squares"
 
 -- Looking a method up costs as much as calling these.
 local dim, size, numel, dtype =
   core.methods.dim, core.methods.size, core.methods.numel, core.methods.dtype
+local DTYPES = core.dtypes()
 local KEEP, NORM_OPTIONS = { keepdim = true }, { eps = "number" }
 
 local layers = {}
@@ -97,11 +99,11 @@ local function apply_affine(normalized, t, w, b, first, last, spread)
     check_parameter(b, "b", t, first, last)
     normalized = normalized + (spread and b:reshape(spread) or b)
   end
-  return dtype(normalized) == dtype(t) and normalized or normalized:to(dtype(t))
+  local wanted = DTYPES[dtype(t)].bytes == 1 and "f32" or dtype(t)
+  return dtype(normalized) == wanted and normalized or normalized:to(wanted)
 end
 
----Zero mean and unit variance. `drift` is the rounding error of the mean, which matters far from
----zero.
+---Zero mean and unit variance.
 ---@param t Tensor
 ---@param dims integer|integer[]
 ---@param eps? number
@@ -110,9 +112,12 @@ local function standardize(t, dims, eps)
   local total = t:sum(dims, KEEP)
   local n = numel(t) // math.max(numel(total), 1)
   local deviation = t - total / n
-  local drift = deviation:sum(dims, KEEP) / n
-  local variance = ((deviation * deviation):sum(dims, KEEP) / n - drift * drift):relu()
-  return (deviation - drift) * (variance + (eps or 1e-5)):rsqrt()
+  local drift = squares.drift(deviation, dims, KEEP, n)
+  local factor = squares.reduce(deviation, dims, KEEP, eps or 1e-5, function(sum, scale, floor)
+    local variance = squares.without_drift(sum, drift, scale, n) / n
+    return squares.times((variance + floor):rsqrt(), scale)
+  end)
+  return (drift and deviation - drift or deviation) * factor
 end
 
 ---The last dimension, or as many of the last as a parameter has.
@@ -153,7 +158,11 @@ function layers.rms_norm(t, w, options)
   end
   local dims, first, last = trailing_dims(t, scale)
   eps = eps or (dtype(t) == "f64" and 0x1p-52 or 0x1p-23) -- as in PyTorch
-  return apply_affine(t * ((t * t):mean(dims, KEEP) + eps):rsqrt(), t, scale, nil, first, last)
+  local factor = squares.reduce(t, dims, KEEP, eps, function(sum, rescale, floor)
+    local n = numel(t) // math.max(numel(sum), 1)
+    return squares.times((sum / n + floor):rsqrt(), rescale)
+  end)
+  return apply_affine(t * factor, t, scale, nil, first, last)
 end
 
 ---How many elements each channel of each sample has.

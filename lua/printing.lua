@@ -1,5 +1,6 @@
 -- A tensor as text: aligned, with the middle of a large one left out.
 local arguments = require "arguments"
+local core = require "core"
 
 local printing = {}
 
@@ -62,7 +63,7 @@ local function element_text(value, format)
   if value ~= value then
     return "nan"
   end
-  return format and format:format(value) or tostring(value)
+  return format and core.in_c_locale(string.format, format, value) or tostring(value)
 end
 
 ---@param values any

@@ -1,8 +1,10 @@
 -- The reductions that are built from sum, max and min. Each runs fused, as one step.
 local arguments = require "arguments"
 local core = require "core"
+local squares = require "squares"
 
 local lf = core.methods
+local DTYPES = core.dtypes()
 local KEEP, NO_OPTIONS = { keepdim = true }, {}
 local OPTIONS, VAR_OPTIONS = { keepdim = "boolean" }, { keepdim = "boolean", correction = "number" }
 
@@ -47,7 +49,6 @@ function reductions.mean(t, d, options)
   return t:sum(d, options) / row_length(t, d)
 end
 
----The second sum takes out the rounding error of the mean, which matters far from zero.
 ---@param t Tensor
 ---@param d? Dims|{keepdim: boolean?, correction: number?}
 ---@param options? {keepdim: boolean?, correction: number?}
@@ -57,8 +58,12 @@ function reductions.var(t, d, options)
   d, options = dims_and_options(d, options, VAR_OPTIONS)
   local n, keep = row_length(t, d), options.keepdim and KEEP or nil
   local deviation = t - t:sum(d, KEEP) / n
-  local squares, drift = (deviation * deviation):sum(d, keep), deviation:sum(d, keep)
-  return (squares - drift * (drift / n)):relu() / math.max(n - (options.correction or 1), 0)
+  local drift = squares.drift(deviation, d, keep, n)
+  local freedom = math.max(n - (options.correction or 1), 0)
+  return squares.reduce(deviation, d, keep, nil, function(total, scale)
+    local variance = squares.without_drift(total, drift, scale, n) / freedom
+    return squares.times(squares.times(variance, 1 / scale), 1 / scale)
+  end)
 end
 
 ---@param t Tensor
@@ -67,7 +72,9 @@ end
 ---@return Tensor
 function reductions.norm(t, d, options)
   arguments.float_tensor(t)
-  return (t * t):sum(d, options):sqrt()
+  return squares.reduce(t, d, options, 0, function(total, scale)
+    return squares.times(total:sqrt(), 1 / scale)
+  end)
 end
 
 ---@param t Tensor
@@ -84,7 +91,8 @@ function reductions.logsumexp(t, d, options)
     return t:sum(d, options):log()
   end
   local largest = t:max(d, KEEP)
-  local shift = lf.where(largest:isfinite(), largest, 0) -- as inf - inf would be NaN
+  local unrounded = largest:to(DTYPES[t:dtype()].computed_in)
+  local shift = lf.where(unrounded:isfinite(), largest, 0) -- as inf - inf would be NaN
   local sum = (t - shift):exp():sum(d, options)
   return sum:log() + shift:reshape(sum:shape())
 end

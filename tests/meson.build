@@ -25,8 +25,9 @@ test('allocation_failures', allocation_test, suite: 'c', timeout: 900)
 
 # They run on the default device, which LUNAFUSE_DEVICE sets.
 lua_tests = [
-  'capture',
   'bias',
+  'capture',
+  'casts',
   'checker',
   'errors',
   'examples',
@@ -49,6 +50,7 @@ lua_tests = [
   'tensors',
   'tolerance',
   'transposes',
+  'values',
   'writes',
   'wrong_arguments',
 ]

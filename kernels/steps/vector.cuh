@@ -18,8 +18,8 @@ template <class T, int N> struct alignas(least(sizeof(T) * N, 16)) Vector {
       return words[lane];
     } else {
       u32 bits = words[lane / PER_WORD] >> (lane % PER_WORD * BITS);
-      if constexpr (is_half<T>)
-        return {(u16)bits};
+      if constexpr (is_narrow<T>)
+        return {(decltype(T::bits))bits};
       else
         return (T)(u8)bits;
     }
@@ -31,10 +31,10 @@ template <class T, int N> struct alignas(least(sizeof(T) * N, 16)) Vector {
       words[lane] = element;
     } else {
       u32 bits;
-      if constexpr (is_half<T>)
+      if constexpr (is_narrow<T>)
         bits = element.bits;
       else
-        bits = element;
+        bits = (u8)element;
       Word &word = words[lane / PER_WORD];
       word = lane % PER_WORD == 0 ? bits : word | bits << (lane % PER_WORD * BITS);
     }

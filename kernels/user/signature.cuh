@@ -9,6 +9,12 @@ struct __half;
 struct __half2;
 struct __nv_bfloat16;
 struct __nv_bfloat162;
+struct __nv_fp8_e4m3;
+struct __nv_fp8x2_e4m3;
+struct __nv_fp8x4_e4m3;
+struct __nv_fp8_e5m2;
+struct __nv_fp8x2_e5m2;
+struct __nv_fp8x4_e5m2;
 
 namespace lunafuse_user {
 #include "user/parameter.h"
@@ -47,6 +53,12 @@ LUNAFUSE_LANES(__half, FLOAT, 2)
 LUNAFUSE_LANES(__half2, FLOAT, 2)
 LUNAFUSE_LANES(__nv_bfloat16, BFLOAT, 2)
 LUNAFUSE_LANES(__nv_bfloat162, BFLOAT, 2)
+LUNAFUSE_LANES(__nv_fp8_e4m3, E4M3, 1)
+LUNAFUSE_LANES(__nv_fp8x2_e4m3, E4M3, 1)
+LUNAFUSE_LANES(__nv_fp8x4_e4m3, E4M3, 1)
+LUNAFUSE_LANES(__nv_fp8_e5m2, E5M2, 1)
+LUNAFUSE_LANES(__nv_fp8x2_e5m2, E5M2, 1)
+LUNAFUSE_LANES(__nv_fp8x4_e5m2, E5M2, 1)
 
 // void, and a struct that is only declared, have no size.
 template <class T, class = void> struct Extent {

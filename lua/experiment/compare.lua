@@ -2,6 +2,7 @@
 local arguments = require "arguments"
 local bias = require "experiment.bias"
 local core = require "core"
+local text = require "report.text"
 local tolerance = require "experiment.tolerance"
 
 local lf = core.functions
@@ -82,7 +83,8 @@ local function locate_mismatches(stats, actual, expected, bounds)
   end
   local index = index_of(actual, worst:item() --[[@as integer]])
   stats.index, stats.actual, stats.expected = index, actual[index], expected[index]
-  local values = ("is %s and should be %s"):format(
+  local values = text.number(
+    "is %s and should be %s",
     stats.actual ~= stats.actual and "nan" or stats.actual,
     stats.expected ~= stats.expected and "nan" or stats.expected
   )

@@ -5,6 +5,7 @@ local core = require "core"
 local inputs = require "experiment.inputs"
 local kernels = require "experiment.kernel"
 local prepare = require "experiment.prepare"
+local text = require "report.text"
 
 local DEFAULT_TIMEOUT = 60
 -- On a GPU the timeout is for each wait, as a call may first have kernels to compile.
@@ -52,7 +53,7 @@ function Entrant:supervised(f)
   local timeout = self.spec.timeout or DEFAULT_TIMEOUT
   local limit = timeout
     + (self.device == "cpu" and core.functions.device() == "cpu" and 0 or COMPILE_ALLOWANCE)
-  local late = ("it ran past the timeout of %g s"):format(timeout)
+  local late = text.number("it ran past the timeout of %g s", timeout)
   local started = core.clock()
   local ok, result = core.supervise(timeout, limit, campaign.line(self.key, late), f)
   local is_late = core.clock() - started > limit

@@ -73,7 +73,7 @@ function standings.compare_with_previous(row, previous, max_slowdown)
   if row.slowdown > max_slowdown and clearly_slower(row, { seconds = before, high = high }) then
     local now, was = text.duration(row.seconds), text.duration(before)
     local reason = "slower than before: %s, which is %.2f times the previous %s; max_slowdown is %g"
-    row.verdict, row.reason = "fail", reason:format(now, row.slowdown, was, max_slowdown)
+    row.verdict, row.reason = "fail", text.number(reason, now, row.slowdown, was, max_slowdown)
   end
 end
 

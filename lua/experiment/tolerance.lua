@@ -25,6 +25,9 @@ local PRECISIONS = {
   tf32 = { rtol = 2e-3, outlier_factor = 4, bias = 2.5e-3, faint = 1, underflow = 0x1p-100 },
   f16 = { rtol = 4e-3, bias = 1e-3, faint = 1, underflow = 0x1p-14 },
   bf16 = { rtol = 3e-2, bias = 6e-3, faint = 1, underflow = 0x1p-100 },
+  -- These are only stored, so a value may be the neighbour of the right one and no more.
+  f8_e4m3 = { rtol = 0.125, bias = 1e-2, faint = 1, underflow = 0x1p-6 },
+  f8_e5m2 = { rtol = 0.25, bias = 2e-2, faint = 1, underflow = 0x1p-14 },
 }
 -- Masks fill with -1e4 or less, and with a few times that where several are added. A fill is far
 -- from all other values.

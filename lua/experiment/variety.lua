@@ -1,5 +1,6 @@
 -- How far one of the reference's outputs is from a constant, over the draws so far.
 local core = require "core"
+local text = require "report.text"
 local tolerance = require "experiment.tolerance"
 
 local NEARLY_ALL = 0.99
@@ -51,7 +52,7 @@ function Variety:weakness()
     return "a constant would match too; choose inputs that give varied outputs"
   elseif self.repeated >= NEARLY_ALL * self.count then
     local share = 100 * self.repeated / self.count
-    return ("%.1f%% of the reference is one value; choose other inputs"):format(share)
+    return text.number("%.1f%% of the reference is one value; choose other inputs", share)
   end
 end
 

@@ -5,11 +5,11 @@ local text = {}
 
 local DEEPEST = 4
 
----@param pattern string for string.format, with no comma of its own
----@param value number
+---@param pattern string for string.format
+---@param ... any
 ---@return string
-function text.number(pattern, value)
-  return (pattern:format(value):gsub(",", "."))
+function text.number(pattern, ...)
+  return core.in_c_locale(string.format, pattern, ...)
 end
 
 ---@param seconds number

@@ -22,6 +22,7 @@
 ---@field named fun(name: string, f: function): function
 ---@field fuse_as fun(name: string, f: function): function
 ---@field suggest fun(name: any, known: table<string, any>): string "; did you mean ...?", or ""
+---@field in_c_locale fun(f: function, ...: any): any numbers are written with a point
 ---@field source fun(path: string): string the text of a file under lua/
 ---@field dtypes fun(): table<DType, DTypeInfo>
 ---@field promote fun(a: DType, b: DType): DType
@@ -56,6 +57,8 @@
 ---@field swap_random_state fun(seed: integer?, offset: integer?): integer, integer
 ---@field encode_json fun(value: any, indented: boolean?): string
 ---@field decode_json fun(json: string): table?, string?
+---@field load fun(path: string, placement: Placement, wanted: string[]?): any, table, table, table
+---@field save fun(path: string, value: any, options: any, metadata: string[])
 ---@field read_file fun(path: string): string?, string
 ---@field write_file fun(path: string, text: string?): boolean?, string?
 ---@field cache_path fun(name: string): string?

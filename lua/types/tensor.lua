@@ -1,7 +1,7 @@
 ---@meta
 -- The methods of a tensor. Each is also a function of the module: lf.relu(t) is t:relu().
 
----@alias DType "f32"|"f64"|"f16"|"bf16"|"i64"|"i32"|"u8"|"bool"
+---@alias DType "f32"|"f64"|"f16"|"bf16"|"f8_e4m3"|"f8_e5m2"|"i64"|"i32"|"i8"|"u8"|"bool"
 ---@alias Operand Tensor|number|boolean
 
 ---@class Tensor

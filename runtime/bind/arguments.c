@@ -13,7 +13,7 @@ ValueText value_text(const Call *call, int index) {
   if (lua_isinteger(L, index))
     snprintf(text, size, LUA_INTEGER_FMT, lua_tointeger(L, index));
   else if (lua_type(L, index) == LUA_TNUMBER)
-    snprintf(text, size, "%.14g", lua_tonumber(L, index));
+    text_print(text, size, "%.14g", lua_tonumber(L, index));
   else if (lua_type(L, index) == LUA_TSTRING)
     snprintf(text, size, "'%.60s'", lua_tostring(L, index));
   else if (lua_isboolean(L, index))

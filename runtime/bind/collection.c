@@ -30,6 +30,13 @@ void collect_tensors(const Call *call) {
   runtime->allowance = garbage_allowance(call);
 }
 
+void make_room(const Call *call) {
+  collect_tensors(call);
+  Device *const *devices = call->runtime->devices;
+  for (int i = 0; i < COUNT_OF(call->runtime->devices); i++)
+    if (devices[i]) pool_trim(devices[i]);
+}
+
 void collect_if_due(const Call *call) {
   Runtime *runtime = call->runtime;
   size_t held = bytes_held(runtime);

@@ -17,7 +17,7 @@ Status run_pending(const Call *call, Occasion occasion) {
   Status status = graph_evaluate(graph, occasion);
   call->runtime->memory.can_collect = false;
   if (status == STATUS_NO_MEMORY) {
-    collect_tensors(call);
+    make_room(call);
     status = graph_evaluate(graph, occasion);
   }
   if (status != STATUS_OK) graph_withdraw_requests(graph);

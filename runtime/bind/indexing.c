@@ -1,5 +1,6 @@
 // t[key] as a value and as a target, index and gather.
 #include <inttypes.h>
+#include <string.h>
 
 #include "bind/exports.h"
 #include "bind/suggestion.h"
@@ -76,6 +77,18 @@ static void refuse_near_miss(lua_State *L) {
   if (*suggestion.text) luaL_error(L, "a tensor has no method '%s'%s", name, suggestion.text);
 }
 
+// ipairs stops at the first nil, and heeds no metamethod but this one. Any other index past the end
+// is an error.
+static bool ends_ipairs(const Call *call) {
+  lua_State *L = call->L;
+  const Layout *layout = &tensor_argument(call, 1)->view.layout;
+  if (!lua_isinteger(L, 2) || !layout->rank || lua_tointeger(L, 2) != layout->shape[0] + 1)
+    return false;
+  lua_Debug caller;
+  return lua_getstack(L, 1, &caller) && lua_getinfo(L, "Sn", &caller) && *caller.what == 'C' &&
+         caller.name && strcmp(caller.name, "for iterator") == 0;
+}
+
 static int get(lua_State *L) {
   if (lua_type(L, 2) == LUA_TSTRING) {
     const Runtime *runtime = lua_touserdata(L, lua_upvalueindex(1));
@@ -85,6 +98,7 @@ static int get(lua_State *L) {
     return 1;
   }
   Call call = enter(L);
+  if (ends_ipairs(&call)) return 0;
   if (handle_test(&call, 2) || picked_layout(&call).rank > 0) {
     push_result(&call, picked);
     return 1;

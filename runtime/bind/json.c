@@ -63,7 +63,9 @@ static int encode(lua_State *L) {
   JsonResource *owner = resource_push(&call, sizeof *owner, release_json);
   lua_pushvalue(L, 1);
   owner->value = from_lua(L, 0);
+  locale_t previous = use_c_locale();
   owner->text = owner->value ? json_dumps(owner->value, flags) : NULL;
+  uselocale(previous);
   if (!owner->text) raise_error(&call, "a report cannot be put into JSON");
   lua_pushstring(L, owner->text);
   resource_release(&owner->resource);
@@ -105,7 +107,9 @@ static int decode(lua_State *L) {
   const char *text = luaL_checklstring(L, 1, &length);
   JsonResource *owner = resource_push(&call, sizeof *owner, release_json);
   json_error_t error;
+  locale_t previous = use_c_locale(); // Jansson takes a decimal point to be one byte
   owner->value = json_loadb(text, length, JSON_ALLOW_NUL, &error);
+  uselocale(previous);
   if (!owner->value) {
     lua_pushnil(L);
     lua_pushfstring(L, "line %d: %s", error.line, error.text);

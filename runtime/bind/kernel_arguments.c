@@ -3,17 +3,25 @@
 #include <inttypes.h>
 #include <string.h>
 
-// The dtype that holds a parameter's numbers; an unsigned type shares the signed one's.
+// The dtype that holds a parameter's numbers; a wide unsigned type shares the signed one's.
 static bool dtype_of(const Parameter *parameter, DType *dtype) {
   unsigned size = parameter->lane_size;
+  DType byte = parameter->kind == PARAMETER_SIGNED ? DTYPE_I8 : DTYPE_U8;
   switch (parameter->kind) {
   case PARAMETER_BOOL: *dtype = DTYPE_BOOL; return true;
   case PARAMETER_BFLOAT: *dtype = DTYPE_BF16; return true;
+  case PARAMETER_E4M3: *dtype = DTYPE_F8_E4M3; return true;
+  case PARAMETER_E5M2: *dtype = DTYPE_F8_E5M2; return true;
   case PARAMETER_FLOAT:
     *dtype = size == 2 ? DTYPE_F16 : size == 4 ? DTYPE_F32 : DTYPE_F64;
     return true;
-  default: *dtype = size == 1 ? DTYPE_U8 : size == 4 ? DTYPE_I32 : DTYPE_I64; return size != 2;
+  default: *dtype = size == 1 ? byte : size == 4 ? DTYPE_I32 : DTYPE_I64; return size != 2;
   }
+}
+
+// Signed and unsigned integers of one size are alike.
+static bool are_alike(DType a, DType b) {
+  return a == b || (dtype_is_integer(a) && dtype_is_integer(b) && dtype_size(a) == dtype_size(b));
 }
 
 static void check_tensor(const Call *call, int place, const Parameter *parameter, const View *view,
@@ -26,7 +34,7 @@ static void check_tensor(const Call *call, int place, const Parameter *parameter
     raise_error(call,
                 "parameter %d points to 16-bit integers, which no tensor holds; a void * takes any",
                 place);
-  if (parameter->kind != PARAMETER_OTHER && view->dtype != dtype)
+  if (parameter->kind != PARAMETER_OTHER && !are_alike(view->dtype, dtype))
     raise_error(call, "argument %d is %s, but the kernel takes a pointer to %s", place,
                 dtype_name(view->dtype), dtype_name(dtype));
   if (!layout_is_contiguous(&view->layout))

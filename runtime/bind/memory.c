@@ -39,9 +39,7 @@ static int set_memory_limit(lua_State *L) {
 
 static int trim(lua_State *L) {
   Call call = enter(L);
-  collect_tensors(&call);
-  for (int i = 0; i < COUNT_OF(call.runtime->devices); i++)
-    if (call.runtime->devices[i]) pool_trim(call.runtime->devices[i]);
+  make_room(&call);
   return 0;
 }
 

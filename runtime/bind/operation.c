@@ -6,7 +6,7 @@ static inline Node *build(const Call *call, Operation operation) {
   Status status = operation(call, &result);
   if (status == STATUS_NO_MEMORY) {
     lua_settop(call->L, top);
-    collect_tensors(call);
+    make_room(call);
     result = NULL;
     status = operation(call, &result);
   }

@@ -115,7 +115,7 @@ void raise_error(const Call *call, const char *format, ...) {
   char message[2048];
   va_list arguments;
   va_start(arguments, format);
-  vsnprintf(message, sizeof message, format, arguments);
+  text_vprint(message, sizeof message, format, arguments);
   va_end(arguments);
   if (!call->runtime->scope.id) graph_drop_fresh(call->graph);
   luaL_checkstack(call->L, 6, message);

@@ -44,6 +44,14 @@ static int suggest(lua_State *L) {
   return 1;
 }
 
+// Calls its first argument with the others.
+static int in_c_locale(lua_State *L) {
+  locale_t previous = use_c_locale();
+  int outcome = lua_pcall(L, lua_gettop(L) - 1, 1, 0);
+  uselocale(previous);
+  return outcome == LUA_OK ? 1 : lua_error(L);
+}
+
 static int source(lua_State *L) {
   const EmbeddedFile *file = find_embedded_lua(L, luaL_checkstring(L, 1));
   lua_pushlstring(L, file->text, file->length);
@@ -88,6 +96,7 @@ const Export SUPPORT_INTERNALS[] = {
     {.name = "raise", .function = raise_message},
     {.name = "named", .function = named},
     {.name = "suggest", .function = suggest},
+    {.name = "in_c_locale", .function = in_c_locale},
     {.name = "source", .function = source},
     {.name = "dtypes", .function = dtypes},
     {.name = "promote", .function = promote},

@@ -1,5 +1,7 @@
 #include "core/dtype.h"
 
+#include <inttypes.h>
+
 #include "core/half.h"
 #include "op_support.h"
 
@@ -43,38 +45,68 @@ DType dtype_promote(DType a, DType b) {
 
 double element_to_float(DType dtype, const void *element) {
   switch (dtype) {
-  case DTYPE_F16: return f32_of_f16(*(const uint16_t *)element);
-  case DTYPE_BF16: return f32_of_bf16(*(const uint16_t *)element);
   case DTYPE_F32: return *(const float *)element;
   case DTYPE_F64: return *(const double *)element;
+  case DTYPE_F16: return f32_of_f16(*(const uint16_t *)element);
+  case DTYPE_BF16: return f32_of_bf16(*(const uint16_t *)element);
+  case DTYPE_F8_E4M3: return f32_of_e4m3(*(const uint8_t *)element);
+  case DTYPE_F8_E5M2: return f32_of_e5m2(*(const uint8_t *)element);
   default: return (double)element_to_integer(dtype, element);
   }
 }
 
 int64_t element_to_integer(DType dtype, const void *element) {
-  if (dtype == DTYPE_I64) return *(const int64_t *)element;
-  return dtype == DTYPE_I32 ? *(const int32_t *)element : *(const uint8_t *)element;
+  switch (dtype) {
+  case DTYPE_I64: return *(const int64_t *)element;
+  case DTYPE_I32: return *(const int32_t *)element;
+  case DTYPE_I8: return *(const int8_t *)element;
+  default: return *(const uint8_t *)element;
+  }
 }
 
 void element_from_float(DType dtype, void *element, double value) {
   switch (dtype) {
-  case DTYPE_BOOL: *(uint8_t *)element = value != 0; break;
-  case DTYPE_U8: *(uint8_t *)element = (uint8_t)FLOAT_TO_I32(value); break;
-  case DTYPE_I32: *(int32_t *)element = FLOAT_TO_I32(value); break;
-  case DTYPE_I64: *(int64_t *)element = FLOAT_TO_I64(value); break;
-  case DTYPE_F16: *(uint16_t *)element = f16_of_f32((float)value); break;
-  case DTYPE_BF16: *(uint16_t *)element = bf16_of_f32((float)value); break;
   case DTYPE_F32: *(float *)element = (float)value; break;
   case DTYPE_F64: *(double *)element = value; break;
+  case DTYPE_F16: *(uint16_t *)element = f16_of_f32(odd_f32_of_f64(value)); break;
+  case DTYPE_BF16: *(uint16_t *)element = bf16_of_f32(odd_f32_of_f64(value)); break;
+  case DTYPE_F8_E4M3: *(uint8_t *)element = e4m3_of_f32(odd_f32_of_f64(value)); break;
+  case DTYPE_F8_E5M2: *(uint8_t *)element = e5m2_of_f32(odd_f32_of_f64(value)); break;
+  case DTYPE_I64: *(int64_t *)element = FLOAT_TO_I64(value); break;
+  case DTYPE_I32: *(int32_t *)element = FLOAT_TO_I32(value); break;
+  case DTYPE_I8:
+  case DTYPE_U8: *(uint8_t *)element = (uint8_t)FLOAT_TO_I32(value); break;
+  case DTYPE_BOOL: *(uint8_t *)element = value != 0; break;
   }
 }
 
 void element_from_integer(DType dtype, void *element, int64_t value) {
   switch (dtype) {
-  case DTYPE_U8: *(uint8_t *)element = (uint8_t)value; break;
-  case DTYPE_I32: *(int32_t *)element = (int32_t)value; break;
-  case DTYPE_I64: *(int64_t *)element = value; break;
   case DTYPE_F32: *(float *)element = (float)value; break;
-  default: element_from_float(dtype, element, (double)value);
+  case DTYPE_F64: *(double *)element = (double)value; break;
+  case DTYPE_I64: *(int64_t *)element = value; break;
+  case DTYPE_I32: *(int32_t *)element = (int32_t)value; break;
+  case DTYPE_I8:
+  case DTYPE_U8: *(uint8_t *)element = (uint8_t)value; break;
+  default: element_from_float(dtype, element, odd_f32_of_i64(value));
   }
+}
+
+Status number_check_fits(DType type, Scalar number, DType dtype) {
+  if (dtype_is_float(dtype) || dtype == DTYPE_BOOL) return STATUS_OK;
+  if (type != DTYPE_F64) {
+    if (dtype_holds_integer(dtype, number.i64)) return STATUS_OK;
+    return FAIL(STATUS_INVALID, "%" PRId64 " does not fit in %s", number.i64, dtype_name(dtype));
+  }
+  if (number.f64 >= -0x1p63 && number.f64 < 0x1p63 &&
+      dtype_holds_integer(dtype, (int64_t)number.f64))
+    return STATUS_OK;
+  return FAIL(STATUS_INVALID, "%.14g does not fit in %s", number.f64, dtype_name(dtype));
+}
+
+void number_convert(DType type, Scalar number, DType dtype, void *element) {
+  if (type == DTYPE_F64)
+    element_from_float(dtype, element, number.f64);
+  else
+    element_from_integer(dtype, element, number.i64);
 }

@@ -4,6 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "core/status.h"
 #include "dtype_names.h"
 
 enum {
@@ -55,6 +56,13 @@ static inline bool dtype_is_narrow(DType dtype) { return dtype_compute(dtype) !=
 static inline bool dtype_is_half(DType dtype) {
   return dtype_is_float(dtype) && dtype_size(dtype) == 2;
 }
+static inline bool dtype_is_f8(DType dtype) {
+  return dtype_is_float(dtype) && dtype_size(dtype) == 1;
+}
+// The dtype of what is computed from `dtype`. Eight bits are too few for a result.
+static inline DType dtype_of_arithmetic(DType dtype) {
+  return dtype_is_f8(dtype) ? DTYPE_F32 : dtype;
+}
 
 // Bools, then integers, then floats.
 static inline int dtype_category(DType dtype) {
@@ -72,8 +80,13 @@ static inline bool dtype_holds_integer(DType dtype, int64_t value) {
   return (value < 0 && info->kind == KIND_SIGNED ? ~value : value) >> info->digits == 0;
 }
 
-// Access to one element in host memory, converting as a cast does.
+// Access to one element in host memory, converting as a cast does, with one rounding.
 double element_to_float(DType dtype, const void *element);
 int64_t element_to_integer(DType dtype, const void *element); // not for float types
 void element_from_float(DType dtype, void *element, double value);
 void element_from_integer(DType dtype, void *element, int64_t value);
+
+// A caller's number has the type f64, i64 or bool; the last is kept in i64.
+// Refuses one that an integer dtype cannot hold.
+Status number_check_fits(DType type, Scalar number, DType dtype);
+void number_convert(DType type, Scalar number, DType dtype, void *element);

@@ -1,19 +1,8 @@
 // f16 and bf16 on the host. Branch-free, so that loops over them vectorise; ties round to even.
 #pragma once
 #include <stdint.h>
-#include <string.h>
 
-static inline uint32_t bits_of_f32(float value) {
-  uint32_t bits;
-  memcpy(&bits, &value, sizeof bits);
-  return bits;
-}
-
-static inline float f32_of_bits(uint32_t bits) {
-  float value;
-  memcpy(&value, &bits, sizeof value);
-  return value;
-}
+#include "float_bits.h"
 
 static inline float f32_of_bf16(uint16_t half) { return f32_of_bits((uint32_t)half << 16); }
 
@@ -29,6 +18,8 @@ static inline float f32_of_f16(uint16_t half) {
   uint32_t bits = magnitude < 0x400 ? subnormal : (magnitude << 13) + rebias;
   return f32_of_bits(bits | (half & 0x8000U) << 16);
 }
+
+static inline float f32_of_e5m2(uint8_t element) { return f32_of_f16((uint16_t)(element << 8)); }
 
 static inline uint16_t f16_of_f32(float value) {
   uint32_t bits = bits_of_f32(value), magnitude = bits & 0x7fffffff;

@@ -12,7 +12,7 @@ typedef enum {
   OP_LOAD = ELEMENTWISE_OP_COUNT, // the element of operand `slot`
   OP_POSITION,                    // operand `slot`'s start plus its strides times the coordinates
   OP_SCALAR,                      // scalar `slot`
-  OP_CAST,                        // in[0] as `dtype`, rounded to it even if that is f16 or bf16
+  OP_CAST,                        // in[0] as `dtype`, rounded to it once, even if it is narrow
   OP_STORE,                       // writes in[0], of type dtype_compute(dtype), to operand `slot`
 
   // Maps and reductions only: as OP_LOAD, in[0] elements further on. That is an i32 or an i64.

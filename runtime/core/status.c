@@ -1,8 +1,8 @@
 #include "core/status.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
+
+#include "core/text.h"
 
 static _Thread_local char message[2048];
 
@@ -10,7 +10,7 @@ void set_failure_message(const char *format, ...) {
   char next[sizeof message];
   va_list arguments;
   va_start(arguments, format);
-  vsnprintf(next, sizeof next, format, arguments);
+  text_vprint(next, sizeof next, format, arguments);
   va_end(arguments);
   memcpy(message, next, strlen(next) + 1);
 }

@@ -277,6 +277,8 @@ static void fold(const Evaluator *evaluator, const Tile *tile, const Action *act
                .terms = reduction->terms,
                .across = plan->across,
                .totals = evaluator->totals[action->slot]};
+  fold.scale = reduction->scale;
+  if (fold.scale) fold.unscaled = evaluator->totals[reduction->unscaled];
   if (reduction->source) {
     fold.values = address_in(evaluator, tile, reduction->source);
     fold.pitch = reduction->pitch;

@@ -62,7 +62,10 @@ typedef struct {
   int64_t first_position;
   unsigned terms;
   const void *centres; // one for each row
-  Totals totals;
+  // If set, each term is multiplied by this before it is squared, and `unscaled` already holds the
+  // sums without it.
+  const Scalar *scale;
+  Totals totals, unscaled;
 } Fold;
 
 // The dimension that a gather chooses along.
@@ -97,7 +100,8 @@ _Static_assert(LINK(ELEMENTWISE_OP_COUNT, 0) <= UINT8_MAX, "a link is one byte")
 // The loops that read one type.
 typedef struct {
   ElementLoop *op[ELEMENTWISE_OP_COUNT];
-  ElementLoop *cast[DTYPE_COUNT]; // f16 and bf16 convert only to and from f32
+  ElementLoop *cast[DTYPE_COUNT]; // never to a narrow float, and from one only to f32
+  ElementLoop *from_f32;          // for a narrow float
   // Not for bytes. Starts from in[0]; in[i + 1] is the other input of link i. Writes exactly
   // `count` values, at least LANES.
   void (*chain)(Chain chain, int64_t count, void *out, const Values *const *in, Lookahead *ahead);
@@ -114,6 +118,7 @@ enum { DRAW_BATCH = 256 }; // groups of four values
 typedef struct Loops {
   const char *name;
   const TypedLoops *of[DTYPE_COUNT];
+  ElementLoop *to_odd_f32[DTYPE_COUNT]; // for the types that f32 does not hold
   void (*copy_plane)(const Plane *plane, size_t element_size);
   void (*repeat)(char *to, int64_t count, const void *element, size_t element_size);
   // out[i] = from[i] + shift, as i32 or i64, for exactly `count` values.

@@ -37,19 +37,24 @@ static void emit_loop(Lowering *lowering, ElementLoop *loop, DType dtype, int a,
 
 static int last_emitted(const Lowering *lowering) { return lowering->plan->count - 1; }
 
+static int convert_by(Lowering *lowering, ElementLoop *loop, DType to, int input) {
+  emit_loop(lowering, loop, to, input, input, input);
+  return last_emitted(lowering);
+}
+
 static int convert(Lowering *lowering, int input, DType to) {
-  const Plan *plan = lowering->plan;
-  const Action *source = &plan->actions[input];
+  const Loops *loops = lowering->plan->loops;
+  const Action *source = &lowering->plan->actions[input];
   const DType from = source->dtype;
   if (from == to || (from == DTYPE_BOOL && to == DTYPE_U8)) return input;
-  if (dtype_is_narrow(to)) {
-    // Narrowing what was just widened gives back the original.
-    if (source->kind == ACTION_LOOP && source->loop == plan->loops->of[to]->cast[DTYPE_F32])
-      return source->in[0];
-    if (from != DTYPE_F32) return convert(lowering, convert(lowering, input, DTYPE_F32), to);
-  }
-  emit_loop(lowering, plan->loops->of[from]->cast[to], to, input, input, input);
-  return last_emitted(lowering);
+  if (!dtype_is_narrow(to)) return convert_by(lowering, loops->of[from]->cast[to], to, input);
+  // Narrowing what was just widened gives back the original.
+  if (source->kind == ACTION_LOOP && source->loop == loops->of[to]->cast[DTYPE_F32])
+    return source->in[0];
+  const int single = loops->to_odd_f32[from]
+                         ? convert_by(lowering, loops->to_odd_f32[from], DTYPE_F32, input)
+                         : convert(lowering, input, DTYPE_F32);
+  return convert_by(lowering, loops->of[to]->from_f32, to, single);
 }
 
 static int lower(Lowering *lowering, int index);
@@ -225,6 +230,28 @@ static int peel_terms(const Lowering *lowering, int input, Reduction *reduction,
   return at->in[0];
 }
 
+static int squared_input(const Instruction *code, const Instruction *sum) {
+  const Instruction *term = &code[sum->in[0]];
+  return sum->op == OP_SUM && term->op == OP_MUL && term->in[0] == term->in[1] ? term->in[0] : -1;
+}
+
+// For a sum of the squares of x times a number, an earlier one of the squares of x, as the norms
+// have (lua/squares.lua). Else the sum itself.
+static const Instruction *find_unscaled(const Step *step, const Instruction *sum,
+                                        Reduction *reduction) {
+  const Instruction *code = step->program.code;
+  const int squared = squared_input(code, sum);
+  if (squared < 0 || code[squared].op != OP_MUL) return sum;
+  const Instruction *scale = &code[code[squared].in[1]];
+  for (const Instruction *at = code; at < sum && scale->op == OP_SCALAR; at++) {
+    if (at->op != OP_SUM || squared_input(code, at) != code[squared].in[0]) continue;
+    reduction->scale = &step->scalars[scale->slot];
+    reduction->unscaled = at->slot;
+    return at;
+  }
+  return sum;
+}
+
 static void lower_fold(Lowering *lowering, int index) {
   Plan *plan = lowering->plan;
   const Instruction *code = lowering->step->program.code, *at = &code[index];
@@ -238,7 +265,10 @@ static void lower_fold(Lowering *lowering, int index) {
       .pass = at->phase - 1,
   };
   int centres = NO_ACTION;
-  const int input = sums_floats ? peel_terms(lowering, at->in[0], reduction, &centres) : at->in[0];
+  int input = at->in[0];
+  if (sums_floats)
+    input = peel_terms(lowering, find_unscaled(lowering->step, at, reduction)->in[0], reduction,
+                       &centres);
   find_direct_inputs(plan, at, input, reduction);
   lowering->duration += 2 * duration_of(at->op);
 

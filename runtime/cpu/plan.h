@@ -21,7 +21,7 @@ typedef enum {
 
 enum { NO_ACTION = -1, MAX_INPUTS = MAX_LINKS + 1 };
 
-// Unlike an instruction, an action holds f16 and bf16 as they are stored, and converts explicitly.
+// Unlike an instruction, an action holds narrow floats as they are stored, and converts explicitly.
 typedef struct {
   uint8_t kind;  // ActionKind
   uint8_t dtype; // of the values that it yields or stores
@@ -54,6 +54,8 @@ typedef struct {
   DType total_dtype; // of Totals.value
   int pass;
   unsigned terms;
+  const Scalar *scale; // as in Fold, with the slot of the unscaled sum
+  int unscaled;
   // Inputs that need no register, if set: values that a Fold can read where they lie, and positions
   // that count up by one along each row of a tile.
   const Operand *source, *counter;

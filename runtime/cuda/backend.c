@@ -56,7 +56,7 @@ Status gpu_wait(Gpu *gpu) {
     sched_yield();
   }
   gpu->hung = true;
-  snprintf(gpu->lost, sizeof gpu->lost, "a kernel ran past the timeout of %g s", patience);
+  text_print(gpu->lost, sizeof gpu->lost, "a kernel ran past the timeout of %g s", patience);
   return FAIL(STATUS_DEVICE, "%s", gpu->lost);
 }
 

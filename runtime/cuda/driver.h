@@ -38,6 +38,7 @@ CUresult cuProfilerStart(void), cuProfilerStop(void);
   X(cuEventDestroy)                                                                                \
   X(cuEventRecord)                                                                                 \
   X(cuEventElapsedTime)                                                                            \
+  X(cuMemGetInfo)                                                                                  \
   X(cuMemAlloc)                                                                                    \
   X(cuMemFree)                                                                                     \
   X(cuMemAllocHost)                                                                                \
@@ -61,6 +62,10 @@ typedef struct {
   DRIVER_FUNCTIONS(LIBRARY_POINTER)
 } Driver;
 extern Driver driver;
+
+// The failure of a call into cuRAND or cuBLAS. They load their kernels on first use, and when there
+// is no room for that they blame something else.
+Status library_failure(const char *function, const char *cause, bool admits_no_memory);
 
 #define TOOLKIT_REMEDY                                                                             \
   "install the CUDA " CUDA_MAJOR " toolkit, or add its libraries to LD_LIBRARY_PATH"

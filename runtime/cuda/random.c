@@ -28,8 +28,9 @@ static Library library = {
 
 static Status curand_status(curandStatus_t result, const char *function) {
   if (result == CURAND_STATUS_SUCCESS) return STATUS_OK;
-  return FAIL(result == CURAND_STATUS_ALLOCATION_FAILED ? STATUS_NO_MEMORY : STATUS_DEVICE,
-              "%s failed with status %d", function, result);
+  char cause[32];
+  text_print(cause, sizeof cause, "cuRAND's status %d", result);
+  return library_failure(function, cause, result == CURAND_STATUS_ALLOCATION_FAILED);
 }
 #define CURAND(function, ...) curand_status(curand.function(__VA_ARGS__), #function)
 

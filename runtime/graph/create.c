@@ -1,5 +1,4 @@
 // Constants, and tensors made from them and from positions.
-#include <inttypes.h>
 #include <math.h>
 
 #include "graph/ops.h"
@@ -9,25 +8,6 @@ Status op_constant(Graph *graph, DType type, Scalar number, Node **result) {
   TRY(node_create(graph, NODE_CONSTANT, NULL, type, 0, NULL, result));
   (*result)->constant = number;
   return STATUS_OK;
-}
-
-Status number_check_fits(DType type, Scalar number, DType dtype) {
-  if (dtype_is_float(dtype) || dtype == DTYPE_BOOL) return STATUS_OK;
-  if (type != DTYPE_F64) {
-    if (dtype_holds_integer(dtype, number.i64)) return STATUS_OK;
-    return FAIL(STATUS_INVALID, "%" PRId64 " does not fit in %s", number.i64, dtype_name(dtype));
-  }
-  if (number.f64 >= -0x1p63 && number.f64 < 0x1p63 &&
-      dtype_holds_integer(dtype, (int64_t)number.f64))
-    return STATUS_OK;
-  return FAIL(STATUS_INVALID, "%.14g does not fit in %s", number.f64, dtype_name(dtype));
-}
-
-void number_convert(DType type, Scalar number, DType dtype, void *element) {
-  if (type == DTYPE_F64)
-    element_from_float(dtype, element, number.f64);
-  else
-    element_from_integer(dtype, element, number.i64);
 }
 
 Status op_empty(Graph *graph, Device *device, DType dtype, const Layout *shape, Node **result) {
@@ -49,7 +29,7 @@ Status op_full(Graph *graph, Device *device, DType dtype, const Layout *shape, N
                Node **result) {
   TRY(shape_check(shape->rank, shape->shape));
   TRY(number_check_fits(value->view.dtype, value->constant, dtype));
-  TRY(node_create_work(graph, NODE_MAP, OP_CAST, device, dtype, shape, &value, 1, result));
+  TRY(op_convert(graph, value, device, dtype, shape, result));
   (*result)->rounds = true;
   return STATUS_OK;
 }
@@ -124,5 +104,7 @@ Status op_triangle(Graph *graph, Node *input, bool upper, int64_t diagonal, Node
   TRY(op_position(graph, input->device, &columns, &column));
   TRY(op_binary(graph, upper ? OP_GE : OP_LE, column, edge, &choices[0]));
   TRY(op_constant(graph, DTYPE_BOOL, (Scalar){.i64 = 0}, &choices[2])); // zero, in whatever dtype
-  return op_elementwise(graph, OP_WHERE, choices, result);
+  TRY(op_elementwise(graph, OP_WHERE, choices, result));
+  DType dtype = input->view.dtype;
+  return dtype_is_f8(dtype) ? op_cast(graph, *result, dtype, result) : STATUS_OK;
 }

@@ -1,6 +1,7 @@
-// Elementwise operations and casts: broadcasting and promotion, as in PyTorch.
+// Elementwise operations: broadcasting and promotion, as in PyTorch.
 #include <inttypes.h>
 
+#include "float_bits.h"
 #include "graph/ops.h"
 
 Status check_same_device(const Node *a, const Node *b) {
@@ -46,14 +47,72 @@ static bool is_constant(const Node *node, DType type) {
   return node->kind == NODE_CONSTANT && node->view.dtype == type;
 }
 
-// Wide enough for every integer constant, so that u8 < 300 is true.
-static DType operand_type(OpRule rule, DType promoted, Node *const *inputs, int count) {
-  if (promoted == DTYPE_BOOL && rule == RULE_PROMOTE) return DTYPE_U8;
-  for (int i = 0; i < count; i++)
-    if (is_constant(inputs[i], DTYPE_I64) &&
-        !dtype_holds_integer(promoted, inputs[i]->constant.i64))
-      return DTYPE_I64;
-  return dtype_compute(promoted);
+// Whether the result jumps, so that an input's last bit can change all of it.
+static bool jumps(Op op) {
+  return OP_INFO[op].rule == RULE_TEST || op == OP_SIGN || op == OP_FLOOR || op == OP_CEIL ||
+         op == OP_ROUND || op == OP_FLOOR_DIV || op == OP_MOD;
+}
+
+// Whether the result is one of the inputs.
+static bool selects(Op op) { return op == OP_WHERE || op == OP_MINIMUM || op == OP_MAXIMUM; }
+
+// Integers are compared as they are: u8 < 300 is true, and 16777217 is not 16777216.0.
+static DType operand_type(Op op, DType promoted, Node *const *inputs, int count) {
+  OpRule rule = OP_INFO[op].rule;
+  DType type = promoted == DTYPE_BOOL && rule == RULE_PROMOTE ? DTYPE_U8 : dtype_compute(promoted);
+  for (int i = 0; i < count; i++) {
+    DType own = inputs[i]->view.dtype;
+    if (!dtype_is_integer(own)) continue;
+    if (inputs[i]->kind == NODE_CONSTANT) {
+      if (!dtype_holds_integer(promoted, inputs[i]->constant.i64)) return DTYPE_I64;
+    } else if (!dtype_is_float(promoted)) {
+      if (jumps(op) || selects(op)) type = dtype_promote(type, own);
+    } else if (rule == RULE_TEST && is_constant(inputs[!i], DTYPE_F64)) {
+      return dtype_holds(DTYPE_F32, own) ? type : DTYPE_F64;
+    }
+  }
+  return type;
+}
+
+// A number that would be the result must fit it. A bound that nothing can reach is harmless.
+static Status check_selected_numbers(Op op, DType promoted, Node *const *inputs, int count) {
+  for (int i = 0; i < count; i++) {
+    if (!is_constant(inputs[i], DTYPE_I64)) continue;
+    int64_t number = inputs[i]->constant.i64;
+    if (op == OP_WHERE || (op == OP_MAXIMUM) == (number > 0))
+      TRY(number_check_fits(DTYPE_I64, inputs[i]->constant, promoted));
+  }
+  return STATUS_OK;
+}
+
+// An input of a test on a narrow float, as a tensor of that dtype would hold it.
+static Status round_for_test(Graph *graph, DType dtype, Node **input) {
+  Node *node = *input;
+  if (node->kind == NODE_CONSTANT) return op_rounded_constant(graph, node, dtype, input);
+  if (dtype_holds(dtype, node->view.dtype)) return op_rounded(graph, node, input);
+  return op_copy(graph, node, dtype, input);
+}
+
+// An input that may become a narrow result, such that passing through f32 does not round it twice.
+static Status round_for_selection(Graph *graph, DType dtype, Node **input) {
+  Node *node = *input;
+  if (dtype_holds(DTYPE_F32, node->view.dtype)) return STATUS_OK;
+  if (node->kind != NODE_CONSTANT) return op_copy(graph, node, dtype, input);
+  float odd = node->view.dtype == DTYPE_F64 ? odd_f32_of_f64(node->constant.f64)
+                                            : odd_f32_of_i64(node->constant.i64);
+  return op_float_constant(graph, odd, input);
+}
+
+static Status round_inputs(Graph *graph, Op op, DType promoted, Node **inputs) {
+  for (Node **input = inputs; input < inputs + OP_INFO[op].arity; input++) {
+    if (dtype_is_narrow(promoted) && OP_INFO[op].rule == RULE_TEST)
+      TRY(round_for_test(graph, promoted, input));
+    else if (dtype_is_narrow(promoted) && selects(op))
+      TRY(round_for_selection(graph, promoted, input));
+    else if (jumps(op))
+      TRY(op_rounded(graph, *input, input));
+  }
+  return STATUS_OK;
 }
 
 static Status check_types(Op op, DType promoted, Node *const *inputs) {
@@ -115,7 +174,9 @@ static bool defers_to(const Node *other, const Node *tensor) {
 // Nearly every call is of this kind, and small tensors spend their time here.
 static bool is_plain_float_work(Op op, Node *const *inputs) {
   const OpInfo *info = &OP_INFO[op];
-  return inputs[0]->device && dtype_is_float(inputs[0]->view.dtype) && op != OP_POW &&
+  DType dtype = inputs[0]->view.dtype;
+  if (dtype_is_narrow(dtype) && (dtype_is_f8(dtype) || jumps(op) || selects(op))) return false;
+  return inputs[0]->device && dtype_is_float(dtype) && op != OP_POW &&
          (info->rule == RULE_PROMOTE || info->rule == RULE_FLOAT) &&
          (info->arity == 1 || defers_to(inputs[1], inputs[0]));
 }
@@ -137,8 +198,11 @@ Status op_elementwise(Graph *graph, Op op, Node *const *given, Node **result) {
   DType promoted =
       info->rule == RULE_SELECT ? promoted_type(inputs + 1, 2) : promoted_type(inputs, count);
   if (info->rule == RULE_FLOAT && !dtype_is_float(promoted)) promoted = DTYPE_F32;
+  if (info->rule != RULE_TEST) promoted = dtype_of_arithmetic(promoted);
   TRY(check_types(op, promoted, inputs));
-  DType type = operand_type(info->rule, promoted, inputs, count);
+  if (selects(op)) TRY(check_selected_numbers(op, promoted, inputs, count));
+  DType type = operand_type(op, promoted, inputs, count);
+  TRY(round_inputs(graph, op, promoted, inputs));
   if ((op == OP_FLOOR_DIV || op == OP_MOD) && !dtype_is_float(type))
     TRY(checked_divisor(graph, inputs[1], type, &inputs[1]));
   if (op == OP_POW && is_two(inputs[1])) { // exact where pow is only close, and far quicker
@@ -149,20 +213,5 @@ Status op_elementwise(Graph *graph, Op op, Node *const *given, Node **result) {
   DType dtype = info->rule == RULE_TEST ? DTYPE_BOOL : promoted;
   TRY(node_create_work(graph, NODE_MAP, op, tensor->device, dtype, &shape, inputs, count, result));
   (*result)->operand_type = type;
-  return STATUS_OK;
-}
-
-Status op_copy(Graph *graph, Node *input, DType dtype, Node **result) {
-  bool changes_type = dtype != input->view.dtype;
-  TRY(node_create_work(graph, NODE_MAP, OP_CAST, input->device, dtype, &input->view.layout, &input,
-                       1, result));
-  (*result)->rounds = changes_type;
-  return STATUS_OK;
-}
-
-Status op_cast(Graph *graph, Node *input, DType dtype, Node **result) {
-  if (dtype != input->view.dtype) return op_copy(graph, input, dtype, result);
-  node_source(graph, input)->rounds = true;
-  *result = input;
   return STATUS_OK;
 }

@@ -51,6 +51,10 @@ static Status multiply_matrices(Graph *graph, Node *a, Node *b, MatmulOptions op
 }
 
 static Status multiply(Graph *graph, Node *a, Node *b, MatmulOptions options, Node **result) {
+  if (dtype_is_f8(a->view.dtype)) {
+    TRY(op_cast(graph, a, DTYPE_F32, &a));
+    TRY(op_cast(graph, b, DTYPE_F32, &b));
+  }
   bool a_is_vector = a->view.layout.rank == 1, b_is_vector = b->view.layout.rank == 1;
   if (a_is_vector) TRY(insert_dim(graph, &a, 0));
   if (b_is_vector) TRY(insert_dim(graph, &b, 1));
@@ -76,7 +80,7 @@ Status op_matmul(Graph *graph, Node *a, Node *b, MatmulOptions options, Node **r
 static Status add_bias(Graph *graph, Node *product, Node *bias, Node **result) {
   const Layout *shape = &product->view.layout;
   Layout spread = bias->view.layout;
-  if (bias->view.dtype != product->view.dtype)
+  if (dtype_of_arithmetic(bias->view.dtype) != product->view.dtype)
     return FAIL(STATUS_INVALID, "the bias is %s but x is %s; convert it with :to(\"%s\")",
                 dtype_name(bias->view.dtype), dtype_name(product->view.dtype),
                 dtype_name(product->view.dtype));

@@ -3,6 +3,7 @@ graph_sources = files(
   'builder.c',
   'capture.c',
   'capture_memory.c',
+  'cast.c',
   'create.c',
   'elementwise.c',
   'evaluate.c',

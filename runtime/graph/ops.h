@@ -12,9 +12,6 @@ static inline Status op_float_constant(Graph *graph, double value, Node **result
 static inline Status op_integer_constant(Graph *graph, int64_t value, Node **result) {
   return op_constant(graph, DTYPE_I64, (Scalar){.i64 = value}, result);
 }
-// Refuses a number that an integer dtype cannot hold.
-Status number_check_fits(DType type, Scalar number, DType dtype);
-void number_convert(DType type, Scalar number, DType dtype, void *element);
 // Uninitialised memory that can be used at once, also while capturing.
 Status op_empty(Graph *graph, Device *device, DType dtype, const Layout *shape, Node **result);
 // The same for commands alone to use. In a capture it has no memory until the end.
@@ -49,6 +46,15 @@ Status op_elementwise(Graph *graph, Op op, Node *const *inputs, Node **result);
 static inline Status op_binary(Graph *graph, Op op, Node *a, Node *b, Node **result) {
   return op_elementwise(graph, op, (Node *const[]){a, b}, result);
 }
+
+// cast.c
+// A narrow float as memory would hold it. The input's other readers may still see it in f32.
+Status op_rounded(Graph *graph, Node *input, Node **result);
+// A number rounded to the precision of a float dtype.
+Status op_rounded_constant(Graph *graph, const Node *constant, DType dtype, Node **result);
+// A tensor or a number as `dtype`, broadcast to `shape`. A narrow result may stay in f32.
+Status op_convert(Graph *graph, Node *input, Device *device, DType dtype, const Layout *shape,
+                  Node **result);
 // A contiguous copy.
 Status op_copy(Graph *graph, Node *input, DType dtype, Node **result);
 // The input itself if it has that dtype.

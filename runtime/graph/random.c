@@ -65,10 +65,10 @@ static Status check_float(DType dtype) {
 Status op_uniform(Graph *graph, Device *device, DType dtype, const Layout *shape, Node **result) {
   TRY(check_float(dtype));
   TRY(next_values(graph, device, dtype_compute(dtype), shape, result));
-  if (!dtype_is_half(dtype)) return STATUS_OK;
+  if (!dtype_is_narrow(dtype)) return STATUS_OK;
   // Rounding to nearest could give 1, so the values are first cut to the bits that `dtype` has.
   Node *levels, *values;
-  TRY(op_float_constant(graph, dtype == DTYPE_F16 ? 0x1p11 : 0x1p8, &levels));
+  TRY(op_float_constant(graph, 1 << DTYPE_INFO[dtype].digits, &levels));
   TRY(op_binary(graph, OP_MUL, *result, levels, &values));
   TRY(op_elementwise(graph, OP_FLOOR, &values, &values));
   TRY(op_binary(graph, OP_DIV, values, levels, &values));

@@ -20,7 +20,7 @@ static Obstacle convert(Builder *builder, DType type, int *value) {
 }
 
 static Obstacle round_to(Builder *builder, DType dtype, int *value) {
-  if (!dtype_is_half(dtype) || builder->step.program.code[*value].dtype == dtype)
+  if (!dtype_is_narrow(dtype) || builder->step.program.code[*value].dtype == dtype)
     return OBSTACLE_NONE;
   return emit(builder, (Instruction){.op = OP_CAST, .dtype = dtype, .in = {*value}}, value);
 }
@@ -194,8 +194,8 @@ Obstacle read_source(Builder *builder, Node *input, const Addressing *addressing
 }
 
 Obstacle finish_value(Builder *builder, const Node *node, int *value) {
-  ATTEMPT(convert(builder, dtype_compute(node->view.dtype), value));
-  return node->rounds ? round_to(builder, node->view.dtype, value) : OBSTACLE_NONE;
+  if (node->rounds) ATTEMPT(round_to(builder, node->view.dtype, value)); // not by way of f32
+  return convert(builder, dtype_compute(node->view.dtype), value);
 }
 
 static int depth_left(Graph *graph, Node *input) {

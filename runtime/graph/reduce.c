@@ -4,7 +4,8 @@
 static bool gives_position(Op op) { return op == OP_ARGMAX || op == OP_ARGMIN; }
 
 static DType result_type(Op op, DType input) {
-  return gives_position(op) || (op == OP_SUM && !dtype_is_float(input)) ? DTYPE_I64 : input;
+  if (gives_position(op) || (op == OP_SUM && !dtype_is_float(input))) return DTYPE_I64;
+  return op == OP_SUM ? dtype_of_arithmetic(input) : input;
 }
 
 // Counts from 1 along the reduced dimensions.
@@ -48,7 +49,10 @@ Status op_reduce(Graph *graph, Op op, Node *input, unsigned dims, bool keep_dims
   if (length < 2) return reduce_short(graph, op, input, length, &shape, result);
 
   Node *inputs[2] = {input};
-  if (gives_position(op)) TRY(position_in_row(graph, input, dims, &inputs[1]));
+  if (gives_position(op)) {
+    TRY(op_rounded(graph, input, &inputs[0]));
+    TRY(position_in_row(graph, input, dims, &inputs[1]));
+  }
   TRY(node_create_primitive(graph, PRIMITIVE_REDUCE, op, result_type(op, input->view.dtype), &shape,
                             inputs, OP_INFO[op].arity, result));
   (*result)->reduced_dims = dims;

@@ -81,8 +81,7 @@ Status op_write(Graph *graph, Node *target, Node *source) {
 
   // The copy gives the planner something to store first, should the source overlap the target.
   Node *inputs[3] = {NULL, target, NULL}, *write;
-  TRY(node_create_work(graph, NODE_MAP, OP_CAST, target->device, dtype, &source->view.layout,
-                       &source, 1, &inputs[0]));
+  TRY(op_convert(graph, source, target->device, dtype, &source->view.layout, &inputs[0]));
   const Capture *capture = graph_capture(graph);
   Storage *halt = capture ? capture_halt_flag(capture, graph, target) : NULL;
   if (halt)

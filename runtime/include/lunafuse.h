@@ -143,7 +143,19 @@ LF_API lf_status lf_sync(lf_runtime *runtime);
 
 typedef uint64_t lf_tensor; /* a handle, of one runtime; never 0 */
 
-typedef enum { LF_F32, LF_F64, LF_F16, LF_BF16, LF_I64, LF_I32, LF_U8, LF_BOOL } lf_dtype;
+typedef enum {
+  LF_F32,
+  LF_F64,
+  LF_F16,
+  LF_BF16,
+  LF_I64,
+  LF_I32,
+  LF_U8,
+  LF_BOOL,
+  LF_I8,
+  LF_F8_E4M3, /* PyTorch's float8_e4m3fn */
+  LF_F8_E5M2
+} lf_dtype;
 
 #define LF_MAX_DIMS 8
 

@@ -1,6 +1,14 @@
 #include "io/dlpack.h"
 
-enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_BFLOAT = 4, DL_BOOL = 6 };
+enum {
+  DL_INT = 0,
+  DL_UINT = 1,
+  DL_FLOAT = 2,
+  DL_BFLOAT = 4,
+  DL_BOOL = 6,
+  DL_FLOAT8_E4M3FN = 10,
+  DL_FLOAT8_E5M2 = 12
+};
 
 DLDataType dlpack_type_of(DType dtype) {
   static const uint8_t CODES[DTYPE_COUNT] = {

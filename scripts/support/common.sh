@@ -8,7 +8,8 @@ torch_env=${XDG_CACHE_HOME:-$HOME/.cache}/lunafuse-torch
 
 build_packages=(gcc libc6-dev pkg-config meson ninja-build liblua5.4-dev libopenblas0 libxxhash-dev
   libzip-dev libjansson-dev libedit-dev)
-test_packages=(g++ openmpi-bin lua5.4 lua-unit libcmocka-dev python3-dev python3-venv luarocks git)
+test_packages=(g++ openmpi-bin lua5.4 lua-unit libcmocka-dev python3-dev python3-venv luarocks git
+  locales)
 
 say() { echo "${0##*/}: $*" >&2; }
 

@@ -79,6 +79,31 @@ static DLManagedTensorVersioned *export_of(lf_runtime *runtime, const char *code
   return managed;
 }
 
+static void bytes_keep_their_dtypes(void **state) {
+  (void)state;
+  static const struct {
+    const char *code;
+    uint8_t dlpack, bits;
+    lf_dtype dtype;
+  } CASES[] = {{"lf.tensor{-2}:to'i8'", 0, 0xfe, LF_I8},
+               {"lf.tensor{-2}:to'f8_e4m3'", 10, 0xc0, LF_F8_E4M3},
+               {"lf.tensor{-3}:to'f8_e5m2'", 12, 0xc2, LF_F8_E5M2}};
+  lf_runtime *runtime = open_with((lf_options){0});
+  for (size_t i = 0; i < sizeof CASES / sizeof *CASES; i++) {
+    DLManagedTensorVersioned *managed = export_of(runtime, CASES[i].code);
+    assert_int_equal(managed->dl_tensor.dtype.code, CASES[i].dlpack);
+    assert_int_equal(managed->dl_tensor.dtype.bits, 8);
+    lf_tensor tensor;
+    lf_buffer buffer;
+    uint8_t bits;
+    OK(runtime, lf_from_dlpack(runtime, managed, &tensor));
+    OK(runtime, lf_describe(runtime, tensor, &buffer));
+    OK(runtime, lf_read(runtime, tensor, &bits, 1));
+    assert_true(buffer.dtype == CASES[i].dtype && bits == CASES[i].bits);
+  }
+  lf_close(runtime);
+}
+
 static void exports_outlive_their_runtime(void **state) {
   (void)state;
   lf_runtime *runtime = open_with((lf_options){0}), *reader = open_with((lf_options){0});
@@ -198,6 +223,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(import_honours_null_strides_the_offset_and_the_flags),
       cmocka_unit_test(a_refused_import_is_deleted),
+      cmocka_unit_test(bytes_keep_their_dtypes),
       cmocka_unit_test(exports_outlive_their_runtime),
       cmocka_unit_test(a_tensor_may_go_out_and_come_back),
       cmocka_unit_test(runtimes_move_between_threads_and_run_side_by_side),

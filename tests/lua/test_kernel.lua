@@ -207,6 +207,26 @@ function tests.test_the_toolkits_headers_and_every_kind_of_parameter()
   end
 end
 
+function tests.test_8_bit_parameters()
+  needs(COMPILES)
+  local k = lf.kernel {
+    name = "k",
+    source = [[
+    #include <cstdint>
+    #include <cuda_fp8.h>
+    __global__ void k(float *y, const int8_t *i, const __nv_fp8_e4m3 *a, const __nv_fp8x2_e5m2 *b,
+                      __nv_fp8_e4m3 c) {
+      y[0] = *i, y[1] = float(*a), y[2] = float2(*b).y, y[3] = float(c);
+    }]],
+  }
+  local y, values = lf.zeros { 4 }, lf.tensor { -3, 1.5 }
+  local i, a, b = values:to "i8", values:to "f8_e4m3", values:to "f8_e5m2"
+  k(ONE, y, i:to "u8", a, b, 0.3)
+  k(ONE, y, i, a, b, 0.3)
+  if COMPUTES then expect.values(y, { -3, -3, 1.5, 0.3125 }) end
+  expect.error(function() k(ONE, y, i, b, b, 0) end, "is f8_e5m2", "a pointer to f8_e4m3")
+end
+
 function tests.test_wrong_arguments_and_shapes_are_errors()
   needs(COMPILES)
   local k, x = kernel "float4 *x, int n, unsigned u, float f", lf.zeros { 4, 4 }

@@ -14,10 +14,11 @@ local FLOATS = {
 }
 local INTEGERS = {
   u8 = { low = 0, high = 255 },
+  i8 = { low = -128, high = 127 },
   i32 = { low = -(1 << 31), high = (1 << 31) - 1 },
   i64 = { low = math.mininteger, high = math.maxinteger },
 }
-local DTYPES = { "bool", "u8", "i32", "i64", "f16", "bf16", "f32", "f64" }
+local DTYPES = { "bool", "u8", "i8", "i32", "i64", "f16", "bf16", "f32", "f64" }
 
 local function is_finite(x) return abs(x) < INF end
 local function is_negative(x) return string.pack(">d", x):byte() >= 128 end
@@ -295,14 +296,11 @@ local function check_operations(dtype)
   lu.assertEquals(wrong, {})
 end
 
--- Floats truncate and saturate, and NaN becomes 0; u8 then wraps from i32. The 16-bit floats are
--- rounded by way of f32.
+-- Floats truncate and saturate, and NaN becomes 0; bytes then wrap from i32.
 local function cast(x, dtype)
   x = as_number(x)
   if dtype == "bool" then return x ~= 0 end
-  if FLOATS[dtype] then
-    return round_to(dtype == "f64" and x * 1.0 or round_to(x * 1.0, "f32"), dtype)
-  end
+  if FLOATS[dtype] then return round_to(x * 1.0, dtype) end
   if math.type(x) == "float" then
     local range = INTEGERS[dtype == "i64" and "i64" or "i32"]
     if x ~= x then return 0 end

@@ -1,5 +1,6 @@
 """The command line, and the module in the stock interpreter.   test_command.py LUNAFUSE MODULE"""
 
+import json
 import os
 import subprocess
 import sys
@@ -36,6 +37,36 @@ class CommandTest(unittest.TestCase):
             self.assertIn(
                 expected, self.lunafuse("--device", "cpu", BENCHMARKS / script, *arguments)
             )
+
+    def test_numbers_have_a_point_in_every_locale(self):
+        script = """
+            local locale = ...
+            local lf = require "lunafuse"
+            assert(os.setlocale(locale) and ("%.1f"):format(1.5) ~= "1.5")
+            print(lf.tensor { 1.5, 2.5 }, lf.tensor { 1.25e30 })
+            print(pcall(lf.tensor, { 300.5 }, { dtype = "u8" }))
+            print(pcall(lf.zeros, { 3.5 }))
+            print(pcall(lf.dropout, lf.ones { 1 }, 4.5))
+            print(pcall(lf.check, lf.tensor { 5.5 }, lf.tensor { 6.5 }))
+            local function double(x) return x * 2 end
+            lf.experiment {
+              name = "double", cases = { { rate = 7.5 } }, reference = double,
+              inputs = function() return lf.randn { 64 } end,
+              candidates = { same = double, other = function(x) return x * 2.5 end },
+            }
+            assert(("%.1f"):format(1.5) ~= "1.5")
+        """
+        with tempfile.TemporaryDirectory() as folder:
+            for locale in ["de_DE", "ps_AF"]:  # the latter's separator takes two bytes
+                self.run_program("localedef", "-i", locale, "-f", "UTF-8", f"{folder}/{locale}")
+                report = Path(folder) / "report.json"
+                output = self.lunafuse(
+                    "--device", "cpu", "--report", report, "-", locale, stdin=script, LOCPATH=folder, status=1
+                )
+                for text in ["[1.5000, 2.5000]", "1.2500e+30", "300.5", "3.5", "4.5", "6.5", "7.5"]:
+                    self.assertIn(text, output)
+                self.assertNotRegex(output, "[0-9][,\u066b][0-9]")
+                self.assertIn("7.5", json.dumps(json.loads(report.read_text())))
 
     def test_a_script_gets_its_arguments_and_no_globals(self):
         with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:

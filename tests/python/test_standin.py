@@ -57,6 +57,13 @@ class StandinTest(unittest.TestCase):
                     family in kernels, arch == 90 or family in everywhere, (arch, family)
                 )
 
+    def test_a_library_that_fails_on_a_full_gpu_is_out_of_memory(self):
+        product = "x = lf.empty{512, 512}; x:matmul(x, {engine = 'cublas'})"
+        for call, status in [("lf.randn{8}", 202), ("lf.randn{8}", 203), (product, 13)]:
+            failing = {"status": 1, "STANDIN_LIBRARY_STATUS": status}
+            self.assertNotIn("out of memory", self.lunafuse("-e", call, **failing))
+            self.assertIn("out of memory", self.lunafuse("-e", call, STANDIN_FREE_MIB=3, **failing))
+
     def test_the_key_has_the_architecture_but_no_sizes_or_constants(self):
         self.lunafuse("-e", "local _ = lf.empty{64} * 2, lf.empty{640} * 3.5")
         self.assertEqual(len(self.entries()), 1)

@@ -134,6 +134,11 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
   *address = (CUdeviceptr)data;
   SUCCEED;
 }
+CUresult cuMemGetInfo(size_t *left, size_t *total) {
+  *total = (size_t)16 << 30;
+  *left = (size_t)setting("STANDIN_FREE_MIB", 8192) << 20;
+  SUCCEED;
+}
 CUresult cuMemFree(CUdeviceptr address) {
   free((void *)address);
   SUCCEED;

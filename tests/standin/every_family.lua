@@ -20,6 +20,9 @@ run(function()
     lf.randint({ 64 }, 1, 6),
     lf.randperm(64)
 end)
+run(function(x, bytes)
+  return (x * bytes):to "f8_e5m2", x:to "f8_e5m2" * 2, bytes:to "i64":to "f8_e4m3"
+end, empty("f8_e4m3", 4096), empty("i8", 4096))
 run(lf.contiguous, empty("bf16", 512, 512):t())
 for _, shape in ipairs { { 4096, 16 }, { 512, 32768 }, { 1, 1 << 22 } } do
   run(lf.softmax, empty("f32", table.unpack(shape)), 2)

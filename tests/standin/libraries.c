@@ -1,9 +1,15 @@
 // A stand-in for cuRAND and cuBLAS, whose real ones need a real driver. Nothing is computed.
 // The functions take no declared parameters, as they read none.
+#include <stdlib.h>
+
+static int status(void) {
+  const char *text = getenv("STANDIN_LIBRARY_STATUS");
+  return text ? (int)strtol(text, NULL, 10) : 0;
+}
 
 #define DOES_NOTHING(function)                                                                     \
   int function(void);                                                                              \
-  int function(void) { return 0; }
+  int function(void) { return status(); }
 
 DOES_NOTHING(curandCreateGenerator)
 DOES_NOTHING(curandDestroyGenerator)
@@ -13,9 +19,11 @@ DOES_NOTHING(curandSetGeneratorOffset)
 DOES_NOTHING(curandGenerateNormal)
 DOES_NOTHING(curandGenerateNormalDouble)
 
+const char *cublasGetStatusString(void);
+const char *cublasGetStatusString(void) { return "the stand-in was told to fail"; }
+
 DOES_NOTHING(cublasCreate_v2)
 DOES_NOTHING(cublasDestroy_v2)
-DOES_NOTHING(cublasGetStatusString)
 DOES_NOTHING(cublasSetStream_v2)
 DOES_NOTHING(cublasSetMathMode)
 DOES_NOTHING(cublasSetWorkspace_v2)

@@ -224,7 +224,47 @@ SPECIALISED void TYPED(fold_positions)(Op op, const Fold fold) {
   }
 }
 
+#if IS_FLOAT
+static void TYPED(add_scaled_squares)(const Fold *fold, int64_t row, T scale) {
+  const T *x = (const T *)fold->values + row * (fold->across ? 1 : fold->pitch);
+  const T centre = TYPED(centre_of)(fold->terms, fold, row);
+  const int64_t stride = fold->across ? fold->pitch : 1;
+  for (int64_t left = fold->length; left > 0; left -= PIECE, x += PIECE * stride) {
+    T scaled[PIECE], lanes[2 * LANES];
+    const int64_t count = min_i64(left, PIECE);
+    if (stride == 1)
+      SIMD_FOR (int64_t i = 0; i < count; i++) scaled[i] = (x[i] - centre) * scale;
+    else
+      for (int64_t i = 0; i < count; i++) scaled[i] = (x[i * stride] - centre) * scale;
+    TYPED(condense)(OP_SUM, TERMS_SQUARED, 0, lanes, scaled, count);
+    TYPED(collapse)(OP_SUM, lanes, 1);
+    TYPED(accumulate)(OP_SUM, fold->totals, row, lanes[0]);
+  }
+}
+
+// The values are read only for a row whose unscaled sum has left the range that the scale restores.
+static void TYPED(fold_scaled)(const Fold *fold) {
+  const T scale = *(const T *)fold->scale;
+  const double least = IS_F64 ? 0x1p-900 : 0x1p-80, *sums = fold->unscaled.value;
+  for (int64_t r = 0; r < fold->rows; r++) {
+    if (!(fabs(scale) < 1 ? sums[r] < INFINITY : sums[r] >= least)) {
+      TYPED(add_scaled_squares)(fold, r, scale);
+      continue;
+    }
+    ((double *)fold->totals.value)[r] = sums[r] * scale * scale;
+    if (IS_F64)
+      ((double *)fold->totals.extra)[r] = ((double *)fold->unscaled.extra)[r] * scale * scale;
+  }
+}
+#endif
+
 static void TYPED(fold_sum)(const Fold *fold) {
+#if IS_FLOAT
+  if (fold->scale) {
+    TYPED(fold_scaled)(fold);
+    return;
+  }
+#endif
   enum { BOTH = TERMS_CENTRED | TERMS_SQUARED };
   switch (IS_FLOAT ? fold->terms : 0) {
   case TERMS_CENTRED: TYPED(fold_values)(OP_SUM, TERMS_CENTRED, fold); break;

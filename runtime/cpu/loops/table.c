@@ -1,6 +1,7 @@
 // One instruction set's loops. The build names the table LOOPS_TABLE and the set LOOPS_NAME.
 #include "cpu/loops/copy.h"
 #include "cpu/loops/gather.h"
+#include "cpu/loops/narrow.h"
 #include "cpu/loops/positions.h"
 #include "cpu/loops/random.h"
 
@@ -11,6 +12,15 @@
 #define HIGHEST UINT8_MAX
 #define IS_BYTE
 #define TYPED(name) name##_u8
+#include "cpu/loops/typed.h"
+
+#define T int8_t
+#define SUM uint8_t
+#define IS_FLOAT 0
+#define LOWEST INT8_MIN
+#define HIGHEST INT8_MAX
+#define IS_BYTE
+#define TYPED(name) name##_i8
 #include "cpu/loops/typed.h"
 
 #define T int32_t
@@ -49,12 +59,18 @@ const Loops LOOPS_TABLE = {
     .name = LOOPS_NAME,
     .of[DTYPE_BOOL] = &LOOPS_u8,
     .of[DTYPE_U8] = &LOOPS_u8,
+    .of[DTYPE_I8] = &LOOPS_i8,
     .of[DTYPE_I32] = &LOOPS_i32,
     .of[DTYPE_I64] = &LOOPS_i64,
     .of[DTYPE_F16] = &F16_LOOPS,
     .of[DTYPE_BF16] = &BF16_LOOPS,
+    .of[DTYPE_F8_E4M3] = &E4M3_LOOPS,
+    .of[DTYPE_F8_E5M2] = &E5M2_LOOPS,
     .of[DTYPE_F32] = &LOOPS_f32,
     .of[DTYPE_F64] = &LOOPS_f64,
+    .to_odd_f32[DTYPE_I32] = odd_of_i32,
+    .to_odd_f32[DTYPE_I64] = odd_of_i64,
+    .to_odd_f32[DTYPE_F64] = odd_of_f64,
     .copy_plane = copy_plane,
     .repeat = repeat_element,
     .shift = shift,

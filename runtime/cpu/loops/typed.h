@@ -4,7 +4,6 @@
 //   SUM                            the type it is summed in; unsigned for integers, so as to wrap
 //   TYPED(name)                    the name of this type's instance of something
 #include "cpu/loops/functions.h"
-#include "cpu/loops/halves.h"
 
 #include "cpu/loops/fold.h"
 #if IS_FLOAT
@@ -48,10 +47,9 @@ static const TypedLoops TYPED(LOOPS) = {
 #undef OP
     .cast[DTYPE_BOOL] = TYPED(to_bool),
     .cast[DTYPE_U8] = TYPED(to_u8),
+    .cast[DTYPE_I8] = TYPED(to_u8), // the same bits
     .cast[DTYPE_I32] = TYPED(to_i32),
     .cast[DTYPE_I64] = TYPED(to_i64),
-    .cast[DTYPE_F16] = IS_FLOAT && sizeof(T) == 4 ? narrow_f16 : NULL,
-    .cast[DTYPE_BF16] = IS_FLOAT && sizeof(T) == 4 ? narrow_bf16 : NULL,
     .cast[DTYPE_F32] = TYPED(to_f32),
     .cast[DTYPE_F64] = TYPED(to_f64),
     .start_totals = TYPED(start_totals),

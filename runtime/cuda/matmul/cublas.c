@@ -27,7 +27,8 @@ static Library library = {.file = "libcublas.so." CUDA_MAJOR,
 
 static Status cublas_status(cublasStatus_t result, const char *function) {
   if (result == CUBLAS_STATUS_SUCCESS) return STATUS_OK;
-  return FAIL(STATUS_DEVICE, "%s: %s", function, cublas.cublasGetStatusString(result));
+  return library_failure(function, cublas.cublasGetStatusString(result),
+                         result == CUBLAS_STATUS_ALLOC_FAILED);
 }
 #define CUBLAS(function, ...) cublas_status(cublas.function(__VA_ARGS__), #function)
 
@@ -39,10 +40,7 @@ Status cublas_open(Gpu *gpu) {
   if (gpu->cublas) return STATUS_OK;
   TRY(library_load(&library));
   cublasHandle_t handle = NULL;
-  cublasStatus_t result = cublas.cublasCreate(&handle);
-  if (result == CUBLAS_STATUS_ALLOC_FAILED)
-    return FAIL(STATUS_NO_MEMORY, "too little GPU memory is left to start cuBLAS");
-  TRY(cublas_status(result, "cublasCreate"));
+  TRY(CUBLAS(cublasCreate, &handle));
   // By default, slices of k may be summed in the output's 16 bits.
   Status status =
       CUBLAS(cublasSetMathMode, handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);

@@ -1,4 +1,4 @@
-// Conversions between f32 and the 16-bit floats, which are only ever stored.
+// Conversions between f32 and the narrow floats, which are only ever stored.
 #pragma once
 #include "core/half.h"
 #include "cpu/loops/vector.h"
@@ -29,6 +29,15 @@ ELEMENT_LOOP(narrow_f16, float, uint16_t, f16_of_f32(a))
 #endif
 ELEMENT_LOOP(widen_bf16, uint16_t, float, f32_of_bf16(a))
 ELEMENT_LOOP(narrow_bf16, float, uint16_t, bf16_of_f32(a))
+ELEMENT_LOOP(widen_e4m3, uint8_t, float, f32_of_e4m3(a))
+ELEMENT_LOOP(narrow_e4m3, float, uint8_t, e4m3_of_f32(a))
+ELEMENT_LOOP(widen_e5m2, uint8_t, float, f32_of_e5m2(a))
+ELEMENT_LOOP(narrow_e5m2, float, uint8_t, e5m2_of_f32(a))
+ELEMENT_LOOP(odd_of_f64, double, float, odd_f32_of_f64(a))
+ELEMENT_LOOP(odd_of_i64, int64_t, float, odd_f32_of_i64(a))
+ELEMENT_LOOP(odd_of_i32, int32_t, float, odd_f32_of_f64(a))
 
-static const TypedLoops F16_LOOPS = {.cast[DTYPE_F32] = widen_f16};
-static const TypedLoops BF16_LOOPS = {.cast[DTYPE_F32] = widen_bf16};
+static const TypedLoops F16_LOOPS = {.cast[DTYPE_F32] = widen_f16, .from_f32 = narrow_f16};
+static const TypedLoops BF16_LOOPS = {.cast[DTYPE_F32] = widen_bf16, .from_f32 = narrow_bf16};
+static const TypedLoops E4M3_LOOPS = {.cast[DTYPE_F32] = widen_e4m3, .from_f32 = narrow_e4m3};
+static const TypedLoops E5M2_LOOPS = {.cast[DTYPE_F32] = widen_e5m2, .from_f32 = narrow_e5m2};
