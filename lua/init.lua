@@ -2,9 +2,9 @@
 local core = require "core"
 
 -- The Lua half has its own globals. With these kept, a script's `type = "f32"` cannot break it.
-local KEPT = "assert error getmetatable ipairs math next pairs pcall rawequal rawget select "
-  .. "setmetatable string table tonumber tostring type"
-for name in KEPT:gmatch "%a+" do
+local KEPT = "assert error getmetatable ipairs math next pairs pcall rawequal rawget rawset select "
+  .. "setmetatable string table tonumber tostring type utf8"
+for name in KEPT:gmatch "%w+" do
   _ENV[name] = _ENV[name]
 end
 
@@ -36,6 +36,7 @@ end
 for module, names in pairs {
   explain = { "explain" },
   capture = { "capture" },
+  files = { "load", "save", "metadata" },
   help = { "help" },
   ["experiment.compare"] = { "compare", "check" },
   ["experiment.stopwatch"] = { "bench" },
@@ -52,8 +53,9 @@ core.methods.compare, core.methods.check = lf.compare, lf.check
 
 local format = deferred("printing", "format", "tostring")
 lf.tostring, core.methods.tostring = format, format
-core.owning_metatable.__tostring = format
-core.borrowing_metatable.__tostring = format
+for _, metatable in ipairs { core.owning_metatable, core.borrowing_metatable } do
+  metatable.__tostring, metatable.__pairs = format, ipairs
+end
 
 -- Only a near miss raises. Any other name is nil, so that a script can test for a function.
 return setmetatable(lf, {

@@ -8,8 +8,12 @@
 ---@field dtype DType?
 ---@field device DeviceName? by default, that of lf.device()
 
+---@class LoadOptions: Placement
+---@field names (string[]|fun(name: string): any)? the tensors to read, or a test of each name
+
 ---@class SaveOptions
 ---@field compress boolean? deflate a .npz file
+---@field metadata table<string, string>? for a .safetensors file; by default what was loaded
 
 ---@class ExplainedStep
 ---@field kind "map"|"matmul"|"reduction"
@@ -165,20 +169,31 @@ function lf.seed(n) end
 
 -- # Files
 
----Reads a tensor from a .npy file, or a table of named tensors from a .npz or .safetensors file.
----Each keeps its dtype unless one is given. In a table, a float dtype converts only the floats, so
----indices and masks stay exact. A .safetensors file's metadata is not read, and pickles are refused.
+---Reads a tensor from a .npy file, or a table of named tensors from a .npz file, a .safetensors
+---file, or the shards that a .safetensors.index.json lists. Pickles are refused.
+---
+---Each tensor keeps its dtype, but i16 and u16 become i32, and u32 and u64 become i64. A value that
+---does not fit a given dtype is an error. In a table, a float dtype converts only the floats, so
+---indices and masks stay exact.
+---
+---An entry that cannot be a tensor, such as a string, does not stop the others from loading. `pairs`
+---leaves it out, and reading it raises.
 ---```lua
 ---lf.save("x.npy", lf.arange(1, 3))
 ---lf.load("x.npy", { dtype = "f16" }):dtype() --> f16
+---lf.save("two.npz", { a = lf.ones { 1 }, b = lf.ones { 1 } })
+---lf.load("two.npz", { names = { "b" } }).a --> nil
 ---```
 ---@param path string
----@param options? Placement
+---@param options? LoadOptions
 ---@return any
 function lf.load(path, options) end
 
 ---Writes a tensor to a .npy file, or a table of named tensors to a .npz or .safetensors file.
 ---The file appears whole or not at all.
+---
+---A table from `lf.load` keeps its metadata, whose `format` is "pt" unless it says otherwise. If the
+---table has an entry that could not be loaded, set that to nil first.
 ---```lua
 ---lf.save("layer.safetensors", { w = lf.eye(2), b = lf.zeros { 2 } })
 ---lf.load("layer.safetensors").w --> [[1, 0], [0, 1]]
@@ -187,6 +202,16 @@ function lf.load(path, options) end
 ---@param value Tensor|table<string, Tensor>
 ---@param options? SaveOptions
 function lf.save(path, value, options) end
+
+---The strings that a .safetensors file held beside the tensors of a loaded table. Changes to them
+---are saved with the table.
+---```lua
+---lf.save("step.safetensors", { w = lf.eye(2) }, { metadata = { step = "7" } })
+---lf.metadata(lf.load "step.safetensors").step --> 7
+---```
+---@param tensors table<string, Tensor>
+---@return table<string, string>
+function lf.metadata(tensors) end
 
 -- # Devices and memory
 

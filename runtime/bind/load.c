@@ -1,4 +1,5 @@
-// load. The whole file is read before Lua hears of any of it, as Lua may raise at each step.
+// The C half of load (lua/files.lua). The whole file is read before Lua hears of any of it, as Lua
+// may raise at each step.
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,15 +8,23 @@
 
 enum { CONVERTED_AT_ONCE = 4 << 20 }; // elements
 
+// Each is also the number of the result that lists such things by name.
+typedef enum { FOUND_TENSOR = 1, FOUND_ODD, FOUND_UNWANTED, FOUND_METADATUM } Found;
+
 typedef struct Loaded {
   struct Loaded *next;
+  Found kind;
   View view;
+  const char *text; // an odd array's cause or a metadatum's value, stored after the name
+  size_t length;
   char name[];
 } Loaded;
 
 typedef struct {
   Receiver receiver;
   Placement placement;
+  const char **wanted; // sorted, or NULL for all
+  size_t wanted_count;
   bool is_single; // the file is one array, with no name
   Loaded *first;
 } Loading;
@@ -49,7 +58,7 @@ static Status convert_pieces(Graph *graph, const StoredArray *array, View piece,
     layout_init(&piece.layout, 1, &count);
     target.layout = piece.layout;
     target.layout.offset = done;
-    TRY(elements_read(array->reader, array->encoding, &piece));
+    TRY(elements_read(array->reader, array->encoding, &piece, target.dtype));
     Node *from, *to;
     TRY(value_of(graph, &piece, &from));
     TRY(value_of(graph, &target, &to));
@@ -88,23 +97,51 @@ static Status read_view(const StoredArray *array, Placement placement, View *vie
   bool is_kept = array->name && !dtype_is_float(stored) && dtype_is_float(placement.dtype);
   DType dtype = placement.has_dtype && !is_kept ? placement.dtype : stored;
   TRY(view_allocate(placement.device, dtype, array->rank, shape, view));
-  TRY(dtype == stored ? elements_read(array->reader, array->encoding, view)
+  TRY(dtype == stored ? elements_read(array->reader, array->encoding, view, dtype)
                       : read_converted(array, view));
   layout_permute(&view->layout, order);
   return STATUS_OK;
 }
 
+static Status add(Receiver *receiver, Found kind, const char *name, const char *text,
+                  size_t length) {
+  Loading *loading = (Loading *)receiver;
+  size_t name_size = strlen(name) + 1;
+  Loaded *loaded = malloc(sizeof *loaded + name_size + length);
+  if (!loaded) return FAIL_NO_HOST_MEMORY();
+  *loaded = (Loaded){.next = loading->first, .kind = kind, .length = length};
+  memcpy(loaded->name, name, name_size);
+  loaded->text = memcpy(loaded->name + name_size, text, length);
+  loading->first = loaded;
+  return STATUS_OK;
+}
+
+static int by_text(const void *a, const void *b) {
+  return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static Status choose(Receiver *receiver, const char *name, bool *is_wanted) {
+  const Loading *loading = (Loading *)receiver;
+  *is_wanted = !loading->wanted || bsearch((const void *)&name, (const void *)loading->wanted,
+                                           loading->wanted_count, sizeof name, by_text);
+  return *is_wanted ? STATUS_OK : add(receiver, FOUND_UNWANTED, name, "", 0);
+}
+
 static Status receive(Receiver *receiver, const StoredArray *array) {
   Loading *loading = (Loading *)receiver;
-  const char *name = array->name ? array->name : "";
-  size_t name_size = strlen(name) + 1;
-  Loaded *loaded = calloc(1, sizeof *loaded + name_size);
-  if (!loaded) return FAIL_NO_HOST_MEMORY();
-  memcpy(loaded->name, name, name_size);
-  loaded->next = loading->first;
-  loading->first = loaded;
   loading->is_single = !array->name;
-  return read_view(array, loading->placement, &loaded->view);
+  TRY(add(receiver, FOUND_TENSOR, array->name ? array->name : "", "", 0));
+  Status status = read_view(array, loading->placement, &loading->first->view);
+  if (status != STATUS_OK) drop_first(loading);
+  return status;
+}
+
+static Status receive_odd(Receiver *receiver, const char *name) {
+  return add(receiver, FOUND_ODD, name, failure_message(), strlen(failure_message()));
+}
+
+static Status receive_metadatum(Receiver *receiver, Metadatum metadatum) {
+  return add(receiver, FOUND_METADATUM, metadatum.key, metadatum.value, metadatum.length);
 }
 
 static Status read_file(LoadingResource *owner, const char *path) {
@@ -113,7 +150,7 @@ static Status read_file(LoadingResource *owner, const char *path) {
   return status;
 }
 
-enum { OWNER = 3 }; // its place on the stack
+enum { WANTED = 3, SORTED, OWNER }; // places on the stack
 
 static Status first_loaded(const Call *call, Node **result) {
   const View *view = &((LoadingResource *)lua_touserdata(call->L, OWNER))->loading.first->view;
@@ -122,31 +159,58 @@ static Status first_loaded(const Call *call, Node **result) {
                                     : STATUS_OK;
 }
 
+static const char **push_sorted_names(lua_State *L, size_t count) {
+  const char **names = (const char **)lua_newuserdatauv(L, count * sizeof *names, 0);
+  for (size_t i = 0; i < count; i++) {
+    lua_rawgeti(L, WANTED, (lua_Integer)i + 1);
+    names[i] = lua_tostring(L, -1);
+    lua_pop(L, 1);
+  }
+  qsort((void *)names, count, sizeof *names, by_text);
+  return names;
+}
+
+// Takes a path, a placement, and perhaps a list of the names that are wanted. Returns a tensor, or
+// else a table for each kind of Found.
 static int load(lua_State *L) {
   Call call = enter(L);
-  lua_settop(L, 2);
+  lua_settop(L, WANTED);
   const char *path = path_argument(&call, 1);
   check_readable(&call, path);
   Placement placement = placement_argument(&call, 2, DTYPE_F32);
-  lua_settop(L, OWNER - 1);
+  lua_settop(L, WANTED);
+  size_t count = lua_rawlen(L, WANTED);
+  const char **wanted = push_sorted_names(L, count);
   collect_if_due(&call);
   LoadingResource *owner = resource_push(&call, sizeof *owner, release_loading);
   Loading *loading = &owner->loading;
-  *loading = (Loading){.receiver.receive = receive, .placement = placement};
+  *loading = (Loading){.receiver = {choose, receive, receive_odd, receive_metadatum},
+                       .placement = placement,
+                       .wanted = lua_isnil(L, WANTED) ? NULL : wanted,
+                       .wanted_count = count};
 
   Status status = read_file(owner, path);
   if (status == STATUS_NO_MEMORY) {
-    collect_tensors(&call);
+    make_room(&call);
     status = read_file(owner, path);
   }
   check(&call, status);
 
-  if (!loading->is_single) lua_newtable(L);
-  for (; loading->first; drop_first(loading)) {
+  if (loading->is_single) {
     push_result(&call, first_loaded);
-    if (!loading->is_single) lua_setfield(L, -2, loading->first->name);
+    drop_first(loading);
+    return 1;
   }
-  return 1;
+  for (int kind = FOUND_TENSOR; kind <= FOUND_METADATUM; kind++) lua_newtable(L);
+  for (; loading->first; drop_first(loading)) {
+    const Loaded *loaded = loading->first;
+    if (loaded->kind == FOUND_TENSOR)
+      push_result(&call, first_loaded);
+    else
+      lua_pushlstring(L, loaded->text, loaded->length);
+    lua_setfield(L, OWNER + (int)loaded->kind, loaded->name);
+  }
+  return FOUND_METADATUM;
 }
 
-const Export LOAD_FUNCTIONS[] = {{.name = "load", .function = load}, {0}};
+const Export LOAD_INTERNALS[] = {{.name = "load", .function = load}, {0}};

@@ -8,16 +8,21 @@
 #define REQUIRE_KEY "lunafuse.require"
 
 static const Export *const FUNCTIONS[] = {CREATION_FUNCTIONS, MEMORY_FUNCTIONS, FUSION_FUNCTIONS,
-                                          LOAD_FUNCTIONS,     SAVE_FUNCTIONS,   NULL};
+                                          NULL};
 static const Export *const METHODS[] = {
     ELEMENTWISE_METHODS, INSPECTION_METHODS, VIEW_METHODS,   COPY_METHODS,   INDEX_METHODS,
     REARRANGE_METHODS,   REDUCTION_METHODS,  MATMUL_METHODS, MEMORY_METHODS, NULL};
 static const Export *const OPERATORS[] = {ELEMENTWISE_OPERATORS, INSPECTION_OPERATORS,
                                           INDEX_OPERATORS, MEMORY_OPERATORS, NULL};
 static const Export *const INTERNALS[] = {
-    FUSION_INTERNALS,      DEFINITION_INTERNALS, CAPTURE_INTERNALS, SUPPORT_INTERNALS,
-    KERNEL_INTERNALS,      TRIAL_INTERNALS,      TIMEOUT_INTERNALS, TIMING_INTERNALS,
-    RAW_STORAGE_INTERNALS, JSON_INTERNALS,       SYSTEM_INTERNALS,  NULL};
+    FUSION_INTERNALS,      DEFINITION_INTERNALS,
+    CAPTURE_INTERNALS,     SUPPORT_INTERNALS,
+    KERNEL_INTERNALS,      TRIAL_INTERNALS,
+    TIMEOUT_INTERNALS,     TIMING_INTERNALS,
+    RAW_STORAGE_INTERNALS, JSON_INTERNALS,
+    LOAD_INTERNALS,        SAVE_INTERNALS,
+    SYSTEM_INTERNALS,      NULL,
+};
 
 static void push_exports(lua_State *L, Runtime *runtime, const Export *const *lists,
                          const char *prefix) {
@@ -87,7 +92,10 @@ void load_embedded_lua(lua_State *L, const char *module) {
   const char *path = lua_pushfstring(L, "%s.lua", luaL_gsub(L, module, ".", "/"));
   const EmbeddedFile *file = find_embedded_lua(L, path);
   const char *chunk_name = lua_pushfstring(L, INTERNAL_CHUNK "%s", path);
-  if (luaL_loadbufferx(L, file->text, file->length, chunk_name, "t") != LUA_OK) lua_error(L);
+  locale_t previous = use_c_locale(); // Lua cannot read 0.5 where a comma takes two bytes
+  int outcome = luaL_loadbufferx(L, file->text, file->length, chunk_name, "t");
+  uselocale(previous);
+  if (outcome != LUA_OK) lua_error(L);
   lua_replace(L, -4);
   lua_pop(L, 2);
 }

@@ -1,4 +1,4 @@
-// save.
+// The C half of save (lua/files.lua).
 #include <stdlib.h>
 #include <string.h>
 
@@ -6,7 +6,7 @@
 #include "io/arrays.h"
 
 // The places on the stack. SUBJECT is where push_contiguous looks for its tensor.
-enum { SUBJECT = 1, VALUE, OPTIONS, PATH, COPIES };
+enum { SUBJECT = 1, VALUE, OPTIONS, METADATA, PATH, COPIES };
 
 static Format format_argument(const Call *call, const char *path) {
   Format format;
@@ -24,14 +24,17 @@ static Format format_argument(const Call *call, const char *path) {
   return format;
 }
 
-static bool compress_option(const Call *call, Format format) {
+// Returns whether to compress.
+static bool read_options(const Call *call, Format format) {
   lua_State *L = call->L;
-  int option = push_options(call, OPTIONS, (const char *const[]){"compress", NULL});
+  int option = push_options(call, OPTIONS, (const char *const[]){"compress", "metadata", NULL});
+  if (!lua_isnil(L, option + 1) && format != FORMAT_SAFETENSORS)
+    raise_error(call, "only .safetensors files have metadata");
   if (!lua_isnil(L, option) && !lua_isboolean(L, option))
     raise_error(call, "compress must be a boolean, not %s", value_text(call, option).text);
   bool compress = lua_toboolean(L, option);
   if (compress && format != FORMAT_NPZ) raise_error(call, "only .npz files can be compressed");
-  lua_pop(L, 1);
+  lua_pop(L, 2);
   return compress;
 }
 
@@ -80,13 +83,26 @@ static NamedView *push_arrays(const Call *call, size_t count) {
   return arrays;
 }
 
+// The list has a key, its value, the next key and so on.
+static const Metadatum *push_metadata(lua_State *L, size_t count) {
+  Metadatum *metadata = lua_newuserdatauv(L, count * sizeof *metadata, 0);
+  for (size_t i = 0; i < count; i++) {
+    lua_rawgeti(L, METADATA, 2 * (lua_Integer)i + 1);
+    lua_rawgeti(L, METADATA, 2 * (lua_Integer)i + 2);
+    metadata[i].key = lua_tostring(L, -2);
+    metadata[i].value = lua_tolstring(L, -1, &metadata[i].length);
+    lua_pop(L, 2);
+  }
+  return metadata;
+}
+
 static int save(lua_State *L) {
   Call call = enter(L);
-  lua_settop(L, OPTIONS);
+  lua_settop(L, METADATA);
   const char *path = path_argument(&call, 1);
   require_grant(&call, GRANT_FILES);
   Contents contents = {.format = format_argument(&call, path)};
-  contents.compress = compress_option(&call, contents.format);
+  contents.compress = read_options(&call, contents.format);
   lua_pushvalue(L, 1);
   lua_newtable(L);
   if (contents.format == FORMAT_NPY) {
@@ -100,6 +116,8 @@ static int save(lua_State *L) {
   contents.count = lua_rawlen(L, COPIES) / 2;
   contents.arrays = push_arrays(&call, contents.count);
   note_side_effect(call.runtime, "saved tensors");
+  contents.metadata_count = lua_rawlen(L, METADATA) / 2;
+  contents.metadata = push_metadata(L, contents.metadata_count);
   Status status = arrays_save(path, &contents);
   for (size_t i = 1; i <= contents.count; i++) {
     lua_rawgeti(L, COPIES, 2 * (lua_Integer)i);
@@ -109,4 +127,4 @@ static int save(lua_State *L) {
   return 0;
 }
 
-const Export SAVE_FUNCTIONS[] = {{.name = "save", .function = save}, {0}};
+const Export SAVE_INTERNALS[] = {{.name = "save", .function = save}, {0}};

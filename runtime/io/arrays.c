@@ -18,6 +18,12 @@ static bool starts_with(const char *text, const char *prefix) {
   return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
+// A length under 2^32, and then JSON.
+static bool starts_as_safetensors(const char *start) {
+  const char *json = start + sizeof(uint64_t);
+  return memcmp(start + 4, "\0\0\0\0", 4) == 0 && *json && strchr("{ \t\r\n", *json);
+}
+
 static Status identify(const InputFile *file, const char *path, Format *format) {
   char start[32] = "";
   if (file->reader.remaining == 0) return FAIL(STATUS_INVALID, "the file is empty");
@@ -25,7 +31,7 @@ static Status identify(const InputFile *file, const char *path, Format *format) 
 
   if (starts_with(start, "\x93NUMPY"))
     *format = FORMAT_NPY;
-  else if (start[sizeof(uint64_t)] == '{')
+  else if (starts_as_safetensors(start))
     *format = FORMAT_SAFETENSORS;
   else if (starts_with(start, "PK"))
     *format = FORMAT_NPZ;

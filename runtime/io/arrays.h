@@ -12,9 +12,21 @@ typedef struct {
   Reader *reader;
 } StoredArray;
 
-// Is offered each array of a file, and reads all its elements. The first member of its own state.
+// A string that a .safetensors file keeps beside its arrays. The value may hold NULs.
+typedef struct {
+  const char *key, *value;
+  size_t length;
+} Metadatum;
+
+// Is offered what a file holds. The first member of its own state.
 typedef struct Receiver {
+  // Asked of each named array, before any more of it is read.
+  Status (*choose)(struct Receiver *receiver, const char *name, bool *is_wanted);
+  // Reads all of an array's elements.
   Status (*receive)(struct Receiver *receiver, const StoredArray *array);
+  // A named array that cannot be a tensor, for the cause in failure_message().
+  Status (*receive_odd)(struct Receiver *receiver, const char *name);
+  Status (*receive_metadatum)(struct Receiver *receiver, Metadatum metadatum);
 } Receiver;
 
 typedef struct {
@@ -29,6 +41,8 @@ typedef struct {
   bool compress; // for .npz
   size_t count;  // 1 for .npy, and never 0
   const NamedView *arrays;
+  size_t metadata_count; // for .safetensors
+  const Metadatum *metadata;
 } Contents;
 
 // By the ending of the name, in either case.

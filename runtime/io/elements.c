@@ -14,8 +14,9 @@ const StoredTypeInfo STORED_INFO[STORED_TYPE_COUNT] = {
   [identifier] = {safetensors, numpy, size, identifier},
 #include "dtypes.def"
 #undef DTYPE
-    [STORED_I8] = {"I8", "i1", 1, DTYPE_I32},   [STORED_I16] = {"I16", "i2", 2, DTYPE_I32},
-    [STORED_U16] = {"U16", "u2", 2, DTYPE_I32}, [STORED_U32] = {"U32", "u4", 4, DTYPE_I64},
+    [STORED_I16] = {"I16", "i2", 2, DTYPE_I32},
+    [STORED_U16] = {"U16", "u2", 2, DTYPE_I32},
+    [STORED_U32] = {"U32", "u4", 4, DTYPE_I64},
     [STORED_U64] = {"U64", "u8", 8, DTYPE_I64},
 };
 
@@ -37,12 +38,12 @@ static void swap_bytes(char *data, size_t count, size_t size) {
   }
 }
 
-static Status check_fits_i64(const char *data, size_t count) {
+static Status check_fits_i64(Reader *reader, const char *data, size_t count) {
   for (size_t i = 0; i < count; i++) {
     uint64_t value;
     memcpy(&value, data + i * sizeof value, sizeof value);
     if (value > INT64_MAX)
-      return FAIL(STATUS_INVALID, "the u64 value %" PRIu64 " does not fit in i64", value);
+      return FAIL_ODD_ARRAY(reader, "the u64 value %" PRIu64 " does not fit in i64", value);
   }
   return STATUS_OK;
 }
@@ -53,13 +54,23 @@ static Status read_chunk(Reader *reader, Encoding encoding, char *data, size_t c
   if (encoding.big_endian) swap_bytes(data, count, stored_size(encoding.type));
   switch ((int)encoding.type) {
   case DTYPE_BOOL: CONVERT(uint8_t, uint8_t, value != 0) break;
-  case STORED_I8: CONVERT(int8_t, int32_t, value) break;
   case STORED_I16: CONVERT(int16_t, int32_t, value) break;
   case STORED_U16: CONVERT(uint16_t, int32_t, value) break;
   case STORED_U32: CONVERT(uint32_t, int64_t, value) break;
-  case STORED_U64: return check_fits_i64(data, count);
+  case STORED_U64: return check_fits_i64(reader, data, count);
   default: break;
   }
+  return STATUS_OK;
+}
+
+static Status check_values_fit(DType dtype, const char *data, size_t bytes, DType final_dtype) {
+  if (!dtype_is_integer(final_dtype) || dtype_holds(final_dtype, dtype)) return STATUS_OK;
+  for (const char *at = data; at < data + bytes; at += dtype_size(dtype))
+    TRY(dtype_is_float(dtype)
+            ? number_check_fits(DTYPE_F64, (Scalar){.f64 = element_to_float(dtype, at)},
+                                final_dtype)
+            : number_check_fits(DTYPE_I64, (Scalar){.i64 = element_to_integer(dtype, at)},
+                                final_dtype));
   return STATUS_OK;
 }
 
@@ -74,21 +85,23 @@ static Status make_staging(Device *device, char **staging) {
   return *staging ? STATUS_OK : FAIL_NO_HOST_MEMORY();
 }
 
-static Status read_chunks(Reader *reader, Encoding encoding, const View *view, char *staging) {
+static Status read_chunks(Reader *reader, Encoding encoding, const View *view, DType final_dtype,
+                          char *staging) {
   Device *device = view->storage->device;
   for (size_t done = 0, total = view_bytes(view); done < total; done += CHUNK_BYTES) {
     char *to = view_data(view) + done;
     size_t bytes = next_chunk(total - done);
     TRY(read_chunk(reader, encoding, staging ? staging : to, bytes / dtype_size(view->dtype)));
+    TRY(check_values_fit(view->dtype, staging ? staging : to, bytes, final_dtype));
     if (staging) TRY(device_upload(device, to, staging, bytes));
   }
   return STATUS_OK;
 }
 
-Status elements_read(Reader *reader, Encoding encoding, const View *view) {
+Status elements_read(Reader *reader, Encoding encoding, const View *view, DType final_dtype) {
   char *staging;
   TRY(make_staging(view->storage->device, &staging));
-  Status status = read_chunks(reader, encoding, view, staging);
+  Status status = read_chunks(reader, encoding, view, final_dtype, staging);
   free(staging);
   return status;
 }

@@ -5,8 +5,7 @@
 
 // The element types that files hold: every DType, with the same number, and these.
 typedef enum {
-  STORED_I8 = DTYPE_COUNT,
-  STORED_I16,
+  STORED_I16 = DTYPE_COUNT,
   STORED_U16,
   STORED_U32,
   STORED_U64,
@@ -30,8 +29,8 @@ typedef struct {
 static inline size_t stored_size(StoredType type) { return STORED_INFO[type].size; }
 static inline DType loaded_dtype(StoredType type) { return STORED_INFO[type].loaded_as; }
 
-// Fills a contiguous view of the loaded dtype.
-Status elements_read(Reader *reader, Encoding encoding, const View *view);
+// Fills a contiguous view of the loaded dtype. Refuses a value that does not fit `final_dtype`.
+Status elements_read(Reader *reader, Encoding encoding, const View *view, DType final_dtype);
 // Writes the elements of a contiguous view, little-endian.
 Status elements_write(Writer *writer, const View *view);
 

@@ -33,7 +33,8 @@ Status output_file_open(OutputFile *file, const char *path);
 Status output_file_close(OutputFile *file, Status written);
 
 // The failure that errno describes.
-#define FAIL_WITH_ERRNO() FAIL(STATUS_IO, "%s", strerror(errno))
+#define FAIL_WITH_ERRNO()                                                                          \
+  (errno == ENOMEM ? FAIL_NO_HOST_MEMORY() : FAIL(STATUS_IO, "%s", strerror(errno)))
 #define FAIL_NOT_REGULAR() FAIL(STATUS_IO, "not a regular file")
 
 // Puts the file's name in front of a failure's message.

@@ -21,3 +21,11 @@ static inline uint64_t stored_bytes(const StoredArray *array) {
 static inline Status name_array(Status status, const char *name) {
   return status == STATUS_OK ? status : FAIL(status, "'%.200s': %s", name, failure_message());
 }
+
+// Ends the reading of a named array. If it was only odd, the receiver is told and the file goes on.
+static inline Status finish_array(Status status, Reader *reader, const char *name,
+                                  Receiver *receiver) {
+  if (status != STATUS_OK && reader->met_odd_array) status = receiver->receive_odd(receiver, name);
+  reader->met_odd_array = false;
+  return name_array(status, name);
+}

@@ -33,7 +33,7 @@ static void *read_share(void *context) {
 
 static Status read_bytes(Reader *reader, void *data, size_t bytes) {
   InputFile *file = (InputFile *)reader;
-  size_t count = bytes < (size_t)SHARES * LEAST_SHARE_BYTES ? 1 : SHARES;
+  size_t count = !data ? 0 : bytes < (size_t)SHARES * LEAST_SHARE_BYTES ? 1 : SHARES;
   Share shares[SHARES];
   for (size_t i = 0; i < count; i++) {
     size_t first = bytes * i / count, end = bytes * (i + 1) / count;

@@ -54,21 +54,23 @@ static Status parse_string(Parser *parser, Word *word) {
 
 static Status parse_descr(Parser *parser, StoredArray *header) {
   if (accept(parser, "["))
-    return FAIL(STATUS_INVALID, "holds a structured array; save each field as its own array");
+    return FAIL_ODD_ARRAY(header->reader,
+                          "holds a structured array; save each field as its own array");
   Word descr;
   TRY(parse_string(parser, &descr));
   const char *code = descr.text + (strspn(descr.text, "<>|=") > 0);
   if (code[0] == 'O')
-    return FAIL(STATUS_INVALID, "holds pickled Python objects; save an array of numbers instead");
+    return FAIL_ODD_ARRAY(header->reader,
+                          "holds pickled Python objects; save an array of numbers instead");
   for (int type = 0; type < STORED_TYPE_COUNT; type++) {
     if (!STORED_INFO[type].numpy || strcmp(code, STORED_INFO[type].numpy) != 0) continue;
     header->encoding = (Encoding){(StoredType)type, .big_endian = descr.text[0] == '>'};
     return STATUS_OK;
   }
-  return FAIL(STATUS_INVALID,
-              "elements of type '%s' are not supported; "
-              "save bools, integers, or floats of 16, 32 or 64 bits",
-              descr.text);
+  return FAIL_ODD_ARRAY(header->reader,
+                        "elements of type '%s' are not supported; "
+                        "save bools, integers, or floats of 16, 32 or 64 bits",
+                        descr.text);
 }
 
 static Status parse_order(Parser *parser, StoredArray *header) {
@@ -92,7 +94,7 @@ static Status parse_shape(Parser *parser, StoredArray *header) {
   if (!accept(parser, "(")) return expected(parser, "a tuple of sizes");
   for (header->rank = 0; !accept(parser, ")"); header->rank++) {
     if (header->rank == MAX_RANK)
-      return FAIL(STATUS_INVALID, "the array has more than %d dimensions", MAX_RANK);
+      return FAIL_ODD_ARRAY(header->reader, "the array has more than %d dimensions", MAX_RANK);
     TRY(parse_size(parser, &header->shape[header->rank]));
     TRY(end_item(parser, ')'));
   }
@@ -132,7 +134,7 @@ static Status parse_literal(const char *text, size_t length, StoredArray *header
   return STATUS_OK;
 }
 
-static Status read_magic(Reader *reader) {
+Status npy_magic_read(Reader *reader) {
   // Compare what there is, so that a short file of another kind is not called truncated.
   char magic[MAGIC_BYTES] = MAGIC;
   TRY(reader_read(reader, magic, (size_t)min_i64(MAGIC_BYTES, (int64_t)reader->remaining)));
@@ -141,7 +143,7 @@ static Status read_magic(Reader *reader) {
 }
 
 Status npy_header_read(Reader *reader, StoredArray *header) {
-  TRY(read_magic(reader));
+  TRY(npy_magic_read(reader));
   uint8_t version[2];
   TRY(reader_read(reader, version, sizeof version));
   if (version[0] < 1 || version[0] > 3 || version[1] != 0)
@@ -151,8 +153,9 @@ Status npy_header_read(Reader *reader, StoredArray *header) {
   uint32_t length = 0;
   TRY(reader_read(reader, &length, version[0] == 1 ? sizeof(uint16_t) : sizeof(uint32_t)));
   if (length > MAX_LITERAL_BYTES)
-    return FAIL(STATUS_INVALID, "the header claims %" PRIu32 " bytes, over the limit of %d", length,
-                MAX_LITERAL_BYTES);
+    return FAIL_ODD_ARRAY(header->reader,
+                          "the header claims %" PRIu32 " bytes, over the limit of %d", length,
+                          MAX_LITERAL_BYTES);
   char text[MAX_LITERAL_BYTES + 1];
   TRY(reader_read(reader, text, length));
   text[length] = '\0';

@@ -3,6 +3,8 @@
 #pragma once
 #include "io/arrays.h"
 
+// Fails unless a header starts here.
+Status npy_magic_read(Reader *reader);
 // Sets the encoding, order and shape.
 Status npy_header_read(Reader *reader, StoredArray *header);
 // Fills an empty text with the bytes that describe a contiguous view.

@@ -31,21 +31,28 @@ static Status check_end(zip_file_t *file) {
   return count ? FAIL(STATUS_INVALID, "it is longer than the archive says") : STATUS_OK;
 }
 
-static Status read_array(zip_t *archive, const zip_stat_t *entry, const char *name,
-                         Receiver *receiver) {
-  if (zip_name_locate(archive, entry->name, 0) != (zip_int64_t)entry->index)
-    return FAIL(STATUS_INVALID, "the archive has it twice");
-  Member member = {{read_bytes, entry->size}, zip_fopen_index(archive, entry->index, 0)};
-  if (!member.file) return FAIL(STATUS_INVALID, "%s", zip_strerror(archive));
-  Status status = npy_read(&member.reader, name, receiver);
-  if (status == STATUS_OK) status = check_end(member.file);
-  zip_fclose(member.file);
-  return status;
-}
-
 static bool has_ending(const char *text, const char *ending) {
   size_t length = strlen(text), needed = strlen(ending);
   return length >= needed && strcmp(text + length - needed, ending) == 0;
+}
+
+static Status read_array(zip_t *archive, const zip_stat_t *entry, const char *name, Member *member,
+                         Receiver *receiver) {
+  bool is_wanted;
+  TRY(receiver->choose(receiver, name, &is_wanted));
+  if (!is_wanted) return STATUS_OK;
+  if (!has_ending(entry->name, ".npy")) return FAIL_ODD_ARRAY(&member->reader, "not a .npy file");
+  if (zip_name_locate(archive, entry->name, 0) != (zip_int64_t)entry->index)
+    return FAIL(STATUS_INVALID, "the archive has it twice");
+  member->file = zip_fopen_index(archive, entry->index, 0);
+  if (!member->file)
+    return zip_error_code_zip(zip_get_error(archive)) == ZIP_ER_MEMORY
+               ? FAIL_NO_HOST_MEMORY()
+               : FAIL(STATUS_INVALID, "%s", zip_strerror(archive));
+  Status status = npy_read(&member->reader, name, receiver);
+  if (status == STATUS_OK) status = check_end(member->file);
+  zip_fclose(member->file);
+  return status;
 }
 
 static Status read_member(zip_t *archive, zip_uint64_t index, Receiver *receiver) {
@@ -54,15 +61,16 @@ static Status read_member(zip_t *archive, zip_uint64_t index, Receiver *receiver
   // Folders, and the attributes that macOS adds to an archive, hold no data.
   if (has_ending(entry.name, "/") || strstr(entry.name, "__MACOSX/") == entry.name)
     return STATUS_OK;
-  if (has_ending(entry.name, ".pkl"))
+  if (has_ending(entry.name, "/data.pkl"))
     return FAIL(STATUS_INVALID, "holds a Python pickle, as torch.save writes; save the tensors "
                                 "with safetensors.torch.save_file instead");
-  if (!has_ending(entry.name, ".npy"))
-    return name_array(FAIL(STATUS_INVALID, "not a .npy file"), entry.name);
 
-  char *name = strndup(entry.name, strlen(entry.name) - strlen(".npy"));
+  size_t ending = has_ending(entry.name, ".npy") ? strlen(".npy") : 0;
+  char *name = strndup(entry.name, strlen(entry.name) - ending);
   if (!name) return FAIL_NO_HOST_MEMORY();
-  Status status = name_array(read_array(archive, &entry, name, receiver), name);
+  Member member = {.reader = {.read = read_bytes, .remaining = entry.size}};
+  Status status = read_array(archive, &entry, name, &member, receiver);
+  status = finish_array(status, &member.reader, name, receiver);
   free(name);
   return status;
 }

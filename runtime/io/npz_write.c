@@ -95,7 +95,10 @@ static zip_int64_t archive_source(void *state, void *data, zip_uint64_t length,
   }
 }
 
-static Status failure_of(zip_t *archive) { return FAIL(STATUS_IO, "%s", zip_strerror(archive)); }
+static Status failure_of(zip_t *archive) {
+  if (zip_error_code_zip(zip_get_error(archive)) == ZIP_ER_MEMORY) return FAIL_NO_HOST_MEMORY();
+  return FAIL(STATUS_IO, "%s", zip_strerror(archive));
+}
 
 static Status add_source(zip_t *archive, Member *member, const char *name, bool compress) {
   zip_source_t *source = zip_source_function(archive, member_source, member);

@@ -11,23 +11,25 @@
 enum { MAX_HEADER_BYTES = 100000000, DATA_ALIGNMENT = 8 }; // both from the specification
 
 typedef struct {
-  StoredArray array;
+  const char *name, *type;
+  json_t *shape;
   json_int_t begin, end;
 } Entry;
 
-static Status parse_type(const char *name, StoredType *type) {
+static Status parse_type(const char *name, StoredArray *array) {
+  StoredType *type = &array->encoding.type;
   for (*type = 0; (int)*type < STORED_TYPE_COUNT; ++*type)
     if (strcmp(name, STORED_INFO[*type].safetensors) == 0) return STATUS_OK;
-  return FAIL(STATUS_INVALID,
-              "elements of type '%.40s' are not supported; "
-              "save bools, integers, or floats of 16, 32 or 64 bits",
-              name);
+  return FAIL_ODD_ARRAY(array->reader,
+                        "elements of type '%.40s' are not supported; save bools, integers, "
+                        "F8_E4M3, F8_E5M2, or floats of 16, 32 or 64 bits",
+                        name);
 }
 
 static Status parse_shape(const json_t *shape, StoredArray *array) {
   if (!json_is_array(shape)) return FAIL(STATUS_INVALID, "the shape is not a list");
   if (json_array_size(shape) > MAX_RANK)
-    return FAIL(STATUS_INVALID, "the array has more than %d dimensions", MAX_RANK);
+    return FAIL_ODD_ARRAY(array->reader, "the array has more than %d dimensions", MAX_RANK);
   array->rank = (int)json_array_size(shape);
   for (int d = 0; d < array->rank; d++) {
     const json_t *size = json_array_get(shape, (size_t)d);
@@ -37,22 +39,28 @@ static Status parse_shape(const json_t *shape, StoredArray *array) {
   return shape_check(array->rank, array->shape);
 }
 
+static Status describe_entry(const Entry *entry, Reader *reader, StoredArray *array) {
+  *array = (StoredArray){.name = entry->name, .reader = reader};
+  TRY(parse_type(entry->type, array));
+  TRY(parse_shape(entry->shape, array));
+  uint64_t needed = stored_bytes(array);
+  if ((uint64_t)(entry->end - entry->begin) == needed) return STATUS_OK;
+  return FAIL(STATUS_INVALID, "%s %s needs %" PRIu64 " bytes, but its offsets are %lld to %lld",
+              entry->type, sizes_text(array->rank, array->shape).text, needed, entry->begin,
+              entry->end);
+}
+
+// An odd entry passes here, and is reported if it is wanted.
 static Status parse_entry(json_t *fields, Entry *entry) {
-  const char *type;
-  json_t *shape;
   json_error_t error;
-  if (json_unpack_ex(fields, &error, 0, "{s:s, s:o, s:[II!]}", "dtype", &type, "shape", &shape,
-                     "data_offsets", &entry->begin, &entry->end) != 0)
+  if (json_unpack_ex(fields, &error, 0, "{s:s, s:o, s:[II!]}", "dtype", &entry->type, "shape",
+                     &entry->shape, "data_offsets", &entry->begin, &entry->end) != 0)
     return FAIL(STATUS_INVALID, "its entry in the header is malformed: %s", error.text);
-  TRY(parse_type(type, &entry->array.encoding.type));
-  TRY(parse_shape(shape, &entry->array));
-  uint64_t needed = stored_bytes(&entry->array);
-  if (entry->begin < 0 || entry->end < entry->begin ||
-      (uint64_t)(entry->end - entry->begin) != needed)
-    return FAIL(STATUS_INVALID, "%s %s needs %" PRIu64 " bytes, but its offsets are %lld to %lld",
-                type, sizes_text(entry->array.rank, entry->array.shape).text, needed, entry->begin,
-                entry->end);
-  return STATUS_OK;
+  if (entry->begin < 0 || entry->end < entry->begin)
+    return FAIL(STATUS_INVALID, "its offsets are %lld to %lld", entry->begin, entry->end);
+  Reader unread = {0};
+  Status status = describe_entry(entry, &unread, &(StoredArray){0});
+  return unread.met_odd_array ? STATUS_OK : status;
 }
 
 static int by_offsets(const void *first, const void *second) {
@@ -69,11 +77,31 @@ static Status check_coverage(const Entry *entries, size_t count, uint64_t presen
       return name_array(FAIL(STATUS_INVALID, "its data starts at offset %lld, not %lld: %s",
                              entries[i].begin, end,
                              entries[i].begin < end ? "tensors overlap" : "there is a gap"),
-                        entries[i].array.name);
+                        entries[i].name);
   if ((uint64_t)end == present) return STATUS_OK;
   return FAIL(STATUS_INVALID,
               "the file is %s: its tensors need %lld bytes of data, but it has %" PRIu64,
               present < (uint64_t)end ? "truncated" : "longer than its header says", end, present);
+}
+
+static Status read_entry(Reader *reader, const Entry *entry, Receiver *receiver) {
+  bool is_wanted;
+  TRY(receiver->choose(receiver, entry->name, &is_wanted));
+  if (!is_wanted) return STATUS_OK;
+  StoredArray array;
+  TRY(describe_entry(entry, reader, &array));
+  return receiver->receive(receiver, &array);
+}
+
+// The specification allows only strings.
+static Status read_metadata(json_t *metadata, Receiver *receiver) {
+  const char *key;
+  json_t *value;
+  json_object_foreach(metadata, key, value) {
+    Metadatum metadatum = {key, json_string_value(value), json_string_length(value)};
+    if (metadatum.value) TRY(receiver->receive_metadatum(receiver, metadatum));
+  }
+  return STATUS_OK;
 }
 
 static Status read_entries(Reader *reader, json_t *header, Entry *entries, Receiver *receiver) {
@@ -82,21 +110,30 @@ static Status read_entries(Reader *reader, json_t *header, Entry *entries, Recei
   json_t *fields;
   json_object_foreach(header, name, fields) {
     if (strcmp(name, METADATA_KEY) == 0) continue;
-    entries[count].array = (StoredArray){.name = name, .reader = reader};
+    entries[count].name = name;
     TRY(name_array(parse_entry(fields, &entries[count++]), name));
   }
   qsort(entries, count, sizeof *entries, by_offsets);
-  TRY(check_coverage(entries, count, reader->remaining));
-  for (size_t i = 0; i < count; i++)
-    TRY(name_array(receiver->receive(receiver, &entries[i].array), entries[i].array.name));
-  return STATUS_OK;
+  const uint64_t present = reader->remaining;
+  TRY(check_coverage(entries, count, present));
+  for (const Entry *entry = entries; entry < entries + count; entry++) {
+    TRY(finish_array(read_entry(reader, entry, receiver), reader, entry->name, receiver));
+    uint64_t unread = reader->remaining - (present - (uint64_t)entry->end);
+    TRY(reader_read(reader, NULL, unread));
+  }
+  return read_metadata(json_object_get(header, METADATA_KEY), receiver);
 }
 
-static Status parse_header(const char *text, size_t length, json_t **header) {
-  if (length == 0 || text[0] != '{') return FAIL(STATUS_INVALID, "not a .safetensors file");
+static Status parse_header(char *text, size_t length, json_t **header) {
+  text[length] = '\0';
+  if (text[strspn(text, " \t\r\n")] != '{') return FAIL(STATUS_INVALID, "not a .safetensors file");
   json_error_t error;
-  *header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
-  return *header ? STATUS_OK : FAIL(STATUS_INVALID, "the header is malformed: %s", error.text);
+  locale_t previous = use_c_locale(); // Jansson takes a decimal point to be one byte
+  *header = json_loadb(text, length, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
+  uselocale(previous);
+  if (*header) return STATUS_OK;
+  if (json_error_code(&error) == json_error_out_of_memory) return FAIL_NO_HOST_MEMORY();
+  return FAIL(STATUS_INVALID, "the header is malformed: %s", error.text);
 }
 
 static Status read_header(Reader *reader, json_t **header) {
@@ -151,12 +188,25 @@ static Status add_entry(json_t *header, const NamedView *array, json_int_t begin
   return failed ? FAIL_NO_HOST_MEMORY() : STATUS_OK;
 }
 
+static Status add_metadata(json_t *header, const Contents *contents) {
+  json_t *metadata = json_object();
+  if (json_object_set_new(header, METADATA_KEY, metadata) != 0) return FAIL_NO_HOST_MEMORY();
+  for (size_t i = 0; i < contents->metadata_count; i++) {
+    const Metadatum *entry = &contents->metadata[i];
+    if (json_object_set_new(metadata, entry->key, json_stringn(entry->value, entry->length)) != 0)
+      return FAIL_NO_HOST_MEMORY();
+  }
+  return STATUS_OK;
+}
+
 static Status write_header(Writer *writer, json_t *header) {
   char *text = json_dumps(header, JSON_COMPACT);
   if (!text) return FAIL_NO_HOST_MEMORY();
   size_t length = strlen(text);
   uint64_t padded = (uint64_t)round_up((int64_t)length, DATA_ALIGNMENT);
-  Status status = writer->write(writer, &padded, sizeof padded);
+  Status status = padded > MAX_HEADER_BYTES
+                      ? FAIL(STATUS_INVALID, "the header would be over %d bytes", MAX_HEADER_BYTES)
+                      : writer->write(writer, &padded, sizeof padded);
   if (status == STATUS_OK) status = writer->write(writer, text, length);
   if (status == STATUS_OK) status = writer->write(writer, "       ", padded - length);
   free(text);
@@ -181,8 +231,8 @@ Status safetensors_write(Writer *writer, const Contents *contents) {
   memcpy(arrays, contents->arrays, contents->count * sizeof *arrays);
   qsort(arrays, contents->count, sizeof *arrays, widest_first);
   json_t *header = json_object();
-  Status status =
-      header ? write_arrays(writer, header, arrays, contents->count) : FAIL_NO_HOST_MEMORY();
+  Status status = header ? add_metadata(header, contents) : FAIL_NO_HOST_MEMORY();
+  if (status == STATUS_OK) status = write_arrays(writer, header, arrays, contents->count);
   json_decref(header);
   free(arrays);
   return status;

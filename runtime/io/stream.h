@@ -1,6 +1,7 @@
 // Streams of bytes, which keep a format's code apart from where its bytes lie.
 // Their messages give the cause alone: whoever opened the file puts its name in front.
 #pragma once
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -8,9 +9,14 @@
 
 // Each is the first member of its implementation's own state.
 typedef struct Reader {
-  Status (*read)(struct Reader *reader, void *data, size_t bytes);
+  Status (*read)(struct Reader *reader, void *data, size_t bytes); // NULL data skips, in a file
   uint64_t remaining; // known in advance, so that sizes can be checked before memory is allocated
+  bool met_odd_array; // see FAIL_ODD_ARRAY
 } Reader;
+
+// The failure for an array that is sound but cannot be a tensor. The file's others can still load.
+#define FAIL_ODD_ARRAY(reader, ...)                                                                \
+  ((reader)->met_odd_array = true, FAIL(STATUS_INVALID, __VA_ARGS__))
 
 typedef struct Writer {
   Status (*write)(struct Writer *writer, const void *data, size_t bytes);

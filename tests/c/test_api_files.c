@@ -16,13 +16,15 @@ static void save(const char *path, const char *text) {
 static void a_link_is_followed_only_into_a_granted_folder(void **state) {
   (void)state;
   lf_runtime *trusted = open_with((lf_options){.grants = LF_GRANT_ALL});
-  OK(trusted, run(trusted, "lf.save('blob.safetensors', {w = lf.ones{3}})\n"
-                           "assert(os.execute [[mkdir -p scripts hub/blobs hub/snapshots/1 &&\n"
-                           "  mv blob.safetensors hub/blobs/a1 && echo return 7 > hub/blobs/b2 &&\n"
-                           "  echo return 8 > scripts/m.lua && ln -s ../hub scripts/away &&\n"
-                           "  ln -s ../../blobs/a1 hub/snapshots/1/model.safetensors &&\n"
-                           "  ln -s ../../blobs/b2 hub/snapshots/1/config.lua &&\n"
-                           "  ln -s blobs/a1 hub/hidden.npy]])"));
+  OK(trusted,
+     run(trusted, "lf.save('blob.safetensors', {w = lf.ones{3}})\n"
+                  "assert(os.execute [[mkdir -p scripts hub/blobs hub/snapshots/1 &&\n"
+                  "  mv blob.safetensors hub/blobs/a1 && echo return 7 > hub/blobs/b2 &&\n"
+                  "  echo return 8 > scripts/m.lua && ln -s ../hub scripts/away &&\n"
+                  "  ln -s ../../blobs/a1 hub/snapshots/1/model.safetensors &&\n"
+                  "  ln -s ../../blobs/b2 hub/snapshots/1/config.lua &&\n"
+                  "  echo '{\"weight_map\": {\"w\": \"away/blobs/a1\"}}' > scripts/index.json &&\n"
+                  "  ln -s blobs/a1 hub/hidden.npy]])"));
   lf_close(trusted);
   lf_runtime *runtime = open_with((lf_options){.readable_folder = "scripts"});
   OK(runtime, lf_grant_folder(runtime, "hub/snapshots/1"));
@@ -32,10 +34,13 @@ static void a_link_is_followed_only_into_a_granted_folder(void **state) {
   FAILS(runtime, run(runtime, "require 'config'"), LF_ERROR_SCRIPT, "config.lua is a link to");
   FAILS(runtime, run(runtime, "dofile 'scripts/away/blobs/b2'"), LF_ERROR_SCRIPT,
         "scripts/away is a link to ../hub");
+  const char *load_index = "assert(#lf.load('scripts/index.json').w == 3)";
+  FAILS(runtime, run(runtime, load_index), LF_ERROR_SCRIPT, "scripts/away is a link to ../hub");
   FAILS(runtime, run(runtime, "lf.load 'hub/hidden.npy'"), LF_ERROR_SCRIPT, "is not a file in");
 
   OK(runtime, lf_grant_folder(runtime, "hub/blobs"));
   OK(runtime, run(runtime, load));
+  OK(runtime, run(runtime, load_index));
   OK(runtime, run(runtime, "assert(require 'config' == 7 and require 'm' == 8)"));
   FAILS(runtime, run(runtime, "lf.save('hub/blobs/t.npy', lf.ones{1})"), LF_ERROR_SCRIPT,
         "granted");

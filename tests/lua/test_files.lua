@@ -44,7 +44,7 @@ local function assert_refused(bytes, cause, name)
 end
 
 function tests.test_every_dtype_and_rank_comes_back()
-  for _, dtype in ipairs { "f32", "f64", "f16", "i64", "i32", "u8", "bool" } do
+  for _, dtype in ipairs { "f32", "f64", "f16", "i64", "i32", "i8", "u8", "bool" } do
     for _, shape in ipairs { {}, { 3 }, { 2, 0, 3 }, { 2, 1, 1, 1, 1, 1, 2, 3 } } do
       local t = lf.randint(shape, 0, 2):to(dtype)
       lf.save(path "é ü.npy", t)
@@ -92,7 +92,7 @@ function tests.test_byte_orders_and_widening()
   for _, case in ipairs {
     { "f4", "f", "f32", { 1, -2.5 } },
     { "f8", "d", "f64", { 0.1, -1e300 } },
-    { "i1", "i1", "i32", { -128, 127 } },
+    { "i1", "i1", "i8", { -128, 127 } },
     { "i2", "i2", "i32", { -32768, 258 } },
     { "u2", "I2", "i32", { 65535, 258 } },
     { "u4", "I4", "i64", { 0xffffffff, 258 } },
@@ -335,7 +335,7 @@ function tests.test_bad_safetensors_name_their_cause()
     ["longer than its header says"] = a,
     ["'a': F32 [2] needs 8 bytes, but its offsets are 0 to 4"] = entry("a", "F32", "[2]", 0, 4),
     ["offsets are -4 to 0"] = entry("a", "U8", "[4]", -4, 0),
-    ["'F8_E4M3' are not supported"] = entry("a", "F8_E4M3", "[4]", 0, 4),
+    ["'a': elements of type 'F8_E8M0' are not supported"] = entry("a", "F8_E8M0", "[4]", 0, 4),
     ["size 2 is not an integer"] = entry("a", "U8", "[1, 4.0]", 0, 4),
     ["the shape is not a list"] = entry("a", "U8", "4", 0, 4),
     ["negative"] = entry("a", "U8", "[-2, -2]", 0, 4),
@@ -351,6 +351,115 @@ function tests.test_bad_safetensors_name_their_cause()
   assert_refused("1,2\n", "not a .npy, .npz or .safetensors file", "x.csv")
 end
 
+function tests.test_a_value_that_does_not_fit_the_dtype_is_an_error()
+  for _, case in ipairs {
+    { "i64", 3000000000, "i32" }, { "i64", -1, "u8" }, { "u8", 128, "i8" }, { "i32", 256, "u8" },
+    { "f32", 3e9, "i32" }, { "f64", 1e19, "i64" }, { "f16", 0 / 0, "i32" }, { "f32", -1, "u8" },
+  } do
+    local t = lf.zeros({ 5000000 }, { dtype = case[1] })
+    t[-1] = case[2]
+    lf.save(path "x.npy", t)
+    lf.save(path "x.safetensors", { t = t[{ { -2, -1 } }] })
+    for _, name in ipairs { "x.npy", "x.safetensors" } do
+      lu.assertErrorMsgContains("does not fit in " .. case[3], lf.load, path(name), { dtype = case[3] })
+    end
+  end
+  lf.save(path "x.npy", lf.tensor({ -128.5, 1 + 2 ^ -11 + 2 ^ -40 }, { dtype = "f64" }))
+  lu.assertEquals(lf.load(path "x.npy", { dtype = "i8" }):totable(), { -128, 1 })
+  lu.assertEquals(lf.load(path "x.npy", { dtype = "f16" }):totable(), { -128.5, 1 + 2 ^ -10 })
+end
+
+function tests.test_the_first_of_several_arrays_is_loaded()
+  local bytes = array("|u1", "(2,)", "\1\2") .. array("<f4", "()", "1234")
+  lu.assertEquals(lf.load(file_of(bytes)):totable(), { 1, 2 })
+end
+
+function tests.test_odd_entries_raise_only_when_used()
+  local json = table.concat({
+    entry("complex", "C64", "[1]", 0, 8),
+    entry("a", "U8", "[1]", 8, 9),
+    entry("deep", "U8", "[1, 1, 1, 1, 1, 1, 1, 1, 1]", 9, 10),
+    entry("hash", "U64", "[]", 10, 18),
+    entry("b", "F8_E4M3", "[2]", 18, 20),
+  }, ",")
+  local data = ("?"):rep(8) .. "\7?" .. ("\255"):rep(8) .. "\x38\x40"
+  local file = file_of(safetensors("{" .. json .. "}", data), "x.safetensors")
+  local loaded = lf.load(file, { dtype = "f32" })
+  lu.assertEquals(described(loaded), { a = { "u8", { 1 }, { 7 } }, b = { "f32", { 2 }, { 1, 2 } } })
+  lu.assertNil(loaded.absent)
+  for name, cause in pairs { complex = "'C64'", deep = "8 dimensions", hash = "not fit in i64" } do
+    local pattern = (".*x.safetensors: '%s': .*%s.*"):format(name, cause)
+    lu.assertErrorMsgMatches(pattern, function() return loaded[name] end)
+    lu.assertErrorMsgMatches(pattern, lf.load, file, { names = { "a", name } })
+  end
+
+  loaded.complex, loaded.deep = nil, loaded.a
+  lu.assertErrorMsgMatches(".*would be lost.*'hash'.*", lf.save, file, loaded)
+  loaded.hash = nil
+  lf.save(file, loaded)
+  lu.assertEquals(described(lf.load(file)), described(loaded))
+end
+
+function tests.test_metadata_is_kept()
+  local json = ' \n{"__metadata__":{"format":"np","note":"a\\u0000é"},%s}'
+  local file = file_of(safetensors(json:format(entry("a", "I8", "[1]", 0, 1)), "\255"), "weights")
+  lf.save(path "x.safetensors", lf.load(file))
+  local back = lf.load(path "x.safetensors")
+  lu.assertEquals(described(back), { a = { "i8", { 1 }, { -1 } } })
+  lu.assertEquals(lf.metadata(back), { format = "np", note = "a\0é" })
+
+  for metadata, saved in pairs { [false] = { format = "pt" }, [{ k = "v" }] = { format = "pt", k = "v" } } do
+    lf.save(path "x.safetensors", { a = back.a }, { metadata = metadata or nil })
+    lu.assertEquals(lf.metadata(lf.load(path "x.safetensors")), saved)
+  end
+  lu.assertErrorMsgContains("that lf.load returned", lf.metadata, {})
+end
+
+function tests.test_only_the_chosen_names_are_read()
+  each_table_format(function(name, options)
+    lf.save(path(name), { big = lf.ones { 1 << 20 }, w1 = lf.tensor(1), w2 = lf.tensor(2) }, options)
+    lf.trim()
+    lf.set_memory_limit(lf.memory().live + 1000)
+    local ok, by_list = pcall(lf.load, path(name), { names = { "w2" } })
+    lf.set_memory_limit()
+    lu.assertTrue(ok, by_list)
+    lu.assertEquals(described(by_list), { w2 = { "f32", {}, 2 } })
+    local by_test = lf.load(path(name), { names = function(n) return n:find "^w" end, dtype = "f16" })
+    lu.assertEquals(described(by_test), { w1 = { "f16", {}, 1 }, w2 = { "f16", {}, 2 } })
+    lu.assertErrorMsgContains("no 'bug'; did you mean 'big'", lf.load, path(name), { names = { "bug" } })
+    lu.assertErrorMsgContains("a list of strings", lf.load, path(name), { names = { w1 = true } })
+  end)
+  lf.save(path "x.npy", lf.ones { 1 })
+  lu.assertErrorMsgContains("holds one tensor", lf.load, path "x.npy", { names = { "a" } })
+end
+
+function tests.test_an_index_joins_its_shards()
+  lf.save(path "1.safetensors", { a = lf.tensor(1), b = lf.tensor(-1) })
+  lf.save(path "2.safetensors", { b = lf.tensor(2), unlisted = lf.tensor(3) })
+  local function index(second, before)
+    local json = '{\r\n"metadata": {}, "weight_map": {"a": "1.safetensors", "b": %s}}'
+    return file_of((before or "") .. json:format(second), "model.safetensors.index.json")
+  end
+  local loaded = lf.load(index('"2.safetensors"', "\u{FEFF}"), { dtype = "bf16" })
+  lu.assertEquals(described(loaded), {
+    a = { "bf16", {}, 1 }, b = { "bf16", {}, 2 }, unlisted = { "bf16", {}, 3 },
+  })
+  lu.assertEquals(lf.metadata(loaded), { format = "pt" })
+  lu.assertEquals(lf.load(index '"3.safetensors"', { names = { "a" } }).a:item(), 1)
+  lf.save(path "4.safetensors", { c = lf.tensor(4) })
+  for second, cause in pairs {
+    ['"3.safetensors"'] = "3.safetensors: No such file",
+    ['"4.safetensors"'] = "4.safetensors has no 'b'",
+    ['"../2.safetensors"'] = "not a file in the index's folder",
+    ['"/2.safetensors"'] = "not a file in the index's folder",
+    ["2"] = "not a file in the index's folder",
+    [""] = "not an index of shards: line 2",
+  } do
+    lu.assertErrorMsgContains(cause, lf.load, index(second))
+  end
+  lu.assertErrorMsgContains("no weight_map", lf.load, file_of('{"layers": 2}', "config.json"))
+end
+
 function tests.test_what_cannot_be_saved_leaves_no_file()
   local t = lf.ones { 1 }
   for cause, call in pairs {
@@ -364,6 +473,8 @@ function tests.test_what_cannot_be_saved_leaves_no_file()
     ["'a': NumPy has no bf16"] = { "x.npz", { a = t:to "bf16" } },
     ["reserves this name"] = { "x.safetensors", { __metadata__ = t } },
     ["not UTF-8"] = { "x.safetensors", { ["\xff"] = t } },
+    ["only .safetensors"] = { "x.npz", { a = t }, { metadata = {} } },
+    ["UTF-8 strings by name, not 'step' = 7"] = { "x.safetensors", { a = t }, { metadata = { step = 7 } } },
     ["only .npz"] = { "x.npy", t, { compress = true } },
   } do
     lu.assertErrorMsgContains(cause, lf.save, path(call[1]), call[2], call[3])

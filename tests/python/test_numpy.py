@@ -12,8 +12,8 @@ import numpy as np
 import safetensors.numpy
 
 LUNAFUSE = str(Path(sys.argv.pop(1)).resolve())
-WIDENED = {"i1": "i4", "i2": "i4", "u2": "i4", "u4": "i8", "u8": "i8"}
-CODES = ["b1", "u1", "i4", "i8", "f2", "f4", "f8", *WIDENED]
+WIDENED = {"i2": "i4", "u2": "i4", "u4": "i8", "u8": "i8"}
+CODES = ["b1", "u1", "i1", "i4", "i8", "f2", "f4", "f8", *WIDENED]
 
 
 def sample(code, shape):
@@ -94,13 +94,37 @@ class NumpyTest(unittest.TestCase):
         with np.load(self.folder / "x.npz") as back:
             self.assertEqual((len(back), back["65999"]), (66000, 65999))
 
+    def test_odd_members_leave_the_others_to_load(self):
+        odd = {
+            "text": "resnet",
+            "objects": np.array([{}], dtype=object),
+            "records": np.zeros(2, [("x", "f4")]),
+            "complex": np.ones(2, "c8"),
+            "date": np.datetime64("2020-01-01"),
+            "seed": np.uint64(2**64 - 1),
+        }
+        for save in [np.savez, np.savez_compressed]:
+            save(self.folder / "x.npz", a=np.ones(2), **odd, z=np.arange(3))
+            self.assertEqual(self.lua("t = lf.load 'x.npz' print(#t.a, t.z[3])"), "2\t2\n")
+            for name in odd:
+                used = f"print(pcall(function() return lf.load('x.npz').{name} end))"
+                self.assertIn(f"x.npz: '{name}': ", self.lua(used))
+
+    def test_safetensors_reads_the_metadata(self):
+        path = self.folder / "x.safetensors"
+        metadata = {"format": "np", "note": 'a\0"é'}
+        safetensors.numpy.save_file({"a": np.int8([-1])}, path, metadata)
+        self.lua("""local t = lf.load 'x.safetensors'
+            lf.save('x.safetensors', t) lf.save('new.safetensors', {a = t.a})""")
+        for name, expected in [("x", metadata), ("new", {"format": "pt"})]:
+            with safetensors.safe_open(path.with_stem(name), "np") as file:
+                self.assertEqual((file.metadata(), file.get_tensor("a").dtype), (expected, np.int8))
+
     def test_other_archives_name_their_cause(self):
-        np.savez(self.folder / "objects.npz", a=np.ones(2), b=np.array([{}], dtype=object))
         for name, member in [("model.pt", "model/data.pkl"), ("notes.npz", "notes.txt")]:
             with zipfile.ZipFile(self.folder / name, "w") as archive:
                 archive.writestr(member, "text")
         for name, cause in [
-            ("objects.npz", "'b': holds pickled"),
             ("model.pt", "holds a Python pickle"),
             ("notes.npz", "'notes.txt': not a .npy file"),
         ]:
