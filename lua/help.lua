@@ -2,6 +2,7 @@
 local annotations = require "annotations"
 local arguments = require "arguments"
 local core = require "core"
+local misnomers = require "misnomers"
 
 local help = {}
 
@@ -76,7 +77,7 @@ local function text_on(subject)
     end
   end
   local what = type(subject) == "function" and "this function" or core.describe(subject)
-  arguments.fail("%s is not part of lunafuse%s", what, core.suggest(name, entries))
+  arguments.fail("%s is not part of lunafuse%s", what, misnomers.advise(name, entries))
   return ""
 end
 

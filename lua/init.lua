@@ -9,7 +9,7 @@ for name in KEPT:gmatch "%w+" do
 end
 
 local lf = core.functions
-lf.version = core.version
+lf.version, lf.clock = core.version, core.clock
 
 for _, module in ipairs { "reductions", "layers" } do
   for name, definition in pairs(require(module)) do
@@ -57,10 +57,11 @@ for _, metatable in ipairs { core.owning_metatable, core.borrowing_metatable } d
   metatable.__tostring, metatable.__pairs = format, ipairs
 end
 
--- Only a near miss raises. Any other name is nil, so that a script can test for a function.
+-- Only a near miss or another library's name raises. Any other is nil, so that a script can test
+-- for a function.
 return setmetatable(lf, {
   __index = function(_, name)
-    local suggestion = core.suggest(name, lf)
-    return suggestion ~= "" and error(("lunafuse has no '%s'%s"):format(name, suggestion), 2) or nil
+    local advice = require("misnomers").advise(name, lf)
+    return advice ~= "" and error(("lunafuse has no '%s'%s"):format(name, advice), 2) or nil
   end,
 })

@@ -42,6 +42,7 @@ lua_tests = [
   'matmul',
   'matmul_contract',
   'memory',
+  'misnomers',
   'ops',
   'random',
   'random_programs',

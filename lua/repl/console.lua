@@ -8,9 +8,13 @@ local new_locals = require "repl.locals"
 local globals, lf = _G, core.functions
 local print, xpcall = print, xpcall
 
+---Prints the values, and keeps the first in `_`.
 ---@param ... any
 local function show(...)
   local values, separator = table.pack(...), "\t"
+  if values[1] ~= nil then
+    rawset(globals, "_", values[1])
+  end
   for i = 1, values.n do
     values[i] = display(values[i])
     separator = values[i]:find "\n" and "\n" or separator

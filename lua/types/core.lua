@@ -22,6 +22,8 @@
 ---@field named fun(name: string, f: function): function
 ---@field fuse_as fun(name: string, f: function): function
 ---@field suggest fun(name: any, known: table<string, any>): string "; did you mean ...?", or ""
+---@field dtype_known_as fun(name: string): DType? here, in NumPy or in PyTorch
+---@field list_folder fun(path: string): string[] folders end in a slash
 ---@field in_c_locale fun(f: function, ...: any): any numbers are written with a point
 ---@field source fun(path: string): string the text of a file under lua/
 ---@field dtypes fun(): table<DType, DTypeInfo>

@@ -233,6 +233,14 @@ function lf.set_device(name) end
 ---@return {live: integer, peak: integer, cached: integer}
 function lf.memory() end
 
+---Frees dropped tensors, and starts the peak of `lf.memory` again from the bytes that are in use.
+---```lua
+---lf.zeros({ 1000 }):free()
+---lf.reset_peak_memory()
+---lf.memory().peak == lf.memory().live --> true
+---```
+function lf.reset_peak_memory() end
+
 ---Makes an allocation fail if live bytes would pass the limit. nil lifts it.
 ---```lua
 ---lf.set_memory_limit(1 << 20)
@@ -256,6 +264,17 @@ function lf.trim() end
 ---lf.sync()
 ---```
 function lf.sync() end
+
+---Seconds of wall time, from an arbitrary start; `os.clock` counts processor time instead. It does
+---not wait for a GPU, so call `lf.sync` before each reading.
+---```lua
+---local start = lf.clock()
+---lf.ones({ 256, 256 }):exp()
+---lf.sync()
+---lf.clock() - start > 0 --> true
+---```
+---@return number
+function lf.clock() end
 
 -- # Help
 

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "bind/exports.h"
-#include "bind/suggestion.h"
 
 // {} is everything, {i} keeps one element and its dimension, and {first, last, step} is
 // inclusive.
@@ -70,11 +69,15 @@ static Status picked(const Call *call, Node **result) {
   return op_index(call->graph, input, 0, tensor_argument(call, 2), result);
 }
 
-// Any other name is nil, as in a table, so that generic code can probe a tensor.
-static void refuse_near_miss(lua_State *L) {
-  const char *name = lua_tostring(L, 2);
-  Suggestion suggestion = suggest_from_keys(name, L, -2);
-  if (*suggestion.text) luaL_error(L, "a tensor has no method '%s'%s", name, suggestion.text);
+// A name that is like none known is nil, as in a table, so that generic code can probe a tensor.
+static int refuse_misnomer(lua_State *L, int methods) {
+  require_embedded_lua(L, "misnomers");
+  lua_getfield(L, -1, "advise");
+  lua_pushvalue(L, 2);
+  lua_pushvalue(L, methods);
+  lua_call(L, 2, 1);
+  if (lua_rawlen(L, -1) == 0) return 0;
+  return luaL_error(L, "a tensor has no method '%s'%s", lua_tostring(L, 2), lua_tostring(L, -1));
 }
 
 // ipairs stops at the first nil, and heeds no metamethod but this one. Any other index past the end
@@ -94,8 +97,7 @@ static int get(lua_State *L) {
     const Runtime *runtime = lua_touserdata(L, lua_upvalueindex(1));
     lua_rawgeti(L, LUA_REGISTRYINDEX, runtime->methods);
     lua_pushvalue(L, 2);
-    if (lua_rawget(L, -2) == LUA_TNIL) refuse_near_miss(L);
-    return 1;
+    return lua_rawget(L, -2) == LUA_TNIL ? refuse_misnomer(L, lua_absindex(L, -2)) : 1;
   }
   Call call = enter(L);
   if (ends_ipairs(&call)) return 0;

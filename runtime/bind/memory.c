@@ -23,6 +23,13 @@ static int memory(lua_State *L) {
   return 1;
 }
 
+static int reset_peak_memory(lua_State *L) {
+  Call call = enter(L);
+  collect_tensors(&call);
+  call.runtime->memory.peak = call.runtime->memory.live;
+  return 0;
+}
+
 static int set_memory_limit(lua_State *L) {
   Call call = enter(L);
   bool lifts =
@@ -68,6 +75,7 @@ static int free_tensor(lua_State *L) {
 const Export MEMORY_FUNCTIONS[] = {
     {.name = "set_device", .function = set_device},
     {.name = "memory", .function = memory},
+    {.name = "reset_peak_memory", .function = reset_peak_memory},
     {.name = "set_memory_limit", .function = set_memory_limit},
     {.name = "trim", .function = trim},
     {.name = "sync", .function = sync_devices},

@@ -9,20 +9,28 @@
 
 enum { LONGEST_NAME = 40, SHORTEST_MISSPELLING = 3 };
 
-// What NumPy, PyTorch or Torch7 calls something, and its name here.
+// What NumPy or PyTorch calls a dtype or an option, and its name here. Those of functions are in
+// lua/misnomers.lua.
 static const char *const SYNONYMS[][2] = {
-    {"view", "reshape"},     {"flatten", "reshape"}, {"mm", "matmul"},
-    {"bmm", "matmul"},       {"dot", "matmul"},      {"T", "t"},
-    {"astype", "to"},        {"float", "to"},        {"double", "to"},
-    {"half", "to"},          {"cuda", "to"},         {"cpu", "to"},
-    {"concatenate", "cat"},  {"concat", "cat"},      {"array", "tensor"},
-    {"tolist", "totable"},   {"ndim", "dim"},        {"nElement", "numel"},
-    {"manual_seed", "seed"}, {"manualSeed", "seed"}, {"synchronize", "sync"},
-    {"clip", "clamp"},       {"range", "arange"},    {"index_select", "index"},
-    {"allclose", "compare"}, {"cmul", "mul"},        {"float32", "f32"},
-    {"float64", "f64"},      {"float16", "f16"},     {"bfloat16", "bf16"},
-    {"int64", "i64"},        {"int32", "i32"},       {"uint8", "u8"},
-    {"float", "f32"},        {"double", "f64"},      {"half", "f16"},
+    {"float32", "f32"},
+    {"float", "f32"},
+    {"float64", "f64"},
+    {"double", "f64"},
+    {"float16", "f16"},
+    {"half", "f16"},
+    {"bfloat16", "bf16"},
+    {"float8_e4m3fn", "f8_e4m3"},
+    {"float8_e5m2", "f8_e5m2"},
+    {"int64", "i64"},
+    {"long", "i64"},
+    {"int32", "i32"},
+    {"int", "i32"},
+    {"int8", "i8"},
+    {"uint8", "u8"},
+    {"ddof", "correction"},
+    {"unbiased", "correction"},
+    {"epsilon", "eps"},
+    {"map_location", "device"},
 };
 
 static bool same_letter(char a, char b) {
@@ -76,6 +84,8 @@ static Suggestion conclude(const Search *search) {
   Suggestion suggestion = {""};
   if (search->best)
     snprintf(suggestion.text, sizeof suggestion.text, "; did you mean '%s'?", search->best);
+  else if (strcmp(search->given, "dim") == 0 || strcmp(search->given, "axis") == 0)
+    snprintf(suggestion.text, sizeof suggestion.text, "; a dimension is an argument, as in x:sum(2)");
   return suggestion;
 }
 
@@ -83,6 +93,13 @@ Suggestion suggest_from_list(const char *given, const char *const *names) {
   Search search = {.given = given};
   for (; *names; names++) consider(&search, *names);
   return conclude(&search);
+}
+
+const char *dtype_known_as(const char *name) {
+  DType dtype;
+  for (int i = 0; i < COUNT_OF(SYNONYMS); i++)
+    if (strcmp(name, SYNONYMS[i][0]) == 0) name = SYNONYMS[i][1];
+  return dtype_from_name(name, &dtype) ? dtype_name(dtype) : NULL;
 }
 
 Suggestion suggest_dtype(const char *given) {

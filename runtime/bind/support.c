@@ -44,6 +44,11 @@ static int suggest(lua_State *L) {
   return 1;
 }
 
+static int known_as(lua_State *L) {
+  lua_pushstring(L, dtype_known_as(luaL_checkstring(L, 1)));
+  return 1;
+}
+
 // Calls its first argument with the others.
 static int in_c_locale(lua_State *L) {
   locale_t previous = use_c_locale();
@@ -96,6 +101,7 @@ const Export SUPPORT_INTERNALS[] = {
     {.name = "raise", .function = raise_message},
     {.name = "named", .function = named},
     {.name = "suggest", .function = suggest},
+    {.name = "dtype_known_as", .function = known_as},
     {.name = "in_c_locale", .function = in_c_locale},
     {.name = "source", .function = source},
     {.name = "dtypes", .function = dtypes},

@@ -1,7 +1,9 @@
 // What experiments need of the outside: files, facts about the machine, and the host's supervisor.
 // A script may have no `io` or `os`, so the Lua half cannot count on them.
+#include <dirent.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <time.h>
 #define XXH_INLINE_ALL
 #include <xxhash.h>
@@ -45,6 +47,34 @@ static int read_file(lua_State *L) {
   char resolved[PATH_MAX];
   lua_pushstring(L, realpath(path, resolved) ? resolved : path);
   return 2;
+}
+
+typedef struct {
+  Resource resource;
+  DIR *folder;
+} FolderResource;
+
+static void close_folder(Resource *resource) {
+  DIR *folder = ((FolderResource *)resource)->folder;
+  if (folder) closedir(folder);
+}
+
+// The names in a folder, with a slash after those of folders. None if it cannot be read.
+static int list_folder(lua_State *L) {
+  Call call = enter(L);
+  const char *path = path_argument(&call, 1);
+  check_readable(&call, path);
+  FolderResource *owner = resource_push(&call, sizeof *owner, close_folder);
+  DIR *folder = owner->folder = opendir(path);
+  lua_newtable(L);
+  for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+    struct stat info;
+    bool is_folder = fstatat(dirfd(folder), entry->d_name, &info, 0) == 0 && S_ISDIR(info.st_mode);
+    lua_pushfstring(L, "%s%s", entry->d_name, is_folder ? "/" : "");
+    lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
+  }
+  resource_release(&owner->resource);
+  return 1;
 }
 
 // Writes a file whole or not at all. With no text, only finds out whether it could. Returns true,
@@ -160,6 +190,7 @@ static int count_failed_experiment(lua_State *L) {
 
 const Export SYSTEM_INTERNALS[] = {
     {.name = "read_file", .function = read_file},
+    {.name = "list_folder", .function = list_folder},
     {.name = "write_file", .function = write_file},
     {.name = "cache_path", .function = cache_path},
     {.name = "digest", .function = digest},

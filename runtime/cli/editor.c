@@ -41,6 +41,7 @@ static size_t shared_length(const char *words) {
   size_t length = word_length(words);
   for (const char *word = words; *word; word = next_word(word))
     while (strncmp(word, words, length) != 0) length--;
+  while (length && (words[length] & 0xc0) == 0x80) length--; // not into a UTF-8 character
   return length;
 }
 

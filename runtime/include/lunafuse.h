@@ -357,7 +357,8 @@ LF_API int lf_failed_experiments(const lf_runtime *runtime);
  * fewest whole lines that compile. An expression's values are printed, locals are kept for later
  * entries, and `lf` and `help` are defined. If the text ends first, it fails with *used at 0. */
 LF_API lf_status lf_run_entry(lf_runtime *runtime, const char *text, size_t length, size_t *used);
-/* The words that could finish the one at the end of `text`, each followed by a newline. */
+/* The names, keys or paths that could finish `text`, each followed by a newline. Each starts where
+ * the last run of letters, digits and underscores in `text` does. */
 LF_API const char *lf_complete(lf_runtime *runtime, const char *text);
 /* The default device, or "auto" while only starting the GPU could tell. It starts none. */
 LF_API const char *lf_device_name(lf_runtime *runtime);

@@ -132,4 +132,19 @@ function tests.test_a_finalizer_may_meet_a_finalized_tensor()
   lu.assertStrContains(outcome[2], "freed")
 end
 
+function tests.test_the_peak_can_be_reset()
+  lf.zeros { 1 << 16 }
+  lf.reset_peak_memory()
+  local live = lf.memory().live
+  lu.assertEquals(lf.memory().peak, live)
+  lf.zeros({ 100 }):free()
+  lu.assertEquals(lf.memory().peak, live + 400)
+end
+
+function tests.test_the_clock_runs_while_the_process_sleeps()
+  local start = lf.clock()
+  os.execute "sleep 0.05"
+  lu.assertTrue(lf.clock() - start >= 0.05)
+end
+
 return tests

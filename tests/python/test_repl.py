@@ -88,6 +88,22 @@ class TerminalTest(unittest.TestCase):
 
         self.assertEqual(self.until("logsumexp").split()[-3:], ["log", "log1p", "log_softmax"])
 
+    def test_completion_of_keys_and_files(self):
+        home = Path(self.environment["HOME"])
+        (home / "my models").mkdir()
+        for name in [".hidden", "größe-1.npy", "grüße.npy"]:
+            self.type(f"lf.save('{home}/my models/x.npy', lf.ones {{ {len(name)} }})")
+            (home / "my models/x.npy").rename(home / "my models" / name)
+        self.type("local w = { ['h.0.attn'] = lf.ones { 2 }, ['h.1'] = { { bias = 7 } } }")
+        for keys, output in [
+            ('w["h.0\t"]:num\t()', "2"),
+            ("w['\t1'][1].b\t", "7"),
+            ("'\"' .. #w[ 'h.0.a\t']", '"2'),
+            (f"#lf.load('{home}/my\t\tö\t')", "11"),
+            (f"#lf.load '{home}/my models/.\t'", "7"),
+        ]:
+            self.assertEqual(self.type(keys), output, keys)
+
     def test_history_is_kept_between_runs_and_consoles_side_by_side(self):
         first = self.repl
         self.start()
@@ -218,6 +234,10 @@ class PipeTest(unittest.TestCase):
         self.assertEqual(self.piped("help 'lf.matmul'"), page)
         self.assertRegex(self.piped("help()"), "Matrix products +matmul linear")
         self.assertEqual(self.piped("help"), self.piped("help()"))
+
+    def test_the_last_result_is_kept(self):
+        text = "lf.ones { 2 }:sum():item(), 9\nx = 5\nprint(_)\nnil\n_ * 3\n_ + 1"
+        self.assertEqual(self.piped(text).split(), ["2.0", "9", "2.0", "nil", "6.0", "7.0"])
 
     def test_misspellings_get_the_nearest_name(self):
         for line, meant in [
