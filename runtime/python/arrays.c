@@ -20,6 +20,7 @@ typedef struct {
 struct Framework {
   PyObject *adapter;
   const Exchange *exchange; // may be NULL
+  PyObject *is_unusual;     // if there is an exchange
   bool has_streams, is_immutable;
 };
 
@@ -39,7 +40,8 @@ static PyObject *describe_type(PyObject *type) {
   Framework *framework = PyMem_Calloc(1, sizeof *framework);
   PyObject *table = framework ? PyObject_GetAttrString(adapter, "exchange") : PyErr_NoMemory();
   PyObject *capsule = NULL;
-  if (table && read_flag(adapter, "has_streams", &framework->has_streams) &&
+  if (table && (framework->is_unusual = PyObject_GetAttrString(adapter, "is_unusual")) &&
+      read_flag(adapter, "has_streams", &framework->has_streams) &&
       read_flag(adapter, "is_immutable", &framework->is_immutable)) {
     const char *name = "dlpack_exchange_api";
     const Exchange *exchange =
@@ -74,19 +76,31 @@ bool use_stream(Runtime *runtime, void *stream) {
   return true;
 }
 
-// The first framework in a crossing that has a current stream decides where the work goes.
+static bool find_stream(const Framework *framework, int gpu, void **stream) {
+  if (framework->exchange) return framework->exchange->current_stream(DL_CUDA, gpu, stream) == 0;
+  PyObject *number = PyObject_CallMethod(framework->adapter, "current_stream", "i", gpu);
+  *stream = number && number != Py_None ? PyLong_AsVoidPtr(number) : NULL;
+  Py_XDECREF(number);
+  return !PyErr_Occurred();
+}
+
+// A graph would keep the addresses of scratch memory that later calls use for other things.
+static bool refuse_capture(const Framework *framework) {
+  PyObject *answer = PyObject_CallMethod(framework->adapter, "is_capturing", NULL);
+  if (answer == Py_True)
+    raise_status(LF_ERROR_ARGUMENT, "its stream is capturing a CUDA graph; use lf.capture", NULL);
+  Py_XDECREF(answer);
+  return !PyErr_Occurred();
+}
+
+// The first framework in a crossing that has a current stream decides where the work goes. The
+// legacy stream, NULL, cannot capture.
 static bool join_stream(Crossing *crossing, const Framework *framework) {
   if (crossing->leader || !framework->has_streams) return true;
   crossing->leader = framework->adapter;
-  int gpu = crossing->runtime->gpu;
   void *stream;
-  if (framework->exchange)
-    return framework->exchange->current_stream(DL_CUDA, gpu, &stream) == 0 &&
-           use_stream(crossing->runtime, stream);
-  PyObject *number = PyObject_CallMethod(framework->adapter, "current_stream", "i", gpu);
-  stream = number ? PyLong_AsVoidPtr(number) : NULL;
-  Py_XDECREF(number);
-  return !PyErr_Occurred() && use_stream(crossing->runtime, stream);
+  return find_stream(framework, crossing->runtime->gpu, &stream) &&
+         (!stream || refuse_capture(framework)) && use_stream(crossing->runtime, stream);
 }
 
 static bool is_gpu(int device_type) {
@@ -131,6 +145,18 @@ static DLManagedTensorVersioned *export_in_python(Crossing *crossing, const Fram
   return managed;
 }
 
+static DLManagedTensorVersioned *export_array(Crossing *crossing, const Framework *framework,
+                                              PyObject *array) {
+  // Only __dlpack__ can order an array's work with another framework's stream.
+  if (!framework->exchange || (crossing->leader && crossing->leader != framework->adapter))
+    return export_in_python(crossing, framework, array);
+  PyObject *answer = PyObject_CallFunctionObjArgs(framework->is_unusual, array, NULL);
+  if (!answer) return NULL;
+  bool is_usual = answer == Py_False;
+  Py_DECREF(answer);
+  return (is_usual ? export_in_c : export_in_python)(crossing, framework, array);
+}
+
 // The adapter words the refusal, as it can name the array's dtype and device as its user does.
 static bool refuse_array(const Framework *framework, PyObject *array) {
   PyObject *problem = take_exception();
@@ -143,10 +169,7 @@ bool array_to_lua(Crossing *crossing, const Framework *framework, PyObject *arra
   Runtime *runtime = crossing->runtime;
   if (!runtime->framework) runtime->framework = framework;
   crossing->has_arrays = true;
-  bool can_lead = !crossing->leader || crossing->leader == framework->adapter;
-  DLManagedTensorVersioned *managed = framework->exchange && can_lead
-                                          ? export_in_c(crossing, framework, array)
-                                          : export_in_python(crossing, framework, array);
+  DLManagedTensorVersioned *managed = export_array(crossing, framework, array);
   if (!managed) return refuse_array(framework, array);
   if (framework->is_immutable) managed->flags |= DLPACK_READ_ONLY;
   value->type = LF_TYPE_TENSOR;

@@ -1,6 +1,7 @@
 """Hands Python's callables to the one checker and timer, which are Lua's."""
 
 import inspect
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -61,8 +62,18 @@ def bench(
     return timing
 
 
-def as_results(returned: Any) -> Any:
-    return tuple(returned) if isinstance(returned, list) else returned
+def as_values(returned: Any) -> tuple[Any, ...]:
+    if returned is None:
+        return ()
+    return tuple(returned) if isinstance(returned, list | tuple) else (returned,)
+
+
+def as_arrays(returned: Any) -> tuple[Any, ...]:
+    """NumPy gives a sum of everything as a scalar, where the checker needs an array."""
+    values, numpy = as_values(returned), sys.modules.get("numpy")
+    if not numpy:
+        return values
+    return tuple([numpy.asarray(x) if isinstance(x, numpy.generic) else x for x in values])
 
 
 def printable(value: Any) -> Any:
@@ -93,20 +104,23 @@ class Host:
         self.limit = timeout if isinstance(timeout, int | float) else DEFAULT_TIMEOUT
         self.limit += 0 if runtime.device == "cpu" else COMPILE_ALLOWANCE
         self.call_started: float | None = None
-        self.is_checking = False
+        self.seed, self.is_checking = 0, False
         self.output_sizes: set[int] = set()
 
     def prepare(self, seed: int, candidate: str | None = None) -> None:
-        self.call_started, self.is_checking = None, candidate is not None
+        self.seed, self.call_started, self.is_checking = seed % 2**64, None, candidate is not None
+        self.reset(poison=self.is_checking)
+
+    def reset(self, poison: bool) -> None:
         for adapter in self.adapters:
-            adapter.seed(seed % 2**64)
-            if candidate is not None:
+            adapter.seed(self.seed)
+            if poison:
                 adapter.poison(self.output_sizes)
 
     def of_case(self, function: AnyFunction, cases: Sequence[Any]) -> AnyFunction:
         if not takes_a_case(function):
-            return lambda number: as_results(function())
-        return lambda number: as_results(function(cases[number - 1]))
+            return lambda number: as_values(function())
+        return lambda number: as_values(function(cases[number - 1]))
 
     def reference(self, function: AnyFunction) -> AnyFunction:
         for adapter in self.adapters:
@@ -125,23 +139,36 @@ class Host:
                 ) from problem
             if before != [adapter.random_state() for adapter in self.adapters]:
                 self.runtime.eval("require('lunafuse').rand { 1 }:free()")  # for the checker to see
-            return as_results(results)
+            return as_arrays(results)
 
         return call
 
+    def check_streams(self, function: AnyFunction, inputs: tuple[Any, ...]) -> None:
+        """The checked call that follows starts afresh."""
+        for adapter in self.adapters:
+            adapter.check_streams(function, inputs)
+        self.reset(poison=True)
+
     def candidate(self, function: AnyFunction) -> AnyFunction:
+        shapes_seen = set()
+
         def call(*inputs: Any) -> Any:
+            is_checked, self.is_checking = self.is_checking, False
             self.call_started = time.monotonic()
             try:
-                results = as_results(function(*inputs))
+                # The first call on a case is never a timed one.
+                if is_checked and self.runtime.device != "cpu":
+                    shapes = str([getattr(value, "shape", None) for value in inputs])
+                    if shapes not in shapes_seen:
+                        shapes_seen.add(shapes)
+                        self.check_streams(function, inputs)
+                results = as_arrays(function(*inputs))
             except SystemExit as request:
                 raise RuntimeError(f"it calls exit({request.code!r})") from request
             finally:
                 self.call_started = None
-            if self.is_checking and results is not None:
-                arrays = results if isinstance(results, tuple) else [results]
-                self.output_sizes = {getattr(array, "nbytes", 0) for array in arrays}
-                self.is_checking = False
+            if is_checked:
+                self.output_sizes = {getattr(array, "nbytes", 0) for array in results}
             return results
 
         return call

@@ -25,9 +25,10 @@ def blocks_of_malloc(sizes: set[int]) -> list[int]:
 
 
 class Adapter:
-    """Serves any type that has __dlpack__. arrays.c reads the three attributes once."""
+    """Serves any type that has __dlpack__. arrays.c reads the first four attributes once."""
 
     exchange: object = None  # DLPack's table of C functions
+    is_unusual: object = None  # a test for the arrays that `export` must see all the same
     has_streams = False  # it has a current stream, in whose order its allocator reuses memory
     is_immutable = False
     array_type = ""  # its name in the module
@@ -60,6 +61,10 @@ class Adapter:
         """None if the framework has no such thing, or has not used a GPU."""
         return None
 
+    def is_capturing(self) -> bool:
+        """Whether the current stream is capturing a CUDA graph."""
+        return False
+
     @contextmanager
     def experiment(self) -> Iterator[None]:
         """Surrounds an experiment, which leaves the framework's random numbers as they were."""
@@ -78,6 +83,9 @@ class Adapter:
 
     def poison(self, sizes: set[int]) -> None:
         """Fills with NaN the memory that new arrays, of these sizes in bytes, are likely to get."""
+
+    def check_streams(self, candidate: Callable[..., Any], inputs: tuple[Any, ...]) -> None:
+        """Raises if the candidate does work that a timer on the current stream would miss."""
 
 
 class NumPy(Adapter):
@@ -118,8 +126,11 @@ class PyTorch(Adapter):
     def __init__(self, module: Any) -> None:
         super().__init__(module)
         self.exchange = getattr(module.Tensor, "__dlpack_c_exchange_api__", None)
+        self.is_unusual = module.Tensor.is_neg
 
     def export(self, array: Any, stream: int | None) -> object:
+        if array.is_neg():
+            raise BufferError("its memory holds the negated values; pass tensor.resolve_neg()")
         return super().export(array.detach(), stream)
 
     def gpus(self) -> list[int]:
@@ -128,6 +139,9 @@ class PyTorch(Adapter):
 
     def current_stream(self, gpu: int) -> int | None:
         return self.module.cuda.current_stream(gpu).cuda_stream if self.gpus() else None
+
+    def is_capturing(self) -> bool:
+        return bool(self.module.cuda.is_current_stream_capturing())
 
     @contextmanager
     def experiment(self) -> Iterator[None]:
@@ -139,6 +153,11 @@ class PyTorch(Adapter):
 
         return widened(reference) if isinstance(reference, self.module.nn.Module) else reference
 
+    def check_streams(self, candidate: Callable[..., Any], inputs: tuple[Any, ...]) -> None:
+        from ._pytorch import check_streams
+
+        check_streams(candidate, inputs, lambda: self.poison(set()))
+
     def seed(self, seed: int) -> None:
         self.module.manual_seed(seed)
 
@@ -147,21 +166,15 @@ class PyTorch(Adapter):
         return [state.tolist() for state in states]
 
     def poison(self, sizes: set[int]) -> None:
-        """On a GPU, all free blocks: asked for the largest first, the allocator gives those."""
-        torch, held = self.module, []
+        torch = self.module
         for gpu in self.gpus():
-            free = [
-                block["size"]
-                for segment in torch.cuda.memory_snapshot()
-                if (segment["device"], segment["stream"]) == (gpu, self.current_stream(gpu))
-                and not any(segment.get("segment_pool_id", ()))
-                for block in segment["blocks"]
-                if block["state"] == "inactive"
-            ]
-            for size in sorted(free, reverse=True):
-                held.append(torch.full((size,), POISON, dtype=torch.uint8, device=f"cuda:{gpu}"))
-        for size in blocks_of_malloc(sizes):
-            held.append(torch.full((size,), POISON, dtype=torch.uint8, device="cpu"))
+            from ._pytorch import fill_free_blocks
+
+            fill_free_blocks(gpu, POISON)
+        _ = [
+            torch.full((size,), POISON, dtype=torch.uint8, device="cpu")
+            for size in blocks_of_malloc(sizes)
+        ]
 
 
 class CuPy(Adapter):
@@ -178,6 +191,9 @@ class CuPy(Adapter):
             stream = self.module.cuda.get_current_stream()
         self.streams[stream.ptr] = stream
         return int(stream.ptr)
+
+    def is_capturing(self) -> bool:
+        return bool(self.module.cuda.get_current_stream().is_capturing())
 
 
 class JAX(Adapter):

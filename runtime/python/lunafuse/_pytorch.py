@@ -1,12 +1,20 @@
-"""A PyTorch module as an experiment's reference, which has to compute in f64."""
+"""The parts of an experiment that are PyTorch's alone: f64 modules, free memory, streams."""
 
 import copy
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
+
+# About 10 ms, in which a candidate queues all of its work.
+HOLD_CYCLES = 20_000_000
+
+
+class StreamError(Exception):
+    """A candidate's work is not in the order of the current stream."""
 
 
 def is_float(value: object) -> bool:
@@ -35,3 +43,60 @@ def widened(module: torch.nn.Module) -> Callable[..., Any]:
         return pytree.tree_map(lambda t: t.to(narrow) if is_float(t) else t, wide(*inputs))
 
     return call
+
+
+def fill_free_blocks(gpu: int, byte: int) -> None:
+    """Asked for a stream's free blocks, the largest first, the allocator gives just those."""
+    free = [
+        (block["size"], segment["stream"])
+        for segment in torch.cuda.memory_snapshot()
+        if segment["device"] == gpu and not any(segment.get("segment_pool_id", ()))
+        for block in segment["blocks"]
+        if block["state"] == "inactive"
+    ]
+    held = []
+    for size, stream in sorted(free, reverse=True):
+        owner = torch.cuda.ExternalStream(stream, gpu) if stream else torch.cuda.default_stream(gpu)
+        with torch.cuda.stream(owner):
+            held.append(torch.full((size,), byte, dtype=torch.uint8, device=f"cuda:{gpu}"))
+
+
+def gpu_floats(values: Any) -> list[torch.Tensor]:
+    return [t for t in pytree.tree_leaves(values) if is_float(t) and t.is_cuda]
+
+
+def check_streams(
+    candidate: Callable[..., Any], inputs: tuple[Any, ...], poison: Callable[[], None]
+) -> None:
+    """Calls the candidate while the stream is held back, with NaN in its inputs until it goes on.
+
+    Work that does not wait for the stream reads NaN, and work that the stream does not wait for has
+    yet to replace the NaN in its output.
+    """
+    originals = gpu_floats(inputs)
+    if not originals:
+        return
+
+    def copy_inputs() -> Any:
+        return pytree.tree_map_only(torch.Tensor, torch.clone, inputs)
+
+    def count_nans(results: Any) -> list[torch.Tensor]:
+        return [t.isnan().sum() for t in gpu_floats(results)]
+
+    results = candidate(*copy_inputs())
+    torch.cuda.synchronize()
+    usual = count_nans(results)
+    del results
+    copies = copy_inputs()
+    for t in gpu_floats(copies):
+        t.fill_(math.nan)
+    poison()
+    torch.cuda.synchronize()
+    torch.cuda._sleep(HOLD_CYCLES)
+    for t, original in zip(gpu_floats(copies), originals, strict=True):
+        t.copy_(original)
+    results = candidate(*copies)
+    held = count_nans(results)
+    if any(after > before for before, after in zip(usual, held, strict=False)):
+        torch.cuda.synchronize()
+        raise StreamError("it does work on another stream or thread, which would not be timed")

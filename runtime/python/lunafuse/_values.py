@@ -1,6 +1,7 @@
 """The Lua values that Python holds by reference."""
 
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -19,6 +20,10 @@ class Function(_core.Handle):
     """A Lua function. Keyword arguments go to it as one table, after the others."""
 
     __slots__ = ()
+
+    def __deepcopy__(self, memo: object) -> "Function":
+        """As with Python's functions, so that a module which has one can be copied."""
+        return self
 
 
 class Object(_core.Handle, Mapping[Any, Any]):
@@ -73,6 +78,12 @@ class Tensor(_core.Handle):
     def tolist(self) -> Any:
         """The elements as nested lists, or as a number if there are no dimensions."""
         return empty_tables_as_lists(self._call("totable"))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        """NumPy calls it, and so has been imported."""
+        numpy = sys.modules["numpy"]
+        array = numpy.asarray(numpy.from_dlpack(self), dtype)
+        return array.copy() if copy else array
 
     def __repr__(self) -> str:
         return str(self._call("tostring"))

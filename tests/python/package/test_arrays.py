@@ -123,6 +123,7 @@ class NumPyTest(Mutable, unittest.TestCase):
         self.assertFalse(
             np.shares_memory(np.from_dlpack(tensor, copy=True), np.from_dlpack(tensor))
         )
+        self.assertEqual(np.asarray(tensor).tolist(), [1, 2, 3])
         with lunafuse.Runtime("cpu", arrays=np.ndarray) as runtime:
             self.assertEqual(runtime.eval("lf.arange(1, 3)").dtype, np.int64)
 
@@ -172,7 +173,8 @@ class PyTorchTest(Mutable, unittest.TestCase):
         self.assertIs(type(self.eval("lf.add(...)", array, tensor)), np.ndarray)
 
     def test_tensors_that_have_no_plain_memory(self):
-        for tensor in [self.torch.ones(2, device="meta"), self.torch.eye(2).to_sparse()]:
+        negated = self.torch.tensor([1j]).conj().imag
+        for tensor in [self.torch.ones(2, device="meta"), self.torch.eye(2).to_sparse(), negated]:
             self.assertRaisesRegex(
                 lunafuse.ArgumentError, "cannot use a Tensor", self.eval, "", tensor
             )
@@ -187,6 +189,12 @@ class PyTorchTest(Mutable, unittest.TestCase):
             with torch.cuda.stream(stream):
                 torch.cuda._sleep(20_000_000)
                 self.assertEqual((double(x.fill_(value)) + 1).min().item(), 2 * value + 1)
+
+    @needs("torch", gpu=True)
+    def test_a_graph_that_is_being_captured_is_refused(self):
+        x = self.torch.ones(2, device="cuda")
+        with self.torch.cuda.graph(self.torch.cuda.CUDAGraph()):
+            self.assertRaisesRegex(ValueError, "use lf.capture", self.eval, "... * 2", x + 1)
 
     @needs("torch", gpu=True)
     def test_the_wrong_device(self):

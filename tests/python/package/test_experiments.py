@@ -124,6 +124,10 @@ class NumPyTest(Case):
         self.assert_verdicts(rows, same="pass", idle="fail")
         np.testing.assert_array_equal(np.random.get_state()[1], state)
 
+    def test_a_scalar_result(self):
+        rows = self.experiment(inputs=normal, reference=np.sum, candidates={"sum": np.sum})
+        self.assert_verdicts(rows, sum="pass")
+
     def test_mistakes_and_ctrl_c_come_out(self):
         def interrupted(x):
             raise KeyboardInterrupt
@@ -160,6 +164,31 @@ class PyTorchTest(Case):
             candidates={"a_right": triple, "b_empty": self.torch.empty_like},
         )
         self.assert_verdicts(rows, a_right="pass", b_empty="fail")
+
+    @needs("torch", gpu=True)
+    def test_work_on_a_side_stream_must_be_ordered_with_the_current_one(self):
+        cuda, side = self.torch.cuda, self.torch.cuda.Stream()
+
+        def on_side_stream(x, forks, joins):
+            if forks:
+                side.wait_stream(cuda.current_stream())
+            with cuda.stream(side):
+                y = x * 3
+            if joins:
+                cuda.current_stream().wait_stream(side)
+            return y
+
+        rows = self.experiment(
+            inputs=lambda: self.randn(1 << 24),
+            reference=triple,
+            candidates={
+                "ordered": lambda x: on_side_stream(x, True, True),
+                "early": lambda x: on_side_stream(x, False, True),
+                "late": lambda x: on_side_stream(x, True, False),
+            },
+        )
+        cheat = "error: another stream"
+        self.assert_verdicts(rows, ordered="pass", early=cheat, late=cheat)
 
     def test_the_examples_in_the_manual(self):
         page = (ROOT / "docs" / "python.md").read_text()
