@@ -2,7 +2,6 @@
 """Compares an experiment's cold times for Python candidates with Triton's do_bench."""
 
 from functools import partial
-from typing import Any
 
 import lunafuse
 import torch
@@ -14,7 +13,7 @@ from leaderboard import model
 BLOCK = 1024
 
 
-def triple_kernel(x: Any, y: Any, count: Any, block: tl.constexpr) -> None:
+def triple_kernel(x: tl.tensor, y: tl.tensor, count: tl.tensor, block: tl.constexpr) -> None:
     i = tl.program_id(0) * block + tl.arange(0, block)
     tl.store(y + i, tl.load(x + i, mask=i < count) * 3, mask=i < count)
 

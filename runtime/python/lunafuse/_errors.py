@@ -35,6 +35,10 @@ class InterruptError(Error):
     """Runtime.interrupt stopped the call."""
 
 
+class CandidateError(Exception):
+    """Its text alone is the reason in a candidate's row."""
+
+
 # In the order of lf_status.
 KINDS = [
     Error,
@@ -49,11 +53,12 @@ KINDS = [
 
 def describe_exception(exception: Exception) -> bytes:
     """What a script sees of an exception that a callback raised."""
-    text = f"{type(exception).__name__}: {exception}".replace("\0", "")
-    frames = traceback.extract_tb(exception.__traceback__)
-    if frames:
-        text += f" ({Path(frames[-1].filename).name}:{frames[-1].lineno})"
-    return text.encode(errors="replace")
+    text = str(exception).strip()
+    if not isinstance(exception, CandidateError):
+        frames = traceback.extract_tb(exception.__traceback__)
+        place = f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
+        text = f"{type(exception).__name__}{place}: {text}"
+    return text.replace("\0", "").encode(errors="replace")
 
 
 def make_error(status: int, message: bytes, raised: Exception | None) -> Exception:

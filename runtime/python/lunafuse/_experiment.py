@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from . import _core, _frameworks
-from ._errors import ArgumentError
+from ._errors import ArgumentError, CandidateError
 from ._values import Function
 
 if TYPE_CHECKING:
@@ -164,7 +164,7 @@ class Host:
                         self.check_streams(function, inputs)
                 results = as_arrays(function(*inputs))
             except SystemExit as request:
-                raise RuntimeError(f"it calls exit({request.code!r})") from request
+                raise CandidateError(f"it calls exit({request.code!r})") from request
             finally:
                 self.call_started = None
             if is_checked:

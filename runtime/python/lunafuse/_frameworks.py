@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, NoReturn
 
@@ -137,6 +137,10 @@ class PyTorch(Adapter):
         cuda = self.module.cuda
         return [cuda.current_device()] if cuda.is_initialized() else []
 
+    def generators(self) -> list[Any]:
+        on_gpus = self.module.cuda.default_generators
+        return [self.module.default_generator, *(on_gpus[gpu] for gpu in self.gpus())]
+
     def current_stream(self, gpu: int) -> int | None:
         return self.module.cuda.current_stream(gpu).cuda_stream if self.gpus() else None
 
@@ -145,8 +149,15 @@ class PyTorch(Adapter):
 
     @contextmanager
     def experiment(self) -> Iterator[None]:
-        with self.module.no_grad(), self.module.random.fork_rng(self.gpus()):
-            yield
+        generators = self.generators()
+        states = [generator.get_state() for generator in generators]
+        try:
+            with self.module.no_grad():
+                yield
+        finally:
+            with suppress(RuntimeError):  # a candidate has lost the GPU, as its row says
+                for generator, state in zip(generators, states, strict=True):
+                    generator.set_state(state)
 
     def widened(self, reference: Callable[..., Any]) -> Callable[..., Any]:
         from ._pytorch import widened
@@ -162,8 +173,7 @@ class PyTorch(Adapter):
         self.module.manual_seed(seed)
 
     def random_state(self) -> object:
-        states = [self.module.get_rng_state(), *map(self.module.cuda.get_rng_state, self.gpus())]
-        return [state.tolist() for state in states]
+        return [generator.get_state().tolist() for generator in self.generators()]
 
     def poison(self, sizes: set[int]) -> None:
         torch = self.module

@@ -14,7 +14,7 @@ from unittest import mock
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from ._errors import ArgumentError, describe_exception
+from ._errors import ArgumentError, CandidateError, describe_exception
 from ._pytorch import is_float, widened
 from ._runtime import Runtime
 
@@ -68,13 +68,9 @@ def need(module: ModuleType, name: str) -> Any:
 
 def failing(reason: str) -> AnyFunction:
     def fail(*inputs: Any) -> None:
-        raise SolutionError(reason)
+        raise CandidateError(reason)
 
     return fail
-
-
-class SolutionError(Exception):
-    """Why a candidate is not run."""
 
 
 class HeldRuntime(Runtime):
@@ -158,7 +154,7 @@ class Task:
             try:
                 self.synchronize()
             except RuntimeError:
-                raise SolutionError(reason) from None
+                raise CandidateError(reason) from None
             return failing(reason)
         finally:
             attempt.deadline.value = 0
@@ -200,7 +196,7 @@ class Task:
         reference = self.supervised(widened(self.model), -1, self.switches)
         try:
             candidates = {name: self.candidate(name) for name in names}
-        except SolutionError as problem:
+        except CandidateError as problem:
             return str(problem)
         result = self.runtime.experiment(
             name=self.options.task.stem,

@@ -3,44 +3,66 @@
 import copy
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
+from torch.nn.functional import dropout
+from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
+from ._errors import CandidateError
+
+FACTORIES = {
+    getattr(torch, name)
+    for name in ["arange", "empty", "eye", "full", "linspace", "ones", "rand", "randn", "tensor", "zeros"]
+}
 # About 10 ms, in which a candidate queues all of its work.
 HOLD_CYCLES = 20_000_000
-
-
-class StreamError(Exception):
-    """A candidate's work is not in the order of the current stream."""
 
 
 def is_float(value: object) -> bool:
     return isinstance(value, torch.Tensor) and bool(value.is_floating_point())
 
 
-def drop_as_in(dtype: torch.dtype, dropout: torch.nn.Dropout, x: torch.Tensor) -> torch.Tensor:
-    """On a GPU, the elements that a seed drops depend on the dtype."""
-    kept = torch.nn.functional.dropout(torch.ones_like(x, dtype=dtype), dropout.p).ne(0)
-    return x * kept / (1 - dropout.p)
+class Widening(TorchFunctionMode):  # type: ignore[misc]
+    """Widens the tensors that a module makes, after drawing the random numbers that it would have."""
+
+    def __init__(self, narrow: torch.dtype) -> None:
+        super().__init__()
+        self.narrow = narrow
+
+    def drop(
+        self, x: torch.Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+    ) -> torch.Tensor:
+        """On a GPU, the elements that a seed drops depend on the dtype."""
+        kept = dropout(torch.ones_like(x, dtype=self.narrow), p, training, inplace).ne(0)
+        factor = kept.to(x.dtype) / (1 - p if training and p < 1 else 1)
+        return x.mul_(factor) if inplace else x * factor
+
+    def __torch_function__(
+        self, function: Any, types: Any, arguments: Any = (), keywords: Any = None
+    ) -> Any:
+        result = (self.drop if function is dropout else function)(*arguments, **(keywords or {}))
+        return result.double() if function in FACTORIES and is_float(result) else result
 
 
 def widened(module: torch.nn.Module) -> Callable[..., Any]:
     """Calls an f64 copy of the module, or the module itself on inputs that are not widened."""
     wide = copy.deepcopy(module).double()
-    narrow = next((t.dtype for t in module.state_dict().values() if is_float(t)), torch.float32)
     for part in wide.modules():
-        if type(part) is torch.nn.Dropout and part.training and part.p < 1:
-            part.forward = partial(drop_as_in, narrow, part)
+        vars(part).update({key: t.double() for key, t in vars(part).items() if is_float(t)})
+    narrow = next((t.dtype for t in module.state_dict().values() if is_float(t)), torch.float32)
 
     def call(*inputs: Any) -> Any:
         dtypes = {t.dtype for t in pytree.tree_leaves(inputs) if is_float(t)}
+        if dtypes and torch.float64 not in dtypes:
+            return module(*inputs)
+        with Widening(narrow):
+            results = wide(*inputs)
         if dtypes:
-            return (wide if torch.float64 in dtypes else module)(*inputs)
+            return results
         # With no float input, only the results can tell the checker which dtype to expect.
-        return pytree.tree_map(lambda t: t.to(narrow) if is_float(t) else t, wide(*inputs))
+        return pytree.tree_map(lambda t: t.to(narrow) if is_float(t) else t, results)
 
     return call
 
@@ -99,4 +121,4 @@ def check_streams(
     held = count_nans(results)
     if any(after > before for before, after in zip(usual, held, strict=False)):
         torch.cuda.synchronize()
-        raise StreamError("it does work on another stream or thread, which would not be timed")
+        raise CandidateError("it does work on another stream or thread, which would not be timed")

@@ -197,8 +197,18 @@ class PyTorchTest(Case):
         self.assertIn("layer: ok (3 pass)", output.getvalue())
 
     def test_a_module_is_widened_to_be_the_reference(self):
-        nn = self.torch.nn
+        nn, randn = self.torch.nn, self.randn
+
+        class Noisy(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.scale, self.unregistered = nn.Parameter(randn(8)), randn(8, 8)
+
+            def forward(self, x):
+                return x @ self.unregistered @ randn(8, 8) * self.scale
+
         for model, inputs in [
+            (Noisy(), lambda: randn(32, 8)),
             (nn.Sequential(nn.Linear(16, 64), nn.Dropout(0.3)), lambda: self.randn(256, 16)),
             (nn.Embedding(99, 8), lambda: self.torch.randint(99, [50], device=self.device)),
         ]:

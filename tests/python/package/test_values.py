@@ -108,7 +108,7 @@ class ErrorsTest(Case):
             self.eval("(...)()", lambda: 1 / 0)
         self.assertIn("stack traceback", caught.exception.__notes__[0])
         ok, message = self.eval("pcall(...)", lambda: 1 / 0)
-        self.assertRegex(message, r"ZeroDivisionError: .*test_values.py:\d+")
+        self.assertRegex(message, r"ZeroDivisionError at test_values.py:\d+: division")
         self.assertFalse(ok)
         replaced = "pcall(...) error 'other'"
         self.assertRaisesRegex(lunafuse.ScriptError, "other", self.eval, replaced, lambda: 1 / 0)
