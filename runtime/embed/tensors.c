@@ -192,7 +192,7 @@ static Status wrap_source(lf_runtime *runtime, lf_buffer buffer, UploadRequest *
 }
 
 lf_status lf_upload(lf_runtime *runtime, const lf_buffer *buffer, lf_tensor *tensor) {
-  REQUIRE(runtime, buffer && tensor && (unsigned)buffer->dtype < COUNT_OF(DTYPES));
+  REQUIRE(runtime, buffer && tensor && (unsigned)buffer->dtype < DTYPE_COUNT);
   lf_value copy = {0};
   UploadRequest request = {.outputs = {&copy, 0}};
   lf_status status = report(runtime, __func__, wrap_source(runtime, *buffer, &request));

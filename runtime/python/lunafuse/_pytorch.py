@@ -14,7 +14,18 @@ from ._errors import CandidateError
 
 FACTORIES = {
     getattr(torch, name)
-    for name in ["arange", "empty", "eye", "full", "linspace", "ones", "rand", "randn", "tensor", "zeros"]
+    for name in [
+        "arange",
+        "empty",
+        "eye",
+        "full",
+        "linspace",
+        "ones",
+        "rand",
+        "randn",
+        "tensor",
+        "zeros",
+    ]
 }
 # About 10 ms, in which a candidate queues all of its work.
 HOLD_CYCLES = 20_000_000
@@ -25,7 +36,7 @@ def is_float(value: object) -> bool:
 
 
 class Widening(TorchFunctionMode):  # type: ignore[misc]
-    """Widens the tensors that a module makes, after drawing the random numbers that it would have."""
+    """Widens the tensors that a module makes. Its random numbers stay as they would be."""
 
     def __init__(self, narrow: torch.dtype) -> None:
         super().__init__()

@@ -81,6 +81,7 @@ class Attempt:
         self.deadline = self.context.RawValue("d", 0)  # on the monotonic clock, or 0
 
     def work(self, sender: Connection) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
         from ._kernelbench_task import Task  # which loads PyTorch
 
         try:
@@ -114,6 +115,8 @@ def main() -> int:
     options = parse_options()
     if not importlib.util.find_spec("torch"):
         sys.exit("lunafuse.kernelbench: KernelBench's files need PyTorch: pip install torch")
+    # So that the child is ended too.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     problems: dict[str, str] = {}
     while True:
         attempt = Attempt(options, problems)

@@ -20,7 +20,7 @@ def needs(name, gpu=False):
 class Framework:
     """The tests that all share. A subclass says how to make, read and locate its arrays."""
 
-    dtypes = ("float16", "float32", "float64", "int32", "int64", "uint8", "bool")
+    dtypes = ("float16", "float32", "float64", "int32", "int64", "int8", "uint8", "bool")
     read = staticmethod(np.asarray)
 
     def setUp(self):
@@ -162,10 +162,12 @@ class PyTorchTest(Mutable, unittest.TestCase):
     def address(self, tensor):
         return tensor.data_ptr()
 
-    def test_parameters_and_bf16(self):
-        weight = self.torch.nn.Parameter(self.make(np.ones(2)).bfloat16())
-        result = self.eval("... * 3", weight)
-        self.assertEqual((result.tolist(), result.dtype), ([3, 3], self.torch.bfloat16))
+    def test_parameters_and_narrow_floats(self):
+        torch = self.torch
+        for dtype in [torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2]:
+            weight = torch.nn.Parameter(self.make(np.array([1, -0.5])).to(dtype))
+            result = self.eval("local w = ... return (w * 3):to(w:dtype())", weight)
+            self.assertEqual((result.float().tolist(), result.dtype), ([3, -1.5], dtype))
 
     def test_the_first_array_decides_the_kind(self):
         tensor, array = self.torch.ones(2), np.ones(2, "f4")
@@ -226,7 +228,7 @@ class CuPyTest(Mutable, unittest.TestCase):
 
 @needs("jax")
 class JAXTest(Framework, unittest.TestCase):
-    dtypes = ("float16", "float32", "int32", "uint8", "bool")
+    dtypes = ("float16", "float32", "int32", "int8", "uint8", "bool")
 
     @classmethod
     def setUpClass(cls):
