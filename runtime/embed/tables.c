@@ -31,32 +31,36 @@ static bool can_be_indexed(lf_value value) {
   return value.type == LF_TYPE_TABLE || value.type == LF_TYPE_OBJECT;
 }
 
-static int new_table(lua_State *L) {
+typedef struct {
+  bool is_globals;
+  Outputs outputs;
+} NewHandle;
+
+static int give_table(lua_State *L) {
+  NewHandle *request = lua_touserdata(L, 1);
   Call call = call_on(L, runtime_of(L));
-  lua_newtable(L);
-  give_values(&call, 2, lua_touserdata(L, 1));
+  if (request->is_globals)
+    lua_pushglobaltable(L);
+  else
+    lua_newtable(L);
+  give_values(&call, 2, &request->outputs);
   return 0;
+}
+
+static lf_status hand_out(lf_runtime *runtime, bool is_globals, lf_value *table) {
+  *table = (lf_value){0};
+  NewHandle request = {is_globals, {table, 0}};
+  return protect_outputs(runtime, give_table, &request, &request.outputs);
 }
 
 lf_status lf_new_table(lf_runtime *runtime, lf_value *table) {
   REQUIRE(runtime, table);
-  *table = (lf_value){0};
-  Outputs outputs = {table, 0};
-  return protect_outputs(runtime, new_table, &outputs, &outputs);
-}
-
-static int globals(lua_State *L) {
-  Call call = call_on(L, runtime_of(L));
-  lua_pushglobaltable(L);
-  give_values(&call, 2, lua_touserdata(L, 1));
-  return 0;
+  return hand_out(runtime, false, table);
 }
 
 lf_status lf_globals(lf_runtime *runtime, lf_value *table) {
   REQUIRE(runtime, table);
-  *table = (lf_value){0};
-  Outputs outputs = {table, 0};
-  return protect_outputs(runtime, globals, &outputs, &outputs);
+  return hand_out(runtime, true, table);
 }
 
 static int get(lua_State *L) {

@@ -65,10 +65,30 @@ static void ignore_text(void *context, const char *text, size_t length) {
   (void)context, (void)text, (void)length;
 }
 
+// Takes a table of two entries, and gives a new table with a tensor, the entries, and a function.
+static lf_status rebuild(lf_runtime *runtime, void *context, const lf_value *arguments, int count,
+                         lf_value results[LF_MAX_RESULTS]) {
+  (void)count, (void)results;
+  lf_value made[7] = {0};
+  lf_tensor tensor = 0;
+  size_t entries;
+  lf_status status = lf_new_table(runtime, &made[0]);
+  if (!status) status = lf_upload(runtime, &(lf_buffer){.data = &(float){1}}, &tensor);
+  if (!status) status = lf_set(runtime, made[0], lf_string_value("t"), lf_tensor_value(tensor));
+  if (!status) status = lf_entries(runtime, arguments[0], &made[1], &made[3], 2, &entries);
+  if (!status) status = lf_retain_value(runtime, arguments[0], &made[5]);
+  if (!status) status = lf_new_function(runtime, "rebuild", rebuild, NULL, context, &made[6]);
+  if (!status) status = lf_return(runtime, made, 7);
+  if (tensor) lf_release(runtime, tensor);
+  for (int i = 0; i < 7; i++) lf_release_value(runtime, made[i]);
+  return status;
+}
+
 // The stand-in GPU computes nothing, so the scripts do not look at values.
 static void fail_each_allocation(const char *code) {
   lf_runtime *runtime = open_with((lf_options){.grants = LF_GRANT_FILES});
   OK(runtime, lf_set_print(runtime, ignore_text, NULL));
+  OK(runtime, lf_register(runtime, "rebuild", rebuild, NULL));
   OK(runtime, run(runtime, code));
   int files = open_files();
   for (int mode = 0; mode < 2; mode++) {
@@ -98,6 +118,11 @@ static void in_a_typical_script(void **state) {
       "end)\n"
       "print(f(x)[1], x:to 'cpu':totable(), lf.explain(lf.exp, x))\n"
       "lf.capture(function(t) return t + lf.rand{8} end, x)(x + 1)");
+}
+
+static void in_a_host_function(void **state) {
+  (void)state;
+  fail_each_allocation("assert(select('#', rebuild{lf.ones{2}, {lf.ones{3}}}) == 7)");
 }
 
 static void in_files(void **state) {
@@ -138,6 +163,7 @@ static void in_opening_a_runtime(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(in_a_typical_script),
+      cmocka_unit_test(in_a_host_function),
       cmocka_unit_test(in_files),
       cmocka_unit_test(in_an_experiment),
       cmocka_unit_test(in_opening_a_runtime),

@@ -8,7 +8,8 @@ python_package = [
     c_args: '-DPy_LIMITED_API=0x030a0000',
     dependencies: [python_headers.partial_dependency(compile_args: true, includes: true), runtime_dep, lua_dep],
     link_whole: api_lib,
-    link_args: stay_loaded,
+    # With its own copy of the C API hidden, it cannot be mixed up with liblunafuse's.
+    link_args: stay_loaded + ['-Wl,--exclude-libs,ALL'],
     gnu_symbol_visibility: 'hidden',
     install: wanted.enabled(),
     install_dir: package_folder,
