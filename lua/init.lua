@@ -2,8 +2,8 @@
 local core = require "core"
 
 -- The Lua half has its own globals. With these kept, a script's `type = "f32"` cannot break it.
-local KEPT = "assert error getmetatable ipairs math next pairs pcall rawequal rawget rawset select "
-  .. "setmetatable string table tonumber tostring type utf8"
+local KEPT = "assert coroutine error getmetatable ipairs math next pairs pcall rawequal rawget "
+  .. "rawset select setmetatable string table tonumber tostring type utf8"
 for name in KEPT:gmatch "%w+" do
   _ENV[name] = _ENV[name]
 end
@@ -41,6 +41,7 @@ for module, names in pairs {
   ["experiment.compare"] = { "compare", "check" },
   ["experiment.stopwatch"] = { "bench" },
   ["experiment.kernel"] = { "kernel" },
+  ["extension.module"] = { "extension" },
   ["experiment.tune"] = { "grid", "tune" },
   ["experiment.run"] = { "experiment" },
 } do

@@ -8,13 +8,15 @@ subdir('graph')
 subdir('io')
 subdir('cpu')
 subdir('cuda')
+subdir('extension')
 subdir('bind')
 
 # Everything but Lua itself. It is linked twice: a module must use its host's Lua, not bring one.
 runtime_lib = static_library(
   'runtime',
-  [core_sources, graph_sources, io_sources, bind_sources, embedded_lua],
+  [core_sources, graph_sources, io_sources, bind_sources, embedded_lua, embedded_kernels, embedded_extension],
   files('embed/devices.c', 'embed/module.c'),
+  c_args: '-DTOOLKIT_NVCC="@0@"'.format(toolkit / 'bin' / 'nvcc'),
   include_directories: internal_includes,
   dependencies: [lua_headers, xxhash_headers, cuda_dep, io_deps],
   gnu_symbol_visibility: 'hidden',

@@ -32,6 +32,8 @@ lua_tests = [
   'errors',
   'examples',
   'experiment',
+  'extension',
+  'extension_gpu',
   'files',
   'fuse',
   'kernel',

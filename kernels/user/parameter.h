@@ -10,4 +10,5 @@ typedef enum {
   PARAMETER_BFLOAT,
   PARAMETER_E4M3,
   PARAMETER_E5M2,
+  PARAMETER_VALUE, // of an extension's function, which converts it itself: a tensor, a list
 } ParameterKind;

@@ -102,5 +102,7 @@ constexpr bool lunafuse_same_text(const char *a, const char *b) {
   lunafuse_user::lunafuse_same_text(LUNAFUSE_EXPANSION(name), LUNAFUSE_EXPANSION(__VA_ARGS__))
 
 // nvcc gives every file these, and NVRTC does not.
+#ifdef __CUDACC_RTC__
 #define INFINITY (1.0f / 0.0f)
 #define NAN (0.0f / 0.0f)
+#endif

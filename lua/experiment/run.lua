@@ -1,6 +1,7 @@
 -- lf.experiment: takes a description, holds a contest on each case, and reports.
 local Regressions = require "experiment.regressions"
 local arguments = require "arguments"
+local build_all = require("experiment.builds").build_all
 local campaign = require "experiment.campaign"
 local contest = require "experiment.contest"
 local core = require "core"
@@ -150,18 +151,36 @@ function run.carry_out(plan)
 end
 
 ---@param spec Experiment
----@return Result
-function run.experiment(spec)
-  description.check(spec, { candidates = "table" }, { "candidates" })
-  local candidates = {}
-  for name, f in pairs(spec.candidates) do
+---@param key "candidates"|"builds"
+---@return table<string, function>
+local function functions_by_name(spec, key)
+  for name, f in pairs(spec[key] or {}) do
     if type(name) ~= "string" or type(f) ~= "function" then
       fail(
-        "candidates must map names to functions, not %s to %s",
+        "%s must map names to functions, not %s to %s",
+        key,
         core.describe(name),
         core.describe(f)
       )
     end
+  end
+  return spec[key] or {}
+end
+
+---@param spec Experiment
+---@return Result
+function run.experiment(spec)
+  local needed = type(spec) == "table" and spec.builds and {} or { "candidates" }
+  description.check(spec, { candidates = "table", builds = "table" }, needed)
+  local given, makers, builds = functions_by_name(spec, "candidates"), functions_by_name(spec, "builds"), {}
+  for i, name in ipairs(text.sorted_keys(makers)) do
+    if given[name] then
+      fail("'%s' is in both candidates and builds", name)
+    end
+    builds[i] = { name = name, make = makers[name] }
+  end
+  local candidates = build_all(spec.name, builds)
+  for name, f in pairs(given) do
     candidates[#candidates + 1] = { name = name, f = f }
   end
   if #candidates == 0 then

@@ -1,9 +1,9 @@
 -- lf.grid, and lf.tune: an experiment whose candidates are built from a grid of parameters.
 local arguments = require "arguments"
+local build_all = require("experiment.builds").build_all
 local core = require "core"
 local description = require "experiment.description"
 local format = require "report.format"
-local progress = require "experiment.progress"
 local run = require "experiment.run"
 local schema = require "report.schema"
 local text = require "report.text"
@@ -117,21 +117,16 @@ local function open_store(spec)
 end
 
 ---@param spec Tuning
----@param points table[]
----@return Candidate[]
-local function build_candidates(spec, points)
-  local candidates, uses = {}, {}
-  for i, point in ipairs(points) do
+---@return Build[]
+local function builds_of(spec)
+  local builds, uses = {}, {}
+  for i, point in ipairs(tuning.grid(spec.params)) do
     local name = text.case(point)
     uses[name] = (uses[name] or 0) + 1
     name = uses[name] > 1 and ("%s (%d)"):format(name, uses[name]) or name
-    progress.show(spec.name, "building", name)
-    local built, f = pcall(spec.build, point)
-    local problem = not built and tostring(f)
-      or type(f) ~= "function" and "build returned " .. core.describe(f) .. ", not a function"
-    candidates[i] = { name = name, f = not problem and f or nil, problem = problem or nil }
+    builds[i] = { name = name, make = spec.build, point = point }
   end
-  return candidates
+  return builds
 end
 
 ---@param spec Tuning
@@ -142,15 +137,18 @@ function tuning.tune(spec)
     { params = "table", build = "function", retune = "boolean" },
     { "params", "build" }
   )
-  local points, best = tuning.grid(spec.params), nil
-  local candidates = build_candidates(spec, points)
+  local candidates, builds = build_all(spec.name, builds_of(spec))
+  if #candidates == 0 then
+    arguments.fail "build returned nil for every combination"
+  end
+  local best
   local store, save = open_store(spec)
   local function conclude(record)
     save()
     local least = math.huge
     for i, trial in ipairs(format.trials(record)) do
       if trial.seconds and trial.seconds < least then
-        best, least, record.best = points[i], trial.seconds, trial.name
+        best, least, record.best = builds[i].point, trial.seconds, trial.name
       end
     end
     record.ok = record.ok and best ~= nil

@@ -3,6 +3,8 @@
 
 ---@class Capture
 
+---@class Resource C memory, which closing it releases
+
 ---@class DTypeInfo a row of kernels/dtypes.def
 ---@field bytes integer
 ---@field digits integer
@@ -39,7 +41,23 @@
 ---@field replay fun(capture: Capture)
 ---@field routes fun(capture: Capture, t: Tensor): table<integer, boolean>
 ---@field require_cuda_source fun()
----@field load_kernel fun(device: string, entry: string, defines: string, assertions: string, files: string[], options: string[], uncached: boolean): lightuserdata
+---@field start_kernel fun(device: string, entry: string, defines: string, assertions: string, files: string[], options: string[], uncached: boolean): Resource
+---@field finish_kernel fun(compile: Resource): lightuserdata
+---@field processor_count fun(): integer
+---@field toolchain fun(): string, table<string, string>
+---@field make_folder fun(near: string): Resource, string
+---@field write_files fun(folder: Resource, files: table<string, string>)
+---@field spawn fun(words: string[], log: string): Resource?, string?
+---@field has_ended fun(process: Resource): boolean
+---@field read_built fun(path: string): string?, integer, string
+---@field load_cached fun(key: string): string?
+---@field store_cached fun(key: string, bytes: string)
+---@field load_extension fun(device: string, aten: table, library: string, traits: HostTraits, source: string): Resource, {name: string, is_void: boolean}[]
+---@field call_extension fun(extension: Resource, aten: table, place: integer, device: string, ...: any): ...
+---@field is_loaded fun(extension: Resource): boolean
+---@field is_captured fun(t: Tensor?): boolean
+---@field outside_capture fun(f: function): ...
+---@field capture_call fun(f: function, ...: Tensor)
 ---@field launch fun(kernel: lightuserdata, ...: any)
 ---@field observe fun(device: string, f: function): {work: integer, step_digest: integer, breach: string?, kernels: KernelProfile[]}
 ---@field find_breach fun(t: Tensor, what: string): string?

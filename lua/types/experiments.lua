@@ -7,17 +7,24 @@ local lf = {}
 ---@class Tensor
 local Tensor = {}
 
----@class KernelSpec
+---@class SourceSpec
 ---@field source string? CUDA C++, in place of `file`
 ---@field file string?
----@field name string such as "add" or "gemm<float>"
 ---@field defines table<string, number|string|boolean>?
----@field options string[]? for NVRTC, such as "--use_fast_math"
+---@field options string[]? for the compiler, such as "--use_fast_math"
+
+---@class KernelSpec: SourceSpec
+---@field name string such as "add" or "gemm<float>"
+
+---@class ExtensionSpec: SourceSpec
+---@field functions string[]? the C++ names to export; by default those of its PYBIND11_MODULE
 
 ---@class LaunchShape
 ---@field grid integer|integer[]
 ---@field block integer|integer[]
 ---@field shared integer? bytes of dynamic shared memory
+---@field cluster (integer|integer[])? blocks in a thread block cluster, from sm_90 on
+---@field cooperative boolean? all blocks run at once, so that the grid can sync
 
 ---@alias Kernel fun(shape: LaunchShape, ...: any)
 
@@ -67,11 +74,12 @@ local Tensor = {}
 ---@field prepare fun(seed: integer, candidate: string?)? for a host that has its own random numbers or memory
 
 ---@class Experiment: Setup
----@field candidates table<string, function>
+---@field candidates table<string, function>?
+---@field builds table<string, fun(): function?>? each returns a candidate; they compile in parallel
 
 ---@class Tuning: Setup
 ---@field params table<string, any[]>
----@field build fun(params: table): function
+---@field build fun(params: table): function? nil leaves that combination out
 ---@field retune boolean? measure again what an earlier run has kept
 
 ---@class KernelProfile
@@ -163,6 +171,15 @@ local Tensor = {}
 ---@param spec KernelSpec
 ---@return Kernel
 function lf.kernel(spec) end
+
+---Builds a whole .cu file with nvcc, such as a PyTorch extension, and returns its functions.
+---```lua
+---local e = lf.extension { source = "int twice(int n) { return 2 * n; }", functions = { "twice" } }
+---e.twice(21) --> 42
+---```
+---@param spec ExtensionSpec
+---@return table<string, function>
+function lf.extension(spec) end
 
 ---Whether a result matches what was expected, and how closely.
 ---```lua

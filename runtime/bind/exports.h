@@ -18,6 +18,7 @@ extern const Export KERNEL_INTERNALS[], JSON_INTERNALS[], SYSTEM_INTERNALS[];
 extern const Export TRIAL_INTERNALS[], TIMEOUT_INTERNALS[], TIMING_INTERNALS[],
     RAW_STORAGE_INTERNALS[];
 extern const Export LOAD_INTERNALS[], SAVE_INTERNALS[];
+extern const Export EXTENSION_INTERNALS[], HOST_CAPTURE_INTERNALS[], TOOLCHAIN_INTERNALS[];
 
 // Shared between topics.
 
@@ -40,3 +41,5 @@ int tensor_to_table(lua_State *L);
 void push_element(const Call *call, const View *view);
 // copies.c: writes the tensor, number or table at `index` to `target`.
 Status write_argument(const Call *call, Node *target, int index);
+// kernel.c: pushes the strings of a list as an array that ends with NULL.
+const char **push_texts(lua_State *L, int table, int *count);

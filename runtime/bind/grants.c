@@ -9,7 +9,9 @@
 void require_grant(const Call *call, Grant grant) {
   if (call->runtime->withheld & grant)
     raise_error(call, "the host has not granted this script %s",
-                grant == GRANT_FILES ? "access to files" : "its own CUDA source");
+                grant == GRANT_FILES    ? "access to files"
+                : grant == GRANT_NATIVE ? "native code"
+                                        : "its own CUDA source");
 }
 
 // Whether a path, with its links and ".." resolved, is a granted folder or is in one.

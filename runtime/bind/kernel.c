@@ -1,8 +1,11 @@
 // Loading and launching user kernels. lua/experiment/kernel.lua prepares their source.
+#include <stdlib.h>
 #include <string.h>
 
 #include "bind/exports.h"
 #include "bind/kernel_arguments.h"
+#include "core/guard.h"
+#include "core/task.h"
 
 // The table keeps the string alive.
 static const char *text_at(lua_State *L, int table, lua_Integer place) {
@@ -12,17 +15,53 @@ static const char *text_at(lua_State *L, int table, lua_Integer place) {
   return text;
 }
 
-static const char **push_texts(lua_State *L, int table, int *count) {
+const char **push_texts(lua_State *L, int table, int *count) {
   luaL_checktype(L, table, LUA_TTABLE);
   *count = (int)lua_rawlen(L, table);
-  const char **texts = (const char **)lua_newuserdatauv(L, (size_t)*count * sizeof *texts, 0);
+  const char **texts = (const char **)lua_newuserdatauv(L, ((size_t)*count + 1) * sizeof *texts, 0);
   for (int i = 0; i < *count; i++) texts[i] = text_at(L, table, i + 1);
+  texts[*count] = NULL;
   return texts;
 }
 
+typedef struct {
+  Resource resource;
+  Task task;
+  Device *device;
+  KernelSource source;
+  Binary binary;
+  UserKernel *kernel;
+} Compile;
+
+static Status compile_source(Task *task) {
+  Compile *compile = (Compile *)((char *)task - offsetof(Compile, task));
+  Binary binary;
+  TRY(compile->device->backend->compile_kernel(compile->device, &compile->source, &binary));
+  compile->binary = binary;
+  return STATUS_OK;
+}
+
+static void release_compile(Resource *resource) {
+  Compile *compile = (Compile *)resource;
+  task_cancel(&compile->task);
+  free(compile->binary.data);
+}
+
+// For as long as the resource on top of it lives.
+static void keep_stack_alive(lua_State *L) {
+  int resource = lua_gettop(L);
+  lua_createtable(L, resource - 1, 0);
+  for (int i = 1; i < resource; i++) {
+    lua_pushvalue(L, i);
+    lua_rawseti(L, -2, i);
+  }
+  lua_setiuservalue(L, resource, 1);
+}
+
 // Takes a device, then a KernelSource: its entry, defines and assertions, its files as names and
-// texts in turn, the main one first, its options, and whether it is uncached.
-static int load_kernel(lua_State *L) {
+// texts in turn, the main one first, its options, and whether it is uncached. Returns a compile,
+// which goes on in the background.
+static int start_kernel(lua_State *L) {
   Call call = enter(L);
   require_grant(&call, GRANT_CUDA_SOURCE);
   Device *device = device_argument(&call, 1);
@@ -37,9 +76,33 @@ static int load_kernel(lua_State *L) {
   source.headers = files + 1;
   source.header_count = count / 2 - 1;
   source.options = push_texts(L, 6, &source.option_count);
-  UserKernel *kernel;
-  check(&call, device->backend->load_kernel(device, &source, &kernel));
-  lua_pushlightuserdata(L, kernel);
+
+  Compile *compile = resource_push(&call, sizeof *compile, release_compile);
+  keep_stack_alive(L);
+  compile->task.work = compile_source;
+  compile->device = device;
+  compile->source = source;
+  check(&call, device->backend->load_kernel(device, &source, NULL, &compile->kernel));
+  if (!compile->kernel) task_start(&compile->task);
+  return 1;
+}
+
+// Waits for a compile, and returns its kernel.
+static int finish_kernel(lua_State *L) {
+  Call call = enter(L);
+  Compile *compile = resource_argument(&call, 1, release_compile);
+  Device *device = compile->device;
+  if (!compile->kernel) {
+    check(&call, task_finish(&compile->task));
+    check(&call, device->backend->load_kernel(device, &compile->source, &compile->binary,
+                                              &compile->kernel));
+  }
+  lua_pushlightuserdata(L, compile->kernel);
+  return 1;
+}
+
+static int count_processors(lua_State *L) {
+  lua_pushinteger(L, processor_count());
   return 1;
 }
 
@@ -62,13 +125,20 @@ static void read_shape(const Call *call, int index, UserLaunch *launch) {
   if (!lua_istable(L, index))
     raise_error(call, "first takes the launch's shape, as in {grid = {4}, block = {256}}, not %s",
                 value_text(call, index).text);
-  int grid = push_options(call, index, (const char *const[]){"grid", "block", "shared", NULL});
+  int grid = push_options(
+      call, index,
+      (const char *const[]){"grid", "block", "shared", "cluster", "cooperative", NULL});
   read_sizes(call, grid, "grid", launch->grid);
   read_sizes(call, grid + 1, "block", launch->block);
   int64_t shared = lua_isnil(L, grid + 2) ? 0 : integer_argument(call, grid + 2, "shared");
   if (shared < 0 || shared > INT32_MAX)
     raise_error(call, "shared must be a number of bytes, not %s", value_text(call, grid + 2).text);
   launch->shared_bytes = (unsigned)shared;
+  launch->cluster[0] = 0;
+  if (!lua_isnil(L, grid + 3)) read_sizes(call, grid + 3, "cluster", launch->cluster);
+  if (!lua_isnil(L, grid + 4) && !lua_isboolean(L, grid + 4))
+    raise_error(call, "cooperative must be a boolean, not %s", value_text(call, grid + 4).text);
+  launch->is_cooperative = lua_toboolean(L, grid + 4);
   lua_settop(L, grid - 1);
 }
 
@@ -90,19 +160,6 @@ static Status submit(Graph *graph, const UserLaunch *launch, Node **tensors) {
   return graph_submit(graph, launch->kernel->device, &command, tensors, written, NULL);
 }
 
-static Status copy_storage(const Storage *from, const Storage *to) {
-  if (!from->bytes) return STATUS_OK;
-  Step step;
-  step_init_copy(&step, 1, (int64_t[]){(int64_t)from->bytes},
-                 &(Operand){.data = from->data, .dtype = DTYPE_U8, .stride = {1}},
-                 &(Operand){.data = to->data, .dtype = DTYPE_U8, .stride = {1}});
-  Monitor monitor = from->device->monitor;
-  from->device->monitor.trace = NULL; // the copy is none of the candidate's work
-  Status status = device_run_step(from->device, &step);
-  from->device->monitor = monitor;
-  return status;
-}
-
 // Finds storage with margins for a tensor. One that was made before the trial has none, so a copy
 // stands in for it.
 static Status guard_argument(Node **tensors, Storage **guarded, int i) {
@@ -113,7 +170,7 @@ static Status guard_argument(Node **tensors, Storage **guarded, int i) {
       guarded[i] = storage_retain(guarded[earlier]);
   if (guarded[i]) return STATUS_OK;
   TRY(storage_allocate(storage->device, storage->bytes, &guarded[i]));
-  return copy_storage(storage, guarded[i]);
+  return guard_copy(storage, guarded[i]);
 }
 
 static Status launch_and_search(UserLaunch *launch, Node **tensors, Storage **guarded,
@@ -132,7 +189,7 @@ static Status launch_and_search(UserLaunch *launch, Node **tensors, Storage **gu
     char what[48];
     snprintf(what, sizeof what, "the kernel's argument %d", i + 1);
     TRY(breach_search(breach, guarded[i], what));
-    if (guarded[i] != storage && may_write(launch, i)) TRY(copy_storage(guarded[i], storage));
+    if (guarded[i] != storage && may_write(launch, i)) TRY(guard_copy(guarded[i], storage));
   }
   return STATUS_OK;
 }
@@ -145,7 +202,7 @@ static Status launch_guarded(UserLaunch *launch, Node **tensors, Breach *breach)
   return status;
 }
 
-// Takes what load_kernel gave, the launch's shape and the kernel's arguments.
+// Takes what finish_kernel gave, the launch's shape and the kernel's arguments.
 static int launch_kernel(lua_State *L) {
   enum { SHAPE = 2, FIRST_ARGUMENT };
   Call call = enter(L);
@@ -177,7 +234,9 @@ static int require_cuda_source(lua_State *L) {
 
 const Export KERNEL_INTERNALS[] = {
     {.name = "require_cuda_source", .function = require_cuda_source},
-    {.name = "load_kernel", .function = load_kernel},
+    {.name = "start_kernel", .function = start_kernel},
+    {.name = "finish_kernel", .function = finish_kernel},
+    {.name = "processor_count", .function = count_processors},
     {.name = "launch", .function = launch_kernel},
     {0},
 };

@@ -49,14 +49,15 @@ static void check_tensor(const Call *call, int place, const Parameter *parameter
     raise_error(call, "argument %d is read-only, but the kernel's pointer is not const", place);
 }
 
-static Node *pointer_argument(const Call *call, int index, int place, const UserKernel *kernel) {
+static Node *pointer_argument(const Call *call, int index, int place, const Parameter *parameter,
+                              const Device *device) {
   const Handle *handle = handle_test(call, index);
   if (lua_isboolean(call->L, index) && !lua_toboolean(call->L, index)) return NULL;
   if (!handle)
     raise_error(call, "argument %d must be a tensor, or false for a null pointer, not %s", place,
                 value_text(call, index).text);
   Node *tensor = handle_node(call, handle, place);
-  check_tensor(call, place, &kernel->parameters[place - 1], &tensor->view, kernel->device);
+  check_tensor(call, place, parameter, &tensor->view, device);
   return tensor;
 }
 
@@ -100,6 +101,14 @@ static void pack_value(const Call *call, int index, int place, const Parameter *
   }
 }
 
+Node *pack_kernel_argument(const Call *call, int index, int place, const Parameter *parameter,
+                           const Device *device, char *slot) {
+  memset(slot, 0, parameter_size(parameter));
+  if (parameter->is_pointer) return pointer_argument(call, index, place, parameter, device);
+  pack_value(call, index, place, parameter, slot);
+  return NULL;
+}
+
 void pack_kernel_arguments(const Call *call, int first, UserLaunch *launch, Node **tensors) {
   const UserKernel *kernel = launch->kernel;
   int given = lua_gettop(call->L) - first + 1;
@@ -109,13 +118,12 @@ void pack_kernel_arguments(const Call *call, int first, UserLaunch *launch, Node
   unsigned used = 0;
   for (int i = 0; i < given; i++) {
     const Parameter *parameter = &kernel->parameters[i];
-    unsigned size = parameter->is_pointer ? sizeof(void *) : parameter->size;
+    unsigned size = parameter_size(parameter);
     if (size > sizeof launch->arguments - used)
       raise_error(call, "its arguments take more than %zu bytes", sizeof launch->arguments);
-    char *slot = memset(&launch->arguments[used], 0, size);
+    tensors[i] = pack_kernel_argument(call, first + i, i + 1, parameter, kernel->device,
+                                      &launch->arguments[used]);
     launch->offsets[i] = used;
     used += size;
-    tensors[i] = parameter->is_pointer ? pointer_argument(call, first + i, i + 1, kernel) : NULL;
-    if (!parameter->is_pointer) pack_value(call, first + i, i + 1, parameter, slot);
   }
 }

@@ -42,6 +42,8 @@ static void set_finalizer(lua_State *L, lua_CFunction finalizer) {
 Runtime *runtime_create(lua_State *L, DeviceOpener open_device, int default_ordinal) {
   luaL_newmetatable(L, RESOURCE_TYPE);
   set_finalizer(L, finalize_resource);
+  lua_pushcfunction(L, finalize_resource);
+  lua_setfield(L, -2, "__close");
   lua_pop(L, 1);
   Runtime *runtime = lua_newuserdatauv(L, sizeof *runtime, 0);
   *runtime = (Runtime){.open_device = open_device, .default_ordinal = default_ordinal};
@@ -54,7 +56,7 @@ Runtime *runtime_create(lua_State *L, DeviceOpener open_device, int default_ordi
 }
 
 void *resource_push(const Call *call, size_t size, void (*release)(Resource *)) {
-  Resource *resource = memset(lua_newuserdatauv(call->L, size, 0), 0, size);
+  Resource *resource = memset(lua_newuserdatauv(call->L, size, 1), 0, size);
   luaL_setmetatable(call->L, RESOURCE_TYPE);
   Resource **head = &call->runtime->resources;
   *resource = (Resource){.next = *head, .link = head, .release = release};

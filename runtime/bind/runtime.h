@@ -27,7 +27,7 @@ typedef struct {
 } Scope;
 
 // What a script may do besides computing.
-typedef enum { GRANT_FILES = 1, GRANT_CUDA_SOURCE = 2 } Grant;
+typedef enum { GRANT_FILES = 1, GRANT_CUDA_SOURCE = 2, GRANT_NATIVE = 4 } Grant;
 
 typedef struct {
   Graph graph;
@@ -107,7 +107,7 @@ Device *host_device(const Call *call);
 void require_grant(const Call *call, Grant grant);
 void check_readable(const Call *call, const char *path);
 
-// Pushes a zeroed userdata of `size` bytes that starts with a Resource.
+// Pushes a zeroed userdata of `size` bytes that starts with a Resource, and has one user value.
 void *resource_push(const Call *call, size_t size, void (*release)(Resource *));
 void resource_release(Resource *resource);
 // The resource at `index`, which must be one with this release function and not yet released.

@@ -20,10 +20,16 @@ static int raise_message(lua_State *L) {
   raise_error(&call, "%s", luaL_checkstring(L, 1));
 }
 
+static int return_all(lua_State *L, int status, lua_KContext context) {
+  (void)status, (void)context;
+  return lua_gettop(L);
+}
+
+// The function may yield, as one that waits for a compiler does.
 static int call_named(lua_State *L) {
   lua_pushvalue(L, lua_upvalueindex(3));
   lua_insert(L, 1);
-  lua_call(L, lua_gettop(L) - 1, LUA_MULTRET);
+  lua_callk(L, lua_gettop(L) - 1, LUA_MULTRET, 0, return_all);
   return lua_gettop(L);
 }
 

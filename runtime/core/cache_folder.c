@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-// Whoever can write to the folder can run code on the GPU as its user. One that is missing will be
+// Whoever can write to the folder can run code as its user. One that is missing will be
 // made private.
 static bool make_private(const char *path) {
   struct stat facts;

@@ -29,6 +29,7 @@ size_t prepared_size(const Prepared *prepared) {
 void prepared_release(void *shared) {
   Prepared *prepared = shared;
   if (--prepared->references) return;
+  if (prepared->release) prepared->release(prepared);
   free(prepared->state);
   free(prepared);
 }

@@ -32,12 +32,13 @@ static inline char *stand_in_address(int identity, uintptr_t address) {
 #define SCRATCH_STAND_IN stand_in_address(COMMAND_MAX_BUFFERS, 0)
 
 // A command with the back end's choices made.
-typedef struct {
+typedef struct Prepared {
   Command command;
   void *state; // the back end's, from malloc; or NULL
   size_t state_size, scratch_bytes;
-  bool can_fault;    // it checks its data; see fault.h
-  size_t references; // if it is shared
+  bool can_fault;                             // it checks its data; see fault.h
+  size_t references;                          // if it is shared
+  void (*release)(struct Prepared *prepared); // of what its attributes refer to; or NULL
 } Prepared;
 
 // How a back end runs a command, for people.

@@ -22,6 +22,18 @@ typedef struct {
   double bytes_per_second, flops[DTYPE_COUNT]; // the peaks
 } DeviceFacts;
 
+// What a GPU offers to an extension's host code, which queues work on its stream by itself.
+typedef struct {
+  // Between these two the GPU's context is current.
+  Status (*enter)(Device *device);
+  void (*leave)(Device *device);
+  // Must come before the code waits for the stream, which the timer may be holding back.
+  void (*expect_wait)(Device *device);
+  // Adds a launch to the monitor's trace. `fresh` is the kernel's profile if that is new, or NULL.
+  Status (*trace)(Device *device, void *function, const unsigned grid[3], const unsigned block[3],
+                  unsigned shared_bytes, KernelProfile **fresh);
+} HostCodeSupport;
+
 // Work runs in the order in which it was queued. A call may return before its work is done, unless
 // it is said to wait. A Fault is reported once, by `run` or by the next call that waits.
 typedef struct {
@@ -36,8 +48,12 @@ typedef struct {
   Status (*run)(Device *device, const Dispatch *dispatch);
 
   // Optional: only a GPU has them.
-  Status (*load_kernel)(Device *device, const KernelSource *source, UserKernel **kernel);
+  // Any thread may compile. With no binary, loading only finds a kernel that is loaded, or NULL.
+  Status (*compile_kernel)(const Device *device, const KernelSource *source, Binary *binary);
+  Status (*load_kernel)(Device *device, const KernelSource *source, const Binary *binary,
+                        UserKernel **kernel);
   Status (*facts)(Device *device, DeviceFacts *facts);
+  const HostCodeSupport *host_code;
 
   // Optional: without them, a capture's dispatches are run one by one. A replay never waits.
   Status (*record)(Device *device, const Dispatch *dispatches, size_t count, Replay **replay);

@@ -8,5 +8,6 @@ typedef struct {
   size_t length;
 } EmbeddedFile;
 
-extern const EmbeddedFile EMBEDDED_KERNELS[]; // kernels/
-extern const EmbeddedFile EMBEDDED_LUA[];     // lua/
+extern const EmbeddedFile EMBEDDED_EXTENSION[]; // runtime/extension/
+extern const EmbeddedFile EMBEDDED_KERNELS[];   // kernels/
+extern const EmbeddedFile EMBEDDED_LUA[];       // lua/

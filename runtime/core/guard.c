@@ -35,3 +35,16 @@ Status guard_find_breach(const Storage *storage, bool *breached, ptrdiff_t *offs
              GUARD_MARGIN - storage->overdrawn, breached, offset));
   return search(storage, -GUARD_MARGIN, GUARD_MARGIN, breached, offset);
 }
+
+Status guard_copy(const Storage *from, const Storage *to) {
+  if (!from->bytes) return STATUS_OK;
+  Step step;
+  step_init_copy(&step, 1, (int64_t[]){(int64_t)from->bytes},
+                 &(Operand){.data = from->data, .dtype = DTYPE_U8, .stride = {1}},
+                 &(Operand){.data = to->data, .dtype = DTYPE_U8, .stride = {1}});
+  Monitor monitor = from->device->monitor;
+  from->device->monitor.trace = NULL; // the copy is none of the candidate's work
+  Status status = device_run_step(from->device, &step);
+  from->device->monitor = monitor;
+  return status;
+}

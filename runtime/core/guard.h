@@ -13,3 +13,5 @@ Status guard_arm(Storage *storage);
 // Where the margins were written to, in bytes from the storage's start: negative before it, and at
 // least its size after it. Waits.
 Status guard_find_breach(const Storage *storage, bool *breached, ptrdiff_t *offset);
+// Copies to or from guarded storage that stands in for another of its size.
+Status guard_copy(const Storage *from, const Storage *to);

@@ -1,5 +1,6 @@
 // Kernels that the user wrote.
 #pragma once
+#include "core/disk_cache.h"
 #include "core/step.h"
 #include "core/text.h"
 #include "user/parameter.h"
@@ -28,6 +29,15 @@ typedef struct {
   unsigned lane_size;       // of one number: 4 in a float4
 } Parameter;
 
+// From what kernels/user/signature.cuh spells.
+enum { PARAMETER_NUMBERS = 6 };
+static inline Parameter parameter_from_numbers(const unsigned n[PARAMETER_NUMBERS]) {
+  return (Parameter){(ParameterKind)n[0], n[1], n[2], n[3], n[4], n[5]};
+}
+static inline unsigned parameter_size(const Parameter *parameter) {
+  return parameter->is_pointer ? sizeof(void *) : parameter->size;
+}
+
 // The first member of the back end's own state. It lasts as long as the device.
 typedef struct {
   Device *device;
@@ -40,7 +50,8 @@ typedef struct {
 typedef struct {
   UserKernel *kernel;
   unsigned grid[3], block[3], shared_bytes;
-
+  unsigned cluster[3]; // the first is 0 for none
+  bool is_cooperative;
   unsigned offsets[KERNEL_MAX_PARAMETERS];
   char arguments[KERNEL_MAX_ARGUMENT_BYTES];
 } UserLaunch;

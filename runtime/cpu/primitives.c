@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "core/host_call.h"
 #include "core/transfer.h"
 
 void list_program(Text *text, const Program *program) {
@@ -47,5 +48,16 @@ static Status refuse_user_kernel(Cpu *cpu, const Dispatch *dispatch) {
   return FAIL(STATUS_UNAVAILABLE, "a CUDA kernel needs a GPU");
 }
 
+static Status prepare_host_call(Cpu *cpu, const Preparation *preparation) {
+  (void)cpu;
+  return host_call_prepare(preparation);
+}
+
+static Status run_host_call(Cpu *cpu, const Dispatch *dispatch) {
+  (void)cpu;
+  return host_call_run(dispatch, NULL);
+}
+
+const CpuPrimitive cpu_host_call = {prepare_host_call, run_host_call};
 const CpuPrimitive cpu_transfer = {.run = transfer};
 const CpuPrimitive cpu_user_kernel = {.run = refuse_user_kernel};

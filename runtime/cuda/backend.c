@@ -103,9 +103,14 @@ static Status run(Device *device, const Dispatch *dispatch) {
   RETURN_IN_CONTEXT(gpu, run_checked(gpu, dispatch));
 }
 
-static Status load_kernel(Device *device, const KernelSource *source, UserKernel **kernel) {
+static Status compile_kernel(const Device *device, const KernelSource *source, Binary *binary) {
+  return compile_user_kernel(source, gpu_target((const Gpu *)device), binary);
+}
+
+static Status load_kernel(Device *device, const KernelSource *source, const Binary *binary,
+                          UserKernel **kernel) {
   Gpu *gpu = (Gpu *)device;
-  RETURN_IN_CONTEXT(gpu, gpu_load_user_kernel(gpu, source, kernel));
+  RETURN_IN_CONTEXT(gpu, gpu_load_user_kernel(gpu, source, binary, kernel));
 }
 
 static Status record(Device *device, const Dispatch *dispatches, size_t count, Replay **graph) {
@@ -138,6 +143,12 @@ static Status stop_timer(Device *device, double *seconds) {
 static Status facts(Device *device, DeviceFacts *result) {
   return gpu_facts((Gpu *)device, result);
 }
+
+static Status enter_host_code(Device *device) { return enter((Gpu *)device); }
+static void leave_host_code(Device *device) { leave((Gpu *)device, STATUS_OK); }
+static void expect_wait(Device *device) { timer_open_gate((Gpu *)device); }
+static const HostCodeSupport HOST_CODE = {enter_host_code, leave_host_code, expect_wait,
+                                          trace_host_launch};
 
 static Status make_wait(CUstream first, CUstream then) {
   CUevent event;
@@ -234,6 +245,7 @@ Status gpu_start(Gpu *gpu) {
       .wait = wait_for_work,
       .prepare = prepare,
       .run = run,
+      .compile_kernel = compile_kernel,
       .load_kernel = load_kernel,
       .record = record,
       .replay = replay,
@@ -241,6 +253,7 @@ Status gpu_start(Gpu *gpu) {
       .start_timer = start_timer,
       .stop_timer = stop_timer,
       .facts = facts,
+      .host_code = &HOST_CODE,
       .use_stream = use_stream,
       .order_streams = order_streams,
       .check_address = check_address,

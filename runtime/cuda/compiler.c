@@ -7,7 +7,6 @@
 
 #include "core/embedded.h"
 #include "core/numbers.h"
-#include "cuda/disk_cache.h"
 #include "cuda/driver.h"
 
 // clang-format off

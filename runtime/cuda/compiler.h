@@ -1,21 +1,12 @@
 // CUDA source to machine code, through NVRTC and a cache on disk.
 #pragma once
+#include "core/disk_cache.h"
 #include "core/user_kernel.h"
 
 typedef struct {
   int arch;
   bool as_ptx; // for the driver to translate, so that it runs on later GPUs too
 } Target;
-
-typedef struct {
-  char *data; // the caller frees it
-  size_t size;
-} Binary;
-
-// A hash of all that a binary depends on. Start from {0}.
-typedef struct {
-  uint64_t low, high;
-} CacheKey;
 
 // Loads NVRTC if need be. The version is 13000 for 13.0.
 Status compiler_version(int *version);

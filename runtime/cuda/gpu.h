@@ -58,7 +58,8 @@ Status gpu_wait(Gpu *gpu);
 Status gpu_finish_work(Gpu *gpu);
 
 // user_kernel.c
-Status gpu_load_user_kernel(Gpu *gpu, const KernelSource *source, UserKernel **kernel);
+Status gpu_load_user_kernel(Gpu *gpu, const KernelSource *source, const Binary *binary,
+                            UserKernel **kernel);
 
 void user_kernels_close(Gpu *gpu);
 

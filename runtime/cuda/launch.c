@@ -2,14 +2,18 @@
 
 #include "cuda/profile.h"
 
+Status function_allow_shared(Function *function, unsigned bytes) {
+  if (bytes <= function->shared_bytes) return STATUS_OK;
+  TRY(DRIVER(cuFuncSetAttribute, function->handle, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+             (int)bytes));
+  function->shared_bytes = bytes;
+  return STATUS_OK;
+}
+
 Status gpu_launch_function(Gpu *gpu, Function *function, CUlaunchConfig *config, void **arguments,
                            KernelProfile **fresh) {
   *fresh = NULL;
-  if (config->sharedMemBytes > function->shared_bytes) {
-    TRY(DRIVER(cuFuncSetAttribute, function->handle,
-               CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, (int)config->sharedMemBytes));
-    function->shared_bytes = config->sharedMemBytes;
-  }
+  TRY(function_allow_shared(function, config->sharedMemBytes));
   config->hStream = gpu->stream;
   TRY(DRIVER(cuLaunchKernelEx, config, function->handle, arguments, NULL));
   return gpu->device.monitor.trace ? trace_launch(gpu, function->handle, config, fresh) : STATUS_OK;

@@ -15,6 +15,8 @@ Status gpu_launch(Gpu *gpu, Kernel *kernel, const LaunchShape *shape, void **arg
 // function's profile if it is new to the device's trace, to give it a name and a source; else NULL.
 Status gpu_launch_function(Gpu *gpu, Function *function, CUlaunchConfig *config, void **arguments,
                            KernelProfile **fresh);
+// Lets it be launched with that much dynamic shared memory.
+Status function_allow_shared(Function *function, unsigned bytes);
 
 // Room for any StepArguments of program.cuh.
 typedef struct {

@@ -28,8 +28,8 @@ cuda_sources = files(
   'backend.c',
   'compiler.c',
   'cuda_device.c',
-  'disk_cache.c',
   'driver.c',
+  'host_call.c',
   'kernel_table.c',
   'launch.c',
   'profile.c',
@@ -44,6 +44,6 @@ subdir('steps')
 subdir('matmul')
 
 cuda_dep = declare_dependency(
-  sources: [cuda_sources, embedded_kernels],
+  sources: cuda_sources,
   dependencies: [cuda_headers, xxhash_headers],
 )

@@ -92,3 +92,10 @@ Status trace_launch(Gpu *gpu, CUfunction function, const CUlaunchConfig *config,
   **fresh = profile;
   return STATUS_OK;
 }
+
+Status trace_host_launch(Device *device, void *function, const unsigned grid[3],
+                         const unsigned block[3], unsigned shared_bytes, KernelProfile **fresh) {
+  CUlaunchConfig config = {
+      grid[0], grid[1], grid[2], block[0], block[1], block[2], .sharedMemBytes = shared_bytes};
+  return trace_launch((Gpu *)device, function, &config, fresh);
+}

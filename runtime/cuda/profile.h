@@ -7,3 +7,6 @@ Status gpu_facts(Gpu *gpu, DeviceFacts *facts);
 // caller gives a name and a source, and otherwise NULL.
 Status trace_launch(Gpu *gpu, CUfunction function, const CUlaunchConfig *config,
                     KernelProfile **fresh);
+// The same for a launch that host code makes.
+Status trace_host_launch(Device *device, void *function, const unsigned grid[3],
+                         const unsigned block[3], unsigned shared_bytes, KernelProfile **fresh);

@@ -1,4 +1,4 @@
-// Compiles, loads and launches the kernels that users write.
+// Loads and launches the kernels that users write.
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,17 +18,15 @@ struct LoadedKernel {
 
 // A mangled name has each number of kernels/user/signature.cuh as Lj<digits>E.
 static Status read_signature(const char *mangled, UserKernel *kernel) {
-  enum { FIELDS = 6 };
-  unsigned n[FIELDS];
+  unsigned n[PARAMETER_NUMBERS];
   int count = 0;
   for (const char *next = mangled; (next = strstr(next, "Lj"));) {
     n[count++] = (unsigned)strtoul(next += 2, NULL, 10);
-    if (count < FIELDS) continue;
+    if (count < PARAMETER_NUMBERS) continue;
     count = 0;
     if (kernel->parameter_count == KERNEL_MAX_PARAMETERS)
       return FAIL(STATUS_INVALID, "a kernel may have at most %d parameters", KERNEL_MAX_PARAMETERS);
-    kernel->parameters[kernel->parameter_count++] =
-        (Parameter){(ParameterKind)n[0], n[1], n[2], n[3], n[4], n[5]};
+    kernel->parameters[kernel->parameter_count++] = parameter_from_numbers(n);
   }
   return STATUS_OK;
 }
@@ -45,7 +43,7 @@ static Status load_binary(LoadedKernel *loaded, const Binary *binary) {
                 CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, loaded->function.handle);
 }
 
-static Status build(const Gpu *gpu, const KernelSource *source, LoadedKernel *loaded) {
+static Status keep_source(const KernelSource *source, LoadedKernel *loaded) {
   text_append(&loaded->entry, "%s", source->entry);
   text_append(&loaded->source, "%s%s", source->defines, source->main.text);
   for (int i = 0; i < source->header_count; i++)
@@ -54,12 +52,7 @@ static Status build(const Gpu *gpu, const KernelSource *source, LoadedKernel *lo
   for (int i = 0; i < source->option_count; i++)
     text_append(&loaded->source, "\n// compiled with %s", source->options[i]);
   TRY(text_status(&loaded->entry));
-  TRY(text_status(&loaded->source));
-  Binary binary;
-  TRY(compile_user_kernel(source, gpu_target(gpu), &binary));
-  Status status = load_binary(loaded, &binary);
-  free(binary.data);
-  return status;
+  return text_status(&loaded->source);
 }
 
 static void unload(LoadedKernel *loaded) {
@@ -69,7 +62,8 @@ static void unload(LoadedKernel *loaded) {
   free(loaded);
 }
 
-Status gpu_load_user_kernel(Gpu *gpu, const KernelSource *source, UserKernel **kernel) {
+Status gpu_load_user_kernel(Gpu *gpu, const KernelSource *source, const Binary *binary,
+                            UserKernel **kernel) {
   CacheKey key = user_source_key(source);
   LoadedKernel *loaded = gpu->user_kernels;
   while (loaded && memcmp(&loaded->key, &key, sizeof key) != 0) loaded = loaded->next;
@@ -77,9 +71,12 @@ Status gpu_load_user_kernel(Gpu *gpu, const KernelSource *source, UserKernel **k
     if (gpu->device.compiles_forbidden)
       return FAIL(STATUS_INVALID, "%s is not loaded, and the host has forbidden compiles",
                   source->entry);
+    *kernel = NULL;
+    if (!binary) return STATUS_OK;
     if (!(loaded = malloc(sizeof *loaded))) return FAIL_NO_HOST_MEMORY();
     *loaded = (LoadedKernel){.kernel.device = &gpu->device, .next = gpu->user_kernels, .key = key};
-    Status status = build(gpu, source, loaded);
+    Status status = keep_source(source, loaded);
+    if (status == STATUS_OK) status = load_binary(loaded, binary);
     if (status != STATUS_OK) {
       unload(loaded);
       return status;
@@ -95,6 +92,38 @@ void user_kernels_close(Gpu *gpu) {
     next = loaded->next;
     unload(loaded);
   }
+}
+
+static Status check_cluster(const Gpu *gpu, const UserLaunch *launch) {
+  enum { FIRST_ARCH = 90, MOST_PORTABLE_BLOCKS = 8, MOST_BLOCKS = 16 };
+  const unsigned *grid = launch->grid, *cluster = launch->cluster;
+  double blocks = (double)cluster[0] * cluster[1] * cluster[2];
+  if (gpu->traits.arch < FIRST_ARCH)
+    return FAIL(STATUS_INVALID, "a cluster needs sm_90 or later, and this is sm_%d",
+                gpu->traits.arch);
+  if (blocks > MOST_BLOCKS || grid[0] % cluster[0] || grid[1] % cluster[1] || grid[2] % cluster[2])
+    return FAIL(STATUS_INVALID,
+                "the cluster is {%u, %u, %u}, but it must divide the grid {%u, %u, %u}, and have "
+                "at most %d blocks",
+                cluster[0], cluster[1], cluster[2], grid[0], grid[1], grid[2], MOST_BLOCKS);
+  if (blocks <= MOST_PORTABLE_BLOCKS) return STATUS_OK;
+  return DRIVER(cuFuncSetAttribute, ((LoadedKernel *)launch->kernel)->function.handle,
+                CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
+}
+
+// All blocks of a cooperative launch run at once.
+static Status check_residency(const Gpu *gpu, const UserLaunch *launch) {
+  Function *function = &((LoadedKernel *)launch->kernel)->function;
+  const unsigned *grid = launch->grid, *block = launch->block;
+  int each_sm;
+  TRY(function_allow_shared(function, launch->shared_bytes));
+  TRY(DRIVER(cuOccupancyMaxActiveBlocksPerMultiprocessor, &each_sm, function->handle,
+             (int)(block[0] * block[1] * block[2]), launch->shared_bytes));
+  double blocks = (double)grid[0] * grid[1] * grid[2];
+  if (blocks <= each_sm * gpu->traits.sm_count) return STATUS_OK;
+  return FAIL(STATUS_INVALID,
+              "the grid has %.0f blocks, but a cooperative launch of this kernel has room for %d",
+              blocks, each_sm * gpu->traits.sm_count);
 }
 
 // The driver would refuse each of these too, but only as "invalid argument".
@@ -115,7 +144,8 @@ static Status check_shape(Gpu *gpu, const Preparation *preparation) {
   if ((int)launch->shared_bytes > room)
     return FAIL(STATUS_INVALID, "shared is %u bytes, but this kernel has room for %d",
                 launch->shared_bytes, room);
-  return STATUS_OK;
+  if (launch->cluster[0]) TRY(check_cluster(gpu, launch));
+  return launch->is_cooperative ? check_residency(gpu, launch) : STATUS_OK;
 }
 
 static Status launch_kernel(Gpu *gpu, const Dispatch *dispatch) {
@@ -126,6 +156,7 @@ static Status launch_kernel(Gpu *gpu, const Dispatch *dispatch) {
     arguments[i] = loaded->kernel.parameters[i].is_pointer
                        ? (void *)&dispatch->buffers[i]
                        : (void *)&launch->arguments[launch->offsets[i]];
+  CUlaunchAttribute attributes[2];
   CUlaunchConfig config = {
       .gridDimX = launch->grid[0],
       .gridDimY = launch->grid[1],
@@ -134,7 +165,16 @@ static Status launch_kernel(Gpu *gpu, const Dispatch *dispatch) {
       .blockDimY = launch->block[1],
       .blockDimZ = launch->block[2],
       .sharedMemBytes = launch->shared_bytes,
+      .attrs = attributes,
   };
+  const unsigned *cluster = launch->cluster;
+  if (cluster[0])
+    attributes[config.numAttrs++] =
+        (CUlaunchAttribute){CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                            .value.clusterDim = {cluster[0], cluster[1], cluster[2]}};
+  if (launch->is_cooperative)
+    attributes[config.numAttrs++] =
+        (CUlaunchAttribute){CU_LAUNCH_ATTRIBUTE_COOPERATIVE, .value.cooperative = 1};
   KernelProfile *profile;
   TRY(gpu_launch_function(gpu, &loaded->function, &config, arguments, &profile));
   if (profile) {

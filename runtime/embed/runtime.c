@@ -118,6 +118,7 @@ static int open_libraries(lua_State *L) {
   module->graph.stop_context = runtime;
   if (!(runtime->grants & LF_GRANT_FILES)) module->withheld |= GRANT_FILES;
   if (!(runtime->grants & LF_GRANT_CUDA_SOURCE)) module->withheld |= GRANT_CUDA_SOURCE;
+  if (!(runtime->grants & LF_GRANT_NATIVE)) module->withheld |= GRANT_NATIVE;
   sandbox_open(L, runtime);
   lua_newtable(L);
   runtime->kept_results = luaL_ref(L, LUA_REGISTRYINDEX);

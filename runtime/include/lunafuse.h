@@ -64,7 +64,7 @@ enum {
   LF_GRANT_FILES = 1,       /* reading and writing any file */
   LF_GRANT_CUDA_SOURCE = 2, /* lf.kernel, whose code can reach any memory of the GPU */
   LF_GRANT_OS = 4,          /* the os library and io.popen: the environment, commands, exit */
-  LF_GRANT_NATIVE = 8,      /* native modules */
+  LF_GRANT_NATIVE = 8,      /* native modules, and lf.extension */
   LF_GRANT_DEBUG = 16,      /* the debug library, __gc and binary chunks, which defeat any limit */
   LF_GRANT_ALL = 31
 };

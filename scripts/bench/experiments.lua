@@ -10,8 +10,9 @@ local lf = require "lunafuse"
 local parts = {}
 
 function parts.twenty()
-  local candidates = {}
+  local builds = {}
   for _, p in ipairs(lf.grid { BLOCK = { 32, 64, 128, 256, 512 }, EACH = { 1, 2, 4, 8 } }) do
+    builds[("%d threads, %d each"):format(p.BLOCK, p.EACH)] = function()
     local kernel = lf.kernel {
       name = "leaky",
       defines = p,
@@ -21,10 +22,11 @@ function parts.twenty()
           if (i < n) y[i] = x[i] > 0 ? x[i] : 0.25f * x[i];
       }]],
     }
-    candidates[("%d threads, %d each"):format(p.BLOCK, p.EACH)] = function(x)
+    return function(x)
       local y, span = lf.empty { #x }, p.BLOCK * p.EACH
       kernel({ grid = (#x + span - 1) // span, block = p.BLOCK }, x, y, #x)
       return y
+    end
     end
   end
   lf.experiment {
@@ -35,7 +37,7 @@ function parts.twenty()
     reference = function(x)
       return lf.leaky_relu(x, 0.25)
     end,
-    candidates = candidates,
+    builds = builds,
   }
 end
 

@@ -37,6 +37,7 @@ static void test_kernels_and_files_need_grants(void **state) {
   lf_close(runtime);
   runtime = open_with((lf_options){.grants = LF_GRANT_CUDA_SOURCE});
   FAILS(runtime, run(runtime, "lf.kernel{file = 'k.cu', name = 'k'}"), LF_ERROR_SCRIPT, "granted");
+  FAILS(runtime, run(runtime, "lf.extension{source = ''}"), LF_ERROR_SCRIPT, "native code");
   lf_close(runtime);
 }
 

@@ -215,6 +215,35 @@ function tests.test_tune_chooses_among_those_that_are_right()
   lu.assertEquals({ best, result.ok }, { nil, false })
 end
 
+function tests.test_a_build_that_returns_nil_is_left_out()
+  local function build(p)
+    return p.n % 2 == 0 and (p.n == 4 and model or zeros) or nil
+  end
+  local best, result = tune { params = { n = { 1, 2, 3, 4 } }, build = build }
+  lu.assertEquals({ best, #result.rows }, { { n = 4 }, 2 })
+  expect.error(function()
+    tune { params = { n = { 1 } }, build = build }
+  end, "build returned nil for every combination")
+end
+
+function tests.test_builds_join_the_candidates()
+  local rows = experiments.run {
+    candidates = { given = model },
+    builds = {
+      built = function()
+        return model
+      end,
+      broken = function()
+        error "does not compile"
+      end,
+      absent = function() end,
+    },
+  }
+  lu.assertEquals({ rows.given.verdict, rows.built.verdict, rows.absent }, { "pass", "pass" })
+  lu.assertEquals(rows.broken.verdict, "error")
+  lu.assertStrContains(rows.broken.reason, "does not compile")
+end
+
 function tests.test_tune_keeps_times_but_never_verdicts()
   local f, case = model, { m = 33, unlike_earlier_runs = math.random(0) }
   local function first_row(retune)

@@ -364,6 +364,57 @@ function tests.test_long_sums_in_the_worst_order_pass()
   })
 end
 
+function tests.test_torch_parts_may_be_guarded()
+  local source = "#ifndef __CUDACC_RTC__\n#include <torch/extension.h>\ntorch::Tensor f();\n#endif\n"
+  lu.assertIsFunction(lf.kernel { source = source .. SCALE, name = "scale<float>" })
+end
+
+function tests.test_builds_compile_side_by_side()
+  needs(COMPILES)
+  local events, builds = {}, {}
+  for name, body in pairs { a = "oops();", b = "" } do
+    builds[name] = function()
+      events[#events + 1] = name
+      local compiles = pcall(kernel, "", body)
+      events[#events + 1] = name .. (compiles and " compiles" or " fails")
+    end
+  end
+  expect.error(function()
+    experiments.run { builds = builds }
+  end, "candidates is empty")
+  lu.assertEquals(events, { "a", "b", "a fails", "b compiles" })
+end
+
+local NEIGHBOURS = [[
+#include <cooperative_groups.h>
+extern "C" __global__ void k(int *ids, int *next) {
+  ids[blockIdx.x] = 10 * blockIdx.x;
+#if __CUDA_ARCH__ >= 900
+  ids[blockIdx.x] += cooperative_groups::this_cluster().block_rank();
+#endif
+  if (!next) return;
+  cooperative_groups::this_grid().sync();
+  next[blockIdx.x] = ids[(blockIdx.x + 1) % gridDim.x];
+}]]
+
+function tests.test_cooperative_and_cluster_launches()
+  needs(COMPILES)
+  local k = lf.kernel { source = NEIGHBOURS, name = "k" }
+  local ids, following = lf.zeros({ 4 }, { dtype = "i32" }), lf.zeros({ 4 }, { dtype = "i32" })
+  expect.error(function()
+    k({ grid = 1000000, block = 1, cooperative = true }, ids, following)
+  end, "the grid has 1000000 blocks, but a cooperative launch of this kernel has room for")
+  lf.capture(k, { grid = 4, block = 1, cooperative = true }, ids, following)()
+  lu.assertTrue(not COMPUTES or lf.compare(following, { 10, 20, 30, 0 }))
+
+  local _, message = pcall(k, { grid = 4, block = 1, cluster = 3 }, ids, false)
+  if not message:find "needs sm_90" then
+    lu.assertStrContains(message, "must divide the grid {4, 1, 1}")
+    k({ grid = 4, block = 1, cluster = 2 }, ids, false)
+    lu.assertTrue(not COMPUTES or lf.compare(ids, { 0, 11, 20, 31 }))
+  end
+end
+
 function tests.test_a_configuration_that_cannot_launch_is_a_row()
   needs(COMPUTES)
   local scale = lf.kernel { source = SCALE, name = "scale<float>" }

@@ -8,6 +8,7 @@ A word after ```lua changes that:
     error     it must raise, and each --> is part of the message
     gpu       it runs only where the default device is a GPU, and otherwise must compile
     fragment  it must only compile
+Without nvcc, a block that builds an extension must only compile.
 """
 
 import re
@@ -58,14 +59,17 @@ class ManualTest(unittest.TestCase):
 
     def test_examples(self):
         has_gpu = "cuda" in lunafuse("-e", "print(lf.device())").stdout
+        probe = "lf.extension { source = '', options = { '--no-such-option' } }"
+        has_nvcc = "cannot run" not in lunafuse("-e", probe).stderr
         runnable = {"", "error", "gpu"} if has_gpu else {"", "error"}
         for page in PAGES:
             blocks, text = [], ""
             for kind, code in BLOCK.findall(page.read_text()):
                 self.assertIn(kind, {"", "error", "gpu", "fragment"}, page.name)
-                text += code if kind in runnable else MUST_COMPILE.format(code)
+                runs = kind in runnable and (has_nvcc or "lf.extension" not in code)
+                text += code if runs else MUST_COMPILE.format(code)
                 text += f"\ndo print '{END}' io.stderr:write '{END}' end\n"
-                blocks.append((kind, code) if kind in runnable else ("", code.replace("-->", "--")))
+                blocks.append((kind, code) if runs else ("", code.replace("-->", "--")))
             done = lunafuse("-i", stdin=text)
             outputs, errors = done.stdout.split(END), done.stderr.split(END)
             self.assertEqual(len(outputs), len(blocks) + 1, f"{page.name}: {done.stderr}")

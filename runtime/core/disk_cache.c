@@ -1,4 +1,4 @@
-#include "cuda/disk_cache.h"
+#include "core/disk_cache.h"
 
 #include <dirent.h>
 #include <fcntl.h>
