@@ -25,7 +25,7 @@ local function check_replacement(given, captured, place)
   end
 end
 
----@class Parameter an argument of the captured call
+---@class CapturedArgument
 ---@field value any
 ---@field alias Tensor? what the function got for a tensor, so that its uses can be told from others
 ---@field origin integer? the alias's
@@ -34,7 +34,7 @@ end
 
 ---@class Swap a tensor that stands in for a captured one during a replay
 ---@field given Tensor
----@field parameter Parameter
+---@field parameter CapturedArgument
 ---@field incoming Tensor a copy of `given`, which may itself be a captured tensor
 ---@field saved Tensor what the captured one held
 
@@ -83,7 +83,7 @@ local function replay_with(recording, swaps, results)
 end
 
 ---Each stand-in is a copy, so it could not see a write through another argument.
----@param parameters Parameter[]
+---@param parameters CapturedArgument[]
 ---@param given table the replay's arguments
 ---@param place integer
 local function check_against_arguments(parameters, given, place)
@@ -113,7 +113,7 @@ end
 
 ---The same for the tensors that the function reaches in other ways, such as its upvalues.
 ---@param recording Capture
----@param by_origin table<integer, Parameter>
+---@param by_origin table<integer, CapturedArgument>
 ---@param swap Swap
 ---@param place integer
 local function check_against_others(recording, by_origin, swap, place)
@@ -137,7 +137,7 @@ local function check_against_others(recording, by_origin, swap, place)
   end
 end
 
----@param parameters Parameter[]
+---@param parameters CapturedArgument[]
 local function check_tables(parameters)
   for place, parameter in ipairs(parameters) do
     local key = parameter.snapshot and nested.changed_key(parameter.snapshot)
@@ -181,7 +181,7 @@ local function record_and_run(f, ...)
 end
 
 ---@param ... any
----@return Parameter[], table passed what the function is to get, table<integer, Parameter> by_origin
+---@return CapturedArgument[], table passed what the function is to get, table<integer, CapturedArgument> by_origin
 local function take_parameters(...)
   local parameters, passed, by_origin = {}, table.pack(...), {}
   for place = 1, passed.n do
@@ -214,7 +214,7 @@ local function capture(f, ...)
   end
 
   ---The results, with a copy for each view of an argument that is replaced.
-  ---@param is_replaced table<Parameter, boolean>
+  ---@param is_replaced table<CapturedArgument, boolean>
   local function results_when(is_replaced)
     return nested.replace_tensors(recorded, function(t)
       local parameter = by_origin[core.origin(t)]
