@@ -62,7 +62,7 @@ function Stopwatch:run_of(calls)
   if self.rotation then
     return self.rotation.call, self.rotation, calls, self.f
   end
-  local run = self.gated and not self:is_quick() and repeat_and_collect or repeat_call
+  local run = self.gated and repeat_and_collect or repeat_call
   return run, calls, self.f, table.unpack(self.args, 1, self.args.n)
 end
 
@@ -134,7 +134,6 @@ function Stopwatch.new(f, args, device, options)
     args = args,
     device = device,
     gated = on_gpu and not options.host,
-    estimate = 0,
     rotation = options.rotation,
     recordings = {},
     samples = { cold = {}, hot = {} },

@@ -76,18 +76,19 @@ end
 
 ---Prints a candidate's ranked time beside that of the same calls with nothing restored.
 ---@param name string
+---@param reference function
 ---@param f function
 ---@param inputs function
-local function beside_bare(name, f, inputs)
-  local loud, fused = print, lf.fuse(f)
+local function beside_bare(name, reference, f, inputs)
+  local loud = print
   rawset(_G, "print", function() end)
   local result =
-    lf.experiment { name = name, inputs = inputs, reference = f, candidates = { f = fused } }
+    lf.experiment { name = name, inputs = inputs, reference = reference, candidates = { f = f } }
   rawset(_G, "print", loud)
   local row = result.rows[1]
   assert(row.verdict == "pass", row.reason)
-  local bare = lf.bench(fused, { args = { inputs() }, cold = row.timing == "cold" }).seconds
-  local line = "%-18s %-4s ranked %9.2f us, bare %9.2f us: %+.1f%%"
+  local bare = lf.bench(f, { args = { inputs() }, cold = row.timing == "cold" }).seconds
+  local line = "%-24s %-4s ranked %9.2f us, bare %9.2f us: %+.1f%%"
   local excess = 100 * (row.seconds / bare - 1)
   print(line:format(name, row.timing, 1e6 * row.seconds, 1e6 * bare, excess))
 end
@@ -103,13 +104,28 @@ local function gemm(a, b, c)
 end
 
 function parts.writes()
+  local kernel = lf.kernel {
+    name = "adamw",
+    source = [[
+    __global__ void adamw(float *p, const float *gradient, float *m, float *v) {
+      int i = blockIdx.x * blockDim.x + threadIdx.x;
+      float g = gradient[i], mean = m[i] * 0.9f + g * 0.1f, square = v[i] * 0.999f + g * g * 0.001f;
+      p[i] = p[i] * (1 - 1e-4f) - mean / (sqrtf(square) + 1e-8f) * 1e-2f;
+      m[i] = mean, v[i] = square;
+    }]],
+  }
+  local function by_kernel(p, ...)
+    kernel({ grid = #p // 256, block = 256 }, p, ...)
+  end
   for _, n in ipairs { 1 << 14, 1 << 18, 1 << 20, 1 << 24 } do
-    beside_bare("AdamW " .. n, adamw, function()
+    local function inputs()
       return lf.randn { n }, lf.randn { n }, lf.randn { n }, lf.rand { n }
-    end)
+    end
+    beside_bare("AdamW kernel " .. n, adamw, by_kernel, inputs)
+    beside_bare("AdamW lf.fuse " .. n, adamw, lf.fuse(adamw), inputs)
   end
   for _, n in ipairs { 128, 512, 1024, 4096 } do
-    beside_bare("C = aAB + bC " .. n, gemm, function()
+    beside_bare("C = aAB + bC " .. n, gemm, lf.fuse(gemm), function()
       return lf.randn { n, n }, lf.randn { n, n }, lf.randn { n, n }
     end)
   end
