@@ -75,6 +75,7 @@ else
   python_tests = {
     'command': [command, lua_module],
     'gpt2': [command],
+    'host_mishaps': [command],
     'hosts': [meson.project_build_root()],
     'inspection': with_standin,
     'install': [],

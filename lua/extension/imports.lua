@@ -51,6 +51,26 @@ local HARMLESS = {
 -- These match the above, but copy on the default stream, or can reach any function at all.
 local FOREIGN = { "cublas[GS]etMatrix", "cublas[GS]etVector", "cudaGet.*_ptsz", "dlv?sym" }
 local SHARED_MEMORY = { "cudaHost", "cudaMallocHost", "cudaMallocManaged", "__cudaRegisterManaged" }
+-- With these, running the script again might do something twice.
+local SIDE_EFFECTS = {
+  "f?open",
+  "creat",
+  "remove$",
+  "rename",
+  "unlink",
+  "system$",
+  "popen$",
+  "exec[lv]",
+  "posix_spawn",
+  "socket$",
+  "read$",
+  "stdin$",
+  "getchar$",
+  ".*_scanf$",
+  "_ZSt3cin$",
+  "_Z.*basic_o?fstream",
+  "_Z.*basic_filebuf",
+}
 
 ---@param symbol string
 ---@param starts string[]
@@ -79,6 +99,7 @@ end
 ---@field uses_cublas string?
 ---@field shares_memory string?
 ---@field is_foreign string?
+---@field has_side_effects string? which only the runtime needs to know
 
 ---@param symbols string[] that it imports
 ---@param intercepted table<string, true>
@@ -99,6 +120,8 @@ function imports.examine(symbols, intercepted)
       traits.shares_memory = symbol
     elseif library == "cublas" then
       traits.uses_cublas = symbol
+    elseif starts_with_any(symbol, SIDE_EFFECTS) then
+      traits.has_side_effects = symbol
     end
   end
   return traits, libraries

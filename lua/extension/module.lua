@@ -23,6 +23,7 @@ local KEYS = {
 ---@field places table<string, integer> of its functions, by name
 ---@field is_void table<string, boolean> whether each returns nothing
 ---@field digest string
+---@field built Built to load again
 ---@field foreign string? a function by which it queues work that cannot be captured
 
 ---@class Extension
@@ -48,11 +49,11 @@ function Extension:on(device)
     return instance
   end
   local arch = device ~= "cpu" and core.describe_machine(device).architecture:match "%d+" or nil
-  local built = build.library(self.source, self.functions, tonumber(arch))
+  local built = instance and instance.built or build.library(self.source, self.functions, tonumber(arch))
   local shown = self.source.defines .. self.source.files[2]
   local resource, listed = core.load_extension(device, aten, built.library, built.traits, shown)
   instance = { resource = resource, places = {}, is_void = {}, digest = built.digest }
-  instance.foreign = built.traits.is_foreign
+  instance.built, instance.foreign = built, built.traits.is_foreign
   for place = #listed, 1, -1 do -- of a name that is defined twice, the first stands
     local name = listed[place].name
     instance.places[name], instance.is_void[name] = place, listed[place].is_void

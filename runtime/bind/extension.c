@@ -94,8 +94,10 @@ static int run_host_code(Extension *extension, int index, const HostValue *argum
   host->is_captured = graph_capture(call->graph) && index != CONSTRUCTORS;
   host->is_traced = extension->gpu && extension->gpu->monitor.trace;
   check(call, extension_enter_gpu(extension));
+  call->runtime->abandon_host_code = extension->entry->jump_out;
   HostOutcome outcome = index == CONSTRUCTORS ? extension->entry->open(host)
                                               : extension->entry->call(index, arguments);
+  call->runtime->abandon_host_code = NULL;
   extension_leave_gpu(extension);
   extension->left_threads |= outcome.left_threads;
   Status status = sweep_tensors(extension, outcome.failure ? NULL : &call->runtime->breach);
@@ -138,6 +140,8 @@ static int load_extension(lua_State *L) {
                                         .uses_cublas = flag_at(L, TRAITS, "uses_cublas"),
                                         .shares_memory = flag_at(L, TRAITS, "shares_memory"),
                                         .is_foreign = flag_at(L, TRAITS, "is_foreign")};
+  if (flag_at(L, TRAITS, "has_side_effects"))
+    note_side_effect(call.runtime, "loaded host code that uses files, programs or input");
   text_append(&extension->source, "%s", luaL_checkstring(L, SOURCE));
   check(&call, text_status(&extension->source));
   check(&call, load_library(extension, bytes, size));

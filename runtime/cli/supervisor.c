@@ -44,10 +44,9 @@ static void on_alarm(int number) {
     pthread_kill(watched.script_thread, number);
   } else if (watched.is_watching) {
     lf_time_out_candidate(watched.runtime);
-    if (++watched.ticks == TICKS_OF_GRACE) {
-      restart_without(watched.last_words, NULL);
+    if (++watched.ticks == TICKS_OF_GRACE) restart_without(watched.last_words, NULL);
+    if (watched.ticks >= TICKS_OF_GRACE)
       lf_abandon_candidate(watched.runtime, "it ran past its timeout");
-    }
   }
   errno = saved;
 }

@@ -102,6 +102,9 @@ typedef struct {
   void (*free_graph)(HostGraph *graph);
   // It uses the host no more. Returns whether its code may be unloaded.
   bool (*close)(bool gpu_is_usable);
+  // For a signal handler. Ends the call as exit() would, if this thread is in the extension's own
+  // code, and otherwise returns.
+  void (*jump_out)(const char *why);
 } HostEntry;
 
 #define HOST_ENTRY_NAME "lunafuse_entry"

@@ -14,7 +14,7 @@
 extern "C" void (*const lunafuse_first_constructor[])(), (*const lunafuse_end_of_constructors[])();
 
 namespace lunafuse {
-std::recursive_mutex mutex;
+Mutex mutex;
 Host *running;
 
 namespace {
@@ -85,11 +85,17 @@ template <class Body> void contain(Body body) {
 }
 
 // Returns only on a thread that is not in a call.
-void end_call_by_exit(const std::string &why) {
+void end_call_by_exit(const char *why) {
   if (!way_out) return;
-  note_failure(why.c_str());
+  note_failure(why);
   has_exited = true;
   std::longjmp(*way_out, 1);
+}
+void end_call_by_exit(const std::string &why) { end_call_by_exit(why.c_str()); }
+
+// The runtime's and the support library's own code runs under the mutex, and must not be left.
+void jump_out(const char *why) {
+  if (!Mutex::is_held_by_this_thread()) end_call_by_exit(why);
 }
 
 bool await_threads() {
@@ -209,7 +215,7 @@ void add_default(const Value *value) {
 }
 
 extern "C" [[gnu::visibility("default")]] const HostEntry lunafuse_entry = {
-    open, function_at, call, queue_graph, free_graph, close};
+    open, function_at, call, queue_graph, free_graph, close, jump_out};
 
 #define INTERCEPT_EXIT(name)                                                                       \
   INTERCEPT(void, name, int status) {                                                              \

@@ -14,8 +14,18 @@ namespace lunafuse {
   extern "C" Result LUNAFUSE_JOINED(__wrap_, name)(__VA_ARGS__)
 
 // Host code may have threads. This guards the host and all state of the support library.
-extern std::recursive_mutex mutex;
-using Lock = std::lock_guard<std::recursive_mutex>;
+class Mutex {
+public:
+  void lock() { depth_ = depth_ + 1, mutex_.lock(); }
+  void unlock() { mutex_.unlock(), depth_ = depth_ - 1; }
+  static bool is_held_by_this_thread() { return depth_ > 0; }
+
+private:
+  std::recursive_mutex mutex_;
+  static inline thread_local volatile int depth_;
+};
+extern Mutex mutex;
+using Lock = std::lock_guard<Mutex>;
 
 // call.cpp
 // NULL between calls.
