@@ -14,6 +14,8 @@ local TYPICAL_SHARE = 0.5
 -- A few elements in any output are small by chance, and so have few right digits.
 local LOST_SHARE, LOST_BY_CHANCE = 0.02, 2
 local SAMPLE_SIZE = 1 << 13
+-- For fewer elements, saving memory is not worth the kernels that it takes.
+comparison.MANY_ELEMENTS = 1 << 17
 
 ---@param actual Tensor
 ---@param expected Tensor
@@ -140,11 +142,14 @@ function comparison.differs(actual, expected, bounds)
     or measure(actual, expected:to(actual:device()), bounds):item() > 0
 end
 
----A copy of some of the elements, evenly spaced up to the last. An odd step does not keep to one
----column of a usual matrix.
+---A small tensor itself, or a copy of some evenly spaced elements of a large one. An odd step does
+---not keep to one column of a usual matrix.
 ---@param t Tensor
 ---@return Tensor
 function comparison.sample(t)
+  if t:numel() < comparison.MANY_ELEMENTS then
+    return t
+  end
   local flat, step = t:reshape { t:numel() }, t:numel() // SAMPLE_SIZE | 1
   local count = #flat // step
   local spaced = flat:narrow(1, #flat % step + 1, count * step):reshape { count, step }

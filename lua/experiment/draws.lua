@@ -2,6 +2,7 @@
 --
 -- An answer in f64 is large, so the caller lets go of each draw before it asks for the next.
 local arguments = require "arguments"
+local comparison = require "experiment.compare"
 local core = require "core"
 local inputs = require "experiment.inputs"
 local prepare = require "experiment.prepare"
@@ -118,7 +119,8 @@ function Draws:answer_in_place(copy)
   inputs.forget_originals(copy)
   local draw = self:answer(copy.values)
   for _, answer in ipairs(not (self.spec.rtol or self.spec.atol) and draw.answers or {}) do
-    if answer.is_widened and answer.dtype ~= "f64" then
+    local is_large = answer.expected:numel() >= comparison.MANY_ELEMENTS
+    if is_large and answer.is_widened and answer.dtype ~= "f64" then
       answer.expected, answer.is_rounded = answer.expected:to "f32", true
     end
   end

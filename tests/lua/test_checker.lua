@@ -114,8 +114,8 @@ function tests.test_stale_and_cached_answers_fail()
 end
 
 function tests.test_a_stored_answer_fails_when_the_inputs_never_change()
-  local x = lf.randn { 9, 9 }
-  for _, fixed in ipairs { x, x[1]:expand { 9, 9 }, lf.arange(1, 81), x:gt(0) } do
+  local x, large = lf.randn { 9, 9 }, lf.randn { 512, 256 }
+  for _, fixed in ipairs { x, x[1]:expand { 9, 9 }, lf.arange(1, 81), x:gt(0), large } do
     local function reference(t)
       return t:dtype() == "f64" and t:layer_norm() or t:to "i64" * 3
     end
