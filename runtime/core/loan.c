@@ -4,7 +4,7 @@
 #include "core/device.h"
 
 Status storage_borrow(Device *device, void *data, size_t bytes, Loan loan, Storage **storage) {
-  if (bytes && device->backend->check_address) {
+  if (bytes && device->backend->check_address && !loan.in_stream) {
     TRY(device->backend->check_address(device, data));
     TRY(device->backend->check_address(device, (char *)data + bytes - 1));
   }

@@ -43,14 +43,15 @@ Status wrap_memory(lf_runtime *runtime, Device *device, void *data, DType dtype,
   if (bytes && (!data || (uintptr_t)data % dtype_size(dtype)))
     return FAIL(STATUS_INVALID, "the address %p is not that of an aligned %s", data,
                 dtype_name(dtype));
-  Loan so_far = {.read_only = loan.read_only || (bytes && may_overlap_itself(layout))};
+  loan.read_only = loan.read_only || (bytes && may_overlap_itself(layout));
+  Loan so_far = loan;
+  so_far.release = NULL;
   View view = {.dtype = dtype, .layout = *layout};
   TRY(storage_borrow(device, data, bytes, so_far, &view.storage));
   Graph *graph = &runtime->module->graph;
   Node *value;
   TRY(node_create_value(graph, &view, &value));
   Status status = slot_add(runtime, value, tensor);
-  loan.read_only = so_far.read_only;
   if (status == STATUS_OK) view.storage->loan = loan;
   if (!runtime->module->scope.id) graph_drop_fresh(graph);
   return status;

@@ -197,7 +197,7 @@ LF_API lf_status lf_from_dlpack(lf_runtime *runtime, struct DLManagedTensorVersi
                                 lf_tensor *tensor);
 /* The same for memory that its allocator hands out again only in the order of the runtime's stream,
  * as PyTorch's does. The deleter is then called without waiting for queued work, which saves an
- * event for each tensor. */
+ * event for each tensor. Nor is the driver asked whether the address is the device's. */
 LF_API lf_status lf_from_dlpack_in_stream(lf_runtime *runtime,
                                           struct DLManagedTensorVersioned *managed,
                                           lf_tensor *tensor);

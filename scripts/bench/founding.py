@@ -74,7 +74,8 @@ def from_python() -> None:
 
     small, large = draw(128, 10, 5), draw(1024, 8192, 8192)
     calls = [partial(side, *small) for side in sides]
-    beside_eager("128 x 10 x 5 from Python", [loop_seconds(runtime, call) for call in calls])
+    turns = [[loop_seconds(runtime, call, budget=0.03) for call in calls] for _ in range(9)]
+    beside_eager("128 x 10 x 5 from Python", list(map(statistics.median, zip(*turns, strict=True))))
 
     runtime.trim()
     calls = [partial(side, *large) for side in sides]
