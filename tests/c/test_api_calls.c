@@ -82,7 +82,7 @@ static void wrong_arguments_are_refused(void **state) {
       {.data = (char *)&value + 1, .device = "cpu"},
       {.data = &value, .device = "cpu", .dims = 9},
       {.data = &value, .device = "cpu", .dims = -1},
-      {.data = &value, .device = "cpu", .dtype = 8},
+      {.data = &value, .device = "cpu", .dtype = 99},
       {.data = &value, .device = "cpu", .dims = 1, .shape = {-1}},
       {.data = &value, .device = "cpu", .dims = 1, .shape = {2}, .has_strides = 1, .strides = {-1}},
       {.data = &value,

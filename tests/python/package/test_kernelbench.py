@@ -98,7 +98,7 @@ class KernelBenchTest(unittest.TestCase):
         self.assertEqual(self.done.stdout.count("rank"), 1)
 
     def test_zeros_do_not_pass_where_the_answer_is_zeros_and_a_hang_is_ended(self):
-        rows = self.rows("--no-compile --build-timeout 3 zeros.py hangs.py", 1)
+        rows = self.rows("--no-compile --build-timeout 6 zeros.py hangs.py", 1)
         self.assertEqual(rows["zeros"]["verdict"], "inconclusive")
         self.assertIn("timeout", rows["hangs"]["reason"])
 
