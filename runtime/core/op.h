@@ -32,7 +32,8 @@ typedef enum {
 
   OP_PRODUCT, // matmul steps only: the element of the matrix product
 
-  // Reduction steps only. NaN wins in all but the sum, whose input has the result's type.
+  // Steps along rows only. Each yields the row's total, or in a step with results at each point,
+  // the total up to there. NaN wins in all but the sum, whose input has the result's type.
   OP_SUM,
   OP_MAX,
   OP_MIN,

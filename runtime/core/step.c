@@ -106,8 +106,8 @@ static void assign_phases(Step *step) {
       at->per_row = is_constant_along_row(step, &step->operands[at->slot]);
     if (at->op == OP_FETCH) at->per_row &= is_constant_along_row(step, &step->operands[at->slot]);
     if (op_is_reduction(at->op)) {
-      at->phase++;
       at->per_row = step_info(step)->results == RESULTS_EACH_ROW;
+      at->phase += at->per_row; // a running total is known as soon as its point is reached
     }
     if (at->phase > program->phases) program->phases = at->phase;
   }

@@ -268,7 +268,7 @@ static void store(const Evaluator *evaluator, const Tile *tile, const Action *ac
             values->data, values->step && values->pitch == PACKED ? tile->packed : stride);
 }
 
-static void fold(const Evaluator *evaluator, const Tile *tile, const Action *action) {
+static Fold fold_of(const Evaluator *evaluator, const Tile *tile, const Action *action) {
   const Plan *plan = evaluator->plan;
   const Reduction *reduction = &plan->reductions[action->slot];
   Fold fold = {.op = reduction->op,
@@ -293,7 +293,21 @@ static void fold(const Evaluator *evaluator, const Tile *tile, const Action *act
         reduction->counter->start + offset_in(evaluator, tile, reduction->counter);
   else if (yields_position(fold.op))
     fold.positions = in_full(evaluator, tile, action->in[action->input_count - 1]);
-  plan->loops->of[action->dtype]->fold(&fold);
+  return fold;
+}
+
+static void fold(const Evaluator *evaluator, const Tile *tile, const Action *action) {
+  const Fold fold = fold_of(evaluator, tile, action);
+  evaluator->plan->loops->of[action->dtype]->fold(&fold);
+}
+
+static Values run_on(const Evaluator *evaluator, const Tile *tile, const Action *action) {
+  const Fold fold = fold_of(evaluator, tile, action);
+  const Operand *target = action->operand;
+  const bool is_direct = target && tile->count >= LANES && tile_is_packed(tile, target->stride);
+  char *out = is_direct ? address_in(evaluator, tile, target) : register_of(evaluator, action);
+  evaluator->plan->run_on(&fold, out);
+  return values_at(out, LANES);
 }
 
 static Values total(const Evaluator *evaluator, const Tile *tile, const Action *action) {
@@ -328,6 +342,7 @@ void evaluate(Evaluator *evaluator, const Tile *tile, Stage stage) {
     case ACTION_STORE: store(evaluator, tile, action); break;
     case ACTION_FOLD: fold(evaluator, tile, action); break;
     case ACTION_TOTAL: *values = total(evaluator, tile, action); break;
+    case ACTION_RUN_ON: *values = run_on(evaluator, tile, action); break;
     case ACTION_SPREAD: *values = spread(evaluator, tile, action); break;
     }
   }

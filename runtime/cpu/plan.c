@@ -132,12 +132,18 @@ static void lower_gather(Lowering *lowering, const Instruction *at) {
   action->operand = operand;
 }
 
+static void lower_fold(Lowering *lowering, int index);
+
 // Yields the instruction's value in whichever type is most direct.
 static int lower_unconverted(Lowering *lowering, int index) {
   const Step *step = lowering->step;
   const Plan *plan = lowering->plan;
   const Instruction *at = &step->program.code[index];
   const DType computed = dtype_compute(at->dtype);
+  if (op_is_reduction(at->op) && !at->per_row) {
+    lower_fold(lowering, index);
+    return last_emitted(lowering);
+  }
   if (op_is_reduction(at->op)) {
     const DType dtype =
         yields_position(at->op) ? DTYPE_I64 : plan->reductions[at->slot].total_dtype;
@@ -262,11 +268,11 @@ static void lower_fold(Lowering *lowering, int index) {
       .op = at->op,
       .dtype = dtype,
       .total_dtype = sums_floats ? DTYPE_F64 : dtype,
-      .pass = at->phase - 1,
+      .pass = at->phase - at->per_row,
   };
   int centres = NO_ACTION;
   int input = at->in[0];
-  if (sums_floats)
+  if (sums_floats && at->per_row)
     input = peel_terms(lowering, find_unscaled(lowering->step, at, reduction)->in[0], reduction,
                        &centres);
   find_direct_inputs(plan, at, input, reduction);
@@ -276,7 +282,7 @@ static void lower_fold(Lowering *lowering, int index) {
   const int positions = yields_position(at->op) && !reduction->counter
                             ? convert(lowering, lower(lowering, at->in[1]), DTYPE_I64)
                             : NO_ACTION;
-  Action *action = emit(lowering, ACTION_FOLD, dtype, values);
+  Action *action = emit(lowering, at->per_row ? ACTION_FOLD : ACTION_RUN_ON, dtype, values);
   add_input(action, positions);
   add_input(action, centres);
   action->slot = at->slot;
@@ -297,8 +303,8 @@ static void lower_stores(Lowering *lowering) {
   }
   for (int i = 0; i < count; i++) {
     Action *source = &plan->actions[values[i]];
-    if (action_is_elementwise(source) && !source->per_row && !plan->buffered)
-      source->operand = targets[i];
+    const bool can_store = action_is_elementwise(source) || source->kind == ACTION_RUN_ON;
+    if (can_store && !source->per_row && !plan->buffered) source->operand = targets[i];
     emit(lowering, ACTION_STORE, targets[i]->dtype, values[i])->operand = targets[i];
     if (!lowering->per_row) lowering->duration += duration_of(OP_STORE);
   }
@@ -361,9 +367,7 @@ bool plan_lower(Plan *plan) {
   lowering.duration = 0;
   plan->count = 0;
   plan->reduction_count = step->program.reduction_count;
-  plan->rows = step->program.primitive == PRIMITIVE_REDUCE
-                   ? product_of(plan->tiling.extent, plan->row_rank)
-                   : 1;
+  plan->rows = step->reduced ? product_of(plan->tiling.extent, plan->row_rank) : 1;
   find_overwrites(plan, step);
 
   // When a row fits in one tile, later passes find the earlier ones' values still in registers.
@@ -375,7 +379,7 @@ bool plan_lower(Plan *plan) {
   }
   lowering.per_row = true;
   plan->row_stores.first = plan->count;
-  if (step->program.primitive == PRIMITIVE_REDUCE) lower_stores(&lowering);
+  if (step_info(step)->results == RESULTS_EACH_ROW) lower_stores(&lowering);
   plan->row_stores.end = plan->count;
 
   if (step->program.primitive == PRIMITIVE_MATMUL)

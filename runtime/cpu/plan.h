@@ -16,6 +16,7 @@ typedef enum {
   ACTION_STORE,
   ACTION_FOLD,   // adds a tile to a reduction's totals
   ACTION_TOTAL,  // those totals, once they are complete
+  ACTION_RUN_ON, // both at once: the totals as they stand at each point of a tile
   ACTION_SPREAD, // repeats each row's value along the row
 } ActionKind;
 
@@ -84,6 +85,7 @@ typedef struct {
   bool in_place; // a store overwrites a load
   bool buffered; // and there are other stores, so all must go through registers
   Stage row_stage[MAX_PASSES], tile_stage[MAX_PASSES], row_stores;
+  void (*run_on)(const Fold *fold, void *out); // for ACTION_RUN_ON
   int reduction_count;
   Reduction reductions[STEP_MAX_REDUCTIONS];
   uint32_t panels; // the offset in the workspace of two product panels

@@ -23,3 +23,7 @@ void map_plan(Cpu *cpu, const Step *step);
 Status map_run(Cpu *cpu, const Plan *plan);
 // Both, for a step that is part of another.
 Status map_run_step(Cpu *cpu, const Step *step);
+
+// reduce.c
+// Runs any step along rows whose plan is the command's state.
+Status rows_run(Cpu *cpu, const Dispatch *dispatch);

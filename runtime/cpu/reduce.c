@@ -248,7 +248,7 @@ static Status run_in_segments(Job *job) {
   return STATUS_OK;
 }
 
-static Status run(Cpu *cpu, const Dispatch *dispatch) {
+Status rows_run(Cpu *cpu, const Dispatch *dispatch) {
   const Step *step = dispatch_step(dispatch);
   const Plan *plan = dispatch->prepared->state;
   const int64_t length = product_of(step->shape + plan->row_rank, step->reduced);
@@ -258,9 +258,9 @@ static Status run(Cpu *cpu, const Dispatch *dispatch) {
              .tiles = tiling_count(&plan->tiling, plan->row_rank, step->rank)};
   job.segments = min_i64(min_i64(ENOUGH_TASKS / job.groups, job.tiles),
                          min_i64(length / SEGMENT_LENGTH, length * plan->rows / SEGMENT_ELEMENTS));
-  if (job.segments > 1) return run_in_segments(&job);
+  if (job.segments > 1 && step->program.phases) return run_in_segments(&job);
   thread_pool_run(&cpu->pool, run_groups, &job, job.groups, plan->cost);
   return STATUS_OK;
 }
 
-const CpuPrimitive cpu_reduction = {prepare, run};
+const CpuPrimitive cpu_reduction = {prepare, rows_run};

@@ -17,7 +17,7 @@ typedef struct {
   Kernel *kernel;
 } StepLaunch;
 
-static void measure_extents(const Step *step, const Tiling *tiling, Extents *extents) {
+void tiling_measure(const Step *step, const Tiling *tiling, Extents *extents) {
   *extents = (Extents){.size = {axis_size(step, &tiling->inner), axis_size(step, &tiling->outer)}};
   for (int d = 1; d < step->rank; d++)
     extents->reciprocal[d] = UINT64_MAX / (uint64_t)step->shape[d] + 1;
@@ -26,7 +26,7 @@ static void measure_extents(const Step *step, const Tiling *tiling, Extents *ext
 static Status request(Gpu *gpu, StepLaunch *launch, Description *description) {
   const Choice *choice = &launch->choice;
   const Tiling *tiling = &choice->tiling;
-  measure_extents(choice->step, tiling, &launch->extents);
+  tiling_measure(choice->step, tiling, &launch->extents);
   KernelKey key = {&FAMILIES[tiling->kernel], &choice->step->program, tiling, sizeof *tiling};
   TRY(kernel_request(gpu, &key, description, &launch->kernel));
   if (!description) return STATUS_OK;

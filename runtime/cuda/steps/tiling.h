@@ -61,7 +61,11 @@ void tiling_vectorize(Tiling *tiling, const Step *step, Axis *axis, unsigned pac
 // The size of the widest element that is read or written anew at each index of a dimension.
 int widest_element(const Tiling *tiling, const Step *step, int dim);
 
-// The definitions that the kernels in kernels/steps/ start from. `variant` is a Tiling.
+void tiling_measure(const Step *step, const Tiling *tiling, Extents *extents);
+
+// The definitions that kernels/steps/tile.cuh starts from.
+void tiling_write_definitions(Text *source, const Tiling *tiling);
+// Those, and the kernel. `variant` is a Tiling.
 void tiling_write_source(Text *source, const void *variant);
 
 static inline int64_t axis_size(const Step *step, const Axis *axis) {

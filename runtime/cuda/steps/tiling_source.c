@@ -44,8 +44,7 @@ static void write_reductions(Text *source, const Tiling *tiling) {
   }
 }
 
-void tiling_write_source(Text *source, const void *variant) {
-  const Tiling *tiling = variant;
+void tiling_write_definitions(Text *source, const Tiling *tiling) {
   text_append(source,
               "#include \"steps/contract.h\"\n"
               "using Index = %s;\n"
@@ -60,5 +59,10 @@ void tiling_write_source(Text *source, const void *variant) {
   }
   write_uses(source, tiling);
   if (tiling->reduction_count) write_reductions(source, tiling);
+}
+
+void tiling_write_source(Text *source, const void *variant) {
+  const Tiling *tiling = variant;
+  tiling_write_definitions(source, tiling);
   text_append(source, "#include \"steps/%s.cuh\"\n", FILES[tiling->kernel]);
 }
