@@ -4,7 +4,7 @@
 -- then an example between fences, then its tags.
 local annotations = {}
 
-local FILES = { "lunafuse", "tensor", "elementwise", "reductions", "experiments" }
+local FILES = { "lunafuse", "tensor", "elementwise", "reductions", "rows", "experiments" }
 
 ---@class Parameter
 ---@field name string

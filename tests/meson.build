@@ -50,6 +50,7 @@ lua_tests = [
   'random_programs',
   'rearranging',
   'reductions',
+  'scans',
   'tensors',
   'tolerance',
   'transposes',

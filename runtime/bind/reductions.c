@@ -1,4 +1,4 @@
-// sum, max, min, argmax and argmin.
+// Reductions and scans.
 #include "bind/exports.h"
 
 static bool is_options(lua_State *L, int index) {
@@ -25,11 +25,19 @@ static Status reduce(const Call *call, Node **result) {
   return op_reduce(call->graph, call->variant, input, dims, lua_toboolean(call->L, keep), result);
 }
 
+static Status scan(const Call *call, Node **result) {
+  Node *input = tensor_argument(call, 1);
+  const Layout *layout = &input->view.layout;
+  int dim = dim_argument(call, 2, layout, layout->rank == 0);
+  return op_scan(call->graph, call->variant, input, dim, result);
+}
+
 const Export REDUCTION_METHODS[] = {
     {.name = "sum", .operation = reduce, .variant = OP_SUM, .arity = 3},
     {.name = "max", .operation = reduce, .variant = OP_MAX, .arity = 3},
     {.name = "min", .operation = reduce, .variant = OP_MIN, .arity = 3},
     {.name = "argmax", .operation = reduce, .variant = OP_ARGMAX, .arity = 3},
     {.name = "argmin", .operation = reduce, .variant = OP_ARGMIN, .arity = 3},
+    {.name = "cumsum", .operation = scan, .variant = OP_SUM, .arity = 2},
     {0},
 };

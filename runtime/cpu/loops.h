@@ -107,6 +107,8 @@ typedef struct {
   void (*chain)(Chain chain, int64_t count, void *out, const Values *const *in, Lookahead *ahead);
   void (*start_totals)(Op op, int64_t rows, Totals totals);
   void (*fold)(const Fold *fold);
+  // The same, and packs the total at each value into `out`, which may be where the values are.
+  void (*scan)(const Fold *fold, void *out);
   // For f32 and f64. The first needs b's rows dense, and readable up to a multiple of LANES. The
   // second needs a's rows and b's columns dense, and at least LANES long.
   void (*multiply)(const SmallProduct *product);

@@ -52,6 +52,7 @@ cpu_lib = static_library(
   'processor.c',
   'reduce.c',
   'registers.c',
+  'scan.c',
   'small_product.c',
   'thread_pool.c',
   'tile.c',

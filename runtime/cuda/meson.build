@@ -36,6 +36,7 @@ cuda_sources = files(
   'program_source.c',
   'random.c',
   'replay.c',
+  'scan.c',
   'timer.c',
   'transfer.c',
   'user_kernel.c',

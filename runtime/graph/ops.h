@@ -111,6 +111,8 @@ Status op_gather(Graph *graph, Node *input, int dim, Node *ids, Node **result);
 
 // reduce.c
 Status op_reduce(Graph *graph, Op op, Node *input, unsigned dims, bool keep_dims, Node **result);
+// The running totals along `dim`.
+Status op_scan(Graph *graph, Op op, Node *input, int dim, Node **result);
 
 // matmul.c
 typedef struct {

@@ -59,3 +59,12 @@ Status op_reduce(Graph *graph, Op op, Node *input, unsigned dims, bool keep_dims
   if (gives_position(op)) (*result)->operand_type = dtype_compute(input->view.dtype);
   return STATUS_OK;
 }
+
+Status op_scan(Graph *graph, Op op, Node *input, int dim, Node **result) {
+  const Layout *layout = &input->view.layout;
+  DType dtype = result_type(op, input->view.dtype);
+  if (layout->rank == 0 || layout->shape[dim] < 2) return op_copy(graph, input, dtype, result);
+  TRY(node_create_primitive(graph, PRIMITIVE_SCAN, op, dtype, layout, &input, 1, result));
+  (*result)->reduced_dims = 1U << dim;
+  return STATUS_OK;
+}

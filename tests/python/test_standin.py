@@ -41,6 +41,7 @@ class StandinTest(unittest.TestCase):
             "transpose",
             "reduce_resident",
             "reduce_streamed",
+            "scan",
             "matmul_small",
             "matmul_dots",
             "cuBLAS",

@@ -28,6 +28,7 @@ for _, shape in ipairs { { 4096, 16 }, { 512, 32768 }, { 1, 1 << 22 } } do
   run(lf.softmax, empty("f32", table.unpack(shape)), 2)
 end
 run(lf.argmax, empty("f64", 8192, 512), 1)
+run(lf.cumsum, empty("bf16", 4096, 4096), 1)
 
 local function layer(x, w, b)
   return lf.linear(x, w, b):relu()

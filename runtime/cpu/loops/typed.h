@@ -6,6 +6,7 @@
 #include "cpu/loops/functions.h"
 
 #include "cpu/loops/fold.h"
+#include "cpu/loops/scan.h"
 #if IS_FLOAT
 #include "cpu/loops/multiply.h"
 #define EXPRESSION(of_floats, of_integers) of_floats
@@ -54,6 +55,7 @@ static const TypedLoops TYPED(LOOPS) = {
     .cast[DTYPE_F64] = TYPED(to_f64),
     .start_totals = TYPED(start_totals),
     .fold = TYPED(fold),
+    .scan = TYPED(scan),
 #if IS_FLOAT
     .multiply = TYPED(multiply),
     .multiply_by_dots = TYPED(multiply_by_dots),

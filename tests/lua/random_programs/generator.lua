@@ -149,6 +149,8 @@ function propose.reduction(_, a, t)
   return ("%s:%s(%d%s)"):format(a, name, dimension(t), options)
 end
 
+function propose.scan(_, a, t) return ("%s:cumsum(%d)"):format(a, (dimension(t))) end
+
 function propose.layer(_, a, t)
   return pick {
     "%s:softmax(%d)", "%s:log_softmax(%d)",
@@ -232,6 +234,7 @@ for _, weighted in ipairs {
   { "unary", 6 }, { "binary", 12 }, { "selection", 2 }, { "view", 7 }, { "reshape", 2 },
   { "reduction", 6 }, { "layer", 2 }, { "matmul", 6 }, { "indexing", 3 }, { "write", 6 },
   { "read", 2 }, { "output", 2 }, { "rounding", 1 }, { "rearrangement", 5 },
+  { "scan", 3 },
 } do
   for _ = 1, weighted[2] do KINDS[#KINDS + 1] = weighted[1] end
 end

@@ -213,4 +213,6 @@ function Tensor:linear(weight, bias) return self:matmul(weight:t()) + bias end
 
 function Tensor.sync() end
 
+require "random_programs.rows"
+
 return Tensor

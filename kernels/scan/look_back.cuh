@@ -1,0 +1,87 @@
+// The total of the tiles that come before a block's own, found while they run.
+//
+// Decoupled look-back (Merrill and Garland, 2016) adds up whatever has been posted by then, so its
+// rounding depends on timing. Here the posts form a Fenwick tree: a tile whose number ends in n
+// greatest digits posts the total of the RADIX^n tiles that end with it. So the order is fixed, the
+// error grows with the logarithm of the length, and no chain of waits is longer than the tree is
+// high. A block waits only for those with lower numbers, which the GPU starts first.
+#pragma once
+#include "ptx/warps.cuh"
+
+// `shuffle` moves one word between lanes.
+template <class T, class Shuffle> DEVICE T shuffled(T value, Shuffle shuffle) {
+  union {
+    T whole;
+    u32 words[sizeof(T) / 4];
+  } moved{value};
+#pragma unroll
+  for (u32 &word : moved.words) word = shuffle(word);
+  return moved.whole;
+}
+
+// Each word has its own flag, so that no fence is needed.
+template <class Partial> union Post {
+  static constexpr int WORDS = sizeof(Partial) / 4;
+  Partial partial;
+  u32 words[WORDS];
+
+  DEVICE void write(volatile u64 *to) const {
+#pragma unroll
+    for (int i = 0; i < WORDS; i++) to[i] = 1ull << 32 | words[i];
+  }
+
+  DEVICE bool try_read(const volatile u64 *from) {
+    bool is_ready = true;
+#pragma unroll
+    for (int i = 0; i < WORDS; i++) {
+      u64 word = from[i];
+      words[i] = word;
+      is_ready &= word >> 32;
+    }
+    return is_ready;
+  }
+};
+
+// READERS neighbouring lanes work for one row, and whole warps call it together.
+template <class Partial, u32 READERS> struct LookBack {
+  static constexpr u32 RADIX = READERS > 8 ? READERS : 8, EACH = RADIX / READERS;
+  u64 *posts; // the row's first
+  u32 pitch;  // in words, from one tile's to the next
+
+  DEVICE Partial run(u32 tile, Partial own) const {
+    Partial before = Partial::identity();
+    bool has_posted = false;
+    for (u32 digits = tile, unit = 1; digits || !has_posted; digits /= RADIX, unit *= RADIX) {
+      u32 digit = digits % RADIX;
+      if (digit != RADIX - 1 && !has_posted) {
+        own.merge(before);
+        if (threadIdx.x % READERS == 0) Post<Partial>{own}.write(posts + (u64)tile * pitch);
+        has_posted = true;
+      }
+      if (digit) before.merge(gather((digits - digit + 1) * unit - 1, unit, digit));
+    }
+    return before;
+  }
+
+private:
+  // The total of `count` posts that are `unit` tiles apart.
+  DEVICE Partial gather(u32 first, u32 unit, u32 count) const {
+    Post<Partial> found[EACH];
+    for (bool is_ready = false; !__all_sync(ALL_LANES, is_ready);) {
+      is_ready = true;
+#pragma unroll
+      for (u32 i = 0; i < EACH; i++) {
+        u32 which = i * READERS + threadIdx.x % READERS;
+        found[i].partial = Partial::identity();
+        if (which < count) is_ready &= found[i].try_read(posts + (u64)(first + which * unit) * pitch);
+      }
+    }
+    Partial total = found[0].partial;
+#pragma unroll
+    for (u32 i = 1; i < EACH; i++) total.merge(found[i].partial);
+#pragma unroll
+    for (u32 distance = 1; distance < READERS; distance *= 2)
+      total.merge(shuffled(total, [=](u32 x) { return __shfl_xor_sync(ALL_LANES, x, distance); }));
+    return total;
+  }
+};

@@ -1,0 +1,151 @@
+-- Scans, with rows that take some lanes, a warp, a block and many blocks.
+local lf = require "lunafuse"
+local lu = require "luaunit"
+local expect = require "support.expect"
+local formula = require "support.formula"
+
+local NAN, INF = 0 / 0, math.huge
+local A = formula.noise(1, 7)
+
+local tests = {}
+
+-- The running totals of value(i, j) along dimension d, as a function of the same kind.
+local function running(shape, d, value, combine)
+  local totals = {}
+  formula.each(shape, function(i, j)
+    totals[i] = totals[i] or {}
+    local before = d == 2 and totals[i][j - 1] or d == 1 and i > 1 and totals[i - 1][j]
+    totals[i][j] = before and combine(before, value(i, j)) or value(i, j)
+  end)
+  return function(i, j)
+    return totals[i][j]
+  end
+end
+
+local function add(a, b)
+  return a + b
+end
+
+local function differences(y, d)
+  local n = y:size(d)
+  return lf.cat({ y:narrow(d, 1, 1), y:narrow(d, 2, n - 1) - y:narrow(d, 1, n - 1) }, d)
+end
+
+function tests.test_sums_match_a_loop()
+  for _, shape in ipairs { { 2, 2 }, { 37, 5 }, { 3, 257 }, { 130, 70 }, { 2, 9001 }, { 4500, 17 } } do
+    for d = 1, 2 do
+      local x = formula.tensor(shape, A, "f32", 1)
+      local sums = running(shape, d, A, add)
+      formula.check(x:cumsum(d), shape, sums)
+      formula.check(x:t():cumsum(-d):t(), shape, sums)
+    end
+  end
+end
+
+function tests.test_each_dtype()
+  local shape = { 3, 19 }
+  for _, dtype in ipairs(formula.DTYPES) do
+    local value = formula.noise(2, dtype == "bool" and 2 or 7)
+    local y = formula.tensor(shape, value, dtype):cumsum(2)
+    lu.assertEquals(y:dtype(), dtype:find "f" and dtype or "i64")
+    formula.check(y, shape, running(shape, 2, value, add))
+  end
+end
+
+-- Small integers add up exactly in any order, so neighbouring sums must differ by the input.
+function tests.test_large_shapes()
+  for _, case in ipairs {
+    { { 2200003 }, 1 },
+    { { 1 << 22 }, 1, "f64" },
+    { { 130, 16388 }, 2 },
+    { { 3000, 1000 }, 2, "i32" },
+    { { 20000, 12 }, 2 },
+    { { 70001, 3 }, 2 },
+    { { 70001, 3 }, 1 },
+    { { 9000, 260 }, 1 },
+    { { 5, 40000 }, 1, "i64" },
+    { { 7, 1500, 33 }, 2, "f64" },
+  } do
+    local shape, d, dtype = table.unpack(case)
+    local x = lf.randint(shape, -3, 3):to(dtype or "f32")
+    lu.assertTrue(differences(x:cumsum(d), d):eq(x):all(), lu.prettystr(case))
+  end
+end
+
+function tests.test_halves_are_summed_in_f32_and_rounded_once()
+  local x = lf.randint({ 300, 8200 }, 0, 3):to "bf16"
+  for d = 1, 2 do
+    lu.assertTrue(x:cumsum(d):eq(x:to("i64"):cumsum(d):to "bf16"):all())
+  end
+end
+
+function tests.test_long_scans_are_accurate_and_repeat_their_bits()
+  local n = 1 << 22
+  for dtype, tolerance in pairs { f32 = 5e-7, f64 = 2e-15 } do
+    for _, shape in ipairs { { n, 1 }, { n // 32, 32 } } do
+      local tenth = lf.tensor(0.1, { dtype = dtype })
+      local exact = lf.arange(1, shape[1], 1, { dtype = "f64" }):unsqueeze(2) * tenth:item()
+      local y = tenth:expand(shape):clone():cumsum(1)
+      lu.assertTrue(((y - exact) / exact):abs():max():item() < tolerance, dtype)
+    end
+  end
+  local x = lf.randn { n }
+  local first = x:cumsum(1)
+  for _ = 1, 5 do
+    lu.assertTrue(x:cumsum(1):eq(first):all())
+  end
+end
+
+function tests.test_nan_and_infinity_spoil_only_what_follows()
+  for _, dtype in ipairs { "f32", "f64" } do
+    local x = lf.tensor({ { 1, INF, 2, 3, 4, -INF, 1 }, { 1, 2, 3, 4, NAN, 5, 6 } }, { dtype = dtype })
+    local sums = { { 1, INF, INF, INF, INF, NAN, NAN }, { 1, 3, 6, 10, NAN, NAN, NAN } }
+    expect.values(x:cumsum(2), sums)
+  end
+end
+
+function tests.test_empty_and_single_elements()
+  lu.assertEquals(lf.zeros({ 0, 3 }):cumsum(2):shape(), { 0, 3 })
+  lu.assertEquals(lf.zeros({ 0, 3 }):cumsum(1):shape(), { 0, 3 })
+  expect.values(lf.tensor(true):cumsum(1), 1)
+  expect.values(lf.tensor({ { 1, 2 } }):cumsum(1), { { 1, 2 } })
+  expect.values(lf.ones({ 1 }):expand({ 4 }):cumsum(1), { 1, 2, 3, 4 })
+  expect.error(function()
+    lf.ones({ 2 }):cumsum(2)
+  end, "cumsum", "dimension 2 is out of range for [2]")
+end
+
+function tests.test_maps_and_writes_fuse_before_and_after()
+  local function exclusive(x, scale)
+    local terms = x * scale
+    x:copy(terms:cumsum(2) - terms)
+  end
+  for _, shape in ipairs { { 3, 5 }, { 200, 12000 } } do
+    local x, scale = lf.randint(shape, 0, 3):to "f32", lf.randint({ shape[1], 1 }, 1, 3):to "f32"
+    local terms = x * scale
+    expect.steps("scan", exclusive, x, scale)
+    lu.assertTrue(differences(x + terms, 2):eq(terms):all())
+  end
+  expect.steps("reduction scan reduction", function(x)
+    return x:softmax(1):cumsum(1):lt(0.9):sum()
+  end, lf.randn { 50 })
+end
+
+function tests.test_a_replay_starts_afresh()
+  local x = lf.ones { 30000 }
+  local replay = lf.capture(lf.cumsum, x, 1)
+  for value = 1, 3 do
+    lu.assertEquals(replay(x:fill(value), 1)[-1], 30000 * value)
+  end
+end
+
+function tests.test_more_elements_than_an_i32_counts()
+  formula.skip_without_gpu()
+  local n = (1 << 31) + 4100
+  local y <close> = lf.fuse(function()
+    return (lf.ones({ n }, { dtype = "u8" }):cumsum(1) // (1 << 24)):to "u8"
+  end)()
+  lu.assertEquals({ y[(1 << 31) - 1], y[1 << 31], y[n] }, { 127, 128, 128 })
+end
+
+return tests
