@@ -1,43 +1,50 @@
 #include "bind/operation.h"
 
-static inline Node *build(const Call *call, Operation operation) {
+static inline void build(const Call *call, Operation operation, Node **results) {
   int top = lua_gettop(call->L);
-  Node *result = NULL;
-  Status status = operation(call, &result);
+  Status status = operation(call, results);
   if (status == STATUS_NO_MEMORY) {
     lua_settop(call->L, top);
     make_room(call);
-    result = NULL;
-    status = operation(call, &result);
+    *results = NULL;
+    status = operation(call, results);
   }
   check(call, status);
   if (lua_gettop(call->L) != top) lua_settop(call->L, top);
-  return result;
 }
 
-bool push_result_if_any(const Call *call, Operation operation) {
+static inline bool push_results(const Call *call, Operation operation, int count) {
   collect_if_due(call);
-  Handle *handle = handle_push(call);
-  Node *result = build(call, operation);
-  if (!result) {
-    lua_pop(call->L, 1);
+  Handle *handles[MAX_RESULTS];
+  Node *results[MAX_RESULTS] = {0};
+  for (int i = 0; i < count; i++) handles[i] = handle_push(call);
+  build(call, operation, results);
+  if (!results[0]) {
+    lua_pop(call->L, count);
     return false;
   }
-  handle_attach(call, handle, result);
-  if (handle->scope) {
-    shorten_if_long(call, result);
+  for (int i = 0; i < count; i++) {
+    if (count > 1) lua_rotate(call->L, -count, -1); // each in turn comes to the top
+    handle_attach(call, handles[i], results[i]);
+  }
+  if (handles[0]->scope) {
+    shorten_if_long(call, results[0]);
     return true;
   }
-  graph_request(call->graph, result, NEED_EXACT);
+  for (int i = 0; i < count; i++) graph_request(call->graph, results[i], NEED_EXACT);
   graph_drop_fresh(call->graph);
   Status status = run_pending(call, EVALUATE_LAST);
-  if (status != STATUS_OK) handle_free(call->runtime, handle);
+  for (int i = 0; i < count && status != STATUS_OK; i++) handle_free(call->runtime, handles[i]);
   check(call, status);
   return true;
 }
 
+bool push_result_if_any(const Call *call, Operation operation) {
+  return push_results(call, operation, 1);
+}
+
 void apply_write(const Call *call, Operation operation) {
-  build(call, operation);
+  build(call, operation, &(Node *){NULL});
   if (call->runtime->scope.id) {
     shorten_if_long(call, NULL);
     return;
@@ -68,6 +75,7 @@ static int call_operation(lua_State *L) {
     refuse_surplus(&call, export->arity);
     lua_settop(L, MAX_ARGUMENTS);
   }
+  if (export->results) return push_results(&call, export->operation, export->results) ? export->results : 0;
   push_result(&call, export->operation);
   return 1;
 }

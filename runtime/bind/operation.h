@@ -3,7 +3,7 @@
 #include "bind/arguments.h"
 #include "bind/evaluation.h"
 
-enum { MAX_ARGUMENTS = 5 };
+enum { MAX_ARGUMENTS = 5, MAX_RESULTS = 4 };
 
 // Builds a result from the arguments, and may raise. It is called again if memory ran out. It must
 // not run Lua code or the collector, whose finalizers could free its inputs.
@@ -32,6 +32,7 @@ typedef struct {
   lua_CFunction function;
   int variant; // reaches an operation as call->variant
   int arity;   // the most arguments that an operation takes
+  int results; // if it gives several, in an array
 } Export;
 
 void push_export(lua_State *L, Runtime *runtime, const Export *export);

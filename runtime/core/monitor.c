@@ -1,5 +1,7 @@
 #include "core/monitor.h"
 
+#include "core/whole_tensors.h"
+
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
@@ -30,6 +32,9 @@ void monitor_count(Monitor *monitor, const Command *command) {
   if (command->primitive == PRIMITIVE_TRANSFER || command->primitive == PRIMITIVE_NORMAL) return;
   monitor->steps_and_launches++;
   const Step *step = command->step;
+  if (monitor->trace && command_tensors(command))
+    monitor->trace->step_digest =
+        XXH64(command->attributes, command->attribute_size, monitor->trace->step_digest);
   if (!step) return;
   if (monitor->trace) trace_add_step(monitor->trace, step);
   if (step_has_product(step))

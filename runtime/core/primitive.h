@@ -10,6 +10,7 @@ typedef enum {
 // What the shape of a primitive's step stands for.
 typedef enum {
   DOMAIN_NONE,    // it has no step
+  DOMAIN_TENSORS, // nor has this, but it is a node: see whole_tensors.h
   DOMAIN_POINTS,  // the result's elements, in any order
   DOMAIN_PRODUCT, // batches, then m, then n
   DOMAIN_ROWS,    // the first input's elements: rows, then the dimensions along a row
@@ -25,6 +26,8 @@ typedef enum {
   RESULTS_NONE, // it works on the buffers that it is given
   RESULTS_EACH_POINT,
   RESULTS_EACH_ROW,
+  RESULTS_SEVERAL, // each with a shape and a dtype of its own
+  RESULTS_IN_PLACE, // it updates its second input
 } ResultShape;
 
 typedef enum {

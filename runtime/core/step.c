@@ -130,7 +130,8 @@ void step_normalize(Step *step, unsigned reduced_dims) {
   step->reduced = 0;
   step->program.phases = 0;
   switch (step_info(step)->domain) {
-  case DOMAIN_NONE: break;
+  case DOMAIN_NONE:
+  case DOMAIN_TENSORS: break;
   case DOMAIN_POINTS: normalize_map(&dims); break;
   case DOMAIN_PRODUCT: normalize_matmul(&dims); break;
   case DOMAIN_ROWS: normalize_rows(&dims, reduced_dims); break;

@@ -120,9 +120,10 @@ static Obstacle add_primitive(Builder *builder, Node *node, int *value) {
   case DOMAIN_PRODUCT: return add_product(builder, node, value);
   case DOMAIN_ROWS: return add_along_rows(builder, node, value);
   case DOMAIN_NONE:
+  case DOMAIN_TENSORS:
   case DOMAIN_POINTS: break;
   }
-  return OBSTACLE_UNFINISHED; // no node is of these
+  return OBSTACLE_UNFINISHED; // no step starts with one of these
 }
 
 // Points run in any order, so each may overwrite only what it alone has read.
@@ -175,7 +176,7 @@ static Obstacle add_write(Builder *builder, Node *node, Member *member) {
 }
 
 static Obstacle add_member(Builder *builder, Node *node, Member *member) {
-  if (node->kind == NODE_PRIMITIVE) {
+  if (node->primitive != PRIMITIVE_MAP) {
     member->per_row = primitive_info(node->primitive)->results == RESULTS_EACH_ROW;
     return add_primitive(builder, node, &member->value);
   }

@@ -50,10 +50,11 @@ static bool writes_outer_memory(const Submission *work) {
   return false;
 }
 
-// A step heeds the device's halt flag. Anything else that writes has to wait for earlier checks.
+// A node's command heeds the halt flag. Anything else that writes has to wait for earlier checks.
 static void add_to_segment(Capture *capture, const Submission *work, const Prepared *prepared) {
+  bool heeds_halt = primitive_info(work->command->primitive)->domain != DOMAIN_NONE;
   if (!capture->segments.count ||
-      (capture->has_unwaited_check && !work->command->step && writes_outer_memory(work))) {
+      (capture->has_unwaited_check && !heeds_halt && writes_outer_memory(work))) {
     capture->segments.items[capture->segments.count++] =
         (Segment){.first = capture->dispatches.count};
     capture->has_unwaited_check = false;

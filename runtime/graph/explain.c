@@ -54,9 +54,15 @@ static Status describe(Explanation *explanation, const Submission *work) {
   const Step *step = work->command->step;
   TRY(ARRAY_RESERVE(explanation->steps, 1));
   ExplainedStep *entry = &explanation->steps.items[explanation->steps.count++];
-  *entry = (ExplainedStep){.kind = step_info(step)->name, .reason = work->ending};
-  describe_shape(&entry->shape, step);
-  describe_operations(&entry->operations, &step->program);
+  *entry = (ExplainedStep){.kind = primitive_info(work->command->primitive)->name, .reason = work->ending};
+  if (step) {
+    describe_shape(&entry->shape, step);
+    describe_operations(&entry->operations, &step->program);
+  } else {
+    const Layout *first = &command_tensors(work->command)->tensors[0].layout;
+    text_append(&entry->shape, "%s", shape_text(first).text);
+    text_append(&entry->operations, "%s", entry->kind);
+  }
   TRY(text_status(&entry->shape));
   TRY(text_status(&entry->operations));
   return device_describe(work->device, work->command, &entry->description);
@@ -65,7 +71,7 @@ static Status describe(Explanation *explanation, const Submission *work) {
 static Status submit(Queue *queue, const Submission *work) {
   Explanation *explanation = (Explanation *)queue;
   TRY(explanation->next->submit(explanation->next, work));
-  if (work->command->step && describe(explanation, work) != STATUS_OK)
+  if (work->ending && describe(explanation, work) != STATUS_OK)
     explanation->incomplete = true;
   return STATUS_OK;
 }

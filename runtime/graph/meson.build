@@ -27,4 +27,5 @@ graph_sources = files(
   'subgraph.c',
   'transfer.c',
   'views.c',
+  'whole_tensors.c',
 )

@@ -141,3 +141,17 @@ void retire_inputs(Graph *graph, Node *node) {
       retire_inputs(graph, source);
   }
 }
+
+void retire(Graph *graph, Node *node) {
+  retire_inputs(graph, node);
+  node->plan.is_scheduled = true;
+  node->plan.need = NEED_NONE;
+  node->plan.uses = 0;
+}
+
+void place_in_memory(Node *node, DType stored_as, uintptr_t *next_address) {
+  node->plan.stored_as = stored_as;
+  node->plan.address = *next_address;
+  *next_address +=
+      (uintptr_t)round_up(node_count(node) * (int64_t)dtype_size(stored_as), STORAGE_ALIGNMENT);
+}

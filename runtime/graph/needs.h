@@ -26,3 +26,7 @@ static inline DType node_stored_type(const Node *node) {
 int mark_needs(Graph *graph, Occasion occasion);
 // Takes back the node's uses of its inputs, and theirs if nothing else wants them.
 void retire_inputs(Graph *graph, Node *node);
+// Once a command of the schedule stores the node.
+void retire(Graph *graph, Node *node);
+// Gives the node the next of the addresses that stand for new memory.
+void place_in_memory(Node *node, DType stored_as, uintptr_t *next_address);

@@ -128,6 +128,7 @@ Status node_create_work(Graph *graph, NodeKind kind, Op op, Device *device, DTyp
   node->kind = kind;
   node->primitive = PRIMITIVE_MAP;
   node->op = op;
+  node->result = 0;
   memset(node->attribute_words, 0, sizeof node->attribute_words);
   graph->checks += kind == NODE_CHECKED;
   node->operand_type = dtype_compute(dtype);
@@ -151,6 +152,18 @@ Status node_create_primitive(Graph *graph, Primitive primitive, Op op, DType dty
   TRY(node_create_work(graph, NODE_PRIMITIVE, op, inputs[0]->device, dtype, shape, inputs,
                        input_count, node));
   (*node)->primitive = primitive;
+  return STATUS_OK;
+}
+
+Status node_create_siblings(Graph *graph, Primitive primitive, const void *attributes, size_t size,
+                            Node *const *inputs, int input_count, const View *forms, int count,
+                            Node **nodes) {
+  for (int i = 0; i < count; i++) {
+    TRY(node_create_primitive(graph, primitive, OP_STORE, forms[i].dtype, &forms[i].layout, inputs,
+                              input_count, &nodes[i]));
+    nodes[i]->result = (uint8_t)i;
+    memcpy(nodes[i]->attribute_words, attributes, size);
+  }
   return STATUS_OK;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 #include "core/array.h"
 #include "core/device.h"
+#include "core/whole_tensors.h"
 
 typedef enum {
   NODE_VALUE,    // in memory
@@ -13,7 +14,8 @@ typedef enum {
   NODE_MAP,       // an elementwise operation, OP_CAST or OP_REMAP
   NODE_CHECKED,   // OP_GATHER or OP_DIVISOR, which can fail on bad data
   NODE_PRIMITIVE, // any other row of core/primitives.def
-  NODE_WRITE,     // stores inputs[0] into inputs[1], unless there is an inputs[2] that is true
+  NODE_WRITE,     // stores inputs[0] into inputs[1], unless there is an inputs[2] that is true; or
+                  // updates inputs[1] by a primitive of RESULTS_IN_PLACE
 } NodeKind;
 
 // Whether an evaluation has to put a node in memory.
@@ -57,7 +59,7 @@ typedef struct {
 #define PLANNED_ADDRESSES ((uintptr_t)1 << 62)
 #define PROMISED_ADDRESSES ((uintptr_t)1 << 63)
 
-enum { NODE_MAX_INPUTS = 6, ATTRIBUTE_WORDS = 2 };
+enum { NODE_MAX_INPUTS = 6 };
 
 struct Node {
   NodeKind kind;
@@ -77,6 +79,7 @@ struct Node {
   Op op;
   DType operand_type; // what the inputs are converted to
   bool rounds;        // an f16 or bf16 result is rounded, not kept as f32
+  uint8_t result;     // which of its primitive's it is
   Need requested;     // by the caller, for the next evaluation
   union {
     Scalar constant;
@@ -153,6 +156,12 @@ Status node_create_work(Graph *graph, NodeKind kind, Op op, Device *device, DTyp
 Status node_create_primitive(Graph *graph, Primitive primitive, Op op, DType dtype,
                              const Layout *shape, Node *const *inputs, int input_count,
                              Node **node);
+// The same for each result of a row of RESULTS_SEVERAL. These are siblings: nodes in a row that
+// differ only in `result` and their form. One command computes those that an evaluation needs, so
+// none keeps another alive. Of `forms`, only the dtypes and the shapes count.
+Status node_create_siblings(Graph *graph, Primitive primitive, const void *attributes, size_t size,
+                            Node *const *inputs, int input_count, const View *forms, int count,
+                            Node **nodes);
 // A value that takes over the view's reference to its storage, even on failure.
 Status node_create_value(Graph *graph, const View *view, Node **node);
 // Ends pending work that has been run. Unless it is a write, its view has its storage by now.

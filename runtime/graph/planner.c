@@ -123,10 +123,7 @@ static void store_member(Planner *planner, const Member *member) {
   Node *node = member->node;
   bool stays_wide =
       dtype_is_narrow(node->view.dtype) && node->plan.need != NEED_EXACT && !node->rounds;
-  node->plan.stored_as = stays_wide ? DTYPE_F32 : node->view.dtype;
-  node->plan.address = planner->next_address;
-  planner->next_address += (uintptr_t)round_up(
-      node_count(node) * (int64_t)dtype_size(node->plan.stored_as), STORAGE_ALIGNMENT);
+  place_in_memory(node, stays_wide ? DTYPE_F32 : node->view.dtype, &planner->next_address);
   builder_store(&planner->builder, member);
 }
 
@@ -180,14 +177,8 @@ static void retire_stored(Builder *builder) {
   for (int m = 0; m < builder->state.members; m++)
     if (builder->members[m].stored) // so that retiring a reader does not retire it a second time
       builder->members[m].node->plan.need = NEED_EXACT;
-  for (int m = builder->state.members - 1; m >= 0; m--) {
-    Node *node = builder->members[m].node;
-    if (!builder->members[m].stored) continue;
-    retire_inputs(builder->graph, node);
-    node->plan.is_scheduled = true;
-    node->plan.need = NEED_NONE;
-    node->plan.uses = 0;
-  }
+  for (int m = builder->state.members - 1; m >= 0; m--)
+    if (builder->members[m].stored) retire(builder->graph, builder->members[m].node);
 }
 
 static Status schedule_step(Planner *planner) {
@@ -210,6 +201,8 @@ static Status schedule_step(Planner *planner) {
 
 // Schedules one step: the seed's, or one that stores something without which the seed cannot run.
 static Status advance_towards(Planner *planner, Node *seed) {
+  if (primitive_info(seed->primitive)->domain == DOMAIN_TENSORS)
+    return schedule_whole_tensors(planner->graph, seed, &planner->next_address, planner->schedule);
   planner->obstacle = OBSTACLE_NONE;
   for (Obstacle obstacle; (obstacle = builder_start(&planner->builder, planner->graph, seed));) {
     seed = planner->builder.cut;

@@ -20,6 +20,11 @@ static inline void graph_request(Graph *graph, Node *node, Need need) {
 // plan, and nothing runs. The graph's signature must have been taken.
 Status plan_graph(Graph *graph, Occasion occasion, Schedule *schedule);
 
+// whole_tensors.c
+// Adds the command of a node of DOMAIN_TENSORS, and of those of its siblings that are needed.
+Status schedule_whole_tensors(Graph *graph, Node *first, uintptr_t *next_address,
+                              Schedule *schedule);
+
 // evaluate.c
 // So that work which has failed is not tried again unless something else needs it.
 void graph_withdraw_requests(Graph *graph);

@@ -13,7 +13,7 @@ typedef struct {
   Node *const *tensors; // for each buffer, the one whose storage it lies in, or NULL
   uint64_t written;     // the set of the buffers that it stores to
   Scalar *scalars;
-  const char *ending; // for a step, why it ends where it does
+  const char *ending; // for a step or whole tensors, why it ends where it does
 } Submission;
 
 struct Queue {

@@ -48,7 +48,7 @@ static uint64_t *write_input(uint64_t *word, Graph *graph, Node *input) {
 static uint64_t *write_work(uint64_t *word, Graph *graph, Node *node) {
   const Layout *layout = &node->view.layout;
   *word++ = tag_of(node, (uint64_t)node->op | node->operand_type << 8 | node->primitive << 16 |
-                             (unsigned)node->input_count << 24) |
+                             (unsigned)node->input_count << 24 | (unsigned)node->result << 28) |
             node->requested << 20 | (unsigned)node->rounds << 22;
   *word++ = (uintptr_t)node->device ^ (uint64_t)node->depth << 48;
   for (int i = 0; (node->kind != NODE_MAP || node->op == OP_REMAP) && i < ATTRIBUTE_WORDS; i++)

@@ -86,6 +86,7 @@ static bool make_pattern(const Search *search, Node *node, NodePattern *pattern)
   pattern->op = node->op;
   pattern->operand_type = node->operand_type;
   pattern->rounds = node->rounds;
+  pattern->result = node->result;
   memcpy(pattern->attribute_words, node->attribute_words, sizeof node->attribute_words);
   for (; pattern->input_count < node->input_count; pattern->input_count++) {
     int input = place_of(search, node->inputs[pattern->input_count]);
@@ -133,6 +134,7 @@ static Status build_node(Graph *graph, const NodePattern *pattern, Node *const *
     (*node)->primitive = pattern->primitive;
     (*node)->operand_type = pattern->operand_type;
     (*node)->rounds = pattern->rounds;
+    (*node)->result = pattern->result;
   }
   memcpy((*node)->attribute_words, pattern->attribute_words, sizeof pattern->attribute_words);
   return STATUS_OK;

@@ -13,7 +13,7 @@ typedef struct {
   Op op;
   DType dtype, operand_type;
   bool rounds;
-  uint8_t input_count, inputs[NODE_MAX_INPUTS];
+  uint8_t result, input_count, inputs[NODE_MAX_INPUTS];
   uint64_t attribute_words[ATTRIBUTE_WORDS];
   Layout layout; // a view's offset counts from its input's
 } NodePattern;
