@@ -29,6 +29,7 @@ bind_sources = files(
   'reductions.c',
   'runtime.c',
   'save.c',
+  'sorting.c',
   'suggestion.c',
   'support.c',
   'system.c',

@@ -3,6 +3,7 @@
 #include "core/device.h"
 #include "core/draw.h"
 #include "cpu/lookahead.h"
+#include "sort/key.h"
 
 // Elementwise loops work on whole groups of this many values, so they have no scalar tail, and an
 // element's bits cannot depend on where it falls.
@@ -133,6 +134,9 @@ typedef struct Loops {
   // out[i] = from[i * stride + offsets[i]], where the offsets are i32 or i64.
   void (*fetch)(int64_t count, char *out, const char *from, int64_t stride, size_t element_size,
                 Values offsets, DType offset_type);
+  // The sort keys of strided elements: 64 bits for those of that size, else 32. Returns the least.
+  uint64_t (*sort_keys)(KeyOrder order, int64_t count, void *keys, const char *from, int64_t stride,
+                        size_t element_size);
   ElementLoop *random[DTYPE_COUNT], *scale_below, *shuffle;
   // Fills the part of a draw that starts at group batch * DRAW_BATCH.
   void (*draw)(const Draw *draw, int64_t batch);

@@ -37,6 +37,7 @@ cuda_sources = files(
   'random.c',
   'replay.c',
   'scan.c',
+  'sort.c',
   'timer.c',
   'transfer.c',
   'user_kernel.c',

@@ -24,6 +24,7 @@ graph_sources = files(
   'schedule.c',
   'shortcut.c',
   'signature.c',
+  'sort.c',
   'subgraph.c',
   'transfer.c',
   'views.c',

@@ -114,6 +114,10 @@ Status op_reduce(Graph *graph, Op op, Node *input, unsigned dims, bool keep_dims
 // The running totals along `dim`.
 Status op_scan(Graph *graph, Op op, Node *input, int dim, Node **result);
 
+// sort.c
+// The first `kept` values of each sorted row along `dim`, and their indices.
+Status op_sort(Graph *graph, Node *input, int dim, bool descending, int64_t kept, Node *results[2]);
+
 // matmul.c
 typedef struct {
   Precision precision;

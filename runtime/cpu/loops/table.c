@@ -4,6 +4,7 @@
 #include "cpu/loops/narrow.h"
 #include "cpu/loops/positions.h"
 #include "cpu/loops/random.h"
+#include "cpu/loops/sort_keys.h"
 
 #define T uint8_t
 #define SUM uint8_t
@@ -77,6 +78,7 @@ const Loops LOOPS_TABLE = {
     .count_up = count_up,
     .gather = gather,
     .fetch = fetch,
+    .sort_keys = sort_keys,
     .random[DTYPE_F32] = loop_random_f32,
     .random[DTYPE_F64] = loop_random_f64,
     .random[DTYPE_I64] = loop_random_i64,
