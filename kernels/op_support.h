@@ -59,6 +59,11 @@ OP_FUNCTION float quotient(float x, float y) {
 // tanh(log(1 + e)), with one exp and no other function.
 #define TANH_OF_LOG1P(e) ((e) * ((e) + 2) * RECIPROCAL((e) * ((e) + 2) + 2))
 
+// An index's place, counting from 0. It is at least `size` if the index is out of range.
+OP_FUNCTION unsigned long long place_of(long long index, long long size) {
+  return (unsigned long long)index + (unsigned long long)(index < 0 ? size : -1);
+}
+
 // Signed overflow is undefined, so integers wrap by way of unsigned arithmetic.
 #define WRAPPING(x, operator, y) ((unsigned long long)(x) operator(unsigned long long)(y))
 

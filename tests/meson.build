@@ -51,6 +51,7 @@ lua_tests = [
   'rearranging',
   'reductions',
   'scans',
+  'scatters',
   'sorts',
   'tensors',
   'tolerance',

@@ -21,7 +21,7 @@ template <class T, int N> struct alignas(least(sizeof(T) * N, 16)) Vector {
       if constexpr (is_narrow<T>)
         return {(decltype(T::bits))bits};
       else
-        return (T)(u8)bits;
+        return (T)(bits & (1u << BITS) - 1);
     }
   }
 
@@ -34,7 +34,7 @@ template <class T, int N> struct alignas(least(sizeof(T) * N, 16)) Vector {
       if constexpr (is_narrow<T>)
         bits = element.bits;
       else
-        bits = (u8)element;
+        bits = element & (1u << BITS) - 1;
       Word &word = words[lane / PER_WORD];
       word = lane % PER_WORD == 0 ? bits : word | bits << (lane % PER_WORD * BITS);
     }

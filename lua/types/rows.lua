@@ -49,3 +49,48 @@ function Tensor.sort(t, d, options) end
 ---@param options? TopkOptions
 ---@return Tensor, Tensor
 function Tensor.topk(t, k, d, options) end
+
+-- # Scatters
+
+---A copy with `source` added to what `t:index(d, ids)` would pick. Equal ids all count.
+---In a fused function `t:copy(t:index_add(...))` makes no copy, and likewise for the scatters below.
+---```lua
+---lf.zeros({ 3 }):index_add(1, { 1, 3, 1 }, { 10, 20, 30 }) --> [40, 0, 20]
+---```
+---@param t Tensor
+---@param d integer
+---@param ids Tensor|integer[]
+---@param source Operand|table
+---@return Tensor
+function Tensor.index_add(t, d, ids, source) end
+
+---A copy with `source` written to what `t:gather(d, ids)` would pick. Of equal ids the last wins.
+---```lua
+---lf.zeros({ 2, 3 }):scatter(2, { { 3 }, { 1 } }, 1) --> [[0, 0, 1], [1, 0, 0]]
+---```
+---@param t Tensor
+---@param d integer
+---@param ids Tensor|table
+---@param source Operand|table
+---@return Tensor
+function Tensor.scatter(t, d, ids, source) end
+
+---The same, but it adds.
+---```lua
+---lf.ones({ 1, 3 }):scatter_add(2, { { 2, 2 } }, { { 10, 20 } }) --> [[1, 31, 1]]
+---```
+---@param t Tensor
+---@param d integer
+---@param ids Tensor|table
+---@param source Operand|table
+---@return Tensor
+function Tensor.scatter_add(t, d, ids, source) end
+
+---How often each index from 1 to n occurs, as i64.
+---```lua
+---lf.tensor({ 3, 1, 3 }, { dtype = "i64" }):bincount(4) --> [1, 0, 2, 0]
+---```
+---@param ids Tensor
+---@param n integer
+---@return Tensor
+function Tensor.bincount(ids, n) end

@@ -63,13 +63,16 @@ static int to(lua_State *L) {
   return 1;
 }
 
+Status source_argument(const Call *call, const Node *target, int index, Node **source) {
+  Placement placement = {.dtype = target->view.dtype, .has_dtype = true, .device = target->device};
+  if (lua_istable(call->L, index)) return tensor_from_lua(call, index, placement, source);
+  *source = operand_argument(call, index);
+  return STATUS_OK;
+}
+
 Status write_argument(const Call *call, Node *target, int index) {
   Node *source;
-  Placement placement = {.dtype = target->view.dtype, .has_dtype = true, .device = target->device};
-  if (lua_istable(call->L, index))
-    TRY(tensor_from_lua(call, index, placement, &source));
-  else
-    source = operand_argument(call, index);
+  TRY(source_argument(call, target, index, &source));
   return op_write(call->graph, target, source);
 }
 

@@ -39,7 +39,9 @@ Status result_from_data(const Call *call, Node *data, DType dtype, Node **result
 int tensor_to_table(lua_State *L);
 // tables.c: pushes the first element of a tensor in memory.
 void push_element(const Call *call, const View *view);
-// copies.c: writes the tensor, number or table at `index` to `target`.
+// copies.c: the tensor, number or table at `index`, as something to write to `target`.
+Status source_argument(const Call *call, const Node *target, int index, Node **source);
+// copies.c: writes that.
 Status write_argument(const Call *call, Node *target, int index);
 // kernel.c: pushes the strings of a list as an array that ends with NULL.
 const char **push_texts(lua_State *L, int table, int *count);

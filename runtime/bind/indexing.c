@@ -1,4 +1,4 @@
-// t[key] as a value and as a target, index and gather.
+// t[key] as a value and as a target, and the methods that take tensors of indices.
 #include <inttypes.h>
 #include <string.h>
 
@@ -112,6 +112,11 @@ static int get(lua_State *L) {
 }
 
 static Status write_picked(const Call *call, Node **result) {
+  if (handle_test(call, 2)) {
+    Node *target = tensor_argument(call, 1), *source;
+    TRY(source_argument(call, target, 3, &source));
+    return op_write_indexed(call->graph, target, tensor_argument(call, 2), source);
+  }
   TRY(picked(call, result));
   return write_argument(call, *result, 3);
 }
@@ -120,29 +125,60 @@ static int set(lua_State *L) {
   Call call = enter(L);
   if (lua_type(L, 2) == LUA_TSTRING)
     raise_error(&call, "a tensor has no fields to set, such as %s", value_text(&call, 2).text);
-  if (handle_test(&call, 2))
-    raise_error(
-        &call,
-        "cannot assign through a tensor of indices; for a mask use t:copy(lf.where(mask, v, t))");
   apply_write(&call, write_picked);
   return 0;
 }
 
+// The arguments that all of these start with.
+typedef struct {
+  Node *input, *ids;
+  int dim;
+} Indexing;
+
+static Status indexing_arguments(const Call *call, Indexing *given) {
+  given->input = tensor_argument(call, 1);
+  given->dim = dim_argument(call, 2, &given->input->view.layout, 0);
+  Placement placement = {.dtype = DTYPE_I64, .has_dtype = true, .device = given->input->device};
+  if (lua_istable(call->L, 3)) return tensor_from_lua(call, 3, placement, &given->ids);
+  given->ids = tensor_argument(call, 3);
+  return STATUS_OK;
+}
+
 static Status by_tensor(const Call *call, Node **result) {
-  Node *input = tensor_argument(call, 1);
-  int dim = dim_argument(call, 2, &input->view.layout, 0);
-  Node *ids;
-  Placement placement = {.dtype = DTYPE_I64, .has_dtype = true, .device = input->device};
-  if (lua_istable(call->L, 3))
-    TRY(tensor_from_lua(call, 3, placement, &ids));
-  else
-    ids = tensor_argument(call, 3);
-  return (call->variant ? op_gather : op_index)(call->graph, input, dim, ids, result);
+  Indexing at;
+  TRY(indexing_arguments(call, &at));
+  return (call->variant ? op_gather : op_index)(call->graph, at.input, at.dim, at.ids, result);
+}
+
+enum { SCATTER, SCATTER_ADD, INDEX_ADD };
+
+static Status scattered(const Call *call, Node **result) {
+  Indexing at;
+  Node *source;
+  TRY(indexing_arguments(call, &at));
+  TRY(source_argument(call, at.input, 4, &source));
+  if (call->variant == INDEX_ADD)
+    return op_index_add(call->graph, at.input, at.dim, at.ids, source, result);
+  return op_scatter(call->graph, at.input, at.dim, at.ids, source, call->variant == SCATTER_ADD,
+                    result);
+}
+
+static Status bincount(const Call *call, Node **result) {
+  Node *ids = tensor_argument(call, 1), *zero, *one, *counts;
+  int64_t n = integer_argument(call, 2, "the number of bins");
+  TRY(op_integer_constant(call->graph, 0, &zero));
+  TRY(op_integer_constant(call->graph, 1, &one));
+  TRY(op_full(call->graph, ids->device, DTYPE_I64, &(Layout){.rank = 1, .shape = {n}}, zero, &counts));
+  return op_index_add(call->graph, counts, 0, ids, one, result);
 }
 
 const Export INDEX_METHODS[] = {
     {.name = "index", .operation = by_tensor, .variant = false, .arity = 3},
     {.name = "gather", .operation = by_tensor, .variant = true, .arity = 3},
+    {.name = "scatter", .operation = scattered, .variant = SCATTER, .arity = 4},
+    {.name = "scatter_add", .operation = scattered, .variant = SCATTER_ADD, .arity = 4},
+    {.name = "index_add", .operation = scattered, .variant = INDEX_ADD, .arity = 4},
+    {.name = "bincount", .operation = bincount, .arity = 2},
     {0},
 };
 

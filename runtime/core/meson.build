@@ -13,6 +13,7 @@ core_sources = files(
   'memo.c',
   'monitor.c',
   'op.c',
+  'scatter.c',
   'sort.c',
   'status.c',
   'step.c',

@@ -21,11 +21,6 @@ static char *address_in(const Evaluator *evaluator, const Tile *tile, const Oper
   return operand->data + offset_in(evaluator, tile, operand) * (int64_t)dtype_size(operand->dtype);
 }
 
-static void report(const Evaluator *evaluator, Fault fault) {
-  FaultSlot *slot = evaluator->faults;
-  if (!slot->taken && !atomic_exchange(&slot->taken, true)) slot->fault = fault;
-}
-
 static void repeat(const Evaluator *evaluator, char *to, int64_t count, const void *element,
                    DType dtype) {
   evaluator->plan->loops->repeat(to, count, element, dtype_size(dtype));
@@ -216,7 +211,7 @@ static Values gather(const Evaluator *evaluator, const Tile *tile, const Action 
       return fetch(evaluator, tile, action, from + place * (uint64_t)choices.stride * size,
                    operand->stride);
   }
-  report(evaluator, (Fault){FAULT_INDEX, *indices, choices.size});
+  fault_report(evaluator->faults, (Fault){FAULT_INDEX, *indices, choices.size});
   return uniform(evaluator, action, &(int64_t){0});
 }
 
@@ -252,7 +247,7 @@ static Values fetch_at_offsets(const Evaluator *evaluator, const Tile *tile, con
 static void check_divisor(const Evaluator *evaluator, const Tile *tile, const Action *action) {
   const Values *is_nonzero = values_of(evaluator, action->in[0]);
   if (memchr(is_nonzero->data, false, is_nonzero->step ? (size_t)tile->count : 1))
-    report(evaluator, (Fault){.kind = FAULT_ZERO_DIVISOR});
+    fault_report(evaluator->faults, (Fault){.kind = FAULT_ZERO_DIVISOR});
 }
 
 static void store(const Evaluator *evaluator, const Tile *tile, const Action *action) {

@@ -10,6 +10,17 @@ typedef struct {
   Fault fault;
 } FaultSlot;
 
+static inline void fault_report(FaultSlot *slot, Fault fault) {
+  if (!slot->taken && !atomic_exchange(&slot->taken, true)) slot->fault = fault;
+}
+
+// Once the threads are done.
+static inline Status fault_take(FaultSlot *slot) {
+  if (!slot->taken) return STATUS_OK;
+  slot->taken = false;
+  return fault_status(&slot->fault);
+}
+
 // One thread's state.
 typedef struct {
   const Plan *plan;

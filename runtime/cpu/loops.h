@@ -3,6 +3,7 @@
 #include "core/device.h"
 #include "core/draw.h"
 #include "cpu/lookahead.h"
+#include "op_support.h"
 #include "sort/key.h"
 
 // Elementwise loops work on whole groups of this many values, so they have no scalar tail, and an
@@ -74,11 +75,6 @@ typedef struct {
   int64_t size, stride;
 } Choices;
 
-// Counting from 0. It is at least `size` if the index is out of range.
-static inline uint64_t place_of(int64_t index, int64_t size) {
-  return (uint64_t)index + (uint64_t)(index < 0 ? size : -1);
-}
-
 // out[m][n] = a b. `out` is packed, and has room for LANES more.
 typedef struct {
   int64_t m, n, k;
@@ -108,7 +104,9 @@ typedef struct {
   void (*chain)(Chain chain, int64_t count, void *out, const Values *const *in, Lookahead *ahead);
   void (*start_totals)(Op op, int64_t rows, Totals totals);
   void (*fold)(const Fold *fold);
-  // The same, and packs the total at each value into `out`, which may be where the values are.
+  // Adds `count` rows that lie anywhere to `width` sums, which are kept as a Fold's values are.
+  void (*add_rows)(int64_t width, void *sums, const char *const *rows, int64_t count);
+  // As fold, and packs the total at each value into `out`, which may be where the values are.
   void (*scan)(const Fold *fold, void *out);
   // For f32 and f64. The first needs b's rows dense, and readable up to a multiple of LANES. The
   // second needs a's rows and b's columns dense, and at least LANES long.
@@ -134,6 +132,9 @@ typedef struct Loops {
   // out[i] = from[i * stride + offsets[i]], where the offsets are i32 or i64.
   void (*fetch)(int64_t count, char *out, const char *from, int64_t stride, size_t element_size,
                 Values offsets, DType offset_type);
+  // The places of strided i32 or i64 indices, as place_of gives them. Returns the greatest.
+  uint64_t (*places)(int64_t count, uint64_t *out, const char *ids, int64_t stride, size_t id_size,
+                     int64_t size);
   // The sort keys of strided elements: 64 bits for those of that size, else 32. Returns the least.
   uint64_t (*sort_keys)(KeyOrder order, int64_t count, void *keys, const char *from, int64_t stride,
                         size_t element_size);

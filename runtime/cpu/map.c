@@ -104,9 +104,7 @@ Status map_run(Cpu *cpu, const Plan *plan) {
   const bool uncached = product_of(step->shape, step->rank) >= UNCACHED;
   Job job = {cpu, plan, uncached ? operands_in_short_runs(tiling) : 0};
   thread_pool_run(&cpu->pool, run_tiles, &job, tiling_count(tiling, 0, step->rank), plan->cost);
-  if (!cpu->faults.taken) return STATUS_OK;
-  cpu->faults.taken = false;
-  return fault_status(&cpu->faults.fault);
+  return fault_take(&cpu->faults);
 }
 
 Status map_run_step(Cpu *cpu, const Step *step) {

@@ -54,6 +54,7 @@ cpu_lib = static_library(
   'reduce.c',
   'registers.c',
   'scan.c',
+  'scatter.c',
   'small_product.c',
   'sort.c',
   'thread_pool.c',

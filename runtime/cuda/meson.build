@@ -37,6 +37,7 @@ cuda_sources = files(
   'random.c',
   'replay.c',
   'scan.c',
+  'scatter.c',
   'sort.c',
   'timer.c',
   'transfer.c',

@@ -1,7 +1,7 @@
 // Indexing by tensors.
 #include "graph/ops.h"
 
-static Status check_ids(const Node *input, const Node *ids) {
+Status check_ids(const Node *input, const Node *ids) {
   TRY(check_same_device(input, ids));
   if (dtype_is_integer(ids->view.dtype)) return STATUS_OK;
   return FAIL(STATUS_INVALID, "indices must be integers, not %s; %s", dtype_name(ids->view.dtype),
@@ -27,35 +27,41 @@ static Status gather(Graph *graph, Node *input, int dim, Node *ids, const Layout
   return STATUS_OK;
 }
 
+Status index_layout(const Layout *input, int dim, const Layout *ids, Layout *first) {
+  *first = *input;
+  layout_remove_dim(first, dim);
+  for (int d = 0; d < ids->rank; d++) {
+    TRY(layout_insert_dim(first, dim + d));
+    first->shape[dim + d] = ids->shape[d];
+    first->stride[dim + d] = 0;
+  }
+  return STATUS_OK;
+}
+
 Status op_index(Graph *graph, Node *input, int dim, Node *ids, Node **result) {
   TRY(check_ids(input, ids));
-  Layout first = input->view.layout, spread = ids->view.layout;
-  layout_remove_dim(&first, dim);
-  int after = first.rank - dim;
-  for (int d = 0; d < spread.rank; d++) {
-    TRY(layout_insert_dim(&first, dim + d));
-    first.shape[dim + d] = spread.shape[d];
-    first.stride[dim + d] = 0;
-  }
-  for (int d = 0; d < after; d++) TRY(layout_insert_dim(&spread, spread.rank));
+  Layout first, spread = ids->view.layout;
+  TRY(index_layout(&input->view.layout, dim, &spread, &first));
+  while (dim + spread.rank < first.rank) TRY(layout_insert_dim(&spread, spread.rank));
   TRY(op_view(graph, ids, &spread, &ids));
   return gather(graph, input, dim, ids, &first, result);
 }
 
+Status check_ids_fit(const Layout *input, int dim, const Layout *ids) {
+  bool fits = ids->rank == input->rank;
+  for (int d = 0; fits && d < input->rank; d++) fits = d == dim || ids->shape[d] <= input->shape[d];
+  if (fits) return STATUS_OK;
+  return FAIL(STATUS_INVALID,
+              "indices %s do not fit %s: they need as many dimensions, and only "
+              "dimension %d may be larger",
+              shape_text(ids).text, shape_text(input).text, dim + 1);
+}
+
 Status op_gather(Graph *graph, Node *input, int dim, Node *ids, Node **result) {
   TRY(check_ids(input, ids));
-  const Layout *shape = &ids->view.layout;
   Layout first = input->view.layout;
-  bool fits = shape->rank == first.rank;
-  for (int d = 0; fits && d < first.rank; d++) {
-    fits = d == dim || shape->shape[d] <= first.shape[d];
-    first.shape[d] = shape->shape[d];
-  }
-  if (!fits)
-    return FAIL(STATUS_INVALID,
-                "indices %s do not fit %s: they need as many dimensions, and only "
-                "dimension %d may be larger",
-                shape_text(shape).text, shape_text(&input->view.layout).text, dim + 1);
+  TRY(check_ids_fit(&first, dim, &ids->view.layout));
+  for (int d = 0; d < first.rank; d++) first.shape[d] = ids->view.layout.shape[d];
   first.stride[dim] = 0;
   return gather(graph, input, dim, ids, &first, result);
 }

@@ -21,6 +21,7 @@ graph_sources = files(
   'remap.c',
   'remap_reading.c',
   'replay.c',
+  'scatter.c',
   'schedule.c',
   'shortcut.c',
   'signature.c',

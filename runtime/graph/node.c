@@ -44,6 +44,18 @@ static void unlink_node(Node *node) {
   node->previous = node->next = node;
 }
 
+static void link_at_end(Graph *graph, Node *node) {
+  node->next = &graph->pending;
+  node->previous = graph->pending.previous;
+  node->previous->next = node->next->previous = node;
+}
+
+void node_move_to_end(Graph *graph, Node *node) {
+  unlink_node(node);
+  link_at_end(graph, node);
+  node->serial = ++graph->serial;
+}
+
 // Without recursion, as a chain of nodes can be as long as a script likes.
 void node_release(Graph *graph, Node *node) {
   if (--node->references) return;
@@ -138,9 +150,7 @@ Status node_create_work(Graph *graph, NodeKind kind, Op op, Device *device, DTyp
     node->inputs[i] = node_retain(inputs[i]);
     if (inputs[i]->depth >= node->depth) node->depth = inputs[i]->depth + 1;
   }
-  node->next = &graph->pending;
-  node->previous = graph->pending.previous;
-  node->previous->next = node->next->previous = node;
+  link_at_end(graph, node);
   *created = node;                           // only now, as it may be one of `inputs`
   if (kind == NODE_WRITE) node_retain(node); // nothing else refers to it, and it must happen
   return STATUS_OK;

@@ -116,7 +116,7 @@ typedef struct {
   MemoryUse *memory; // counts the nodes in use
   uint64_t serial;
   uint64_t seed, next_group; // of the random stream
-  uint64_t checks;           // how many nodes of NODE_CHECKED have been made
+  uint64_t checks;           // how many nodes that check their data have been made
   Queue *queue;
   // If set, asked before each step whether the work may go on.
   Status (*may_go_on)(void *context);
@@ -166,6 +166,8 @@ Status node_create_siblings(Graph *graph, Primitive primitive, const void *attri
 Status node_create_value(Graph *graph, const View *view, Node **node);
 // Ends pending work that has been run. Unless it is a write, its view has its storage by now.
 void node_complete(Graph *graph, Node *node);
+// Makes pending work that nothing reads the last in program order.
+void node_move_to_end(Graph *graph, Node *node);
 // Turns pending work into a copy of `value`.
 void node_redirect(Graph *graph, Node *node, Node *value);
 

@@ -66,6 +66,10 @@ Status op_view(Graph *graph, Node *input, const Layout *layout, Node **result);
 Status op_contiguous(Graph *graph, Node *input, Node **result);
 // One size may be -1. Copies only if strides cannot express the shape.
 Status op_reshape(Graph *graph, Node *input, const Layout *shape, Node **result);
+// Refuses a tensor that must not be written to.
+Status check_writable(const Node *target);
+// Lays a tensor or a constant out over `shape`, as a write does.
+Status broadcast_source(const Node *source, const Layout *shape, Layout *spread);
 Status op_write(Graph *graph, Node *target, Node *source);
 
 // remap.c
@@ -105,9 +109,26 @@ Status join_measure(Graph *graph, Join *join, Node *part, int64_t number);
 Status join_place(Graph *graph, Join *join, Node *part);
 
 // indexing.c
+Status check_ids(const Node *input, const Node *ids);
+// The shapes that op_gather takes.
+Status check_ids_fit(const Layout *input, int dim, const Layout *ids);
+// The shape that op_index gives, addressing the elements that index 1 would pick.
+Status index_layout(const Layout *input, int dim, const Layout *ids, Layout *first);
 // The dimensions of `ids` take the place of `dim`.
 Status op_index(Graph *graph, Node *input, int dim, Node *ids, Node **result);
 Status op_gather(Graph *graph, Node *input, int dim, Node *ids, Node **result);
+
+// scatter.c. A source may be a constant.
+// Writes to what op_index would pick along the first dimension, or where a mask is true.
+Status op_write_indexed(Graph *graph, Node *target, Node *ids, Node *source);
+// A copy of the input, with the source added to what op_index would pick.
+Status op_index_add(Graph *graph, Node *input, int dim, Node *ids, Node *source, Node **result);
+// A copy with the source written or added to what op_gather would pick.
+Status op_scatter(Graph *graph, Node *input, int dim, Node *ids, Node *source, bool adds,
+                  Node **result);
+// If `source` is one of those two, just made from `target`, it updates the target in place of the
+// copy. Returns whether it does.
+bool scatter_in_place(Graph *graph, Node *target, Node *source);
 
 // reduce.c
 Status op_reduce(Graph *graph, Op op, Node *input, unsigned dims, bool keep_dims, Node **result);

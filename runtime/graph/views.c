@@ -58,10 +58,8 @@ static bool layout_has_zero_stride(const Layout *layout) {
   return false;
 }
 
-Status op_write(Graph *graph, Node *target, Node *source) {
+Status check_writable(const Node *target) {
   const Layout *layout = &target->view.layout;
-  DType dtype = target->view.dtype;
-  TRY(check_same_device(target, source));
   if (target->view.storage && target->view.storage->loan.read_only)
     return FAIL(STATUS_INVALID, "cannot write to memory that the host lent for reading, or whose "
                                 "elements overlap; clone it first");
@@ -70,12 +68,26 @@ Status op_write(Graph *graph, Node *target, Node *source) {
                 "cannot write to the %s %s, whose elements share memory; clone it first",
                 layout_has_zero_stride(layout) ? "expanded view" : "overlapping windows",
                 shape_text(layout).text);
-  Layout spread = source->view.layout;
-  while (spread.rank > layout->rank && spread.shape[0] == 1) layout_remove_dim(&spread, 0);
+  return STATUS_OK;
+}
+
+Status broadcast_source(const Node *source, const Layout *shape, Layout *spread) {
+  *spread = source->view.layout;
+  while (spread->rank > shape->rank && spread->shape[0] == 1) layout_remove_dim(spread, 0);
+  if (layout_expand(spread, shape->rank, shape->shape)) return STATUS_OK;
+  return FAIL(STATUS_INVALID, "cannot broadcast %s to %s", shape_text(&source->view.layout).text,
+              shape_text(shape).text);
+}
+
+Status op_write(Graph *graph, Node *target, Node *source) {
+  const Layout *layout = &target->view.layout;
+  DType dtype = target->view.dtype;
+  TRY(check_same_device(target, source));
+  TRY(check_writable(target));
+  if (scatter_in_place(graph, target, source)) return STATUS_OK;
+  Layout spread;
+  TRY(broadcast_source(source, layout, &spread));
   if (spread.rank < source->view.layout.rank) TRY(op_view(graph, source, &spread, &source));
-  if (!layout_expand(&spread, layout->rank, layout->shape))
-    return FAIL(STATUS_INVALID, "cannot broadcast %s to %s", shape_text(&source->view.layout).text,
-                shape_text(layout).text);
   if (source->kind == NODE_CONSTANT)
     TRY(number_check_fits(source->view.dtype, source->constant, dtype));
 

@@ -78,6 +78,7 @@ const Loops LOOPS_TABLE = {
     .count_up = count_up,
     .gather = gather,
     .fetch = fetch,
+    .places = places,
     .sort_keys = sort_keys,
     .random[DTYPE_F32] = loop_random_f32,
     .random[DTYPE_F64] = loop_random_f64,

@@ -6,6 +6,7 @@
 #include "cpu/loops/functions.h"
 
 #include "cpu/loops/fold.h"
+#include "cpu/loops/add_rows.h"
 #include "cpu/loops/scan.h"
 #if IS_FLOAT
 #include "cpu/loops/multiply.h"
@@ -55,6 +56,7 @@ static const TypedLoops TYPED(LOOPS) = {
     .cast[DTYPE_F64] = TYPED(to_f64),
     .start_totals = TYPED(start_totals),
     .fold = TYPED(fold),
+    .add_rows = TYPED(add_rows),
     .scan = TYPED(scan),
 #if IS_FLOAT
     .multiply = TYPED(multiply),

@@ -1,0 +1,19 @@
+// The commands of PRIMITIVE_SCATTER. The source and the ids have one shape, and the target differs
+// from it along one dimension alone. It overlaps neither. If an id is out of range, nothing is
+// written.
+#pragma once
+#include "core/sort.h"
+#include "scatter/shape.h"
+
+typedef struct {
+  int dim;
+  int adds; // else the last of equal ids wins
+} ScatterAttributes;
+
+typedef struct {
+  ScatterShape shape;
+  DType dtype;
+  bool adds;
+} ScatterProblem;
+
+ScatterProblem scatter_problem(const Command *command);

@@ -1,0 +1,309 @@
+// Scatters. Each place of the target belongs to one thread, which takes its values in order.
+// Sums are kept in f64 or i64, and rounded once.
+#include "core/scatter.h"
+
+#include "cpu/element.h"
+#include "cpu/primitives.h"
+#include "cpu/radix_sort.h"
+
+enum {
+  ROWS_AT_ONCE = 4,
+  PREFETCH_LEAD = 8,
+  PREFETCHED_BYTES = 512,
+  LINE = 1024,       // values that are converted at once
+  WIDE = 16,        // columns, from which vectors run along them
+  MOST_SPARSE = 16, // places to an id, if each place is to have a sum
+};
+
+typedef enum {
+  WAY_WRITE,
+  WAY_TABLE,  // a column at a time, into a sum for each place
+  WAY_SORTED, // the ids are sorted, and each run of equal ones is summed
+} Way;
+
+// A task is a batch with one line of columns. There are as many parts as threads that can be kept
+// busy, and if the tasks are too few for that, they share each task by the places in the target.
+typedef struct {
+  ScatterProblem problem;
+  Way way;
+  int64_t width, size; // of a line, and of an element
+  Offsets step;        // along a line
+  int64_t lines, parts, shares;
+  size_t scratch; // for each part
+  double cost;
+} ScatterPlan;
+
+typedef struct {
+  Cpu *cpu;
+  const ScatterPlan *plan;
+  const Dispatch *dispatch;
+} Job;
+
+typedef struct {
+  const Job *job;
+  const Loops *loops;
+  const ScatterPlan *plan;
+  const char *source, *ids;
+  char *target, *scratch;
+  uint64_t first, end; // the places that it owns
+} Task;
+
+typedef union {
+  double f64[LINE];
+  uint64_t i64[LINE];
+} Line;
+
+// The places of some of a batch's ids. Reports one that is out of range, and returns false.
+static bool read_places(const Job *job, const char *ids, int64_t first, int64_t count,
+                        uint64_t *places) {
+  const ScatterShape *shape = &job->plan->problem.shape;
+  const int64_t stride = shape->along.of[SCATTER_IDS];
+  ids += first * stride * shape->id_size;
+  if (job->cpu->loops->places(count, places, ids, stride, (size_t)shape->id_size, shape->size) <
+      (uint64_t)shape->size)
+    return true;
+  int64_t i = 0;
+  while (places[i] < (uint64_t)shape->size) i++;
+  fault_report(&job->cpu->faults, (Fault){FAULT_INDEX, scatter_id(shape, ids, i * stride), shape->size});
+  return false;
+}
+
+// An item is a line of a batch's ids.
+static void check_ids(void *context, char *workspace, int64_t first, int64_t end) {
+  const Job *job = context;
+  const ScatterShape *shape = &job->plan->problem.shape;
+  const int64_t lines = divide_up(shape->count, LINE);
+  for (int64_t i = first; i < end; i++) {
+    const int64_t offset = nest_offsets(&shape->batches, (uint64_t)(i / lines)).of[SCATTER_IDS];
+    const int64_t at = i % lines * LINE;
+    if (!read_places(job, job->dispatch->buffers[SCATTER_IDS] + offset * shape->id_size, at,
+                     min_i64(shape->count - at, LINE), (uint64_t *)workspace))
+      return;
+  }
+}
+
+static void copy_line(const Task *task, int64_t count, void *to, int64_t to_stride,
+                      const void *from, int64_t from_stride) {
+  const size_t size = (size_t)task->plan->size;
+  if (count == 1)
+    copy_element(to, from, size);
+  else if (to_stride == 1 && from_stride == 1)
+    memcpy(to, from, (size_t)count * size);
+  else
+    task->loops->copy_plane(&(Plane){1, count, to, 0, to_stride, from, 0, from_stride}, size);
+}
+
+static void write_values(const Task *task) {
+  const ScatterPlan *plan = task->plan;
+  const int64_t size = plan->size, total = plan->problem.shape.count, width = plan->width;
+  const int64_t from = plan->problem.shape.along.of[SCATTER_SOURCE] * size;
+  const int64_t to = plan->problem.shape.along.of[SCATTER_TARGET] * size;
+  char *target = task->target;
+  for (int64_t at = 0; at < total; at += LINE) {
+    const int64_t count = min_i64(total - at, LINE);
+    const char *source = task->source + at * from;
+    uint64_t places[LINE];
+    read_places(task->job, task->ids, at, count, places);
+    for (int64_t i = 0; i < count && width == 1; i++)
+      copy_element(target + (int64_t)places[i] * to, source + i * from, (size_t)size);
+    for (int64_t i = 0; i < count && width > 1; i++)
+      if (places[i] >= task->first && places[i] < task->end)
+        copy_line(task, width, target + (int64_t)places[i] * to, plan->step.of[SCATTER_TARGET],
+                  source + i * from, plan->step.of[SCATTER_SOURCE]);
+  }
+}
+
+static DType sum_type(DType dtype) { return dtype_is_float(dtype) ? DTYPE_F64 : DTYPE_I64; }
+
+// The loops take whole vectors, so a line has room for that. A narrow float goes by way of f32.
+static void convert(const Task *task, int64_t count, void *out, DType to, const void *in,
+                    DType from) {
+  const Loops *loops = task->loops;
+  Line single;
+  if ((dtype_is_narrow(from) || dtype_is_narrow(to)) && from != DTYPE_F32 && to != DTYPE_F32) {
+    convert(task, count, &single, DTYPE_F32, in, from);
+    in = &single;
+    from = DTYPE_F32;
+  }
+  const Values values = values_at(in, LANES);
+  (dtype_is_narrow(to) ? loops->of[to]->from_f32 : loops->of[from]->cast[to])(count, out, &values, &values, &values);
+}
+
+static void read_wide(const Task *task, int64_t count, void *out, const char *from, int64_t stride) {
+  const DType dtype = task->plan->problem.dtype;
+  Line packed;
+  const bool is_ready = stride == 1 && count % LANES == 0;
+  if (!is_ready) copy_line(task, count, &packed, 1, from, stride);
+  convert(task, count, out, sum_type(dtype), is_ready ? from : (const char *)&packed, dtype);
+}
+
+static void write_narrow(const Task *task, int64_t count, char *to, int64_t stride, const void *sums) {
+  const DType dtype = task->plan->problem.dtype;
+  Line packed;
+  const bool is_direct = stride == 1 && count % LANES == 0;
+  convert(task, count, is_direct ? to : (char *)&packed, dtype, sums, sum_type(dtype));
+  if (!is_direct) copy_line(task, count, to, stride, &packed, 1);
+}
+
+static void add_by_table(const Task *task) {
+  const ScatterPlan *plan = task->plan;
+  const ScatterShape shape = plan->problem.shape;
+  const int64_t from = shape.along.of[SCATTER_SOURCE], to = shape.along.of[SCATTER_TARGET];
+  double *floats = (double *)task->scratch;
+  uint64_t *integers = (uint64_t *)task->scratch;
+  for (int64_t at = 0; at < shape.size; at += LINE)
+    read_wide(task, min_i64(shape.size - at, LINE), floats + at, task->target + at * to * plan->size, to);
+  for (int64_t at = 0; at < shape.count; at += LINE) {
+    const int64_t count = min_i64(shape.count - at, LINE);
+    Line values;
+    uint64_t places[LINE];
+    if (!read_places(task->job, task->ids, at, count, places)) return;
+    read_wide(task, count, &values, task->source + at * from * plan->size, from);
+    if (dtype_is_float(plan->problem.dtype))
+      for (int64_t i = 0; i < count; i++) floats[places[i]] += values.f64[i];
+    else
+      for (int64_t i = 0; i < count; i++) integers[places[i]] += values.i64[i];
+  }
+  for (int64_t at = 0; at < shape.size; at += LINE)
+    write_narrow(task, min_i64(shape.size - at, LINE), task->target + at * to * plan->size, to, floats + at);
+}
+
+// Rows come in no order that the processor could foresee.
+static void prefetch_row(const Task *task, uint64_t entry) {
+  const ScatterPlan *plan = task->plan;
+  const char *row = task->source + (uint32_t)entry * plan->problem.shape.along.of[SCATTER_SOURCE] * plan->size;
+  for (int64_t at = 0; at < min_i64(plan->width * plan->size, PREFETCHED_BYTES); at += CACHE_LINE)
+    __builtin_prefetch(row + at);
+}
+
+static void add_rows(const Task *task, int64_t width, void *sums, const char *const *rows,
+                     int64_t count) {
+  const DType dtype = task->plan->problem.dtype, wide = sum_type(dtype);
+  const int64_t stride = task->plan->step.of[SCATTER_SOURCE];
+  if (stride == 1 && (dtype == wide || dtype == DTYPE_F32)) {
+    task->loops->of[dtype]->add_rows(width, sums, rows, count);
+    return;
+  }
+  for (int64_t i = 0; i < count; i++) {
+    Line values;
+    read_wide(task, width, &values, rows[i], stride);
+    task->loops->of[wide]->add_rows(width, sums, (const char *[]){(const char *)&values}, 1);
+  }
+}
+
+// The entries from `run` to `end` have positions of equal ids. Others follow, up to `last`.
+static void add_run(const Task *task, int64_t place, const uint64_t *run, const uint64_t *end,
+                    const uint64_t *last) {
+  const ScatterPlan *plan = task->plan;
+  const Offsets along = plan->problem.shape.along, step = plan->step;
+  for (int64_t column = 0; column < plan->width; column += LINE) {
+    const int64_t count = min_i64(plan->width - column, LINE);
+    char *target = task->target +
+                   (place * along.of[SCATTER_TARGET] + column * step.of[SCATTER_TARGET]) * plan->size;
+    Line sums;
+    read_wide(task, count, &sums, target, step.of[SCATTER_TARGET]);
+    const char *source = task->source + column * step.of[SCATTER_SOURCE] * plan->size;
+    for (const uint64_t *entry = run; entry < end;) {
+      const char *rows[ROWS_AT_ONCE];
+      int taken = 0;
+      for (; taken < ROWS_AT_ONCE && entry < end; entry++) {
+        if (!column && last - entry >= PREFETCH_LEAD) prefetch_row(task, entry[PREFETCH_LEAD]);
+        rows[taken++] = source + (uint32_t)*entry * along.of[SCATTER_SOURCE] * plan->size;
+      }
+      add_rows(task, count, &sums, rows, taken);
+    }
+    write_narrow(task, count, target, step.of[SCATTER_TARGET], &sums);
+  }
+}
+
+static void add_sorted(const Task *task) {
+  const int64_t total = task->plan->problem.shape.count;
+  uint64_t *places = (uint64_t *)task->scratch;
+  read_places(task->job, task->ids, 0, total, places);
+  const uint64_t *order = radix_sort(&(RadixSort){NULL, places, true, total, places + total});
+  const uint64_t *last = order + total - 1;
+  for (const uint64_t *run = order, *end = order; run <= last; run = end) {
+    const uint64_t place = places[(uint32_t)*run];
+    while (end <= last && places[(uint32_t)*end] == place) end++;
+    if (place >= task->first && place < task->end) add_run(task, (int64_t)place, run, end, last);
+  }
+}
+
+static void run_parts(void *context, char *workspace, int64_t first, int64_t end) {
+  (void)workspace;
+  static void (*const WAYS[])(const Task *) = {
+      [WAY_WRITE] = write_values, [WAY_TABLE] = add_by_table, [WAY_SORTED] = add_sorted};
+  const Job *job = context;
+  const ScatterPlan *plan = job->plan;
+  const ScatterShape *shape = &plan->problem.shape;
+  char *const *buffers = job->dispatch->buffers;
+  const int64_t count = shape->batches.count * plan->lines * plan->shares;
+  const int64_t each = divide_up(count, plan->parts), places = divide_up(shape->size, plan->shares);
+  for (int64_t i = first * each; i < min_i64(end * each, count); i++) {
+    const int64_t share = i % plan->shares, task = i / plan->shares;
+    const Offsets batch = nest_offsets(&shape->batches, (uint64_t)(task / plan->lines));
+    const Offsets line = nest_offsets(&shape->columns, (uint64_t)(task % plan->lines * plan->width));
+    WAYS[plan->way](&(Task){
+        .job = job,
+        .loops = job->cpu->loops,
+        .plan = plan,
+        .source = buffers[SCATTER_SOURCE] + (batch.of[SCATTER_SOURCE] + line.of[SCATTER_SOURCE]) * plan->size,
+        .target = buffers[SCATTER_TARGET] + (batch.of[SCATTER_TARGET] + line.of[SCATTER_TARGET]) * plan->size,
+        .ids = buffers[SCATTER_IDS] + batch.of[SCATTER_IDS] * shape->id_size,
+        .scratch = plan->scratch ? job->dispatch->scratch + (size_t)first * plan->scratch : NULL,
+        .first = (uint64_t)(share * places),
+        .end = (uint64_t)((share + 1) * places)});
+  }
+}
+
+static void choose_way(ScatterPlan *plan) {
+  const ScatterShape *shape = &plan->problem.shape;
+  const LoopNest *columns = &shape->columns;
+  plan->width = columns->rank ? columns->shape[columns->rank - 1] : 1;
+  for (int i = 0; i < NEST_TENSORS && columns->rank; i++)
+    plan->step.of[i] = columns->stride[columns->rank - 1][i];
+  const bool lies_along = shape->along.of[SCATTER_TARGET] < plan->step.of[SCATTER_TARGET];
+  const bool is_dense = shape->size / MOST_SPARSE <= shape->count;
+  plan->way = !plan->problem.adds                                ? WAY_WRITE
+              : is_dense && (lies_along || plan->width < WIDE) ? WAY_TABLE
+                                                                 : WAY_SORTED;
+  if (plan->way == WAY_TABLE || (lies_along && shape->count >= WIDE)) plan->width = 1;
+  plan->lines = columns->count / plan->width;
+  const int64_t words = plan->way == WAY_TABLE ? shape->size : plan->way == WAY_SORTED ? 3 * shape->count : 0;
+  plan->scratch = (size_t)round_up(words, LINE) * sizeof(uint64_t);
+}
+
+static Status prepare(Cpu *cpu, const Preparation *preparation) {
+  static const char *const NAMES[] = {"scatter", "scatter into a table of sums", "scatter by sorted ids"};
+  TRY(preparation_add_state(preparation, sizeof(ScatterPlan)));
+  Prepared *prepared = preparation->prepared;
+  ScatterPlan *plan = prepared->state;
+  *plan = (ScatterPlan){.problem = scatter_problem(&prepared->command)};
+  const ScatterShape *shape = &plan->problem.shape;
+  plan->size = (int64_t)dtype_size(plan->problem.dtype);
+  choose_way(plan);
+  const int64_t tasks = shape->batches.count * plan->lines;
+  plan->cost = (double)tasks * (double)shape->count * (2 + 0.3 * (double)plan->width);
+  const bool can_share = plan->width >= WIDE;
+  plan->parts = thread_pool_share(&cpu->pool, can_share ? MAX_THREADS : tasks, plan->cost);
+  plan->shares = divide_up(plan->parts, tasks);
+  prepared->scratch_bytes = plan->scratch * (size_t)plan->parts;
+  prepared->can_fault = true;
+  DESCRIBE(preparation, "%s", NAMES[plan->way]);
+  return STATUS_OK;
+}
+
+static Status run(Cpu *cpu, const Dispatch *dispatch) {
+  const ScatterPlan *plan = dispatch->prepared->state;
+  const ScatterShape *shape = &plan->problem.shape;
+  Job job = {cpu, plan, dispatch};
+  // A lone table meets every id before it is written back.
+  if (plan->way != WAY_TABLE || shape->batches.count * plan->lines > 1)
+    thread_pool_run(&cpu->pool, check_ids, &job, shape->batches.count * divide_up(shape->count, LINE),
+                    0.5 * (double)(shape->batches.count * shape->count));
+  TRY(fault_take(&cpu->faults));
+  thread_pool_run(&cpu->pool, run_parts, &job, plan->parts, plan->cost);
+  return fault_take(&cpu->faults);
+}
+
+const CpuPrimitive cpu_scatter = {prepare, run};
