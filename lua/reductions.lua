@@ -7,6 +7,7 @@ local lf = core.methods
 local DTYPES = core.dtypes()
 local KEEP, NO_OPTIONS = { keepdim = true }, {}
 local OPTIONS, VAR_OPTIONS = { keepdim = "boolean" }, { keepdim = "boolean", correction = "number" }
+local READ_ONCE = 1 << 22 -- elements
 
 local reductions = {}
 
@@ -49,6 +50,25 @@ function reductions.mean(t, d, options)
   return t:sum(d, options) / row_length(t, d)
 end
 
+---A value near each row's mean. A very large tensor is not worth reading twice: the mean of an
+---eighth of it lies within sqrt(7) deviations of the whole's, which costs the variance at most 3
+---bits.
+---@param t Tensor
+---@param d Dims
+---@param n integer the length of a row
+---@return Tensor
+local function centre_of(t, d, n)
+  if d == nil and n >= READ_ONCE then
+    local cut = 1
+    for dim = 2, t:dim() do
+      cut = t:size(cut) < 8 and dim or cut
+    end
+    t = t:narrow(cut, 1, (t:size(cut) + 7) // 8)
+    n = t:numel()
+  end
+  return t:sum(d, KEEP) / n
+end
+
 ---@param t Tensor
 ---@param d? Dims|{keepdim: boolean?, correction: number?}
 ---@param options? {keepdim: boolean?, correction: number?}
@@ -57,7 +77,7 @@ function reductions.var(t, d, options)
   arguments.float_tensor(t)
   d, options = dims_and_options(d, options, VAR_OPTIONS)
   local n, keep = row_length(t, d), options.keepdim and KEEP or nil
-  local deviation = t - t:sum(d, KEEP) / n
+  local deviation = t - centre_of(t, d, n)
   local drift = squares.drift(deviation, d, keep, n)
   local freedom = math.max(n - (options.correction or 1), 0)
   return squares.reduce(deviation, d, keep, nil, function(total, scale)

@@ -351,4 +351,16 @@ function tests.test_past_two_to_the_31_elements()
   end)
 end
 
+function tests.test_the_variance_of_a_large_tensor_whose_start_is_unlike_the_rest()
+  for _, shape in ipairs { { 1 << 22 }, { 2048, 2048 }, { 2, 1 << 21 } } do
+    local x = lf.full(shape, 1000.1)
+    local long = shape[1] == 2 and 2 or 1
+    x:narrow(long, 1, shape[long] // 8):fill(1003.3)
+    local gap = x:max():item() - x:min():item()
+    local expected = gap * gap * 7 / 64
+    lu.assertAlmostEquals(x:var({ correction = 0 }):item(), expected, 4e-6 * expected)
+    lu.assertEquals(x:var({ keepdim = true }):dim(), #shape)
+  end
+end
+
 return tests
