@@ -6,6 +6,8 @@
 // writes that wait. One that has made fewer operations than the last is never cut for its memory,
 // nor settled because it reads a value.
 enum { MAX_PENDING_DEPTH = 256, MAX_PENDING_OPERATIONS = 2048, FEW_OPERATIONS = 16 };
+// After this many, a GPU is given its first work, to do while the rest of the function is built.
+enum { HEAD_START_OPERATIONS = 192 };
 
 Status run_pending(const Call *call, Occasion occasion) {
   Graph *graph = call->graph;
@@ -45,6 +47,27 @@ static void shed_pending(const Call *call) {
   call->runtime->scope.held = bytes_held(call->runtime);
 }
 
+// The product that an operation has just made, perhaps with a bias after it; or NULL.
+static Node *product_under(Graph *graph, Node *newest) {
+  Node *node = node_source(graph, newest);
+  if (node->kind == NODE_MAP && node->op == OP_ADD) node = node_source(graph, node->inputs[0]);
+  return node_is_pending(node) && node->primitive == PRIMITIVE_MATMUL ? node : NULL;
+}
+
+// Steps end before a product in any case. A cut elsewhere leaves halves of steps, which need
+// kernels of their own.
+static void cut_before(const Call *call, Node *product) {
+  Scope *scope = &call->runtime->scope;
+  if (scope->operations > MAX_PENDING_OPERATIONS / 2) {
+    scope->operations = 0;
+    scope_settle(call);
+  }
+  scope->was_cut = true;
+  for (int i = 0; i < product->input_count; i++)
+    graph_request(call->graph, product->inputs[i], NEED_EXACT);
+  check(call, run_pending(call, EVALUATE_LONG));
+}
+
 void shorten_if_long(const Call *call, Node *newest) {
   Scope *scope = &call->runtime->scope;
   if (newest && newest->device->is_host)
@@ -55,9 +78,14 @@ void shorten_if_long(const Call *call, Node *newest) {
     check(call, run_pending(call, EVALUATE_LONG));
   }
   if (++scope->operations < FEW_OPERATIONS) return;
+  bool is_early = !scope->was_cut && newest && !newest->device->is_host;
+  int enough = is_early ? HEAD_START_OPERATIONS : MAX_PENDING_OPERATIONS - MAX_PENDING_DEPTH;
+  Node *product = newest && scope->operations > enough ? product_under(call->graph, newest) : NULL;
   if (holds_too_much(call)) {
     scope->operations = 0;
     shed_pending(call);
+  } else if (product) {
+    cut_before(call, product);
   } else if (scope->operations == MAX_PENDING_OPERATIONS) {
     scope->operations = 0;
     scope_settle(call);

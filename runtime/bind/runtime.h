@@ -24,6 +24,7 @@ typedef struct {
   int operations;  // since pending work was last cut short
   size_t promised; // bytes of the results on the host that have been pending since a collection
   size_t held;     // bytes of tensors when pending work was last cut short
+  bool was_cut;    // before a product
 } Scope;
 
 // What a script may do besides computing.

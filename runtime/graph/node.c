@@ -162,6 +162,7 @@ Status node_create_primitive(Graph *graph, Primitive primitive, Op op, DType dty
   TRY(node_create_work(graph, NODE_PRIMITIVE, op, inputs[0]->device, dtype, shape, inputs,
                        input_count, node));
   (*node)->primitive = primitive;
+  if (primitive_info(primitive)->before == BEFORE_NOTHING) (*node)->depth = 1;
   return STATUS_OK;
 }
 

@@ -73,7 +73,7 @@ struct Node {
   uint64_t origin;    // the serial of the tensor that it is a view of, or else its own
   uint64_t signed_in; // the serial of the last signature in which it had a slot
   uint32_t slot;
-  int depth; // of pending work below it
+  int depth; // of pending work below it that could fuse with it
 
   Primitive primitive;
   Op op;

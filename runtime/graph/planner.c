@@ -23,10 +23,10 @@ static bool is_due(const Node *node) {
   return node_is_live(node) && (node->plan.need || node_is_heavy(node));
 }
 
-static bool reads_member(Graph *graph, const Node *node) {
-  for (int i = 0; i < node->input_count; i++)
-    if (member_under(graph, node->inputs[i]) >= 0) return true;
-  return false;
+static int count_reads_of_members(Graph *graph, const Node *node) {
+  int reads = 0;
+  for (int i = 0; i < node->input_count; i++) reads += member_under(graph, node->inputs[i]) >= 0;
+  return reads;
 }
 
 // Marks the members to store, and returns their number. Besides those that are needed, these are
@@ -81,15 +81,19 @@ static void grow(Planner *planner, Node *seed) {
   Builder *builder = &planner->builder;
   Graph *graph = planner->graph;
   bool in_order = seed->serial <= planner->due->serial; // nothing that is due has been passed over
-  int passed = 0;
+  int passed = 0, reads_to_come = seed->plan.uses;
   for (Node *node = seed->next; node != &graph->pending && passed < LOOKAHEAD; node = node->next) {
+    if (!reads_to_come && step_info(&builder->step)->after != AFTER_ANY) break;
     passed += !node->plan.is_scheduled;
     if (!node_is_live(node)) continue;
-    bool related = reads_member(graph, node), is_write = node->kind == NODE_WRITE;
+    int reads = count_reads_of_members(graph, node);
+    reads_to_come -= reads;
+    bool related = reads > 0, is_write = node->kind == NODE_WRITE;
     if (is_worth_trying(builder, node, related)) {
       Obstacle obstacle = is_write && !in_order ? OBSTACLE_ORDER : try_to_add(builder, node);
       if (!obstacle) {
         passed = 0;
+        reads_to_come += node->plan.uses;
         continue;
       }
       if (related && !planner->obstacle) planner->obstacle = obstacle;

@@ -387,4 +387,21 @@ function tests.test_a_cached_schedule_of_many_steps_takes_new_tensors_and_number
   end
 end
 
+function tests.test_a_long_function_is_cut_only_where_its_steps_end_anyway()
+  local w = lf.eye(4)
+  local function deep(x)
+    for _ = 1, 1000 do
+      x = (lf.linear(x, w) * 2 - 1):softmax(2)
+    end
+    return x
+  end
+  local steps, seen, kinds = lf.explain(deep, lf.ones { 3, 4 }), {}, 0
+  for _, step in ipairs(steps) do
+    kinds = kinds + (seen[step.operations] and 0 or 1)
+    seen[step.operations] = true
+  end
+  lu.assertEquals({ #steps, kinds }, { 2000, 2 })
+  lf.check(lf.fuse(deep)(lf.ones { 3, 4 }), lf.full({ 3, 4 }, 0.25))
+end
+
 return tests
