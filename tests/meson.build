@@ -52,6 +52,7 @@ lua_tests = [
   'reductions',
   'scans',
   'scatters',
+  'shapes',
   'sorts',
   'tensors',
   'tolerance',
@@ -64,6 +65,11 @@ foreach name : lua_tests
   test(name, command, args: files('run.lua', 'lua/test_@0@.lua'.format(name)), suite: 'lua', timeout: 900)
 endforeach
 if has_cuda
+  # Their small shapes would otherwise reach only the dynamic kernels.
+  foreach name : ['maps', 'matmul', 'random_programs', 'reductions', 'transposes']
+    test(name + '_specialized', command, args: files('run.lua', 'lua/test_@0@.lua'.format(name)),
+      env: {'LUNAFUSE_SPECIALIZE': 'always'}, suite: 'lua', timeout: 900)
+  endforeach
   standin = {'LD_LIBRARY_PATH': standin_folder, 'LUNAFUSE_DEVICE': 'cuda'}
   test('allocation_failures_standin', allocation_test, env: standin, suite: 'c', timeout: 900)
   test('kernel_standin', command, args: files('run.lua', 'lua/test_kernel.lua'), env: standin, suite: 'lua', timeout: 900)
@@ -91,7 +97,7 @@ else
     'reports': with_standin,
   }
   if has_cuda
-    python_tests += {'standin': [command, standin_folder]}
+    python_tests += {'kernel_counts': [command, standin_folder], 'standin': [command, standin_folder]}
   endif
   foreach name, arguments : python_tests
     test(name, python, args: [files('python/test_@0@.py'.format(name)), arguments], suite: 'python', timeout: 900)

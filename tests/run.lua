@@ -2,6 +2,11 @@
 --   lunafuse tests/run.lua FILE... [LuaUnit options]
 local lf = require "lunafuse"
 
+-- The setting means nothing to the CPU. To meson, 77 is a skip.
+if os.getenv "LUNAFUSE_SPECIALIZE" == "always" and lf.device() == "cpu" then
+  os.exit(77)
+end
+
 package.path = arg[0]:gsub("run.lua$", "lua/?.lua;") .. package.path
 
 -- LuaUnit reads its options from `arg`, so the files are taken out first.

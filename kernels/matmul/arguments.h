@@ -41,6 +41,43 @@ typedef struct {
   unsigned transposed;    // the rows are the output's columns
 } DotArguments;
 
+// The kernel that serves every shape.
+enum {
+  DYNAMIC_PRODUCT_THREADS = 256,
+  DYNAMIC_BLOCKS_PER_SM = 2,
+  DYNAMIC_SIDE = 64,         // of a tile
+  DYNAMIC_BLOCK_BYTES = 128, // of each line in a k-block
+  DYNAMIC_STAGES = 5,
+  // The padding spreads neighbouring lines over the banks.
+  DYNAMIC_STAGE_PITCH = DYNAMIC_BLOCK_BYTES + 16,
+  DYNAMIC_STAGE_BYTES = 2 * DYNAMIC_SIDE * DYNAMIC_STAGE_PITCH,
+  DYNAMIC_SUM_PITCH = DYNAMIC_SIDE + 4,
+  DYNAMIC_DOT_LOADS = 4, // that a thread has in flight
+  DYNAMIC_PATCH = 8,     // the outputs that a thread finishes together
+};
+
+// Where a block gets its sums: from dot products, from a tile, or given by the kernel before it.
+enum { METHOD_DOTS, METHOD_TILE, METHOD_GIVEN };
+
+// The grid is the tiles of each batch, by the slices of k. A tile of dots has one column.
+typedef struct {
+  unsigned row_tiles, column_tiles;
+  unsigned row_bits; // a tile has 2^row_bits rows
+  unsigned run_bits; // see multiply_dots
+  int slice_depth;
+  unsigned pitch, sets, set_stride; // see PartialSums
+  unsigned char method;
+  bool transposed;
+  bool k_major[2], aligned[2]; // of the rows, and of the columns
+} DynamicLayout;
+
+typedef struct {
+  Factor rows, columns;
+  void *sums; // of the slices, or those that are given
+  int k;
+  DynamicLayout layout;
+} DynamicArguments;
+
 // Hopper's tiles.
 enum {
   TILE_ROWS = 128,

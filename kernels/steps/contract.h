@@ -31,11 +31,21 @@ typedef enum {
   ROLE_ROW_STORE,
 } Role;
 
-enum { EXTENTS_MAX_RANK = 9 };
+enum { EXTENTS_MAX_RANK = 9, MOST_PARTIAL_BYTES = 16 };
+enum { DYNAMIC_THREADS = 128, DYNAMIC_MOST_THREADS = 1024 };
+
+// What the dynamic kernels are told, and the others are compiled for.
+typedef struct {
+  unsigned long long reciprocal; // of row_threads
+  int row_threads;               // that share a row
+  int side_bits;                 // 2^side_bits neighbouring threads take neighbouring rows
+  unsigned packed;               // a bit for each operand whose vectors take one access
+} DynamicTiling;
 
 typedef struct {
   long long size[AXIS_COUNT];
   unsigned long long reciprocal[EXTENTS_MAX_RANK]; // 2^64 over each dimension's size, rounded up
+  DynamicTiling dynamic;
 } Extents;
 
 // When several blocks share a row, each phase of a reduction is a launch of its own, which leaves

@@ -1,6 +1,6 @@
 // An elementwise step: the inner axis counts through the whole shape.
 #pragma once
-#include "steps/tile_io.cuh"
+#include "steps/tile.cuh"
 
 struct OneElement : Inner {
   static constexpr int VECTOR = 1, ITERATIONS = 1;

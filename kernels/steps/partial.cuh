@@ -70,6 +70,24 @@ template <class Kind, int PHASE_, class Input, class Result> struct ReductionBy 
                       PlaceOfExtreme<Input, Result, is_same<Kind, OP_ARGMAX>>>::Type>::Type;
 };
 
+template <class T> union Words {
+  static constexpr int COUNT = sizeof(T) / 4;
+  T whole;
+  u32 words[COUNT];
+};
+
+// Among the lanes whose numbers differ only in the bits of `mask`. Those are among MOST.
+template <u32 MOST, class T> DEVICE void merge_lanes(T &partial, u32 mask = MOST) {
+#pragma unroll
+  for (u32 distance = 1; distance < 32; distance *= 2) {
+    if (!(MOST & distance)) continue;
+    Words<T> other{partial};
+#pragma unroll
+    for (u32 &word : other.words) word = __shfl_xor_sync(~0u, word, distance);
+    if (mask & distance) partial.merge(other.whole);
+  }
+}
+
 // Merges any number of partial results, one after another.
 template <class Partial, class = void> struct Running {
   Partial total = Partial::identity();

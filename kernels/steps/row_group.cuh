@@ -4,7 +4,7 @@
 // The host has defined COLUMNS (rows run along the outer axis), REDUCTIONS and Reduction<SLOT>.
 #pragma once
 #include "steps/cluster.cuh"
-#include "steps/tile_io.cuh"
+#include "steps/tile.cuh"
 
 using Along = Choose<COLUMNS, Outer, Inner>::Type;
 using Across = Choose<COLUMNS, Inner, Outer>::Type;
@@ -34,22 +34,6 @@ template <int PHASE, class Body> DEVICE void for_each_partial(Body body) {
       for (int row = 0; row < THREAD_ROWS; row++) body(slot, row);
     }
   });
-}
-
-template <class T> union Words {
-  static constexpr int COUNT = sizeof(T) / 4;
-  T whole;
-  u32 words[COUNT];
-};
-
-template <class T> DEVICE void merge_lanes(T &partial) {
-#pragma unroll
-  for (int distance = LANE_DISTANCE; distance < LANE_DISTANCE * GROUP_LANES; distance *= 2) {
-    Words<T> other{partial};
-#pragma unroll
-    for (u32 &word : other.words) word = __shfl_xor_sync(~0u, word, distance);
-    partial.merge(other.whole);
-  }
 }
 
 // Pairwise, down one column of a table.
@@ -117,8 +101,9 @@ template <int PHASE, class Body> DEVICE void share_out_rows(Body body) {
 }
 
 template <int PHASE, int BLOCKS = GROUP_BLOCKS> DEVICE void merge_group(Partials &partials) {
-  for_each_partial<PHASE>(
-      [&](auto slot, int row) { merge_lanes(partials.get<slot.VALUE>().rows[row]); });
+  for_each_partial<PHASE>([&](auto slot, int row) {
+    merge_lanes<LANE_DISTANCE *(GROUP_LANES - 1)>(partials.get<slot.VALUE>().rows[row]);
+  });
   if constexpr (GROUP_WARPS * BLOCKS > 1) {
     for_each_partial<PHASE>([&](auto slot, int row) {
       if (member() % GROUP_LANES == 0)

@@ -1,29 +1,16 @@
 // The elements that one thread works on, and where they lie in each operand.
 //
-// runtime/cuda/steps/tiling_source.c has defined Index, RANK, BATCH_RANK, OperandUse<OPERAND> and
-// the axes Inner and Outer; runtime/cuda/steps/tiling.h explains their members.
+// runtime/cuda/steps/tiling_source.c has defined BATCH_RANK and the axes Inner and Outer;
+// runtime/cuda/steps/tiling.h explains their members.
 #pragma once
-#include "program.cuh"
-#include "steps/vector.cuh"
+#include "steps/tile_io.cuh"
 
-using Arguments = ArgumentsOf<Program, RANK>;
-template <int OPERAND> using Element = typename OperandUse<OPERAND>::Element;
 constexpr int THREADS = Inner::THREADS * Outer::THREADS;
 
 // The distance between a thread's iterations along an axis, and the length that they cover
 // together.
 template <class Axis> constexpr int STRIDE = Axis::BLOCKS *Axis::THREADS *Axis::VECTOR;
 template <class Axis> constexpr int SPAN = STRIDE<Axis> *Axis::ITERATIONS;
-
-// Exact for 32-bit numbers, and at most one too large for others.
-DEVICE Index divide(Index n, Index divisor, u64 reciprocal) {
-  if constexpr (sizeof(Index) == 4) {
-    return ((u64)(u32)n * (u32)(reciprocal >> 32) + __umulhi(n, (u32)reciprocal)) >> 32;
-  } else {
-    Index quotient = __umul64hi(n, reciprocal);
-    return quotient - (quotient * divisor > n);
-  }
-}
 
 // A thread's place along one axis. Iterations past the end repeat the last vector, so that loads
 // need no branch and every lane holds real data.

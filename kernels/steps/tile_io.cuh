@@ -2,7 +2,7 @@
 // no load has to wait for a store that might alias it.
 #pragma once
 #include "fault.h"
-#include "steps/tile.cuh"
+#include "steps/operands.cuh"
 
 template <int N> struct Constant { static constexpr int VALUE = N; };
 
@@ -34,7 +34,7 @@ template <class Tile> struct TileIo {
 
   Tile tile;
   Tuple<Registers, Program::OPERANDS> registers; // those that nothing reads take no room
-  int iteration;                                 // the one that the program is running on
+  int iteration = 0;                             // the one that the program is running on
   Fault fault;
 
   DEVICE TileIo(const Tile &tile) : tile(tile) { fault.kind = FAULT_NONE; }

@@ -2,7 +2,7 @@
 // are read by the same block with its threads laid out the other way, as LoadedOuter and
 // LoadedInner say, and change hands in shared memory.
 #pragma once
-#include "steps/tile_io.cuh"
+#include "steps/tile.cuh"
 
 using StoreTile = Tile<Inner, Outer>;
 using LoadTile = Tile<LoadedOuter, LoadedInner>;

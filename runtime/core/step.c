@@ -1,5 +1,6 @@
 #include "core/step.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 // Every array of strides that a step has, so that its dimensions can be rearranged as one.
@@ -144,6 +145,23 @@ uint64_t step_positions(const Step *step) {
   for (const Instruction *at = program->code; at < program->code + program->length; at++)
     if (at->op == OP_POSITION) positions |= (uint64_t)1 << at->slot;
   return positions;
+}
+
+uint64_t step_reach(const Step *step) {
+  uint64_t most = 0;
+  for (int i = 0; i < step->program.operand_count; i++) {
+    uint64_t reach = 0;
+    for (int d = 0; d < step->rank; d++)
+      reach += (uint64_t)(step->shape[d] - 1) * (uint64_t)llabs(step->operands[i].stride[d]);
+    if (reach > most) most = reach;
+  }
+  return most;
+}
+
+void step_pad(Step *step, int rank) {
+  Dimensions dims;
+  collect_dimensions(&dims, step);
+  while (step->rank < rank) prepend_unit_dimension(&dims);
 }
 
 void step_init_copy(Step *step, int rank, const int64_t *shape, const Operand *from,

@@ -97,6 +97,10 @@ uint64_t step_positions(const Step *step);
 // Brings a step whose program, shape and operands are filled in to the form described above.
 // Bit d of `reduced_dims` marks dimension d as reduced.
 void step_normalize(Step *step, unsigned reduced_dims);
+// The most elements that lie between two of one operand.
+uint64_t step_reach(const Step *step);
+// Puts sizes of 1 before the shape, until it has that rank.
+void step_pad(Step *step, int rank);
 // A map step that copies `from` to `to`, which have strides over `shape`, casting if need be.
 void step_init_copy(Step *step, int rank, const int64_t *shape, const Operand *from,
                     const Operand *to);

@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "core/cache_folder.h"
 #include "cuda/compiler.h"
@@ -24,6 +25,16 @@ static Status lower_arch(GpuTraits *traits) {
   if (arch < traits->arch)
     traits->shared_per_block = (int)min_i64(traits->shared_per_block, (arch < 80 ? 64 : 99) << 10);
   traits->arch = (int)arch;
+  return STATUS_OK;
+}
+
+static Status read_specialization(GpuTraits *traits) {
+  const char *setting = getenv("LUNAFUSE_SPECIALIZE");
+  if (!setting || !*setting || strcmp(setting, "large") == 0) return STATUS_OK;
+  if (strcmp(setting, "always") != 0)
+    return FAIL(STATUS_INVALID, "LUNAFUSE_SPECIALIZE is '%s', but must be large or always",
+                setting);
+  traits->always_specializes = true;
   return STATUS_OK;
 }
 
@@ -53,6 +64,7 @@ static Status inspect(int ordinal, Gpu *gpu) {
     return FAIL(STATUS_UNAVAILABLE, "%s has compute capability %d.%d, and the least is 7.5",
                 gpu->device.model, major, minor);
   TRY(lower_arch(&gpu->traits));
+  TRY(read_specialization(&gpu->traits));
   return compiler_version(&version);
 }
 

@@ -12,6 +12,7 @@ typedef struct {
   int sm_count;
   int shared_per_block; // the most bytes that a block can opt in to
   int l2_bytes;
+  bool always_specializes; // LUNAFUSE_SPECIALIZE: even small steps get kernels for their shapes
 } GpuTraits;
 
 typedef struct KernelTable KernelTable;

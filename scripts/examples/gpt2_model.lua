@@ -11,19 +11,28 @@ local HEAD_WIDTH = 64 -- in every published size
 local GPT2 = {}
 GPT2.__index = GPT2
 
+---@param weights table<string, Tensor>
+---@return GPT2
+function GPT2.new(weights)
+  local places, layers = weights["wpe.weight"], 0
+  for name in pairs(weights) do
+    layers = layers + (name:find "ln_1%.weight$" and 1 or 0)
+  end
+  local future = lf.full({ #places, #places }, -math.huge, { dtype = places:dtype() }):triu(1)
+  local model = { weights = weights, future = future, width = places:size(2), layers = layers }
+  return setmetatable(model, GPT2)
+end
+
 ---@param path string a model.safetensors
 ---@param dtype? DType
 ---@return GPT2
 function GPT2.load(path, dtype)
-  local weights, layers = {}, 0
+  local weights = {}
   for name, t in pairs(lf.load(path, { dtype = dtype })) do
     weights[name:gsub("^transformer%.", "")] = t
-    layers = layers + (name:find "ln_1%.weight$" and 1 or 0)
   end
-  local places = assert(weights["wpe.weight"], path .. " does not hold GPT-2's weights")
-  local future = lf.full({ #places, #places }, -math.huge, { dtype = places:dtype() }):triu(1)
-  local model = { weights = weights, future = future, width = places:size(2), layers = layers }
-  return setmetatable(model, GPT2)
+  assert(weights["wpe.weight"], path .. " does not hold GPT-2's weights")
+  return GPT2.new(weights)
 end
 
 ---@param x Tensor

@@ -13,7 +13,7 @@
 #include "cuda/program_source.h"
 #include "cuda/steps/choice.h"
 
-static const GpuTraits HOPPER = {90, 132, 227 << 10, 50 << 20};
+static const GpuTraits HOPPER = {90, 132, 227 << 10, 50 << 20, .always_specializes = true};
 
 // The headers in steps/ need the definitions that the host writes for a step, so a reduction
 // brings them in. Those in own/ are for users' kernels, which see no others.

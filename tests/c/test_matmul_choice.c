@@ -9,8 +9,8 @@
 
 #include "cuda/matmul/choice.h"
 
-static const GpuTraits H100 = {90, 132, 227 * 1024, 50 << 20};
-static const GpuTraits A100 = {80, 108, 163 * 1024, 40 << 20};
+static const GpuTraits H100 = {90, 132, 227 * 1024, 50 << 20, false};
+static const GpuTraits A100 = {80, 108, 163 * 1024, 40 << 20, false};
 static _Alignas(256) char memory[256]; // only its address is used
 
 // relu(x w^T), batched, with both factors contiguous along k.
@@ -118,16 +118,44 @@ static void check_tiles(const Problem *problem, const TilePlan *plan) {
               (problem->dtype == DTYPE_F32 ? min_i64(a, b) : a + b) + (32 << 20));
 }
 
+static void check_dynamic(const Problem *problem, const DynamicPlan *plan) {
+  const DynamicLayout *layout = &plan->layout;
+  int64_t columns = layout->method == METHOD_DOTS ? 1 : DYNAMIC_SIDE;
+  assert_true((int64_t)layout->row_tiles << layout->row_bits >=
+              problem_rows(problem, layout->transposed)->lines);
+  assert_true(layout->column_tiles * columns >=
+              problem_columns(problem, layout->transposed)->lines);
+  assert_in_range(1 << layout->row_bits, 1, DYNAMIC_PRODUCT_THREADS);
+  assert_in_range(plan->shared_bytes, 0, 99LL << 10);
+  assert_true(plan->scratch_bytes <= 32 << 20);
+  assert_true(plan->slices == 1 || plan->tiles <= MAX_SPLIT_K_PARTS);
+  if (layout->method != METHOD_GIVEN)
+    assert_int_equal(divide_up(problem->k, layout->slice_depth), plan->slices);
+}
+
+static void a_layer_has_one_kernel_of_its_own_for_every_number_of_rows(void **state) {
+  (void)state;
+  for (int64_t m = 1; m <= 600; m++) {
+    MatmulPlan plan = choose(linear(m % 2 ? DTYPE_F32 : DTYPE_BF16, 1, m, 1024, 4096), &H100);
+    assert_true(plan.route == ROUTE_DYNAMIC || plan.epilogue_apart);
+    if (plan.route == ROUTE_TILES)
+      assert_true(plan.tiles.transposed && plan.tiles.columns == 64 &&
+                  plan.tiles.cluster_size == 1);
+  }
+}
+
 static void every_plan_covers_its_product_within_its_memory(void **state) {
   (void)state;
   int routes[ROUTE_CUBLAS + 1] = {0};
   for (int i = 0; i < 20000; i++) {
     int64_t batches = i % 3 ? 1 : log_uniform(3000), m = log_uniform(1e5), k = log_uniform(1e6);
-    Step step = linear(DTYPE_F16 + i % 4, batches, m, k, log_uniform(1e5));
+    Step step = linear((DType[]){DTYPE_F16, DTYPE_BF16, DTYPE_F32, DTYPE_F64}[i % 4], batches, m, k,
+                       log_uniform(1e5));
     Problem problem;
     problem_init(&problem, &step);
     MatmulPlan plan = choose(step, &H100);
     routes[plan.route]++;
+    if (plan.route == ROUTE_DYNAMIC || plan.epilogue_apart) check_dynamic(&problem, &plan.dynamic);
     if (plan.route == ROUTE_TILES) check_tiles(&problem, &plan.tiles);
     if (plan.route != ROUTE_DOTS) continue;
     assert_true(plan.dots.columns >= problem_columns(&problem, plan.dots.transposed)->lines);
@@ -144,6 +172,7 @@ int main(void) {
       cmocka_unit_test(cublas_takes_what_the_tiles_may_not),
       cmocka_unit_test(unaligned_rows_stay_on_the_tensor_cores),
       cmocka_unit_test(few_outputs_share_a_long_k),
+      cmocka_unit_test(a_layer_has_one_kernel_of_its_own_for_every_number_of_rows),
       cmocka_unit_test(every_plan_covers_its_product_within_its_memory),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -9,8 +9,9 @@
 
 #include "cuda/steps/choice.h"
 
-static const GpuTraits TURING = {75, 40, 64 << 10, 4 << 20};
-static const GpuTraits HOPPER = {90, 132, 227 << 10, 50 << 20};
+static const GpuTraits TURING = {75, 40, 64 << 10, 4 << 20, .always_specializes = true};
+static const GpuTraits HOPPER = {90, 132, 227 << 10, 50 << 20, .always_specializes = true};
+static const GpuTraits BY_DEFAULT = {90, 132, 227 << 10, 50 << 20, .always_specializes = false};
 static const DType DTYPES[] = {DTYPE_U8, DTYPE_BF16, DTYPE_F32, DTYPE_F64};
 static const int64_t SIZES[] = {2, 3, 16, 17, 100, 1024, 4099, 32768, 100000, (1 << 22) + 1};
 
@@ -24,7 +25,7 @@ static Operand matrix(int buffer, DType dtype, int64_t row_stride, int64_t colum
 
 static const Tiling *choose_copy(int64_t m, int64_t n, Operand from, Operand to) {
   step_init_copy(&step, 2, (int64_t[]){m, n}, &from, &to);
-  choose_map(&step, &choice);
+  choose_map(&HOPPER, &step, &choice);
   return &choice.tiling;
 }
 
@@ -52,10 +53,9 @@ static const Tiling *choose_centring(const GpuTraits *gpu, int64_t m, int64_t n,
 }
 
 static void check_launchable(void) {
-  const Tiling *tiling = &choice.tiling;
-  int threads = tiling->inner.threads * tiling->outer.threads;
+  int threads = block_threads(&choice);
   assert_in_range(threads, 32, 1024);
-  assert_int_equal(threads & (threads - 1), 0);
+  assert_int_equal(threads & (choice.dynamic_threads ? 31 : threads - 1), 0);
   assert_in_range(choice.blocks, 1, INT32_MAX);
   assert_in_range(choice.parts, 1, 65535);
   assert_in_range(choice.shared_bytes, 0, 48LL << 10);
@@ -170,6 +170,53 @@ static void a_new_batch_size_needs_no_new_kernel(void **state) {
   }
 }
 
+static void small_maps_share_a_kernel_whatever_their_layout(void **state) {
+  (void)state;
+  Tiling first;
+  for (int i = 0; i < 7 * 7 * 3; i++) {
+    int64_t m = SIZES[i % 7], n = SIZES[i / 7 % 6], layout = i / 49;
+    Operand from = matrix(0, DTYPE_BF16, layout == 1 ? 1 : n + 3, layout == 1 ? m : 1);
+    Operand to = matrix(1, DTYPE_F32, n, 1);
+    to.data += layout == 2 ? 4 : 0;
+    if (m * n >= 1 << 21) continue;
+    step_init_copy(&step, 2, (int64_t[]){m, n}, &from, &to);
+    choose_map(&BY_DEFAULT, &step, &choice);
+    check_launchable();
+    if (i == 0) first = choice.tiling;
+    assert_memory_equal(&choice.tiling, &first, sizeof first);
+  }
+  assert_int_equal(first.kernel, KERNEL_MAP_DYNAMIC);
+}
+
+static void small_reductions_share_a_kernel_along_either_axis(void **state) {
+  (void)state;
+  Tiling first = *choose_centring(&BY_DEFAULT, 1, 2, 1, DTYPE_F32);
+  assert_int_equal(first.kernel, KERNEL_REDUCE_DYNAMIC);
+  for (int64_t length = 2; length <= 8192; length++) {
+    for (int dim = length > 1024; dim < 2; dim++) {
+      int64_t rows = 2 + length % 50;
+      choose_centring(&BY_DEFAULT, dim ? rows : length, dim ? length : rows, dim, DTYPE_F32);
+      check_launchable();
+      assert_memory_equal(&choice.tiling, &first, sizeof first);
+      assert_true((int64_t)choice.dynamic.row_threads * axis_span(&first.inner) >= length);
+    }
+  }
+}
+
+static void longer_rows_take_few_kernels_to_a_doubling(void **state) {
+  (void)state;
+  Tiling seen[3];
+  int count = 0;
+  for (int64_t length = 8193; length <= 16384; length++) {
+    const Tiling *tiling = choose_centring(&BY_DEFAULT, 4, length, 1, DTYPE_BF16);
+    assert_true(axis_span(&tiling->inner) >= length);
+    int at = 0;
+    while (at < count && memcmp(&seen[at], tiling, sizeof *tiling) != 0) at++;
+    assert_in_range(at, 0, COUNT_OF(seen) - 1);
+    if (at == count) seen[count++] = *tiling;
+  }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(vectors_follow_alignment),
@@ -181,6 +228,9 @@ int main(void) {
       cmocka_unit_test(strips_of_columns_are_stored_by_whole_sectors),
       cmocka_unit_test(one_long_row_fills_the_gpu),
       cmocka_unit_test(a_new_batch_size_needs_no_new_kernel),
+      cmocka_unit_test(small_maps_share_a_kernel_whatever_their_layout),
+      cmocka_unit_test(small_reductions_share_a_kernel_along_either_axis),
+      cmocka_unit_test(longer_rows_take_few_kernels_to_a_doubling),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

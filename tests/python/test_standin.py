@@ -23,6 +23,7 @@ class StandinTest(unittest.TestCase):
 
     def lunafuse(self, *arguments, status=0, device="cuda", before=None, **settings):
         environment = {**os.environ, "LUNAFUSE_CACHE": str(self.cache), "LUNAFUSE_ARCH": ""}
+        environment["LUNAFUSE_SPECIALIZE"] = ""
         environment["LD_LIBRARY_PATH"] = STANDIN + ":" + os.environ.get("LD_LIBRARY_PATH", "")
         environment.update({name: str(value) for name, value in settings.items()})
         command = [LUNAFUSE, "--device", device, *arguments]
@@ -37,12 +38,15 @@ class StandinTest(unittest.TestCase):
 
     def test_every_family_compiles_for_every_architecture(self):
         everywhere = [
-            "map",
-            "transpose",
+            "map (",
+            "map_dynamic",
+            "transpose (",
+            "reduce_dynamic",
             "reduce_resident",
             "reduce_streamed",
             "scan",
             "matmul_small",
+            "matmul_dynamic",
             "matmul_dots",
             "cuBLAS",
         ]
@@ -71,6 +75,12 @@ class StandinTest(unittest.TestCase):
         self.lunafuse("-e", "local _ = lf.empty{64} * 2", STANDIN_ARCH=80)
         self.lunafuse("-e", "local _ = lf.empty{64} * 2", LUNAFUSE_ARCH=80)
         self.assertEqual(len(self.entries()), 3)
+
+    def test_small_steps_are_specialised_only_on_request(self):
+        script = "print(lf.explain(lf.exp, lf.empty{8})[1].kernel)"
+        self.assertRegex(self.lunafuse("-e", script), "^map_dynamic ")
+        self.assertRegex(self.lunafuse("-e", script, LUNAFUSE_SPECIALIZE="always"), "^map ")
+        self.assertIn("large or always", self.lunafuse("-e", "", status=1, LUNAFUSE_SPECIALIZE=1))
 
     def test_an_entry_is_reused_and_a_damaged_one_replaced(self):
         self.lunafuse("-e", ONE_KERNEL)

@@ -23,7 +23,8 @@ end)
 run(function(x, bytes)
   return (x * bytes):to "f8_e5m2", x:to "f8_e5m2" * 2, bytes:to "i64":to "f8_e4m3"
 end, empty("f8_e4m3", 4096), empty("i8", 4096))
-run(lf.contiguous, empty("bf16", 512, 512):t())
+run(lf.exp, empty("bf16", 4096, 4096))
+run(lf.contiguous, empty("bf16", 2048, 2048):t())
 for _, shape in ipairs { { 4096, 16 }, { 512, 32768 }, { 1, 1 << 22 } } do
   run(lf.softmax, empty("f32", table.unpack(shape)), 2)
 end
@@ -33,8 +34,9 @@ run(lf.cumsum, empty("bf16", 4096, 4096), 1)
 local function layer(x, w, b)
   return lf.linear(x, w, b):relu()
 end
+local SIZES = { { 128, 10, 5 }, { 40, 300, 200 }, { 1, 16384, 16384 }, { 1024, 4096, 4096 } }
 for _, dtype in ipairs { "f32", "f64", "bf16" } do
-  for _, size in ipairs { { 128, 10, 5 }, { 1, 4096, 4096 }, { 1024, 4096, 4096 } } do
+  for _, size in ipairs(SIZES) do
     local m, k, n = table.unpack(size)
     run(layer, empty(dtype, m, k), empty(dtype, n, k), empty(dtype, n))
   end

@@ -3,6 +3,8 @@
 #include <math.h>
 
 enum { MAX_DOT_COLUMNS = 4, MAX_SMALL_K = 512, LEAST_CUBLAS_MICROSECONDS = 5 };
+// From any of these on, a product gets kernels that are compiled for its shape.
+enum { LARGE_SIDE = 640, LARGE_MICROSECONDS = 100, LARGE_GAIN_MICROSECONDS = 40 };
 
 // Each round of k is a trip to memory, and threads share none of their loads.
 static double small_microseconds(const Problem *problem) {
@@ -77,13 +79,17 @@ static CublasCosts cublas_costs(const Problem *problem) {
   return (CublasCosts){problem->k > 64 ? 8.5 : 5.9, 55e6, 3.3};
 }
 
-// What a kernel of ours has to beat.
-static double cublas_microseconds(const Problem *problem) {
+static double bare_cublas_microseconds(const Problem *problem) {
   CublasCosts costs = cublas_costs(problem);
   double products = (double)problem->batch_count * (double)round_up(problem->a.lines, 16) *
                     (double)round_up(problem->b.lines, 16) * (double)problem->k;
   double memory = costs.read * read_microseconds(problem) + 1.6 * write_microseconds(problem);
-  double time = costs.launch + hypot(products / costs.products_per_microsecond, memory);
+  return costs.launch + hypot(products / costs.products_per_microsecond, memory);
+}
+
+// What a specialised kernel of ours has to beat.
+static double cublas_microseconds(const Problem *problem) {
+  double time = bare_cublas_microseconds(problem);
   // cuBLAS's times scatter by a fifth around this, and ours should never be the slower.
   if (step_bare_product_target(problem->step)) return 0.82 * time;
   // The map is another launch, and another trip for sums of at least 4 bytes.
@@ -99,8 +105,7 @@ static bool dots_beat_cublas(const Problem *problem, const DotPlan *plan) {
   return plan->columns > 1 && !dtype_is_half(problem->dtype) && problem->k >= 1024;
 }
 
-static Route choose_route(const Problem *problem, const GpuTraits *traits, MatmulPlan *plan) {
-  if (problem->step->product.engine == ENGINE_CUBLAS) return ROUTE_CUBLAS;
+static Route choose_specialized(const Problem *problem, const GpuTraits *traits, MatmulPlan *plan) {
   double small = small_microseconds(problem);
   if (small < LEAST_CUBLAS_MICROSECONDS) return ROUTE_SMALL;
   bool has_few_columns = plan_dots(problem, traits, &plan->dots);
@@ -111,6 +116,60 @@ static Route choose_route(const Problem *problem, const GpuTraits *traits, Matmu
   return small < cublas ? ROUTE_SMALL : ROUTE_CUBLAS;
 }
 
+// Chooses among the kernels that serve many shapes, and returns its estimate.
+static double choose_shared(const Problem *problem, const GpuTraits *traits, MatmulPlan *plan) {
+  plan->route = ROUTE_DYNAMIC;
+  plan_dynamic(problem, traits, &plan->dynamic);
+  double best = plan->dynamic.microseconds;
+
+  DynamicPlan epilogue = {0};
+  bool apart = !step_bare_product_target(problem->step);
+  if (apart) plan_dynamic_epilogue(problem, &epilogue);
+  // A microsecond for each launch, as the host is slower to start these than the dynamic kernel.
+  double rest = epilogue.microseconds + 1 + apart;
+  // On products this small, cuBLAS is slower than its fit in f32, and otherwise faster.
+  double cublas = (problem->dtype == DTYPE_F32 ? 1.15 : 0.85) * bare_cublas_microseconds(problem);
+  bool by_tiles = plan_common_tiles(problem, traits, fmin(cublas, best - rest), &plan->tiles);
+  double other = rest + (by_tiles ? plan->tiles.microseconds : cublas);
+  if (other < best) {
+    best = other;
+    plan->route = by_tiles ? ROUTE_TILES : ROUTE_CUBLAS;
+    plan->epilogue_apart = apart;
+    plan->dynamic = epilogue;
+  }
+  return best;
+}
+
+// Whether a product repays kernels that are compiled for its shape, given its time without them.
+static bool pays_to_specialize(const Problem *problem, const GpuTraits *traits, double shared) {
+  if (shared >= LARGE_MICROSECONDS) return true;
+  // The length that varies may be m or n, and in a batch, as in attention, also k.
+  int64_t other_side = max_i64(problem->b.lines, problem->batch_count > 1 ? problem->k : 0);
+  if (min_i64(problem->a.lines, other_side) >= LARGE_SIDE) return true;
+  TilePlan tiles;
+  return shared > LARGE_GAIN_MICROSECONDS &&
+         plan_tiles(problem, traits, shared - LARGE_GAIN_MICROSECONDS, &tiles);
+}
+
+// One thread to an output is the quickest for a very short k, and for very many small matrices.
+static bool suits_small(const Problem *problem, double shared) {
+  double small = small_microseconds(problem);
+  if (problem->batch_count == 1 && problem->k <= SMALL_ROUND)
+    return small < LEAST_CUBLAS_MICROSECONDS;
+  return small + 3 < shared;
+}
+
 void choose_matmul(const Problem *problem, const GpuTraits *traits, MatmulPlan *plan) {
-  plan->route = choose_route(problem, traits, plan);
+  *plan = (MatmulPlan){.route = ROUTE_CUBLAS};
+  if (problem->step->product.engine == ENGINE_CUBLAS) return;
+  if (!traits->always_specializes && dynamic_can_address(problem)) {
+    double shared = choose_shared(problem, traits, plan);
+    if (suits_small(problem, shared)) {
+      *plan = (MatmulPlan){.route = ROUTE_SMALL};
+      return;
+    }
+    if (!pays_to_specialize(problem, traits, shared)) return;
+  }
+  plan->epilogue_apart = false;
+  plan->route = choose_specialized(problem, traits, plan);
 }

@@ -3,7 +3,14 @@
 #include "cuda/gpu.h"
 #include "cuda/matmul/problem.h"
 
-typedef enum { ROUTE_SMALL, ROUTE_DOTS, ROUTE_TILES, ROUTE_CUBLAS } Route;
+typedef enum { ROUTE_SMALL, ROUTE_DYNAMIC, ROUTE_DOTS, ROUTE_TILES, ROUTE_CUBLAS } Route;
+
+typedef struct {
+  DynamicLayout layout;
+  int64_t tiles, scratch_bytes;
+  int slices, shared_bytes;
+  double microseconds; // an estimate
+} DynamicPlan;
 
 typedef struct {
   bool transposed, k_major;
@@ -26,6 +33,8 @@ typedef struct {
 
 typedef struct {
   Route route;
+  bool epilogue_apart; // the route leaves bare sums, which the dynamic kernel finishes
+  DynamicPlan dynamic;
   union {
     DotPlan dots;
     TilePlan tiles;
@@ -34,8 +43,17 @@ typedef struct {
 
 void choose_matmul(const Problem *problem, const GpuTraits *traits, MatmulPlan *plan);
 
+// The other two need this to hold. Their estimate is infinite if the kernel cannot take the
+// problem.
+bool dynamic_can_address(const Problem *problem);
+void plan_dynamic(const Problem *problem, const GpuTraits *traits, DynamicPlan *plan);
+void plan_dynamic_epilogue(const Problem *problem, DynamicPlan *plan);
+
 // Returns false if no plan can take the problem in fewer microseconds than `to_beat`.
 bool plan_tiles(const Problem *problem, const GpuTraits *traits, double to_beat, TilePlan *plan);
+// The same, for the one shape of tile that all products below the large ones share.
+bool plan_common_tiles(const Problem *problem, const GpuTraits *traits, double to_beat,
+                       TilePlan *plan);
 
 // How the pre-pass of an f32 plan is cut up: lines to a block, and blocks along them.
 typedef struct {

@@ -17,11 +17,23 @@ static const struct {
   PrepareRoute *prepare;
   RunRoute *run;
 } ROUTES[] = {
-    [ROUTE_SMALL] = {prepare_small, run_small},
-    [ROUTE_DOTS] = {prepare_dots, run_dots},
-    [ROUTE_TILES] = {prepare_tiles, run_tiles},
+    [ROUTE_SMALL] = {prepare_small, run_small},    [ROUTE_DYNAMIC] = {prepare_dynamic, run_dynamic},
+    [ROUTE_DOTS] = {prepare_dots, run_dots},       [ROUTE_TILES] = {prepare_tiles, run_tiles},
     [ROUTE_CUBLAS] = {prepare_cublas, run_cublas},
 };
+
+// Where the epilogue runs apart, the scratch memory holds the sums and then the route's own.
+static Status prepare_route(Gpu *gpu, const Problem *problem, const Preparation *preparation,
+                            PreparedMatmul *matmul) {
+  const MatmulPlan *plan = &matmul->plan;
+  preparation->prepared->scratch_bytes = 0;
+  if (!plan->epilogue_apart) return ROUTES[plan->route].prepare(gpu, problem, preparation, matmul);
+  Step step;
+  Problem bare;
+  problem_init_bare(&bare, &step, problem, SCRATCH_STAND_IN, plan->dynamic.layout.pitch);
+  TRY(ROUTES[plan->route].prepare(gpu, &bare, preparation, matmul));
+  return prepare_dynamic(gpu, problem, preparation, matmul);
+}
 
 static Status prepare(Gpu *gpu, const Preparation *preparation) {
   Prepared *prepared = preparation->prepared;
@@ -32,11 +44,10 @@ static Status prepare(Gpu *gpu, const Preparation *preparation) {
   problem_init(&problem, step_storing_by_rows(prepared->command.step, &transposed));
   choose_matmul(&problem, &gpu->traits, &matmul->plan);
   // Short of scratch memory: cuBLAS mostly needs none, and the small kernel never does.
-  for (Route *route = &matmul->plan.route;;
-       *route = *route == ROUTE_CUBLAS ? ROUTE_SMALL : ROUTE_CUBLAS) {
-    prepared->scratch_bytes = 0;
-    TRY(ROUTES[*route].prepare(gpu, &problem, preparation, matmul));
+  for (MatmulPlan *plan = &matmul->plan;; plan->epilogue_apart = false) {
+    TRY(prepare_route(gpu, &problem, preparation, matmul));
     if (prepared->scratch_bytes <= preparation->scratch_limit) return STATUS_OK;
+    plan->route = plan->route == ROUTE_CUBLAS && !plan->epilogue_apart ? ROUTE_SMALL : ROUTE_CUBLAS;
   }
 }
 
@@ -45,7 +56,14 @@ static Status run(Gpu *gpu, const Dispatch *dispatch) {
   Step transposed;
   Problem problem;
   problem_init(&problem, step_storing_by_rows(dispatch_step(dispatch), &transposed));
-  return ROUTES[matmul->plan.route].run(gpu, &problem, matmul, dispatch->scratch);
+  const MatmulPlan *plan = &matmul->plan;
+  if (!plan->epilogue_apart)
+    return ROUTES[plan->route].run(gpu, &problem, matmul, dispatch->scratch);
+  Step step;
+  Problem bare;
+  problem_init_bare(&bare, &step, &problem, dispatch->scratch, plan->dynamic.layout.pitch);
+  TRY(ROUTES[plan->route].run(gpu, &bare, matmul, dispatch->scratch + plan->dynamic.scratch_bytes));
+  return run_dynamic(gpu, &problem, matmul, dispatch->scratch);
 }
 
 const GpuPrimitive gpu_matmul = {prepare, run};

@@ -3,6 +3,8 @@ cuda_sources += files(
   'cublas.c',
   'cublas_route.c',
   'dots.c',
+  'dynamic.c',
+  'dynamic_plan.c',
   'matmul.c',
   'problem.c',
   'small.c',

@@ -23,6 +23,26 @@ void problem_init(Problem *problem, const Step *step) {
   problem->batch_count = product_of(step->shape, step->rank - 2);
 }
 
+void problem_init_bare(Problem *bare, Step *room, const Problem *problem, char *sums,
+                       int64_t pitch) {
+  DType dtype = dtype_compute(problem->dtype);
+  *room = *problem->step;
+  room->program =
+      (Program){.primitive = PRIMITIVE_MATMUL,
+                .length = 2,
+                .operand_count = 1,
+                .code = {{.op = OP_PRODUCT, .dtype = dtype}, {.op = OP_STORE, .dtype = dtype}}};
+  Operand *target = &room->operands[0];
+  *target = (Operand){.data = sums, .dtype = dtype};
+  int64_t stride = 1;
+  for (int d = room->rank - 1; d >= 0; d--) {
+    target->stride[d] = room->shape[d] > 1 ? stride : 0;
+    stride *= d == room->rank - 1 ? pitch : room->shape[d];
+  }
+  *bare = *problem;
+  bare->step = room;
+}
+
 static void swap_last_two(int64_t *values, int count) {
   int64_t last = values[count - 1];
   values[count - 1] = values[count - 2];

@@ -18,6 +18,9 @@ typedef struct {
 } Order;
 
 void problem_init(Problem *problem, const Step *step);
+// The same product with no epilogue, as a step in `room`. It leaves its sums in rows `pitch` apart.
+void problem_init_bare(Problem *bare, Step *room, const Problem *problem, char *sums,
+                       int64_t pitch);
 // The step itself, or, if it stores column by column, its transpose, written to `room`.
 const Step *step_storing_by_rows(const Step *step, Step *room);
 

@@ -8,7 +8,7 @@
 // The state of a prepared product.
 typedef struct {
   MatmulPlan plan;
-  Kernel *kernel, *presplit;
+  Kernel *kernel, *presplit, *dynamic;
   // For cuBLAS:
   Pieces pieces;
   int64_t sum_bytes, workspace_bytes;
@@ -18,8 +18,8 @@ typedef Status PrepareRoute(Gpu *gpu, const Problem *problem, const Preparation 
                             PreparedMatmul *matmul);
 typedef Status RunRoute(Gpu *gpu, const Problem *problem, const PreparedMatmul *matmul,
                         char *scratch);
-PrepareRoute prepare_small, prepare_dots, prepare_tiles, prepare_cublas;
-RunRoute run_small, run_dots, run_tiles, run_cublas;
+PrepareRoute prepare_small, prepare_dynamic, prepare_dots, prepare_tiles, prepare_cublas;
+RunRoute run_small, run_dynamic, run_dots, run_tiles, run_cublas;
 
 // Copies a factor to another layout.
 Status prepare_factor_copy(Gpu *gpu, const Problem *problem, const Factor *from, const Factor *to,

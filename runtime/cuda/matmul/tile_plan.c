@@ -194,28 +194,44 @@ static double plan_microseconds(const Problem *problem, const GpuTraits *traits,
          costs->unit_slice * plan->schedule.slices * plan->columns / WIDTH_UNIT;
 }
 
-bool plan_tiles(const Problem *problem, const GpuTraits *traits, double to_beat, TilePlan *best) {
+static bool has_tiles(const Problem *problem, const GpuTraits *traits) {
   int64_t longest = max_i64(max_i64(problem->a.lines, problem->b.lines), problem->k);
-  if (traits->arch != 90 || traits->shared_per_block < TILE_SHARED_BYTES || longest > 1 << 29 ||
-      problem->dtype == DTYPE_F64 ||
-      (problem->dtype == DTYPE_F32 && problem->step->product.precision == PRECISION_IEEE))
-    return false;
+  return traits->arch == 90 && traits->shared_per_block >= TILE_SHARED_BYTES &&
+         longest <= 1 << 29 && problem->dtype != DTYPE_F64 &&
+         (problem->dtype != DTYPE_F32 || problem->step->product.precision != PRECISION_IEEE);
+}
 
-  best->microseconds = to_beat;
-  for (int transposed = 0; transposed < 2; transposed++) {
-    TilePlan plan = {.transposed = transposed};
-    plan_factors(problem, &plan);
-    Estimate estimate = start_estimate(problem, traits, &plan);
-    if (estimate.fixed + estimate.memory >= best->microseconds) continue;
-    for (plan.columns = WIDTHS * WIDTH_UNIT; plan.columns; plan.columns -= WIDTH_UNIT) {
-      for (plan.cluster_size = 2; plan.cluster_size; plan.cluster_size--) {
-        for (int rounds = 0; rounds <= 2; rounds++) {
-          if (!plan_schedule(problem, traits, rounds, &plan)) continue;
-          plan.microseconds = plan_microseconds(problem, traits, &estimate, &plan);
-          if (plan.microseconds < best->microseconds) *best = plan;
-        }
+// Improves on `best` if it can, with tiles of at most that width and clusters of at most that size.
+static void search(const Problem *problem, const GpuTraits *traits, bool transposed, int widths,
+                   int cluster_size, TilePlan *best) {
+  TilePlan plan = {.transposed = transposed};
+  plan_factors(problem, &plan);
+  Estimate estimate = start_estimate(problem, traits, &plan);
+  if (estimate.fixed + estimate.memory >= best->microseconds) return;
+  for (plan.columns = widths * WIDTH_UNIT; plan.columns; plan.columns -= WIDTH_UNIT) {
+    for (plan.cluster_size = cluster_size; plan.cluster_size; plan.cluster_size--) {
+      for (int rounds = 0; rounds <= 2; rounds++) {
+        if (!plan_schedule(problem, traits, rounds, &plan)) continue;
+        plan.microseconds = plan_microseconds(problem, traits, &estimate, &plan);
+        if (plan.microseconds < best->microseconds) *best = plan;
       }
     }
   }
+}
+
+bool plan_tiles(const Problem *problem, const GpuTraits *traits, double to_beat, TilePlan *best) {
+  best->microseconds = to_beat;
+  for (int transposed = 0; transposed < 2 && has_tiles(problem, traits); transposed++)
+    search(problem, traits, transposed, WIDTHS, 2, best);
+  return best->microseconds < to_beat;
+}
+
+// It is a's lines that vary from call to call, as tokens or samples do, so they take the narrow
+// side.
+bool plan_common_tiles(const Problem *problem, const GpuTraits *traits, double to_beat,
+                       TilePlan *best) {
+  best->microseconds = to_beat;
+  if (has_tiles(problem, traits) && problem->batch_count == 1)
+    search(problem, traits, true, 1, 1, best);
   return best->microseconds < to_beat;
 }

@@ -21,6 +21,8 @@ void choice_init(Choice *choice, StepKernel kernel, const Step *step, const int 
   choice->parts = 1;
   choice->shared_bytes = 0;
   choice->partial_bytes = 0;
+  choice->dynamic = (DynamicTiling){0};
+  choice->dynamic_threads = 0;
 }
 
 int largest_load(const Step *step, unsigned operands) {

@@ -10,13 +10,22 @@ typedef struct {
   int parts;             // see Split
   int shared_bytes;      // besides what the kernel declares
   int64_t partial_bytes; // for each reduction, if there are several parts
+  DynamicTiling dynamic;
+  int dynamic_threads; // to a block
   Step reordered;
 } Choice;
 
-void choose_map(const Step *step, Choice *choice);
+void choose_map(const GpuTraits *traits, const Step *step, Choice *choice);
+void choose_reduce(const GpuTraits *traits, const Step *step, Choice *choice);
+
+// These return false if their kernel cannot take the step.
+bool choose_dynamic_map(const Step *step, Choice *choice);
+bool choose_dynamic_reduce(const Step *step, const int *order, bool columns, Choice *choice);
 // Returns false if every load runs well enough along the stores.
 bool choose_transpose(const Step *step, Choice *choice);
-void choose_reduce(const GpuTraits *traits, const Step *step, Choice *choice);
+
+// The dimension along which a map's largest transposed load runs, or -1 if it has none.
+int transposed_dimension(const Step *step);
 
 // Starts a choice for `step`, with its dimension order[d] in place d, or as it is for NULL.
 void choice_init(Choice *choice, StepKernel kernel, const Step *step, const int *order);
@@ -26,6 +35,15 @@ int largest_load(const Step *step, unsigned operands);
 bool is_full_size(const Step *step, const Operand *operand);
 // Sorts dimensions by falling stride, broadcast ones first.
 void sort_by_stride(int *dims, int count, const Operand *operand);
+
+static inline int block_threads(const Choice *choice) {
+  const Tiling *tiling = &choice->tiling;
+  return choice->dynamic_threads ?: tiling->inner.threads * tiling->outer.threads;
+}
+// Whether a step is large enough to repay a kernel that is compiled for its shape.
+static inline bool pays_to_specialize(const GpuTraits *traits, const Step *step, int64_t elements) {
+  return traits->always_specializes || product_of(step->shape, step->rank) >= elements;
+}
 
 // For comparing how far apart neighbours lie: a broadcast dimension gains nothing by being inner.
 static inline uint64_t distance_along(const Operand *operand, int dim) {

@@ -4,9 +4,14 @@ enum {
   THREADS = 128,
   BYTES_IN_FLIGHT = 32, // from each operand to each thread
   MOST_ITERATIONS = 8,
+  // The elements from which a kernel is compiled for the shape.
+  LARGE_MAP = 1 << 23,
+  LARGE_TRANSPOSE = 1 << 21,
 };
 
-void choose_map(const Step *step, Choice *choice) {
+void choose_map(const GpuTraits *traits, const Step *step, Choice *choice) {
+  int64_t large = transposed_dimension(step) < 0 ? LARGE_MAP : LARGE_TRANSPOSE;
+  if (!pays_to_specialize(traits, step, large) && choose_dynamic_map(step, choice)) return;
   if (step->rank > 1 && choose_transpose(step, choice)) return;
   choice_init(choice, KERNEL_MAP, step, NULL);
   Tiling *tiling = &choice->tiling;

@@ -23,6 +23,12 @@ enum {
   STAGED_LENGTH = 64,
   THREADS_TO_FILL = 12288, // to each SM, when rows are split
   LEAST_TILES = 4,         // to each block that shares a row
+
+  // The elements from which a step leaves the dynamic kernel.
+  LARGE_REDUCTION = 1 << 23,
+  LARGE_COLUMNS = 1 << 21,
+  LARGE_ROUND_ROWS = 1 << 20,
+  ROUND_LENGTH = 256,
 };
 
 // A reduction step, as the choice of its tiling sees it.
@@ -33,6 +39,7 @@ typedef struct {
   int64_t length, rows; // in vectors
   int vector_bytes;
   int most_iterations; // that a thread has the registers for
+  bool is_coarse;      // all lengths within a doubling share a kernel
 } Problem;
 
 static bool rereads(const Step *step, const Tiling *tiling) {
@@ -128,6 +135,10 @@ static bool lay_out_resident(const Problem *problem, int group, int groups, int 
   along->iterations = (int16_t)round_up(iterations, grain);
   bool exact = problem->length == (int64_t)group * along->iterations;
   along->unmasked = (int16_t)(along->iterations - (exact ? 0 : grain));
+  if (problem->is_coarse) {
+    along->iterations = (int16_t)power_of_two_for(iterations, problem->most_iterations);
+    along->unmasked = along->iterations / 2;
+  }
   int64_t filled =
       min_i64(SHORT_BYTES / max_i64(problem->vector_bytes, 4), problem->most_iterations);
   across->iterations = (int16_t)max_i64(filled / along->iterations, 1);
@@ -228,19 +239,19 @@ static void split_rows(const GpuTraits *traits, const Problem *problem, Choice *
 }
 
 // Follows the largest load: its innermost dimension ends the inner axis.
-static void choose_axes(const Step *step, Choice *choice) {
-  int row_rank = step->rank - step->reduced, order[STEP_MAX_RANK];
+// Returns whether that runs across the rows, which are then columns in memory.
+static bool order_dimensions(const Step *step, int *order) {
+  int row_rank = step->rank - step->reduced, leader = largest_load(step, ~0U);
   for (int d = 0; d < step->rank; d++) order[d] = d;
-  bool columns = false;
-  int leader = largest_load(step, ~0U);
-  if (leader >= 0) {
-    const Operand *load = &step->operands[leader];
-    sort_by_stride(order, row_rank, load);
-    sort_by_stride(order + row_rank, step->reduced, load);
-    columns =
-        distance_along(load, order[row_rank - 1]) < distance_along(load, order[step->rank - 1]);
-  }
+  if (leader < 0) return false;
+  const Operand *load = &step->operands[leader];
+  sort_by_stride(order, row_rank, load);
+  sort_by_stride(order + row_rank, step->reduced, load);
+  return distance_along(load, order[row_rank - 1]) < distance_along(load, order[step->rank - 1]);
+}
 
+static void choose_axes(const Step *step, const int *order, bool columns, Choice *choice) {
+  int row_rank = step->rank - step->reduced;
   choice_init(choice, KERNEL_REDUCE_RESIDENT, step, order);
   step = choice->step;
   Tiling *tiling = &choice->tiling;
@@ -277,13 +288,28 @@ static Problem vectorize(const Step *step, Tiling *tiling, int limit) {
   };
 }
 
+// Few lengths are round, so a kernel for one of them is worth having sooner.
+static int64_t dynamic_limit(const Step *step, bool columns) {
+  if (columns) return LARGE_COLUMNS;
+  return step->shape[step->rank - 1] % ROUND_LENGTH ? LARGE_REDUCTION : LARGE_ROUND_ROWS;
+}
+
 void choose_reduce(const GpuTraits *traits, const Step *step, Choice *choice) {
-  choose_axes(step, choice);
+  int order[STEP_MAX_RANK];
+  bool columns = order_dimensions(step, order);
+  if (!pays_to_specialize(traits, step, dynamic_limit(step, columns)) &&
+      choose_dynamic_reduce(step, order, columns, choice))
+    return;
+  choose_axes(step, order, columns, choice);
   step = choice->step;
   Tiling *tiling = &choice->tiling;
   // Down columns, a thread merges and finishes a result for each element of its vector.
   int column_vector = rereads(step, tiling) ? 2 : 8;
   Problem problem = vectorize(step, tiling, tiling->columns ? column_vector : VECTOR_BYTES);
+  bool is_coarse = !pays_to_specialize(traits, step, dynamic_limit(step, columns));
+  if (is_coarse && !tiling->columns && problem.vector_bytes < VECTOR_BYTES)
+    problem = vectorize(step, tiling, 1);
+  problem.is_coarse = is_coarse;
 
   if (!choose_resident(traits, &problem, choice)) {
     tiling->kernel = KERNEL_REDUCE_STREAMED;

@@ -92,11 +92,23 @@ static int choose_outer_span(const Step *step, const Tiling *tiling, int element
   return area / power_of_two_for(inner_size, area / span);
 }
 
+// The largest load that shares less than `bytes` with the order of the stores, or -1.
+static int largest_crossing_load(const Step *step, int64_t bytes) {
+  unsigned loads = 0;
+  for (int i = 0; i < step->program.operand_count; i++) {
+    Crossing crossing = find_crossing(step, &step->operands[i]);
+    loads |= (unsigned)(crossing.dim >= 0 && crossing.shared_bytes < bytes) << i;
+  }
+  return loads ? largest_load(step, loads) : -1;
+}
+
+int transposed_dimension(const Step *step) {
+  int load = largest_crossing_load(step, SECTOR_BYTES);
+  return load < 0 ? -1 : find_crossing(step, &step->operands[load]).dim;
+}
+
 bool choose_transpose(const Step *step, Choice *choice) {
-  unsigned crossing = 0;
-  for (int i = 0; i < step->program.operand_count; i++)
-    crossing |= (unsigned)(find_crossing(step, &step->operands[i]).dim >= 0) << i;
-  int leader = crossing ? largest_load(step, crossing) : -1;
+  int leader = largest_crossing_load(step, LONG_RUN_BYTES);
   if (leader < 0) return false;
 
   int order[STEP_MAX_RANK], outer_first, inner_first;

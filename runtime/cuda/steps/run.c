@@ -5,6 +5,8 @@
 _Static_assert((int)EXTENTS_MAX_RANK == (int)STEP_MAX_RANK, "a reciprocal for each dimension");
 
 static const KernelFamily FAMILIES[] = {
+    [KERNEL_MAP_DYNAMIC] = {"map_dynamic", tiling_write_source},
+    [KERNEL_REDUCE_DYNAMIC] = {"reduce_dynamic", tiling_write_source},
     [KERNEL_MAP] = {"map", tiling_write_source},
     [KERNEL_TRANSPOSE] = {"transpose", tiling_write_source},
     [KERNEL_REDUCE_RESIDENT] = {"reduce_resident", tiling_write_source},
@@ -19,22 +21,32 @@ typedef struct {
 
 void tiling_measure(const Step *step, const Tiling *tiling, Extents *extents) {
   *extents = (Extents){.size = {axis_size(step, &tiling->inner), axis_size(step, &tiling->outer)}};
-  for (int d = 1; d < step->rank; d++)
-    extents->reciprocal[d] = UINT64_MAX / (uint64_t)step->shape[d] + 1;
+  for (int d = 1; d < step->rank; d++) extents->reciprocal[d] = reciprocal_of(step->shape[d]);
+}
+
+static void describe(const Choice *choice, Text *line) {
+  const Tiling *tiling = &choice->tiling;
+  if (choice->dynamic_threads) {
+    bool transposed = tiling->kernel == KERNEL_MAP_DYNAMIC && choice->dynamic.side_bits;
+    text_append(line, " (%svectors of %d)", transposed ? "transposed, " : "",
+                choice->dynamic.packed ? tiling->inner.vector : 1);
+    return;
+  }
+  text_append(line, " (tiles of %d x %d, vectors of %d", axis_span(&tiling->outer),
+              axis_span(&tiling->inner), tiling->inner.vector);
+  int blocks = tiling->inner.blocks * tiling->outer.blocks * choice->parts;
+  if (blocks > 1) text_append(line, ", %d blocks to a row", blocks);
+  text_append(line, ")");
 }
 
 static Status request(Gpu *gpu, StepLaunch *launch, Description *description) {
   const Choice *choice = &launch->choice;
   const Tiling *tiling = &choice->tiling;
   tiling_measure(choice->step, tiling, &launch->extents);
+  launch->extents.dynamic = choice->dynamic;
   KernelKey key = {&FAMILIES[tiling->kernel], &choice->step->program, tiling, sizeof *tiling};
   TRY(kernel_request(gpu, &key, description, &launch->kernel));
-  if (!description) return STATUS_OK;
-  text_append(&description->kernel, " (tiles of %d x %d, vectors of %d", axis_span(&tiling->outer),
-              axis_span(&tiling->inner), tiling->inner.vector);
-  int blocks = tiling->inner.blocks * tiling->outer.blocks * choice->parts;
-  if (blocks > 1) text_append(&description->kernel, ", %d blocks to a row", blocks);
-  text_append(&description->kernel, ")");
+  if (description) describe(choice, &description->kernel);
   return STATUS_OK;
 }
 
@@ -50,7 +62,7 @@ static Status launch_step(Gpu *gpu, StepLaunch *launch, int grid_y, void *last) 
   int cluster = tiling->inner.blocks * tiling->outer.blocks;
   LaunchShape shape = {
       .grid = {(unsigned)choice->blocks, (unsigned)grid_y},
-      .threads = (unsigned)(tiling->inner.threads * tiling->outer.threads),
+      .threads = (unsigned)block_threads(choice),
       .cluster = cluster > 1 ? (unsigned)cluster : 0,
       .shared_bytes = (unsigned)choice->shared_bytes,
   };
@@ -67,7 +79,7 @@ static StepLaunch *bound_launch(const Dispatch *dispatch) {
 static Status prepare_map(Gpu *gpu, const Preparation *preparation) {
   TRY(preparation_add_state(preparation, sizeof(StepLaunch)));
   StepLaunch *launch = preparation->prepared->state;
-  choose_map(preparation->prepared->command.step, &launch->choice);
+  choose_map(&gpu->traits, preparation->prepared->command.step, &launch->choice);
   return request(gpu, launch, preparation->description);
 }
 
@@ -77,13 +89,13 @@ static Status run_map(Gpu *gpu, const Dispatch *dispatch) {
 
 Status gpu_prepare_inner_map(Gpu *gpu, const Step *step, Description *description) {
   StepLaunch launch;
-  choose_map(step, &launch.choice);
+  choose_map(&gpu->traits, step, &launch.choice);
   return request(gpu, &launch, description);
 }
 
 Status gpu_run_inner_map(Gpu *gpu, const Step *step) {
   StepLaunch launch;
-  choose_map(step, &launch.choice);
+  choose_map(&gpu->traits, step, &launch.choice);
   TRY(request(gpu, &launch, NULL));
   return launch_step(gpu, &launch, 1, (void *)&gpu->report);
 }

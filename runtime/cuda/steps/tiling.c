@@ -1,19 +1,11 @@
 #include "cuda/steps/tiling.h"
 
-#include <stdlib.h>
-
 // Leaves room for the last tile to overhang.
 static const int64_t NARROW_INDEX_LIMIT = INT32_MAX - (1 << 24);
 
 static bool needs_wide_index(const Step *step) {
-  if (product_of(step->shape, step->rank) > NARROW_INDEX_LIMIT) return true;
-  for (int i = 0; i < step->program.operand_count; i++) {
-    uint64_t reach = 0;
-    for (int d = 0; d < step->rank; d++)
-      reach += (uint64_t)(step->shape[d] - 1) * (uint64_t)llabs(step->operands[i].stride[d]);
-    if (reach > (uint64_t)NARROW_INDEX_LIMIT) return true;
-  }
-  return false;
+  return product_of(step->shape, step->rank) > NARROW_INDEX_LIMIT ||
+         step_reach(step) > (uint64_t)NARROW_INDEX_LIMIT;
 }
 
 static void read_program(Tiling *tiling, const Program *program) {
@@ -71,7 +63,7 @@ void tiling_set_axis(Tiling *tiling, const Step *step, int which, int first, int
     tiling->uses[i].walk[which] = walk_along(step, &step->operands[i], axis);
 }
 
-static Lanes lanes_along(const Step *step, const Operand *operand, Role role, const Axis *axis) {
+Lanes lanes_along(const Step *step, const Operand *operand, Role role, const Axis *axis) {
   Walk walk = walk_along(step, operand, axis);
   int last = axis->end - 1;
   if (walk == WALK_NONE || (!axis->straddles && operand->stride[last] == 0)) return LANES_REPEATED;

@@ -8,6 +8,8 @@
 enum { VECTOR_BYTES = 16, SECTOR_BYTES = 32, WARP_SIZE = 32 };
 
 typedef enum {
+  KERNEL_MAP_DYNAMIC,
+  KERNEL_REDUCE_DYNAMIC,
   KERNEL_MAP,
   KERNEL_TRANSPOSE,
   KERNEL_REDUCE_RESIDENT,
@@ -54,6 +56,7 @@ typedef struct {
 void tiling_init(Tiling *tiling, StepKernel kernel, const Step *step);
 // Sets the dimensions of an axis, AXIS_INNER or AXIS_OUTER.
 void tiling_set_axis(Tiling *tiling, const Step *step, int which, int first, int end);
+Lanes lanes_along(const Step *step, const Operand *operand, Role role, const Axis *axis);
 // Gives the axis the widest vectors, up to `limit` elements, with which every operand whose role is
 // in the bit set `packed_roles` takes one access.
 void tiling_vectorize(Tiling *tiling, const Step *step, Axis *axis, unsigned packed_roles,
@@ -77,6 +80,9 @@ static inline int axis_span(const Axis *axis) {
 static inline int64_t axis_tiles(const Step *step, const Axis *axis) {
   return divide_up(axis_size(step, axis), axis_span(axis));
 }
+
+// For divide in kernels/steps/operands.cuh.
+static inline uint64_t reciprocal_of(int64_t n) { return UINT64_MAX / (uint64_t)n + 1; }
 
 // The least power of two that is at least `n`, but no more than the power of two `limit`.
 static inline int power_of_two_for(int64_t n, int limit) {

@@ -5,7 +5,8 @@ static const char *const LANES[] = {"LANES_PACKED", "LANES_REPEATED", "LANES_SEP
 static const char *const ROLES[] = {"ROLE_POSITION",     "ROLE_GATHER",   "ROLE_LOAD",
                                     "ROLE_HELD",         "ROLE_STAGED",   "ROLE_STORE",
                                     "ROLE_STAGED_STORE", "ROLE_ROW_STORE"};
-static const char *const FILES[] = {"map", "transpose", "reduce_resident", "reduce_streamed"};
+static const char *const FILES[] = {"map_dynamic", "reduce_dynamic",  "map",
+                                    "transpose",   "reduce_resident", "reduce_streamed"};
 
 static void write_axis(Text *source, const char *name, const char *id, const Axis *axis) {
   text_append(source,
@@ -33,7 +34,7 @@ static void write_reductions(Text *source, const Tiling *tiling) {
       source,
       "#include \"steps/partial.cuh\"\n"
       "[[maybe_unused]] constexpr bool COLUMNS = %d, STORES_WHOLE_ROWS = %d, STAYS_PACKED = %d;\n"
-      "constexpr int REDUCTIONS = %d, BLOCKS_PER_SM = %d;\n",
+      "[[maybe_unused]] constexpr int REDUCTIONS = %d, BLOCKS_PER_SM = %d;\n",
       tiling->columns, tiling->stores_whole_rows, tiling->stays_packed, tiling->reduction_count,
       tiling->blocks_per_sm);
   for (int i = 0; i < tiling->reduction_count; i++) {
@@ -48,7 +49,7 @@ void tiling_write_definitions(Text *source, const Tiling *tiling) {
   text_append(source,
               "#include \"steps/contract.h\"\n"
               "using Index = %s;\n"
-              "constexpr int RANK = %d, BATCH_RANK = %d;\n",
+              "[[maybe_unused]] constexpr int RANK = %d, BATCH_RANK = %d;\n",
               tiling->wide ? "i64" : "i32", tiling->rank,
               (int)min_i64(tiling->inner.first, tiling->outer.first));
   write_axis(source, "Inner", "AXIS_INNER", &tiling->inner);
