@@ -43,12 +43,13 @@ struct DynamicTile {
   const DynamicTiling &tiling;
   Index first, length; // along the row; a thread past the last row has a length of 0
   Index row_offsets[Program::OPERANDS] = {};
-  Index places[ELEMENTS]; // lanes past the end stand for the row's first element, so that loads
-                          // need no branch
+  // Lanes past the end stand for the row's first element, so that loads need no branch.
+  Index places[ELEMENTS];
   bool has[ELEMENTS];
 
   DEVICE DynamicTile(const Arguments &arguments, const Extents &extents)
       : arguments(arguments), tiling(extents.dynamic) {
+    // A band is the rows that lie side by side, and its threads take turns across them.
     Index thread = blockIdx.x * blockDim.x + threadIdx.x, turn = thread >> tiling.side_bits;
     Index band =
         tiling.row_threads > 1 ? divide(turn, tiling.row_threads, tiling.reciprocal) : turn;

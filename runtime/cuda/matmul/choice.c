@@ -164,11 +164,10 @@ void choose_matmul(const Problem *problem, const GpuTraits *traits, MatmulPlan *
   if (problem->step->product.engine == ENGINE_CUBLAS) return;
   if (!traits->always_specializes && dynamic_can_address(problem)) {
     double shared = choose_shared(problem, traits, plan);
-    if (suits_small(problem, shared)) {
-      *plan = (MatmulPlan){.route = ROUTE_SMALL};
+    if (!pays_to_specialize(problem, traits, shared)) {
+      if (suits_small(problem, shared)) *plan = (MatmulPlan){.route = ROUTE_SMALL};
       return;
     }
-    if (!pays_to_specialize(problem, traits, shared)) return;
   }
   plan->epilogue_apart = false;
   plan->route = choose_specialized(problem, traits, plan);

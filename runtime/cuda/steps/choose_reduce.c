@@ -29,6 +29,9 @@ enum {
   LARGE_COLUMNS = 1 << 21,
   LARGE_ROUND_ROWS = 1 << 20,
   ROUND_LENGTH = 256,
+  // The elements from which long rows that are not round get a kernel for each eighth of a
+  // doubling.
+  HUGE_REDUCTION = 1 << 25,
 };
 
 // A reduction step, as the choice of its tiling sees it.
@@ -294,6 +297,12 @@ static int64_t dynamic_limit(const Step *step, bool columns) {
   return step->shape[step->rank - 1] % ROUND_LENGTH ? LARGE_REDUCTION : LARGE_ROUND_ROWS;
 }
 
+static int64_t coarse_limit(const Step *step, bool columns) {
+  int64_t limit = dynamic_limit(step, columns);
+  bool is_long = step->shape[step->rank - 1] > ROUND_LENGTH;
+  return limit == LARGE_REDUCTION && is_long ? HUGE_REDUCTION : limit;
+}
+
 void choose_reduce(const GpuTraits *traits, const Step *step, Choice *choice) {
   int order[STEP_MAX_RANK];
   bool columns = order_dimensions(step, order);
@@ -306,7 +315,7 @@ void choose_reduce(const GpuTraits *traits, const Step *step, Choice *choice) {
   // Down columns, a thread merges and finishes a result for each element of its vector.
   int column_vector = rereads(step, tiling) ? 2 : 8;
   Problem problem = vectorize(step, tiling, tiling->columns ? column_vector : VECTOR_BYTES);
-  bool is_coarse = !pays_to_specialize(traits, step, dynamic_limit(step, columns));
+  bool is_coarse = !pays_to_specialize(traits, step, coarse_limit(step, columns));
   if (is_coarse && !tiling->columns && problem.vector_bytes < VECTOR_BYTES)
     problem = vectorize(step, tiling, 1);
   problem.is_coarse = is_coarse;
