@@ -4,7 +4,13 @@
 
 enum { MAX_DOT_COLUMNS = 4, MAX_SMALL_K = 512, LEAST_CUBLAS_MICROSECONDS = 5 };
 // From any of these on, a product gets kernels that are compiled for its shape.
-enum { LARGE_SIDE = 640, LARGE_MICROSECONDS = 100, LARGE_GAIN_MICROSECONDS = 40 };
+enum {
+  LARGE_SIDE = 640,
+  LARGE_BATCH = 64,
+  LARGE_MICROSECONDS = 100,
+  LARGE_GAIN_MICROSECONDS = 40,
+  LARGE_READ_MICROSECONDS = 8, // if it has no epilogue, and a few columns
+};
 
 // Each round of k is a trip to memory, and threads share none of their loads.
 static double small_microseconds(const Problem *problem) {
@@ -26,11 +32,15 @@ static int dot_run(const Problem *problem, const Factor *rows, const Factor *col
   return columns_follow && problem->k % run == 0 ? run : 1;
 }
 
+static bool has_few_columns(const Problem *problem) {
+  return min_i64(problem->a.lines, problem->b.lines) <= MAX_DOT_COLUMNS;
+}
+
 static bool plan_dots(const Problem *problem, const GpuTraits *traits, DotPlan *plan) {
   bool transposed = problem->b.lines > problem->a.lines;
   const Factor *rows = problem_rows(problem, transposed);
   const Factor *columns = problem_columns(problem, transposed);
-  if (columns->lines > MAX_DOT_COLUMNS) return false;
+  if (!has_few_columns(problem)) return false;
   bool k_major = factor_is_k_major(problem, rows) || rows->lines < 8;
   int padded_columns = columns->lines > 2 ? 4 : (int)columns->lines;
   *plan =
@@ -108,10 +118,10 @@ static bool dots_beat_cublas(const Problem *problem, const DotPlan *plan) {
 static Route choose_specialized(const Problem *problem, const GpuTraits *traits, MatmulPlan *plan) {
   double small = small_microseconds(problem);
   if (small < LEAST_CUBLAS_MICROSECONDS) return ROUTE_SMALL;
-  bool has_few_columns = plan_dots(problem, traits, &plan->dots);
-  if (has_few_columns && dots_beat_cublas(problem, &plan->dots)) return ROUTE_DOTS;
+  bool suits_dots = plan_dots(problem, traits, &plan->dots);
+  if (suits_dots && dots_beat_cublas(problem, &plan->dots)) return ROUTE_DOTS;
   double cublas = cublas_microseconds(problem);
-  if (!has_few_columns && plan_tiles(problem, traits, fmin(small, cublas), &plan->tiles))
+  if (!suits_dots && plan_tiles(problem, traits, fmin(small, cublas), &plan->tiles))
     return ROUTE_TILES;
   return small < cublas ? ROUTE_SMALL : ROUTE_CUBLAS;
 }
@@ -125,14 +135,17 @@ static double choose_shared(const Problem *problem, const GpuTraits *traits, Mat
   DynamicPlan epilogue = {0};
   bool apart = !step_bare_product_target(problem->step);
   if (apart) plan_dynamic_epilogue(problem, &epilogue);
-  // A microsecond for each launch, as the host is slower to start these than the dynamic kernel.
-  double rest = epilogue.microseconds + 1 + apart;
-  // On products this small, cuBLAS is slower than its fit in f32, and otherwise faster.
-  double cublas = (problem->dtype == DTYPE_F32 ? 1.15 : 0.85) * bare_cublas_microseconds(problem);
-  bool by_tiles = plan_common_tiles(problem, traits, fmin(cublas, best - rest), &plan->tiles);
+  // Small calls mostly wait for the host, which is slower to start these than the dynamic kernel.
+  double host = apart ? 5 : plan->dynamic.layout.method == METHOD_DOTS ? 1.5 : 0;
+  double rest = epilogue.microseconds + host;
+  // On products this small, cuBLAS is slower than its fit with a long k in f32, and else faster.
+  bool is_slow = problem->dtype == DTYPE_F32 && problem->k >= 128;
+  double cublas = (is_slow ? 1.15 : 0.85) * bare_cublas_microseconds(problem);
+  bool by_tiles = !has_few_columns(problem) &&
+                  plan_common_tiles(problem, traits, fmin(cublas, best - rest), &plan->tiles);
   double other = rest + (by_tiles ? plan->tiles.microseconds : cublas);
   if (other < best) {
-    best = other;
+    best = other - host;
     plan->route = by_tiles ? ROUTE_TILES : ROUTE_CUBLAS;
     plan->epilogue_apart = apart;
     plan->dynamic = epilogue;
@@ -142,7 +155,10 @@ static double choose_shared(const Problem *problem, const GpuTraits *traits, Mat
 
 // Whether a product repays kernels that are compiled for its shape, given its time without them.
 static bool pays_to_specialize(const Problem *problem, const GpuTraits *traits, double shared) {
-  if (shared >= LARGE_MICROSECONDS) return true;
+  if (shared >= LARGE_MICROSECONDS || problem->batch_count >= LARGE_BATCH) return true;
+  if (has_few_columns(problem) && step_bare_product_target(problem->step) &&
+      read_microseconds(problem) >= LARGE_READ_MICROSECONDS)
+    return true;
   // The length that varies may be m or n, and in a batch, as in attention, also k.
   int64_t other_side = max_i64(problem->b.lines, problem->batch_count > 1 ? problem->k : 0);
   if (min_i64(problem->a.lines, other_side) >= LARGE_SIDE) return true;

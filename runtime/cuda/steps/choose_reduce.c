@@ -27,7 +27,7 @@ enum {
   // The elements from which a step leaves the dynamic kernel.
   LARGE_REDUCTION = 1 << 23,
   LARGE_COLUMNS = 1 << 21,
-  LARGE_ROUND_ROWS = 1 << 20,
+  LARGE_ROUND_ROWS = 640 << 10,
   ROUND_LENGTH = 256,
   // The elements from which long rows that are not round get a kernel for each eighth of a
   // doubling.
