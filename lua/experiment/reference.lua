@@ -1,4 +1,5 @@
 -- Runs the reference in f64, and works out what it returns and which inputs it writes.
+local ahead = require "experiment.ahead"
 local arguments = require "arguments"
 local comparison = require "experiment.compare"
 local core = require "core"
@@ -160,6 +161,12 @@ local function result_for(answers, after, is_changed)
   end
 end
 
+---@param t Tensor
+---@return Tensor copy
+local function widen(t)
+  return arguments.is_float(t) and t:dtype() ~= "f64" and t:to "f64" or t:clone()
+end
+
 ---Fills in the draw's outputs. The widened inputs are garbage once it returns.
 ---@param spec Setup
 ---@param draw Draw
@@ -170,9 +177,7 @@ local function find_outputs(spec, draw, changed)
     local dtype = input.tensor:dtype()
     narrow = arguments.is_float(input.tensor) and core.promote(narrow or dtype, dtype) or narrow
   end
-  local values = inputs.map_tensors(draw.inputs, function(t)
-    return arguments.is_float(t) and t:dtype() ~= "f64" and t:to "f64" or t:clone()
-  end)
+  local values = inputs.map_tensors(draw.inputs, widen)
   local _, widened = inputs.list(values)
 
   prepare(spec, draw.seed)
@@ -230,11 +235,22 @@ end
 ---@param spec Setup
 ---@param values table packed inputs
 ---@param seed integer
----@param changed table<string, boolean> the inputs that the reference has been seen to write
+---@param changed table<string, boolean> whether the reference has been seen to write each input;
+---empty before a case's first draw
 ---@return Draw
 function reference.answer(spec, values, seed, changed)
   local draw = { inputs = values, answers = {}, written = {}, seed = seed }
+  local is_first = next(changed) == nil
+  if is_first then
+    ahead.of_inputs(values, function(t)
+      was_written(widen(t), t)
+    end)
+  end
   find_outputs(spec, draw, changed)
+  for _, answer in ipairs(is_first and draw.answers or {}) do
+    collectgarbage()
+    ahead.of_answer(spec, answer.expected, answer.dtype)
+  end
   for _, answer in ipairs(draw.answers) do
     collectgarbage()
     local expected, distances = answer.expected:clone(), {} -- a candidate might write to the result

@@ -44,6 +44,7 @@
 ---@field start_kernel fun(device: string, entry: string, defines: string, assertions: string, files: string[], options: string[], uncached: boolean): Resource
 ---@field finish_kernel fun(compile: Resource): lightuserdata
 ---@field processor_count fun(): integer
+---@field compile_ahead fun(f: function)
 ---@field toolchain fun(): string, table<string, string>
 ---@field make_folder fun(near: string): Resource, string
 ---@field write_files fun(folder: Resource, files: table<string, string>)

@@ -1,4 +1,5 @@
 bind_sources = files(
+  'ahead.c',
   'arguments.c',
   'capture.c',
   'collection.c',
