@@ -62,7 +62,9 @@ lua_tests = [
   'wrong_arguments',
 ]
 foreach name : lua_tests
-  test(name, command, args: files('run.lua', 'lua/test_@0@.lua'.format(name)), suite: 'lua', timeout: 900)
+  # Host code that calls exit() leaves its memory behind.
+  env = name == 'extension' ? {'LSAN_OPTIONS': 'detect_leaks=0'} : {}
+  test(name, command, args: files('run.lua', 'lua/test_@0@.lua'.format(name)), env: env, suite: 'lua', timeout: 900)
 endforeach
 if has_cuda
   # Their small shapes would otherwise reach only the dynamic kernels.
@@ -84,6 +86,7 @@ else
   python_tests = {
     'command': [command, lua_module],
     'gpt2': [command],
+    'extension_builds': [command],
     'host_mishaps': [command],
     'hosts': [meson.project_build_root()],
     'inspection': with_standin,

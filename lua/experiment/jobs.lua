@@ -5,7 +5,7 @@ local jobs = {
   NAP = 0.001, -- seconds between looks at a compiler
 }
 
--- More than one a processor, as the oldest may keep the others waiting; few enough to fit in memory.
+-- More than one a processor, as the oldest may keep the others waiting, but few enough for memory.
 local EACH_PROCESSOR, MOST = 2, 32
 local ours = setmetatable({}, { __mode = "k" }) ---@type table<thread, true>
 

@@ -68,8 +68,9 @@ function kernels.kernel(spec)
       fail(has_gpu and "its tensors are on the cpu" or "a CUDA kernel needs a GPU")
     end
     if not loaded[device] then
+      local assertions, files, options = source.assertions, source.files, source.options
       local compile <close> =
-        core.start_kernel(device, name, defines, source.assertions, source.files, source.options, uncached)
+        core.start_kernel(device, name, defines, assertions, files, options, uncached)
       if not uncached then -- or else the next build might write over the files that it reads
         jobs.give_way()
       end

@@ -1,7 +1,7 @@
 -- lf.experiment: takes a description, holds a contest on each case, and reports.
 local Regressions = require "experiment.regressions"
 local arguments = require "arguments"
-local build_all = require("experiment.builds").build_all
+local build_all = require("experiment.candidates").build_all
 local campaign = require "experiment.campaign"
 local contest = require "experiment.contest"
 local core = require "core"
@@ -172,7 +172,8 @@ end
 function run.experiment(spec)
   local needed = type(spec) == "table" and spec.builds and {} or { "candidates" }
   description.check(spec, { candidates = "table", builds = "table" }, needed)
-  local given, makers, builds = functions_by_name(spec, "candidates"), functions_by_name(spec, "builds"), {}
+  local given, makers = functions_by_name(spec, "candidates"), functions_by_name(spec, "builds")
+  local builds = {}
   for i, name in ipairs(text.sorted_keys(makers)) do
     if given[name] then
       fail("'%s' is in both candidates and builds", name)

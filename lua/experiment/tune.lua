@@ -1,6 +1,6 @@
 -- lf.grid, and lf.tune: an experiment whose candidates are built from a grid of parameters.
 local arguments = require "arguments"
-local build_all = require("experiment.builds").build_all
+local build_all = require("experiment.candidates").build_all
 local core = require "core"
 local description = require "experiment.description"
 local format = require "report.format"

@@ -205,7 +205,7 @@ end
 
 -- Along one dimension
 
-for _, name in ipairs { "softmax", "log_softmax", "cumsum", "cumprod", "squeeze", "unsqueeze", "cat", "stack" } do
+for name in ("softmax log_softmax cumsum cumprod squeeze unsqueeze cat stack"):gmatch "%S+" do
   aten[name] = function(t, dim)
     return lf[name](t, dim and from_one(dim))
   end

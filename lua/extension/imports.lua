@@ -110,7 +110,7 @@ function imports.examine(symbols, intercepted)
   for _, symbol in ipairs(symbols) do
     local library = library_of(symbol)
     local is_call = library and not starts_with_any(symbol, REGISTRATION)
-    if is_call then
+    if library and is_call then
       libraries[library], traits.uses_cuda = true, symbol
     end
     local is_unseen = is_call and not intercepted[symbol] and not starts_with_any(symbol, HARMLESS)

@@ -1,15 +1,16 @@
 -- lf.extension: a whole .cu file, host code included, as a table of Lua functions.
 local arguments = require "arguments"
 local aten = require "extension.aten"
-local build = require "extension.build"
 local core = require "core"
 local kernels = require "experiment.kernel"
+local nvcc = require "extension.nvcc"
 local replay = require "extension.replay"
 local sources = require "experiment.source"
 local text = require "report.text"
 
 local lf, fail = core.functions, arguments.fail
 
+local CPP_NAME = "^[%a_:][%w_:<>, -]*$"
 local KEYS = {
   source = "string",
   file = "string",
@@ -49,7 +50,8 @@ function Extension:on(device)
     return instance
   end
   local arch = device ~= "cpu" and core.describe_machine(device).architecture:match "%d+" or nil
-  local built = instance and instance.built or build.library(self.source, self.functions, tonumber(arch))
+  local built = instance and instance.built
+    or nvcc.build(self.source, self.functions, tonumber(arch))
   local shown = self.source.defines .. self.source.files[2]
   local resource, listed = core.load_extension(device, aten, built.library, built.traits, shown)
   instance = { resource = resource, places = {}, is_void = {}, digest = built.digest }
@@ -121,10 +123,10 @@ end
 ---@return function
 function Extension:export(name)
   return core.named(name, function(...)
-      -- Not a tail call: this frame tells an error that it comes from inside the library.
-      local results = table.pack(self:call(name, ...))
-      return table.unpack(results, 1, results.n)
-    end)
+    -- Not a tail call: this frame tells an error that it comes from inside the library.
+    local results = table.pack(self:call(name, ...))
+    return table.unpack(results, 1, results.n)
+  end)
 end
 
 ---@param spec ExtensionSpec
@@ -134,8 +136,8 @@ local function extension(spec)
   spec = arguments.options(spec, KEYS)
   local wanted = {}
   for i, name in pairs(spec.functions or {}) do
-    if math.type(i) ~= "integer" or type(name) ~= "string" or not name:find "^[%a_:][%w_:<>, -]*$" then
-      fail('functions must be a list of C++ names, such as "solve", but has %s', core.describe(name))
+    if math.type(i) ~= "integer" or type(name) ~= "string" or not name:find(CPP_NAME) then
+      fail("functions must be a list of C++ names, but has %s", core.describe(name))
     end
     wanted[#wanted + 1] = name
   end

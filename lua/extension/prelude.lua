@@ -30,8 +30,8 @@ for name in
 do
   AT_HAND[name] = true
 end
-local STANDARD_HEADERS = [[algorithm array atomic chrono complex functional iomanip iostream map memory
-  mutex numeric random set sstream thread unordered_map unordered_set]]
+local STANDARD_HEADERS = [[algorithm array atomic chrono complex functional iomanip iostream map
+  memory mutex numeric random set sstream thread unordered_map unordered_set]]
 
 ---@param code string
 ---@param patterns string[]
@@ -99,7 +99,7 @@ function prelude.files(source, functions)
     source.defines,
     ('#line 1 "%s"\n%s\n\n'):format(source.files[1], source.files[2]),
     source.assertions,
-    '#line 1 "functions"\n',
+    '#line 1 "<functions>"\n',
     table.concat(exports),
   }
   return files

@@ -68,7 +68,7 @@ function Workshop:finish(product, alone)
 end
 
 ---@param name string
----@return string? bytes, integer? changed
+---@return string? bytes, integer changed, string path
 function Workshop:read(name)
   return core.read_built(self.path .. "/" .. name)
 end

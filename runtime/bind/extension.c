@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <link.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -12,6 +13,8 @@
 #include "bind/fields.h"
 #include "bind/kernel_arguments.h"
 #include "core/guard.h"
+
+#define FILE_PREFIX "/proc/self/fd/"
 
 typedef struct {
   Resource resource;
@@ -48,16 +51,27 @@ static void release_resource(Resource *resource) {
   if (extension) extension_release(extension);
 }
 
+// The libraries that it has brought in, such as cuBLAS or OpenMP, may have threads of their own.
+static void keep_dependencies(void *library) {
+  struct link_map *map;
+  if (dlinfo(library, RTLD_DI_LINKMAP, (void *)&map)) return;
+  while ((map = map->l_next))
+    if (strncmp(map->l_name, FILE_PREFIX, strlen(FILE_PREFIX)) != 0)
+      dlopen(map->l_name, RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE);
+}
+
 // Each load is of a copy, so that it has statics of its own.
 static Status load_library(Extension *extension, const char *bytes, size_t size) {
   extension->file = memfd_create("lunafuse-extension", MFD_CLOEXEC);
   if (extension->file < 0 || write(extension->file, bytes, size) != (ssize_t)size)
     return FAIL(STATUS_IO, "cannot load it: %s", strerror(errno));
   char path[32];
-  snprintf(path, sizeof path, "/proc/self/fd/%d", extension->file);
+  snprintf(path, sizeof path, FILE_PREFIX "%d", extension->file);
   extension->library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   if (extension->library) extension->entry = dlsym(extension->library, HOST_ENTRY_NAME);
-  return extension->entry ? STATUS_OK : FAIL(STATUS_UNAVAILABLE, "cannot load it: %s", dlerror());
+  if (!extension->entry) return FAIL(STATUS_UNAVAILABLE, "cannot load it: %s", dlerror());
+  keep_dependencies(extension->library);
+  return STATUS_OK;
 }
 
 static Status search_margins(const HeldTensor *held, Breach *breach) {

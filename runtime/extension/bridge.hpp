@@ -52,13 +52,17 @@ template <class R, class... P> struct Binder<R (*)(P...)> {
   }
   template <class F, size_t... I>
   static void bind(const char *name, F f, std::index_sequence<I...>) {
-    Invoke invoke = [](void *callable, const Value *arguments) {
-      return run(*static_cast<F *>(callable), take_argument<std::decay_t<P>>(arguments[I], I)...);
+    struct Bound : Callable {
+      explicit Bound(F given) : function(given) {}
+      Value invoke(const Value *arguments) override {
+        return run(function, take_argument<std::decay_t<P>>(arguments[I], I)...);
+      }
+      F function;
     };
     using Signature =
         typename lunafuse_user::Join<lunafuse_user::Numbers<>,
                                      typename Describe<std::decay_t<P>>::type...>::type;
-    add_function(name, sizeof...(P), std::is_void_v<R>, spell(Signature()), invoke, new F(f));
+    add_function(name, sizeof...(P), std::is_void_v<R>, spell(Signature()), new Bound(f));
   }
   using Indices = std::index_sequence_for<P...>;
 };

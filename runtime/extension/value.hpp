@@ -140,10 +140,14 @@ template <class A, class B> struct Convert<std::pair<A, B>> : ConvertTuple<std::
 // Rethrows the exception that is being handled as one about that argument.
 [[noreturn]] void blame_argument(size_t index);
 
-// Returns the list of a function's results.
-typedef Value (*Invoke)(void *callable, const Value *arguments);
+struct Callable {
+  virtual ~Callable() = default;
+  // Returns the list of its results.
+  virtual Value invoke(const Value *arguments) = 0;
+};
+// Takes the callable over.
 void add_function(const char *name, int parameter_count, bool is_void, const unsigned *signature,
-                  Invoke invoke, void *callable);
+                  Callable *callable);
 // Gives the next parameter of the function that was added last its default, or none.
 void add_default(const Value *value);
 } // namespace lunafuse

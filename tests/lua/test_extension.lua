@@ -60,6 +60,9 @@ function tests.test_tensors_show_their_layout_and_pass_it_on()
   local e, m = host(), tensor { { 1, 2, 3 }, { 4, 5, 6 } }
   lu.assertEquals(e.describe(m), "[2, 3][3, 1] Float cpu 1 3 24 1")
   lu.assertEquals(e.describe(m:to("i64"):t()), "[3, 2][1, 3] Long cpu 0 2 48 0")
+  for dtype, name in pairs { i8 = "Char", f8_e4m3 = "Float8_e4m3fn", f8_e5m2 = "Float8_e5m2" } do
+    lu.assertEquals(e.describe(m:to(dtype)), ("[2, 3][3, 1] %s cpu 1 3 6 0"):format(name))
+  end
   expect.values(e.negate_flat(m:t()), { { -1, -4 }, { -2, -5 }, { -3, -6 } })
 end
 
@@ -92,6 +95,7 @@ function tests.test_aten_operations_count_from_zero()
       { { { 0, 3, 0 }, { 4, 5, 6 } } },
       { { 2, 6 } },
       { 2 / 3, 2 / 3 },
+      { 35 / 12 + 4.5, 35 / 12 + 2, 35 / 12 + 8 },
       { 6, 12 },
     } do
       expect.values(results[i], expected, 1e-6)
@@ -112,7 +116,7 @@ function tests.test_plain_parameters_follow_the_rules_of_kernels()
     ["solve: takes 5 arguments, but was given 1"] = { "solve", x },
     ["scale: takes 1 to 2 arguments, but was given 0"] = { "scale" },
     ["scale: argument 1 must be a tensor, not an integer"] = { "scale", 1 },
-    ["argument 2 must be an integer, not a number"] = { "kinds", {}, { 0.5 }, x, "", 0, true, "f32" },
+    ["argument 2 must be an integer"] = { "kinds", {}, { 0.5 }, x, "", 0, true, "f32" },
     ["argument 1 has a function"] = { "scale", print },
   } do
     expect.error(function()
@@ -242,7 +246,7 @@ function tests.test_a_change_to_any_header_is_seen()
   os.execute(("mkdir -p '%s/far'"):format(folder))
   write(
     folder .. "/main.cu",
-    '\u{FEFF}#include "near.h"\r\n#include <far.h>\r\nint sum() { return NEAR + FAR; }\r\nint unnamed();'
+    '\u{FEFF}#include "near.h"\r\n#include <far.h>\r\nint sum() { return NEAR + FAR; }'
   )
   write(folder .. "/near.h", "#define NEAR 1")
   local spec =

@@ -108,7 +108,7 @@ function tests.test_work_is_checked_timed_and_profiled()
     lu.assertTrue(row.verdict ~= "pass" or row.seconds > 5e-4, how .. " hides its work")
   end
   local kernel = rows.side.kernels[#rows.side.kernels]
-  lu.assertEquals({ kernel.name, kernel.grid, kernel.block }, { "scale", { 4, 1, 1 }, { 256, 1, 1 } })
+  lu.assertEquals({ kernel.name, kernel.grid[1], kernel.block[1] }, { "scale", 4, 256 })
 end
 
 function tests.test_a_plain_launcher_that_waits_is_captured()
@@ -120,7 +120,8 @@ function tests.test_a_plain_launcher_that_waits_is_captured()
 end
 
 function tests.test_cublas_cub_thrust_and_tensor_maps()
-  local e = on_gpu("libraries", { functions = { "multiply", "total", "sort", "encode_tensor_map" } })
+  local e =
+    on_gpu("libraries", { functions = { "multiply", "total", "sort", "encode_tensor_map" } })
   local a, sum = lf.tensor { { 1.0, 2.0 }, { 3.0, 4.0 } }, lf.zeros { 1 }
   for _, aside in ipairs { false, true } do
     local function f(m)

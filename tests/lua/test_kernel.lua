@@ -365,7 +365,7 @@ function tests.test_long_sums_in_the_worst_order_pass()
 end
 
 function tests.test_torch_parts_may_be_guarded()
-  local source = "#ifndef __CUDACC_RTC__\n#include <torch/extension.h>\ntorch::Tensor f();\n#endif\n"
+  local source = "#ifndef __CUDACC_RTC__\n#include <torch/extension.h>\nat::Tensor t;\n#endif\n"
   lu.assertIsFunction(lf.kernel { source = source .. SCALE, name = "scale<float>" })
 end
 

@@ -13,6 +13,11 @@
 // link.ld keeps the source's static constructors from the loader, so that they can run as a call.
 extern "C" void (*const lunafuse_first_constructor[])(), (*const lunafuse_end_of_constructors[])();
 
+// Frees the C++ library's reserve for exceptions, which unloading it would not.
+namespace __gnu_cxx {
+void __freeres();
+}
+
 namespace lunafuse {
 Mutex mutex;
 Host *running;
@@ -20,8 +25,7 @@ Host *running;
 namespace {
 struct Function : HostFunction {
   std::string own_name;
-  Invoke invoke;
-  void *callable;
+  std::unique_ptr<Callable> callable;
   std::vector<std::optional<Value>> defaults;
 };
 struct Abandoned {};
@@ -148,7 +152,7 @@ HostOutcome call(int index, const HostValue *given) {
     for (size_t i = 0; i < function.defaults.size() && i < arguments.size(); i++)
       if (arguments[i].kind == HOST_NIL && function.defaults[i])
         arguments[i] = *function.defaults[i];
-    results = function.invoke(function.callable, arguments.data());
+    results = function.callable->invoke(arguments.data());
   });
 }
 
@@ -156,6 +160,7 @@ bool close(bool gpu_is_usable) {
   Lock lock(mutex);
   if (gpu_is_usable && !live_threads) close_streams(host);
   host = nullptr;
+  if (!has_started_threads) __gnu_cxx::__freeres();
   return !has_started_threads; // one that is done may yet be on its way out of this code
 }
 } // namespace
@@ -197,13 +202,12 @@ Value apply(const char *name, std::initializer_list<Value> arguments) {
 int current_gpu() { return running ? running->gpu : -1; }
 
 void add_function(const char *name, int parameter_count, bool is_void, const unsigned *signature,
-                  Invoke invoke, void *callable) {
+                  Callable *callable) {
   // A TORCH_LIBRARY's name is followed by its schema.
   Function &function = functions.emplace_back(
       Function{{nullptr, parameter_count, parameter_count, is_void, signature},
                {name, strcspn(name, "(")},
-               invoke,
-               callable});
+               std::unique_ptr<Callable>(callable)});
   function.name = function.own_name.c_str();
 }
 

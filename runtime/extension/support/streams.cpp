@@ -43,7 +43,7 @@ struct SideStream {
 
 std::vector<SideStream> side_streams;
 cudaStream_t main_stream, capture_stream;
-bool is_active, has_begun;
+bool is_active, has_begun, has_used_cuda;
 // What captured work uses. The call's last graph takes it, as that is discarded with the others.
 HostGraph captured;
 
@@ -140,6 +140,7 @@ bool is_capturing() { return is_routing() && running->is_captured; }
 
 void require_gpu() {
   Lock lock(mutex);
+  has_used_cuda = true;
   if (running && running->gpu < 0) abandon("it uses CUDA, so it needs a GPU");
 }
 
@@ -175,9 +176,9 @@ void resume_gpu_work() {
 void pause_gpu_work() { pause(false); }
 
 void finish_gpu_work() {
-  if (is_active) check(cudaGetLastError());
+  if (is_active && has_used_cuda) check(cudaGetLastError());
   pause(true);
-  has_begun = false;
+  has_begun = has_used_cuda = false;
 }
 
 void close_streams(Host *host) {

@@ -202,6 +202,11 @@ public:
 };
 } // namespace c10
 
+namespace lunafuse_user {
+template <> struct LanesOf<c10::Float8_e4m3fn, false> : LanesOf<__nv_fp8_e4m3> {};
+template <> struct LanesOf<c10::Float8_e5m2, false> : LanesOf<__nv_fp8_e5m2> {};
+} // namespace lunafuse_user
+
 namespace lunafuse {
 // A parameter refers to the vector, which lasts as long as the call.
 template <class T> struct Convert<c10::ArrayRef<T>> {

@@ -61,6 +61,7 @@ std::vector<Tensor> arithmetic(Tensor m) {
           torch::where(m > 2, m, 0).unsqueeze(0),
           m.index({None, Ellipsis, -1}),
           m.var({1}, false),
+          m.var(false) + m.var(0),
           torch::tensor({1, 2}, torch::dtype(torch::kInt32)) * m[1][2].item<int>()};
 }
 

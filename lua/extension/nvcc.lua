@@ -7,8 +7,6 @@ local jobs = require "experiment.jobs"
 local prelude = require "extension.prelude"
 local text = require "report.text"
 
-local build = {}
-
 local SUPPORT = { "call", "values", "streams", "cudart", "cublas" }
 local HOST_FLAGS = "-std=c++17 -w -Xcompiler=-fPIC,-fvisibility=hidden,-fno-gnu-unique"
 local SUPPORT_FLAGS = "-O1 -Xcompiler=-ffunction-sections,-fdata-sections"
@@ -50,12 +48,9 @@ local function find_toolchain()
     or arguments.fail("%s does not work: %s", nvcc, plan:sub(-500))
   local libraries = plan:match 'LIBRARIES=[^\n]*"%-L([^"\n]*)"' or "/usr/lib"
   local facts = { versions, libraries, plan:match "gnu_version=%d+" or "", digest_of(files) }
-  toolchain = {
-    nvcc = nvcc,
-    files = files,
-    libraries = libraries,
-    identity = table.concat(facts, "\0") .. core.source "extension/build.lua",
-  }
+  local recipe = core.source "extension/nvcc.lua" .. core.source "extension/imports.lua"
+  local identity = core.digest(table.concat(facts, "\0") .. recipe)
+  toolchain = { nvcc = nvcc, files = files, libraries = libraries, identity = identity }
 end
 
 ---@param options string[]
@@ -63,7 +58,7 @@ end
 ---@return string
 local function target_flags(options, arch)
   for _, option in ipairs(options) do
-    if option:find "^%-%-?gen%a*%-?code" or option:find "^%-arch" or option:find "^%-%-gpu%-arch" then
+    if option:find "^%-%-?gen%a*%-?code" or option:find "^%-[-gpu]*arch" then
       return ""
     end
   end
@@ -108,15 +103,16 @@ local function if_current(entry)
 end
 
 ---@param workshop Workshop
----@return string? # the headers that the compiler read, unless one cannot be found
-local function list_headers(workshop)
+---@param main string the name of the source, whose text is in the key
+---@return string # the headers that the compiler read
+local function list_headers(workshop, main)
   local _, began = workshop:read "extension.cu"
   local rule, headers = (workshop:read "extension.d" or ""):gsub("\\\n", ""):gsub("\\ ", "\0"), {}
   for name in rule:gsub("^.-:", ""):gmatch "%S+" do
-    local bytes, changed, path = core.read_built((name:gsub("\0", " ")))
-    if not bytes then
-      return nil
-    elseif not path:find(workshop.path, 1, true) then
+    name = name:gsub("\0", " ")
+    -- The rule also has the names that #line gives, which need not be files.
+    local bytes, changed, path = core.read_built(name)
+    if bytes and name ~= main and not path:find(workshop.path, 1, true) then
       if changed > began then
         arguments.fail("%s was changed while it was being compiled", path)
       end
@@ -185,12 +181,12 @@ local function provide_support(workshop)
   end
 end
 
----@param files table<string, string> of the source
----@param near string its folder
----@param options string[]
+---@param source Source
+---@param files table<string, string> that wrap it
 ---@param target string
----@return string library, string traits, string? headers
-local function compile(files, near, options, target)
+---@return string library, string traits, string headers
+local function compile(source, files, target)
+  local options, near = source.options, source.path:match "^(.*/)" or "."
   for name, contents in pairs(toolchain.files) do
     files["lunafuse/" .. name] = contents
   end
@@ -204,18 +200,17 @@ local function compile(files, near, options, target)
   workshop:expect "extension.o"
   local objects = table.concat(SUPPORT, " "):gsub("%S+", "$/%0.o")
   local library, traits = link(workshop, objects, options, target)
-  return library, traits, list_headers(workshop)
+  return library, traits, list_headers(workshop, source.files[1])
 end
 
 ---@param source Source
 ---@param functions string[] to export, besides those of its module
 ---@param arch integer? of the GPU, as 90
 ---@return Built
-function build.library(source, functions, arch)
+local function build(source, functions, arch)
   find_toolchain()
   local files, target = prelude.files(source, functions), target_flags(source.options, arch)
-  local near = source.path:match "^(.*/)" or "."
-  local parts = { toolchain.identity, core.source "extension/imports.lua", digest_of(files), target }
+  local parts = { toolchain.identity, digest_of(files), target }
   table.move(source.files, 1, #source.files, #parts + 1, parts)
   table.move(source.options, 1, #source.options, #parts + 1, parts)
   if source.reads_others then -- perhaps by relative paths
@@ -226,11 +221,9 @@ function build.library(source, functions, arch)
   if found then
     return found
   end
-  local library, traits, headers = compile(files, near, source.options, target)
-  if headers then
-    core.store_cached(key, ENTRY:pack(library, traits, headers))
-  end
+  local library, traits, headers = compile(source, files, target)
+  core.store_cached(key, ENTRY:pack(library, traits, headers))
   return built(library, traits)
 end
 
-return build
+return { build = build }
