@@ -68,8 +68,8 @@ static Status load_library(Extension *extension, const char *bytes, size_t size)
   char path[32];
   snprintf(path, sizeof path, FILE_PREFIX "%d", extension->file);
   extension->library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-  if (extension->library) extension->entry = dlsym(extension->library, HOST_ENTRY_NAME);
-  if (!extension->entry) return FAIL(STATUS_UNAVAILABLE, "cannot load it: %s", dlerror());
+  if (!extension->library || !(extension->entry = dlsym(extension->library, HOST_ENTRY_NAME)))
+    return FAIL(STATUS_UNAVAILABLE, "cannot load it: %s", dlerror());
   keep_dependencies(extension->library);
   return STATUS_OK;
 }
@@ -255,7 +255,8 @@ static int call_extension(lua_State *L) {
   refuse_lost_tensors(extension);
   HostValue *items = lua_newuserdatauv(L, (size_t)count * sizeof *items, 0);
   for (int i = 0; i < count; i++) {
-    Parameter parameter = parameter_from_numbers(function->signature + i * PARAMETER_NUMBERS);
+    Parameter parameter =
+        parameter_from_numbers(&function->signature[(size_t)i * PARAMETER_NUMBERS]);
     bool takes_default = i >= function->required_count && lua_isnil(L, FIRST + i);
     items[i] = parameter.kind == PARAMETER_VALUE || takes_default
                    ? read_host_value(extension, FIRST + i, i + 1)
