@@ -1,6 +1,7 @@
 // What the matmul kernels and the host code that launches them agree on. Compiles as C and as
 // CUDA C++.
 #pragma once
+#include "repair_totals.h"
 
 enum { MAX_BATCH_RANK = 7 };
 
@@ -97,11 +98,27 @@ typedef struct {
   unsigned whole_tiles, split_k_tiles, slices;
 } TileSchedule;
 
-// What the guard and the final scaling need to know about a line that was split in advance.
+// What every sum needs to know about a column that was split in advance: see survey.cuh.
 typedef struct {
   float unscale;
-  float loss; // the square root of its number of lossy values; very negative if all are zero
+  unsigned step_and_loss;
 } LineSummary;
+
+// What a doubted sum needs to know about each of its lines.
+typedef struct __attribute__((aligned(16))) {
+  float top;     // the largest magnitude, or NaN if there is one
+  unsigned peak; // where a value of about that size is, with the flags of survey.cuh
+  // k is cut into at most 32 zones. These have a bit for each with a nonzero value, or a lossy one.
+  unsigned occupied, lossy;
+} LineFacts;
+
+// What the pre-pass learns: an entry of each array for [batch][segment][column, padded to tiles].
+typedef struct {
+  LineSummary *summaries;
+  unsigned *profiles;
+  LineFacts *facts;
+  unsigned zone_shift; // a zone has 2^zone_shift k-blocks
+} ColumnNotes;
 
 typedef struct {
   TileSchedule schedule;
@@ -116,8 +133,9 @@ typedef struct {
   // For f32 alone.
   Factor rows, columns; // as the caller gave them, for repairs
   long long k;
-  const LineSummary *summaries; // of the columns, padded to whole tiles
-  float guard_factor;
+  ColumnNotes notes;
+  float guard_factor, bias_strength;
+  RepairTotals *repairs;
 } TileArguments;
 
 enum { PRESPLIT_THREADS = 256, PRESPLIT_RUN = 8, PRESPLIT_HELD_RUNS = 4 };
@@ -130,5 +148,7 @@ typedef struct {
   unsigned segments;        // of k, each with its own scale: the slices, if every tile is cut
   unsigned lines_per_block; // a power of two, at most 32
   char *halves;             // [batch][line][k-block][hi, lo][BLOCK_K]
-  LineSummary *summaries;   // [batch][segment][padded line]
+  ColumnNotes notes;
+  RepairTotals *repairs;
+  unsigned long long multiply_adds; // of the whole product
 } PresplitArguments;

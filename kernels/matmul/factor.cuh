@@ -38,14 +38,18 @@ template <class T> struct Matrix {
   DEVICE Matrix(const Factor &factor, const Batches &batches, u32 batch, i64 k_end)
       : Matrix(factor, batch_offset(batch, batches, factor.batch_stride), k_end) {}
 
+  DEVICE const T *address(i64 line, i64 k) const {
+    return data + line * line_stride + k * k_stride;
+  }
+
   // N neighbours in memory, which the caller knows to exist and to be aligned.
   template <int N> DEVICE AlignedArray<T, N> aligned_run(i64 line, i64 k) const {
-    return *(const AlignedArray<T, N> *)(data + line * line_stride + k * k_stride);
+    return *(const AlignedArray<T, N> *)address(line, k);
   }
 
   // N neighbours along k.
   template <int N> DEVICE AlignedArray<T, N> run(i64 line, i64 k) const {
-    const T *first = data + line * line_stride + k * k_stride;
+    const T *first = address(line, k);
     int count = line < lines ? (int)max(min(k_end - k, (i64)N), 0ll) : 0;
     if (count == N && k_stride == 1 && (u64)first % alignof(AlignedArray<T, N>) == 0)
       return *(const AlignedArray<T, N> *)first;

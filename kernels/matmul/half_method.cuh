@@ -13,7 +13,6 @@ struct HalfMethod {
   using Columns = Pipeline<T, COLUMNS, BLOCK_K, COLUMNS_K_MAJOR, COLUMN_STAGES, CLUSTER_SIZE>;
   using Rows = Pipeline<T, TILE_ROWS, BLOCK_K, ROWS_K_MAJOR,
                         (PIPELINE_BYTES - Columns::BYTES) / ROW_STAGE_BYTES, 1>;
-  struct Shared {};
 
   Rows &rows;
   Columns &columns;

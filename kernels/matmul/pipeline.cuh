@@ -57,6 +57,8 @@ struct Pipeline {
   DEVICE void fill(const TensorMap &map, int batch, int line, int k_block, u64 policy) {
     u32 at = stage();
     mbarrier_wait(empty(at), phase() ^ 1);
+    // The consumers read f32 with plain loads, which TMA's writes are not otherwise ordered after.
+    if constexpr (is_same<T, f32>) fence_async_proxy();
     mbarrier_expect_bytes(full(at), STAGE_BYTES);
     int share = MULTICAST > 1 ? cluster_rank() * (BOX_HEIGHT / MULTICAST) : 0;
     int x = K_MAJOR ? k_block * DEPTH : line, y = K_MAJOR ? line : k_block * DEPTH;

@@ -4,34 +4,52 @@
 // A block takes a few lines, and the blocks of a cluster share their length.
 #pragma once
 #include "matmul/factor.cuh"
-#include "matmul/split.cuh"
+#include "matmul/survey.cuh"
 #include "program.cuh"
 #include "ptx/cluster.cuh"
 
-// Combines `value` over all the threads of the cluster that have the same line.
-template <class Combine>
-DEVICE u32 combine_line(u32 value, u32 lines, u32 (&by_warp)[PRESPLIT_THREADS], u32 (&by_block)[32],
-                        Combine combine) {
-  for (u32 distance = 16; distance >= lines; distance /= 2)
-    value = combine(value, __shfl_xor_sync(ALL_LANES, value, distance));
+struct LineTop {
+  f32 top;
+  DEVICE void merge(LineTop other) { top = larger_size(top, other.top); }
+};
+
+struct LineTotals {
+  Survey survey;
+  u32 lossy_count, occupied, lossy;
+  DEVICE void merge(const LineTotals &other) {
+    survey.merge(other.survey);
+    lossy_count += other.lossy_count, occupied |= other.occupied, lossy |= other.lossy;
+  }
+};
+
+// Merges `value` over all the threads of the cluster that have the same line. The first warp of the
+// first block gets the total, and so does any other that `wants` it.
+template <class T> DEVICE T merge_line(T value, u32 lines, bool wants) {
+  __shared__ T by_warp[PRESPLIT_THREADS], by_block[32];
+#pragma unroll 1
+  for (u32 distance = 16; distance >= lines; distance /= 2) merge_with_lane(value, distance);
   by_warp[threadIdx.x] = value;
   __syncthreads();
-  value = 0;
-  for (int i = lane_index(); i < PRESPLIT_THREADS; i += 32) value = combine(value, by_warp[i]);
+  if (wants || threadIdx.x < 32) {
+    value = by_warp[lane_index()];
+#pragma unroll(sizeof(T) > 4 ? 1 : 8)
+    for (int i = 32; i < PRESPLIT_THREADS; i += 32) value.merge(by_warp[i + lane_index()]);
+  }
   if (cluster_size() == 1) return value;
 
   if (threadIdx.x < 32) by_block[threadIdx.x] = value;
   cluster_sync();
-  u32 mine = shared_address(&by_block[lane_index()]);
-  value = 0;
+  if (!wants && (threadIdx.x >= 32 || cluster_rank() > 0)) return value;
+  value = {};
+#pragma unroll(sizeof(T) > 4 ? 1 : 4)
   for (u32 rank = 0; rank < cluster_size(); rank++)
-    value = combine(value, load_from_cluster(map_to_block(mine, rank)));
+    value.merge(load_from_block(by_block[lane_index()], rank));
   return value;
 }
 
 DEVICE void presplit(const PresplitArguments &arguments) {
   constexpr int RUN = PRESPLIT_RUN, HELD = PRESPLIT_HELD_RUNS;
-  __shared__ u32 by_warp[2][PRESPLIT_THREADS], by_block[2][32];
+  static_assert(RUN == Survey::GROUP);
   u32 lines = arguments.lines_per_block, threads_along = PRESPLIT_THREADS / lines;
   u32 summary = blockIdx.x / cluster_size() * lines + threadIdx.x % lines;
   u32 line = summary % arguments.padded_lines, segments = arguments.segments;
@@ -45,6 +63,8 @@ DEVICE void presplit(const PresplitArguments &arguments) {
   int first = start + (cluster_rank() * threads_along + threadIdx.x / lines) * RUN;
   int step = cluster_size() * threads_along * RUN;
   await_previous_kernel();
+  if (blockIdx.x == 0 && threadIdx.x == 0)
+    atomicAdd(&arguments.repairs->guarded, arguments.multiply_adds);
 
   AlignedArray<f32, RUN> held[HELD];
   auto hold = [&](int k) {
@@ -56,37 +76,47 @@ DEVICE void presplit(const PresplitArguments &arguments) {
   for (int k = first; k < end; last = k, k += HELD * step) {
     hold(k);
 #pragma unroll
-    for (int i = 0; i < HELD * RUN; i++) top = fmaxf(top, fabsf(held[i / RUN].elements[i % RUN]));
+    for (int i = 0; i < HELD * RUN; i++) top = larger_size(top, held[i / RUN].elements[i % RUN]);
   }
-  top = __uint_as_float(combine_line(__float_as_uint(top), lines, by_warp[0], by_block[0],
-                                     [](u32 a, u32 b) { return max(a, b); }));
+  top = merge_line(LineTop{top}, lines, true).top;
 
   // Going backwards starts with the values still in registers, which for most lines is all.
   Scale scale(top);
   u16 *halves = (u16 *)arguments.halves + (batch * matrix.lines + line) * k_blocks * (2 * BLOCK_K);
-  u32 lossy = 0;
+  LineTotals totals = {};
   for (int k = last; k >= first; k -= HELD * step) {
     if (k != last) hold(k);
+      // Not unrolled, since a short pre-pass spends most of its time fetching code.
+#pragma unroll 1
+    for (u32 at = k; at < min(end, k + HELD * step); at += step) {
+      AlignedArray<f32, RUN> run = held[0];
 #pragma unroll
-    for (int i = 0; i < HELD; i++) {
-      u32 at = k + i * step;
-      if (at >= end) break;
-      const f32(&values)[RUN] = held[i].elements;
+      for (int i = 1; i < HELD; i++) held[i - 1] = held[i];
+      const f32(&values)[RUN] = run.elements;
       AlignedArray<u32, RUN / 2> hi, lo;
 #pragma unroll
       for (int j = 0; j < RUN / 2; j++)
         split_pair(values[2 * j] * scale.up, values[2 * j + 1] * scale.up, hi.elements[j],
                    lo.elements[j]);
-      if (has_small_half(hi.elements) && has_faint_value(values, scale))
-        lossy += count_lossy(values, scale);
+      u32 zone = 1u << (at / BLOCK_K >> arguments.notes.zone_shift);
+      if (totals.survey.add(values, top, [&](int j) { return at + j; })) totals.occupied |= zone;
+      if (has_small_half(hi.elements) && has_faint_value(values, scale)) {
+        int lossy = count_lossy(values, scale);
+        totals.lossy_count += lossy, totals.lossy |= lossy ? zone : 0;
+      }
       u16 *to = halves + at / BLOCK_K * (2 * BLOCK_K) + at % BLOCK_K;
       *(AlignedArray<u32, RUN / 2> *)to = hi;
       *(AlignedArray<u32, RUN / 2> *)(to + BLOCK_K) = lo;
     }
   }
-  lossy = combine_line(lossy, lines, by_warp[1], by_block[1], [](u32 a, u32 b) { return a + b; });
-  if (cluster_rank() == 0 && threadIdx.x < lines)
-    arguments.summaries[summary] = {scale.down, top > 0 ? quick_sqrt(lossy) : -0x1p20f};
+  totals = merge_line(totals, lines, false);
+  if (cluster_rank() == 0 && threadIdx.x < lines) {
+    const ColumnNotes &notes = arguments.notes;
+    LineFacts facts = {top, totals.survey.flagged_peak(), totals.occupied, totals.lossy};
+    u32 profile = totals.survey.profile();
+    notes.summaries[summary] = summarize(facts, profile, totals.lossy_count);
+    notes.profiles[summary] = profile, notes.facts[summary] = facts;
+  }
   if (cluster_size() > 1)
     cluster_sync_relaxed(); // the others may still be reading this block's counts
 }

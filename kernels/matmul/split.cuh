@@ -3,10 +3,26 @@
 #pragma once
 #include "values.cuh"
 
-// Smaller values share this one's scale, so that no running sum can underflow.
-constexpr f32 LEAST_TOP = 0x1p-80f;
+// Smaller values share this one's scale, as a larger scale would have no normal inverse.
+constexpr f32 LEAST_TOP = 0x1p-112f;
+// A row's running sums may underflow in a block below the first, and overflow from the second on.
+constexpr f32 UNDERFLOWING_TOP = 0x1p-80f, OVERFLOWING_TOP = 0x1p80f;
+constexpr f32 UNDERFLOW_LOSS = 0x1p-20f; // such a block counts as this many lossy values
 // Below this, once scaled, a value's low half may not have the bits that it needs.
 constexpr f32 FAINT = 0x1p-3f;
+
+DEVICE f32 not_a_number() { return __uint_as_float(0x7fc00000); }
+DEVICE bool is_nan(f32 value) { return value != value; }
+DEVICE bool is_finite(f32 size) { return size < __uint_as_float(0x7f800000); }
+
+// The larger of the two magnitudes, or NaN if either is.
+DEVICE f32 larger_size(f32 a, f32 b) {
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(a) : "f"(fabsf(a)), "f"(fabsf(b)));
+  return a;
+}
+
+// Orders magnitudes, with zero as the largest. Doubling drops the sign.
+DEVICE u32 magnitude_rank(f32 value) { return 2 * __float_as_uint(value) - 1; }
 
 // The power of two that takes the largest magnitude of a group into [2^14, 2^15), and its inverse.
 struct Scale {
@@ -41,6 +57,11 @@ DEVICE f32 quick_sqrt(f32 value) {
   asm("sqrt.approx.f32 %0, %0;" : "+f"(value));
   return value;
 }
+DEVICE f32 quick_sqrt(f64 value) {
+  f64 inverse;
+  asm("rsqrt.approx.ftz.f64 %0, %1;" : "=d"(inverse) : "d"(value));
+  return value > 0 ? value * inverse : 0;
+}
 
 // Hardly any values are lossy, so two cheaper tests come before counting them. Dense data passes
 // this one, on the high halves.
@@ -55,12 +76,10 @@ template <int N> DEVICE bool has_small_half(const u32 (&hi)[N]) {
 
 // Data with zeros passes this one.
 template <int N> DEVICE bool has_faint_value(const f32 (&values)[N], Scale scale) {
-  // Doubling drops the sign, and the subtraction makes zero the largest.
-  auto rank = [](f32 value) { return 2 * __float_as_uint(value) - 1; };
   u32 least = ~0u;
 #pragma unroll
-  for (int i = 0; i < N; i++) least = min(least, rank(values[i]));
-  return least < rank(FAINT * scale.down);
+  for (int i = 0; i < N; i++) least = min(least, magnitude_rank(values[i]));
+  return least < magnitude_rank(FAINT * scale.down);
 }
 
 template <int N> DEVICE int count_lossy(const f32 (&values)[N], Scale scale) {

@@ -20,27 +20,25 @@ template <int COLUMNS_, int CLUSTER_SIZE_, bool ROWS_K_MAJOR, bool GATHERS_> str
   using Columns =
       Pipeline<f16, PANEL_COLUMNS, 2 * BLOCK_K, true, 2 * (6 - ROW_STAGES), CLUSTER_SIZE>;
 
-  struct Shared {
-    f64 losses[TILE_ROWS];
-  };
+  using Notes = WarpNotes<COLUMNS>;
+  static_assert(sizeof(Notes) <= sizeof(Subtile<false>));
+  static_assert(sizeof(RepairMemory) <= 4 * sizeof(Subtile<false>));
 
   const TileArguments &arguments;
   Rows &rows;
   Columns &columns;
-  Shared &shared;
-  const char *row_stages;
-  f32 *spare_memory; // the warpgroup's subtiles, which are idle until the sums are done
+  Notes &notes;
+  RepairMemory &repair_memory;
   int warp;
 
   template <class Block>
   DEVICE explicit SplitMethod(Block &block)
       : arguments(block.arguments), rows(block.rows), columns(block.columns),
-        shared(block.memory.method), row_stages(block.memory.pipelines),
-        spare_memory(block.memory.subtiles[block.warp / 4 * 4][0].accum), warp(block.warp) {}
+        notes(*(Notes *)block.memory.subtiles[block.warp]),
+        repair_memory(*(RepairMemory *)block.memory.subtiles[block.warp / 4 * 4]),
+        warp(block.warp) {}
 
-  // Even rows for half a warp and odd rows for the other: their 8-byte reads then miss each other's
-  // banks under the swizzle.
-  static DEVICE u32 row_of_lane() { return lane_index() / 4 % 4 * 2 + lane_index() / 16; }
+  static DEVICE u32 row_of_lane() { return first_row_of(unhoisted_thread_index() % 32); }
 
   // The tensor core's additions truncate. So each k-block starts from zero and takes its small
   // products first, and its total joins the sums in an FMA, which rounds and undoes the scale.
@@ -76,12 +74,12 @@ template <int COLUMNS_, int CLUSTER_SIZE_, bool ROWS_K_MAJOR, bool GATHERS_> str
   DEVICE void sum_blocks(int blocks, int keeps_last_turn, RowSplitter<Rows> &splitter,
                          f32 (&accum)[ACCUMS]) {
     int group = warp / 4;
-    splitter.read(true);
+    splitter.start_reading(true), splitter.finish_reading();
 #pragma unroll
     for (int i = 0; i < ACCUMS; i++) accum[i] = 0;
 #pragma unroll 1
     while (blocks--) {
-      Halves a = splitter.split();
+      Halves a = splitter.split(blocks);
       pin(a.hi), pin(a.lo);
       f32 parts[2][PANEL_ACCUMS];
       u32 stages[2];
@@ -93,57 +91,35 @@ template <int COLUMNS_, int CLUSTER_SIZE_, bool ROWS_K_MAJOR, bool GATHERS_> str
         if (p > 0)
           add_panel<1>(stages[1 - p % 2], parts[1 - p % 2], a, accum + (p - 1) * PANEL_ACCUMS);
       }
-      splitter.read(blocks > 0);
+      // The widest tile has no registers for the second row until its last panel is done.
+      splitter.start_reading(blocks > 0);
+      if (PANELS < 4) splitter.finish_reading();
       constexpr int LAST = PANELS - 1;
       add_panel<0>(stages[LAST % 2], parts[LAST % 2], a, accum + LAST * PANEL_ACCUMS);
+      if (PANELS == 4) splitter.finish_reading();
     }
   }
 
-  DEVICE LineSummary *warp_summaries() const {
-    return (LineSummary *)(spare_memory + warp % 4 * WARP_ROWS * SUBTILE_COLUMNS);
+  // Where the summaries and the facts of the job's columns start.
+  DEVICE i64 first_summary(const Job &job) const {
+    const TileSchedule &schedule = arguments.schedule;
+    i64 batch = batch_offset(job.batch, arguments.batches, arguments.column_batch_step);
+    i64 segment = schedule.whole_tiles ? batch : batch * schedule.slices + job.slice;
+    return segment * schedule.column_tiles * COLUMNS + job.column;
   }
 
   // Starts copying them, so that the guard need not wait for global memory.
   DEVICE void fetch_summaries(const Job &job) const {
-    const TileSchedule &schedule = arguments.schedule;
-    i64 batch = batch_offset(job.batch, arguments.batches, arguments.column_batch_step);
-    i64 segment = schedule.whole_tiles ? batch : batch * schedule.slices + job.slice;
-    const LineSummary *summaries =
-        arguments.summaries + segment * schedule.column_tiles * COLUMNS + job.column;
+    i64 column = first_summary(job);
+    u32 lane = unhoisted_thread_index() % 32;
 #pragma unroll
     for (int first = 0; first < COLUMNS; first += 64) {
-      int pair = first + 2 * lane_index();
-      cp_async_16_bytes(shared_address(warp_summaries() + pair), summaries + pair);
-    }
-  }
-
-  // Undoes the columns' scales, and sets a bit for each sum that is too small to be trusted beside
-  // what its row and column may have lost. A NaN on either side of the test sets it too.
-  DEVICE void guard(const RowSplitter<Rows> &splitter, f32 (&accum)[ACCUMS],
-                    u32 (&doubts)[ACCUMS / 32]) const {
-    cp_async_wait_all();
-    __syncwarp();
-    f32 per_loss[2], row_limit[2];
-#pragma unroll
-    for (int half = 0; half < 2; half++) {
-      f32 top = __shfl_sync(ALL_LANES, splitter.largest, half, 4);
-      Scale scale(top);
-      per_loss[half] = top > 0 ? fmaxf(top, LEAST_TOP) * arguments.guard_factor : 0;
-      if (top >= 1 / LEAST_TOP) per_loss[half] = __int_as_float(0x7fffffff); // it may overflow
-      f32 loss = quick_sqrt(shared.losses[splitter.row + 8 * half] * scale.up * scale.up);
-      row_limit[half] = loss * scale.down * 0x1p15f * arguments.guard_factor;
-    }
-#pragma unroll
-    for (int first = 0; first < ACCUMS; first += 4) {
-      auto pair = *(AlignedArray<LineSummary, 2> *)(warp_summaries() +
-                                                    fragment_column(first, lane_index()));
-#pragma unroll
-      for (int i = first; i < first + 4; i++) {
-        LineSummary column = pair.elements[i % 2];
-        f32 limit = fmaf(per_loss[fragment_half(i)], column.loss, row_limit[fragment_half(i)]);
-        if (!(fabsf(accum[i]) >= limit)) doubts[i / 32] |= 1u << i % 32;
-        accum[i] *= column.unscale;
-      }
+      int two = first + 2 * lane, four = first + 4 * lane;
+      cp_async_16_bytes(shared_address(notes.summaries + two),
+                        arguments.notes.summaries + column + two);
+      if (first % 128 == 0 && four < COLUMNS)
+        cp_async_16_bytes(shared_address(notes.profiles + four),
+                          arguments.notes.profiles + column + four);
     }
   }
 
@@ -154,9 +130,8 @@ template <int COLUMNS_, int CLUSTER_SIZE_, bool ROWS_K_MAJOR, bool GATHERS_> str
   }
 
   template <class Midway> DEVICE void multiply(const Job &job, f32 (&accum)[ACCUMS], Midway) {
-    u32 row = warp * WARP_ROWS + row_of_lane();
-    RowSplitter<Rows> splitter{rows, row_stages, row, shared.losses};
-    if (threadIdx.x % 4 == 0) shared.losses[row] = shared.losses[row + 8] = 0;
+    RowSplitter<Rows> splitter{rows, RowSplitter<Rows>::locate(rows, warp), job, notes.rows,
+                               arguments.notes.zone_shift};
     fetch_summaries(job);
     // The first turn is given, and the one left over at the end is taken.
     if (warp >= 4 && uniform(job.is_first)) pass_turn(0);
@@ -164,20 +139,39 @@ template <int COLUMNS_, int CLUSTER_SIZE_, bool ROWS_K_MAJOR, bool GATHERS_> str
                accum);
     if (warp < 4 && uniform(job.is_last)) await_turn(0);
 
-    u32 doubts[ACCUMS / 32] = {}, any = 0;
-    guard(splitter, accum, doubts);
+    cp_async_wait_all();
+    __syncwarp();
+    Guard<ACCUMS> guard(arguments, notes);
+    bool has_records = splitter.finish(guard.of_any_column & COLUMN_LOSS);
+    Doubts<ACCUMS> doubts = {};
+    if (has_records) doubts = guard.test(accum);
+    guard.finish(has_records, accum);
     if (uniform(passes_late(job))) pass_turn(1 - warp / 4);
-#pragma unroll
-    for (u32 word : doubts) any |= word;
-    if (!warpgroup_sync(any)) return;
+    if (!warpgroup_sync(doubts.any())) return;
+    resolve_doubts(job, guard, doubts, accum, splitter.largest);
+  }
 
-    static_assert(sizeof(RepairMemory) <= 4 * sizeof(Subtile<false>));
+  // This works on copies that are indexed at run time. They are thus in local memory, which leaves
+  // the registers to the repairs.
+  DEVICE void resolve_doubts(const Job &job, const Guard<ACCUMS> &guard, Doubts<ACCUMS> doubts,
+                             f32 (&accum)[ACCUMS], f32 largest) const {
+    f32 sums[ACCUMS];
+#pragma unroll
+    for (int i = 0; i < ACCUMS; i++) sums[i] = accum[i];
     i64 k_end = min(arguments.k, (i64)job.end_block * BLOCK_K);
-    Repair<ACCUMS>{job,
-                   (int)row,
-                   {arguments.rows, arguments.batches, job.batch, k_end},
-                   {arguments.columns, arguments.batches, job.batch, k_end},
-                   *(RepairMemory *)spare_memory}
-        .run(doubts, accum);
+    SumSources sources{job,
+                       warp * WARP_ROWS + (int)row_of_lane(),
+                       {arguments.rows, arguments.batches, job.batch, k_end},
+                       {arguments.columns, arguments.batches, job.batch, k_end},
+                       arguments.notes.facts + first_summary(job),
+                       job.first_block * BLOCK_K};
+    bool has_infinity = guard.review(sources, doubts, sums);
+    f32 row_tops[] = {__shfl_sync(ALL_LANES, largest, 0, 4), __shfl_sync(ALL_LANES, largest, 1, 4)};
+    u32 row_zones = doubts.any() ? guard.row[0].facts.occupied | guard.row[8].facts.occupied : 0;
+    u64 repaired = Repair<ACCUMS>{sources, doubts, sums, repair_memory}.run(
+        row_tops, row_zones, arguments.notes.zone_shift, has_infinity);
+    if (repaired && threadIdx.x % WARPGROUP == 0) atomicAdd(&arguments.repairs->repaired, repaired);
+#pragma unroll
+    for (int i = 0; i < ACCUMS; i++) accum[i] = sums[i];
   }
 };

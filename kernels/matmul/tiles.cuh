@@ -26,7 +26,6 @@ struct TileBlock {
     PipelineBarriers row_barriers, column_barriers;
     Handoff handoffs[CONSUMER_WARPS];
     Job jobs[CONSUMER_WARPS]; // here rather than in registers, which the main loop needs
-    typename Method::Shared method;
   };
   static_assert(sizeof(Memory) <= TILE_SHARED_BYTES);
 
@@ -132,7 +131,7 @@ struct TileBlock {
 
   DEVICE void finish_here(const Job &job, Subtile<TRANSPOSED> &subtile, f32 (&accum)[COLUMNS / 2]) {
     int row = job.row + warp * WARP_ROWS, column = job.column;
-    u32 batch = job.batch;
+    u32 batch = job.batch, lane_row = Method::row_of_lane();
     if (row >= arguments.rows.lines) return;
     if (job.split_k_tile >= 0 && !reduce_split_k(arguments, job, warp, accum)) return;
 #pragma unroll 1
@@ -141,7 +140,7 @@ struct TileBlock {
       // Given an equality, the compiler would index the sums at run time, and so in memory.
 #pragma unroll
       for (int j = 0; j < SUBTILES; j++)
-        if (1 << i & 1 << j) subtile.write(Method::row_of_lane(), accum + j * SUBTILE_ACCUMS);
+        if (1 << i & 1 << j) subtile.write(lane_row, accum + j * SUBTILE_ACCUMS);
       __syncwarp();
       subtile.template finish<Program, EpilogueLayout>(step, batch, row, column);
       __syncwarp();

@@ -27,11 +27,20 @@ DEVICE u32 map_to_block(u32 address, u32 rank) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
   return address;
 }
-DEVICE u32 load_from_cluster(u32 address) {
-  u32 word;
-  asm volatile("ld.shared::cluster.u32 %0, [%1];" : "=r"(word) : "r"(address) : "memory");
-  return word;
+// The counterpart of a shared variable in the cluster's block `rank`.
+template <class T> DEVICE T load_from_block(const T &local, u32 rank) {
+  u32 words[sizeof(T) / 4], address = map_to_block(shared_address(&local), rank);
+#pragma unroll
+  for (u32 i = 0; i < sizeof(T) / 4; i++)
+    asm volatile("ld.shared::cluster.u32 %0, [%1];"
+                 : "=r"(words[i])
+                 : "r"(address + 4 * i)
+                 : "memory");
+  T value;
+  memcpy(&value, words, sizeof value);
+  return value;
 }
+
 // Stores a word in another block, and counts its bytes at an mbarrier there.
 DEVICE void store_async(u32 address, u32 word, u32 barrier) {
   asm volatile(

@@ -3,6 +3,13 @@
 #include "values.cuh"
 
 DEVICE u32 shared_address(const void *pointer) { return (u32)__cvta_generic_to_shared(pointer); }
+template <class T> DEVICE T *from_shared(u32 address) {
+  return (T *)__cvta_shared_to_generic(address);
+}
+
+// Orders the plain accesses to shared memory that came before it, in this thread or by way of a
+// barrier, before those that TMA or wgmma make later.
+DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 DEVICE void mbarrier_init(u32 barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals));

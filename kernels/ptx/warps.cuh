@@ -6,6 +6,13 @@ constexpr int WARPGROUP = 128;
 constexpr u32 ALL_LANES = ~0u;
 
 DEVICE u32 lane_index() { return threadIdx.x % 32; }
+// For a rare path in a loop: nothing that is computed from it will be kept in a register
+// throughout.
+DEVICE u32 unhoisted_thread_index() {
+  u32 index;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  return index;
+}
 // The shuffle tells the compiler that the result is the same throughout the warp.
 DEVICE int uniform(int value) { return __shfl_sync(ALL_LANES, value, 0); }
 DEVICE int warp_index() { return uniform(threadIdx.x / 32); }
@@ -25,8 +32,11 @@ template <int COUNT> DEVICE void grow_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
 }
 
-// Waits for the thread's warpgroup, and tells whether any of it voted yes.
-DEVICE bool warpgroup_sync(bool vote = false) {
+DEVICE void warpgroup_sync() {
+  asm volatile("bar.sync %0, 128;" ::"r"(1 + threadIdx.x / WARPGROUP) : "memory");
+}
+// The same, and tells whether any of the warpgroup voted yes.
+DEVICE bool warpgroup_sync(bool vote) {
   u32 any;
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; bar.red.or.pred p, %1, 128, p;"
                "  selp.u32 %0, 1, 0, p; }"

@@ -57,18 +57,18 @@ DEVICE u64 advanced(u64 descriptor, u32 bytes) {
 #define ACCUM_96 ACCUM_64, ACCUM_16(64), ACCUM_16(80)
 #define ACCUM_128 ACCUM_96, ACCUM_16(96), ACCUM_16(112)
 
-#define WGMMA(COLUMNS, COUNT, TYPE, ADD, OPERANDS, ...)                                            \
+#define WGMMA(SHAPE, COUNT, TYPE, ADD, OPERANDS, ...)                                              \
   if constexpr (N == COUNT)                                                                        \
     asm volatile("{ .reg .pred add; setp.ne.u32 add, " ADD ", 0;"                                  \
-                 "  wgmma.mma_async.sync.aligned.m64n" #COLUMNS "k16.f32." TYPE "." TYPE           \
+                 "  wgmma.mma_async.sync.aligned.m64" #SHAPE ".f32." TYPE "." TYPE                 \
                  "  {" NAMES_##COUNT "}, " OPERANDS "; }"                                          \
                  : ACCUM_##COUNT : "r"((u32)add), __VA_ARGS__)
 #define FROM_SHARED "l"(a), "l"(b), "n"((int)!A_K_MAJOR), "n"((int)!B_K_MAJOR)
 #define WGMMA_FROM_SHARED(TYPE)                                                                    \
-  WGMMA(64, 32, TYPE, "%32", "%33, %34, add, 1, 1, %35, %36", FROM_SHARED);                        \
-  WGMMA(128, 64, TYPE, "%64", "%65, %66, add, 1, 1, %67, %68", FROM_SHARED);                       \
-  WGMMA(192, 96, TYPE, "%96", "%97, %98, add, 1, 1, %99, %100", FROM_SHARED);                      \
-  WGMMA(256, 128, TYPE, "%128", "%129, %130, add, 1, 1, %131, %132", FROM_SHARED)
+  WGMMA(n64k16, 32, TYPE, "%32", "%33, %34, add, 1, 1, %35, %36", FROM_SHARED);                    \
+  WGMMA(n128k16, 64, TYPE, "%64", "%65, %66, add, 1, 1, %67, %68", FROM_SHARED);                   \
+  WGMMA(n192k16, 96, TYPE, "%96", "%97, %98, add, 1, 1, %99, %100", FROM_SHARED);                  \
+  WGMMA(n256k16, 128, TYPE, "%128", "%129, %130, add, 1, 1, %131, %132", FROM_SHARED)
 #define FROM_REGISTERS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)
 // clang-format on
 
@@ -84,7 +84,15 @@ DEVICE void wgmma(f32 (&d)[N], u64 a, u64 b, bool add) {
 
 // The same in f16, with a in registers, laid out as an accumulator of 16 columns is.
 template <int N> DEVICE void wgmma(f32 (&d)[N], const u32 *a, u64 b, bool add) {
-  WGMMA(64, 32, "f16", "%32", "{%33, %34, %35, %36}, %37, add, 1, 1, 0", FROM_REGISTERS);
+  WGMMA(n64k16, 32, "f16", "%32", "{%33, %34, %35, %36}, %37, add, 1, 1, 0", FROM_REGISTERS);
+}
+
+// The same in tf32, over 8 values of k. Lane 4g + t brings value t of rows g and g + 8, and then
+// value t + 4 of each.
+template <int N> DEVICE void wgmma_tf32(f32 (&d)[N], const u32 *a, u64 b, bool add) {
+  WGMMA(n64k8, 32, "tf32", "%32", "{%33, %34, %35, %36}, %37, add, 1, 1", FROM_REGISTERS);
+  WGMMA(n96k8, 48, "tf32", "%48", "{%49, %50, %51, %52}, %53, add, 1, 1", FROM_REGISTERS);
+  WGMMA(n128k8, 64, "tf32", "%64", "{%65, %66, %67, %68}, %69, add, 1, 1", FROM_REGISTERS);
 }
 
 // One warp's d += a * b in f64, over 16 rows, 8 columns and 16 values of k. Lane 4g + t brings the

@@ -46,7 +46,7 @@ end
 local function times_of(stopwatch, temperature)
   local timing = stopwatch:timing(temperature)
   local times = { seconds = timing.seconds, low = timing.low, high = timing.high }
-  times.samples, times.timing = timing.samples, temperature
+  times.samples, times.timing, times.repaired = timing.samples, temperature, timing.repaired
   for name, samples in pairs(stopwatch.samples) do
     times[name .. "_seconds"] = #samples > 0 and stopwatch:timing(name).seconds or nil
   end

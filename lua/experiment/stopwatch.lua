@@ -13,6 +13,8 @@ local QUICK_CALL, MOST_BYTES_A_CALL, MOST_BYTES = 40e-6, 4 << 20, 128 << 20
 -- To a longer call the cache makes no difference.
 local LONG_CALL = 2e-3
 local FEWEST_SAMPLES, FEWEST_SLOW_SAMPLES, SLOW_SAMPLE, MOST_SAMPLES = 9, 3, 0.02, 500
+-- A sum that is repaired on its own costs hundreds of times what it first did.
+local NOTABLE_REPAIR = 1e-4
 local NOISE_TARGET, DEFAULT_BUDGET = 0.004, 0.1
 
 ---@alias Temperature "cold"|"hot"
@@ -22,6 +24,7 @@ local NOISE_TARGET, DEFAULT_BUDGET = 0.004, 0.1
 ---@field args table packed
 ---@field device string
 ---@field estimate number seconds
+---@field repaired number?
 ---@field gated boolean
 ---@field calls integer in a hot sample
 ---@field rotation Rotation? of the arguments, if the function writes to them
@@ -116,6 +119,16 @@ function Stopwatch:record_if_small()
   end
 end
 
+---@param device string
+---@param repaired integer the device's totals before a call
+---@param guarded integer
+---@return number? share of the call's f32 products that were computed twice, unless it is too small to slow it
+local function repaired_share(device, repaired, guarded)
+  local now_repaired, now_guarded = core.repairs(device)
+  local share = (now_repaired - repaired) / (now_guarded - guarded)
+  return share >= NOTABLE_REPAIR and share or nil
+end
+
 ---@class StopwatchOptions
 ---@field warm boolean? the function has been called before, so its kernels are compiled
 ---@field host boolean? count the time that the host takes to launch
@@ -142,7 +155,9 @@ function Stopwatch.new(f, args, device, options)
   if not options.warm then
     core.time(device, false, false, f, table.unpack(args, 1, args.n))
   end
+  local repaired, guarded = core.repairs(device)
   self.estimate = self:time_one_call()
+  self.repaired = repaired_share(device, repaired, guarded)
   if self.estimate < SLOW_SAMPLE then -- one stall must not decide how it is timed
     self.estimate = math.min(self.estimate, self:time_one_call())
   end
@@ -219,6 +234,7 @@ function Stopwatch:timing(temperature)
     high = quantile(0.75),
     samples = #samples,
     cold = temperature == "cold",
+    repaired = self.repaired,
   }
 end
 

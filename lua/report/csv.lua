@@ -5,7 +5,7 @@ local COLUMNS = [[
   experiment case candidate verdict rank seconds low high timing cold_seconds hot_seconds
   speedup second_speedup slowdown max_diff teraflops gigabytes_per_second roofline
   kernel_names registers shared_bytes local_bytes occupancy
-  device model driver compiler lunafuse reason precision
+  device model driver compiler lunafuse reason precision repaired
 ]]
 
 ---A spreadsheet runs text that starts like a formula, unless an apostrophe comes first.

@@ -14,6 +14,7 @@ local TIMES = {
   timing = "string",
   cold_seconds = "number?",
   hot_seconds = "number?",
+  repaired = "number?",
 }
 local KERNEL = {
   name = "string",

@@ -68,6 +68,7 @@
 ---@field allocate_exactly fun(device: string)
 ---@field find_definition fun(f: function?): string?, integer, integer
 ---@field rerun fun(line: string, ...: string): string
+---@field repairs fun(device: string): integer, integer
 ---@field clock fun(): number
 ---@field rest fun(seconds: number)
 ---@field work_done fun(device: string): integer

@@ -52,6 +52,7 @@ local Tensor = {}
 ---@field high number the upper quartile
 ---@field samples integer
 ---@field cold boolean
+---@field repaired number? the share of its f32 matmul work that had to be done again, if 0.0001 or more
 
 ---@alias Verdict "pass"|"fail"|"inconclusive"|"error"|"skipped"
 
@@ -136,6 +137,7 @@ local Tensor = {}
 ---@field timing "cold"|"hot"?
 ---@field cold_seconds number?
 ---@field hot_seconds number?
+---@field repaired number?
 ---@field kept boolean?
 ---@field speedup number?
 ---@field speedups table<string, number>?

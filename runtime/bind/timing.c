@@ -31,6 +31,19 @@ static int profile_function(lua_State *L) {
   return time_call(L, (TimerMode){.profiled = true});
 }
 
+// Waits for a device, and returns its RepairTotals.
+static int repair_totals(lua_State *L) {
+  Call call = enter(L);
+  refuse_deferred_work(&call);
+  Device *device = device_argument(&call, 1);
+  RepairTotals totals = {0};
+  if (device->monitor.repairs)
+    check(&call, device_download(device, &totals, device->monitor.repairs, sizeof totals));
+  lua_pushinteger(L, (lua_Integer)totals.repaired);
+  lua_pushinteger(L, (lua_Integer)totals.guarded);
+  return 2;
+}
+
 static int clock_seconds(lua_State *L) {
   lua_pushnumber(L, monotonic_seconds());
   return 1;
@@ -46,6 +59,7 @@ static int rest(lua_State *L) {
 const Export TIMING_INTERNALS[] = {
     {.name = "time", .function = time_function},
     {.name = "profile", .function = profile_function},
+    {.name = "repairs", .function = repair_totals},
     {.name = "clock", .function = clock_seconds},
     {.name = "rest", .function = rest},
     {0},

@@ -1,6 +1,7 @@
 // What the checker asks of a device, and what it learns of the work that runs there.
 #pragma once
 #include "core/command.h"
+#include "repair_totals.h"
 
 enum { TRACE_MAX_KERNELS = 16 };
 
@@ -33,6 +34,7 @@ typedef struct {
 
   uint64_t steps_and_launches; // so far, replays aside
   double product_flops;        // of the matmuls among them
+  RepairTotals *repairs;       // in the device's memory, if it ever repairs a product
 } Monitor;
 
 void monitor_count(Monitor *monitor, const Command *command);

@@ -234,7 +234,9 @@ static Status create_stream(Gpu *gpu) {
   gpu->device.halt = &gpu->halt;
   TRY(DRIVER(cuMemAllocHost, (void **)&gpu->report, sizeof *gpu->report));
   *gpu->report = (FaultReport){.halt = gpu->halt.data};
-  return DRIVER(cuMemsetD8Async, halt, 0, 1, gpu->stream);
+  // The flag's block has room for the totals too.
+  gpu->device.monitor.repairs = (RepairTotals *)gpu->halt.data + 1;
+  return DRIVER(cuMemsetD8Async, halt, 0, STORAGE_ALIGNMENT, gpu->stream);
 }
 
 Status gpu_start(Gpu *gpu) {

@@ -25,6 +25,43 @@ local DATA = {
   sparse = function(x, w)
     return sparse(x), sparse(w)
   end,
+  uniform = function(x, w)
+    return lf.rand(x:shape()), lf.rand(w:shape())
+  end,
+  ["one NaN"] = function(x, w)
+    w[{ 3, 5 }] = 0 / 0
+    return x, w
+  end,
+  identity = function(x, w)
+    return lf.ones(x:shape()):triu():tril(), w
+  end,
+  -- Nearly all of the sums cancel. It is orthogonal by the iteration of Newton and Schulz.
+  ["Q^T Q"] = function(x)
+    local q = x / (2.2 * math.sqrt(x:size(1)))
+    for _ = 1, 30 do
+      q = q * 1.5 - q:matmul(q:t():matmul(q)) * 0.5
+    end
+    return q:t(), q:t()
+  end,
+  triangular = function(x, w)
+    return x:triu(), w:triu():t()
+  end,
+  banded = function(x, w)
+    return x:triu(-32):tril(32), w:triu(-32):tril(32):t()
+  end,
+  ["scaled columns"] = function(x, w)
+    local scales = 10 ^ (lf.rand { 1, x:size(2) } * 4)
+    return x * scales, w / scales
+  end,
+  gradients = function(x, w)
+    return x, w * 1e-30
+  end,
+  ["log-normal"] = function(x, w)
+    return (x * 4):exp(), (w * 4):exp()
+  end,
+  ["softmax by ReLU"] = function(x, w)
+    return (x * 20):softmax(2), w:relu()
+  end,
   -- A huge column that meets zeros: every output is repaired.
   worst = function(x, w)
     x:select(2, 1):fill(1e14)
@@ -38,7 +75,19 @@ local CASES = {
   { "f32", 1024, 8192, 8192, "softmax" },
   { "f32", 1024, 8192, 8192, "sharp softmax" },
   { "f32", 1024, 8192, 8192, "sparse" },
+  { "f32", 1024, 8192, 8192, "one NaN" },
+  { "f32", 1024, 8192, 8192, "identity" },
+  { "f32", 1024, 8192, 8192, "scaled columns" },
+  { "f32", 1024, 8192, 8192, "gradients" },
+  { "f32", 1024, 8192, 8192, "log-normal" },
+  { "f32", 1024, 8192, 8192, "softmax by ReLU" },
   { "f32", 1024, 8192, 8192, "worst" },
+  { "f32", 4096, 4096, 4096, "Q^T Q" },
+  { "f32", 4096, 4096, 4096, "triangular" },
+  { "f32", 4096, 4096, 4096, "banded" },
+  { "f32", 16, 8192, 8192, "one NaN" },
+  { "f32", 16, 8192, 8192, "softmax by ReLU" },
+  { "f32", 4096, 256, 4096, "softmax by ReLU" },
   { "f32", 4096, 4096, 4096 },
   { "f32", 5120, 7168, 4608 },
   { "f32", 8192, 8192, 8192 },
@@ -49,6 +98,7 @@ local CASES = {
   { "f32", 16, 32768, 32768 },
   { "f32", 128, 32768, 32768 },
   { "f32", 32768, 64, 32768 },
+  { "f32", 32768, 64, 32768, "uniform" },
   { "bf16", 16, 32768, 32768 },
   { "bf16", 32768, 64, 32768 },
 }

@@ -64,4 +64,23 @@ function reference.on_hopper()
   return reference.kernel_of(lf.matmul, a, a):find("matmul_tiles") ~= nil
 end
 
+-- m, k and n for the split kernel: ragged with a short k, wide tiles, and split-K.
+local SPLIT_SHAPES = { { 2040, 120, 2040 }, { 2048, 1024, 2048 }, { 250, 8200, 380 } }
+-- For the small kernel, the dots and cuBLAS.
+local OTHER_SHAPES = { { 40, 100, 30 }, { 2, 3000, 600 }, { 200, 150, 180 } }
+reference.SHAPES = lf.device() ~= "cpu" and { table.unpack(SPLIT_SHAPES) } or { { 150, 700, 130 } }
+table.move(OTHER_SHAPES, 1, #OTHER_SHAPES, #reference.SHAPES + 1, reference.SHAPES)
+
+-- Calls `test` with each shape and a label. Both factors are made as lines by k.
+function reference.for_each_shape(test)
+  for i, shape in ipairs(reference.SHAPES) do
+    local m, k, n = table.unpack(shape)
+    if i <= #SPLIT_SHAPES and reference.on_hopper() then
+      local kernel = reference.kernel_of(lf.linear, lf.empty { m, k }, lf.empty { n, k })
+      lu.assertStrContains(kernel, "matmul_tiles")
+    end
+    test(m, k, n, ("%d x %d x %d"):format(m, k, n))
+  end
+end
+
 return reference

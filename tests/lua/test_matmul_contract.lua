@@ -1,4 +1,4 @@
--- The accuracy contract of f32 products, clause by clause: see docs/numerics.md.
+-- The accuracy contract of f32 products, clauses 1 to 5: see docs/numerics.md.
 local lf = require "lunafuse"
 local lu = require "luaunit"
 local reference = require "matmul_reference"
@@ -6,23 +6,7 @@ local reference = require "matmul_reference"
 local U = 2 ^ -24
 local on_gpu, on_hopper = lf.device() ~= "cpu", reference.on_hopper()
 
--- m, k and n for the split kernel: ragged with a short k, wide tiles, and k in slices.
-local SPLIT_SHAPES = { { 2040, 120, 2040 }, { 2048, 1024, 2048 }, { 250, 8200, 380 } }
-local OTHER_SHAPES = { { 40, 100, 30 }, { 2, 3000, 600 } }
-local SHAPES = on_gpu and { table.unpack(SPLIT_SHAPES) } or { { 150, 700, 130 } }
-table.move(OTHER_SHAPES, 1, #OTHER_SHAPES, #SHAPES + 1, SHAPES)
-
--- Calls `test` with each shape and a label. Both factors are made as lines by k.
-local function for_each_shape(test)
-  for i, shape in ipairs(SHAPES) do
-    local m, k, n = table.unpack(shape)
-    if on_hopper and i <= #SPLIT_SHAPES then
-      local kernel = reference.kernel_of(lf.linear, lf.empty { m, k }, lf.empty { n, k })
-      lu.assertStrContains(kernel, "matmul_tiles")
-    end
-    test(m, k, n, ("%d x %d x %d"):format(m, k, n))
-  end
-end
+local for_each_shape = reference.for_each_shape
 
 -- Made on the CPU, so that no family depends on the device under test.
 local CPU = { device = "cpu" }
@@ -51,6 +35,9 @@ end
 local function softmax(lines, k)
   return lf.softmax(normal(lines, k) * 8, 2)
 end
+local function log_normal(lines, k)
+  return (normal(lines, k) * 4):exp()
+end
 local function sparse(lines, k)
   return normal(lines, k) * positive(lines, k):lt(0.01)
 end
@@ -78,6 +65,21 @@ local FAMILIES = {
     function(lines, k)
       return normal(lines, k) * 2 ^ 60
     end,
+  },
+  sharp_softmax_by_relu = {
+    function(lines, k)
+      return lf.softmax(normal(lines, k) * 20, 2)
+    end,
+    function(lines, k)
+      return normal(lines, k):relu()
+    end,
+  },
+  log_normal = { log_normal, log_normal },
+  gradients = {
+    function(lines, k)
+      return normal(lines, k) * 1e-30
+    end,
+    normal,
   },
   column_of_1e9 = { with_first_column(1e9), with_first_column(0) },
   column_of_1e14 = { with_first_column(1e14), with_first_column(0) },
@@ -120,10 +122,18 @@ local function repeated(head, value)
   return table.move(lf.full({ 56 }, value, CPU):totable(), 1, 56, #head + 1, head)
 end
 
+local function in_two_blocks(first, second)
+  local values = table.move(first, 1, #first, 1, lf.zeros({ 64 }, CPU):totable())
+  return table.move(second, 1, #second, 65, values)
+end
+
 local DOT_PRODUCTS = {
   running_sum_overflows = { { 1 }, { 1e35 } },
   running_sum_underflows = { { 1e9, 1 }, { 0, 1e-37 } },
   miss_underflows = { { 1e30, 1e-20 }, { 0, 1 } },
+  -- The small value's block is so far below the first that the square of their ratio underflows.
+  loss_far_below_the_top = { in_two_blocks({ 1e20 }, { 1e-5, 1.2345678e-15 }), in_two_blocks({}, { 0, 1 }) },
+  product_below_the_running_sum = { in_two_blocks({ 1 }, { 1.2345678e-33 }), in_two_blocks({ 0, 1e9 }, { 1.2345678e-2 }) },
   subnormal_high_half = { { 2 ^ 38, 1, 1 }, { 0, 1, 2 ^ -16 } },
   -- Were the zeros to take part in the tensor core's alignment, the small products would lose bits.
   zeros_beside_faint_values = {
@@ -153,16 +163,41 @@ for name, pair in pairs(DOT_PRODUCTS) do
   end
 end
 
+local function assert_same_specials(x, w, label)
+  local c, exact, sizes = reference.widen(multiply(x, w)), reference.product(x, w:t())
+  lu.assertTrue(c:isnan():eq(exact:isnan()):all(), label)
+  lu.assertTrue((c:eq(exact) | exact:isfinite() | exact:isnan()):all(), label)
+  local close = (c - exact):abs():le(sizes * 2 ^ -19)
+  lu.assertTrue((close | ~exact:isfinite()):all(), label)
+end
+
 function tests.test_nan_and_inf_reach_the_same_outputs()
   for_each_shape(function(m, k, n, label)
     local x, w = normal(m, k), normal(n, k)
     x[{ 1, 3 }], x[{ m, k }], x[{ m, 7 }] = 0 / 0, math.huge, -math.huge
     w[{ 2, 5 }], w[{ n, 9 }], w[{ 3, k }], x[{ 2, 5 }] = math.huge, 0 / 0, 0, 0
-    local c, exact, sizes = reference.widen(multiply(x, w)), reference.product(x, w:t())
-    lu.assertTrue(c:isnan():eq(exact:isnan()):all(), label)
-    lu.assertTrue((c:eq(exact) | exact:isfinite() | exact:isnan()):all(), label)
-    local close = (c - exact):abs():le(sizes * 2 ^ -19)
-    lu.assertTrue((close | ~exact:isfinite()):all(), label)
+    assert_same_specials(x, w, label)
+  end)
+end
+
+-- A lone infinity takes a short cut, which must heed the zeros and the infinities that it meets.
+function tests.test_a_lone_infinity_reaches_the_same_outputs()
+  for_each_shape(function(m, k, n, label)
+    local x, w = normal(m, k), normal(n, k)
+    x[{ 1, k - 1 }], x[{ 2, 3 }], x[{ 2, k }] = -math.huge, math.huge, math.huge
+    w[{ 1, k - 1 }], w[{ 2, 70 }], w[{ n, k - 1 }] = 0, math.huge, math.huge
+    w:select(1, 3):fill(0)
+    w:select(1, 4):fill(0)[5] = 1
+    assert_same_specials(x, w, label)
+    assert_same_specials(w, x, label .. ", exchanged")
+  end)
+end
+
+function tests.test_a_sum_that_overflows_is_infinite()
+  for_each_shape(function(m, k, n, label)
+    for _, w in ipairs { (positive(n, k) + 1) * 1e20, lf.full({ n, k }, 2 ^ 70, CPU) } do
+      lu.assertTrue(multiply((positive(m, k) + 1) * 1e20, w):eq(math.huge):all(), label)
+    end
   end)
 end
 
@@ -189,7 +224,7 @@ function tests.test_the_same_call_gives_the_same_bits()
 end
 
 function tests.test_repairs_follow_any_layout()
-  local m, k, n = table.unpack(SHAPES[on_gpu and 3 or 1])
+  local m, k, n = table.unpack(reference.SHAPES[on_gpu and 3 or 1])
   for _, name in ipairs { "softmax", "column_of_1e14" } do
     local a = FAMILIES[name][1](m + 1, k + 1):t():contiguous():to(lf.device()):t()
     local b = FAMILIES[name][2](n + 1, k + 1):t():contiguous():to(lf.device())

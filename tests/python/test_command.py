@@ -105,6 +105,26 @@ class CommandTest(unittest.TestCase):
                                   reference = lf.exp, candidates = {wrong = lf.sin}}"""
         self.assertIn("fail", self.lunafuse("-e", script, status=1))
 
+    def test_no_variable_lowers_the_precision_of_a_product(self):
+        script = """local function error_of(dtype, m, options)
+                      local x, w = lf.randn({m, 512}, {dtype = dtype}), lf.randn({512, 512}, {dtype = dtype})
+                      local exact = lf.linear(x:to "cpu":to "f64", w:to "cpu":to "f64")
+                      return ((lf.linear(x, w, options):to "cpu" - exact):norm() / exact:norm()):item()
+                    end
+                    print(error_of("f64", 512), error_of("f32", 512, {precision = "ieee"}),
+                          error_of("f32", 512, {engine = "cublas"}), error_of("f32", 16))"""
+        f64, *f32 = self.lunafuse(
+            "-e",
+            script,
+            NVIDIA_TF32_OVERRIDE="1",
+            CUBLAS_EMULATE_SINGLE_PRECISION="1",
+            CUBLAS_EMULATE_DOUBLE_PRECISION="1",
+            CUBLAS_EMULATION_STRATEGY="eager",
+            CUBLAS_FIXEDPOINT_EMULATION_MANTISSA_BIT_COUNT="16",
+        ).split()
+        self.assertLess(float(f64), 1e-14)
+        self.assertLess(max(map(float, f32)), 8e-7)
+
     def test_the_founding_experiment_passes(self):
         self.assertEqual(self.lunafuse(str(FOUNDING)).count("  pass\n"), 18)
 

@@ -164,6 +164,10 @@ class StandinTest(unittest.TestCase):
         self.assertRegex(second, "exp: cuda:0 is lost.*700")
         self.assertEqual(cpu, "1.0")
 
+    def test_cublas_is_never_left_without_a_workspace(self):
+        script = "lf.empty{64, 8}:matmul(lf.empty{8, 64}, {engine = 'cublas'})"
+        self.assertEqual(self.lunafuse("-e", script), "")
+
     def test_data_moves_between_two_gpus(self):
         script = """local t = lf.tensor{1, 2}:to 'cuda:1'
                     print(t:device(), t[2], pcall(lf.add, t, lf.empty{2}))"""

@@ -26,6 +26,12 @@ DOES_NOTHING(cublasCreate_v2)
 DOES_NOTHING(cublasDestroy_v2)
 DOES_NOTHING(cublasSetStream_v2)
 DOES_NOTHING(cublasSetMathMode)
-DOES_NOTHING(cublasSetWorkspace_v2)
 DOES_NOTHING(cublasGemmEx)
 DOES_NOTHING(cublasGemmStridedBatchedEx)
+
+// The manual warns that a product may fail with under 16 KiB.
+int cublasSetWorkspace_v2(void *handle, void *workspace, unsigned long bytes);
+int cublasSetWorkspace_v2(void *handle, void *workspace, unsigned long bytes) {
+  (void)handle, (void)workspace;
+  return bytes < 16 << 10;
+}

@@ -65,6 +65,12 @@ static inline unsigned summary_segments(const TileSchedule *schedule) {
   return schedule->whole_tiles ? 1 : schedule->slices;
 }
 
+// The entries of ColumnNotes for one line.
+enum { LINE_NOTE_BYTES = sizeof(LineSummary) + sizeof(unsigned) + sizeof(LineFacts) };
+static inline int64_t summary_count(const TilePlan *plan) {
+  return plan->summary_bytes / LINE_NOTE_BYTES;
+}
+
 static inline int64_t tile_scratch_bytes(const TilePlan *plan) {
   return plan->row_bytes + plan->column_bytes + plan->summary_bytes + plan->partial_bytes;
 }

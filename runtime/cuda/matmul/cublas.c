@@ -67,10 +67,15 @@ static cudaDataType data_type(DType dtype) {
   return TYPES[dtype];
 }
 
+// Only the pedantic types are proof against NVIDIA_TF32_OVERRIDE and CUBLAS_EMULATE_*, which leave
+// 16-bit factors alone. In f32 that costs nothing. In f64 it costs a fifth, so it waits for a need.
 static cublasComputeType_t sum_type(const Problem *problem) {
-  if (problem->dtype == DTYPE_F64) return CUBLAS_COMPUTE_64F;
-  bool tf32 = problem->dtype == DTYPE_F32 && problem->step->product.precision == PRECISION_TF32;
-  return tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+  if (problem->dtype == DTYPE_F64)
+    return getenv("CUBLAS_EMULATE_DOUBLE_PRECISION") ? CUBLAS_COMPUTE_64F_PEDANTIC
+                                                     : CUBLAS_COMPUTE_64F;
+  if (problem->dtype != DTYPE_F32) return CUBLAS_COMPUTE_32F;
+  bool tf32 = problem->step->product.precision == PRECISION_TF32;
+  return tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F_PEDANTIC;
 }
 
 // cuBLAS is column-major, so it is given the transposed product: b first, then a.
@@ -78,7 +83,8 @@ Status cublas_multiply(Gpu *gpu, const Problem *problem, const Operand *product,
                        Workspace workspace) {
   cublasHandle_t handle = gpu->cublas->handle;
   TRY(CUBLAS(cublasSetStream, handle, gpu->stream));
-  TRY(CUBLAS(cublasSetWorkspace, handle, workspace.data, workspace.bytes));
+  // Setting the stream has given cuBLAS its own small pool back, which a size of 0 would turn off.
+  if (workspace.bytes) TRY(CUBLAS(cublasSetWorkspace, handle, workspace.data, workspace.bytes));
 
   const Factor *a = &problem->a, *b = &problem->b;
   Order a_order = factor_order(problem, a), b_order = factor_order(problem, b);

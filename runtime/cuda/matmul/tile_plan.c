@@ -153,7 +153,7 @@ static bool plan_schedule(const Problem *problem, const GpuTraits *traits, int r
       sliced * plan->cluster_size * slices * TILE_ROWS * plan->columns * (int64_t)sizeof(float);
   if (problem->dtype == DTYPE_F32)
     plan->summary_bytes = factor_matrices(problem, columns) * column_tiles * plan->columns *
-                          summary_segments(&plan->schedule) * (int64_t)sizeof(LineSummary);
+                          summary_segments(&plan->schedule) * LINE_NOTE_BYTES;
   return sliced * plan->cluster_size * CONSUMER_WARPS <= MAX_SPLIT_K_PARTS &&
          tile_scratch_bytes(plan) <= scratch_allowed(problem);
 }
@@ -188,7 +188,7 @@ static double plan_microseconds(const Problem *problem, const GpuTraits *traits,
   double waves = waves_microseconds(problem, traits, estimate, plan);
   double time = sqrt(hypot(waves * waves, estimate->memory * estimate->memory));
   time += estimate->fixed + costs->pair * (plan->cluster_size - 1) +
-          PRESPLIT_LINE * (double)plan->summary_bytes / sizeof(LineSummary);
+          PRESPLIT_LINE * (double)summary_count(plan);
   if (!plan->schedule.split_k_tiles) return time;
   return time + costs->slicing + costs->partial_megabyte * (double)plan->partial_bytes / 1e6 +
          costs->unit_slice * plan->schedule.slices * plan->columns / WIDTH_UNIT;

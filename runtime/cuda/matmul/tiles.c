@@ -109,6 +109,14 @@ static Status map_factor(const Problem *problem, const Factor *factor, int stage
                 CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
+static ColumnNotes place_notes(const TilePlan *plan, char *memory) {
+  ColumnNotes notes = {.summaries = (LineSummary *)memory};
+  notes.profiles = (unsigned *)(notes.summaries + summary_count(plan));
+  notes.facts = (LineFacts *)(notes.profiles + summary_count(plan));
+  while ((plan->schedule.k_blocks - 1) >> notes.zone_shift >= 32) notes.zone_shift++;
+  return notes;
+}
+
 // The factors as the tiles read them, after any pre-pass.
 typedef struct {
   Factor rows, columns;
@@ -146,10 +154,13 @@ static Status presplit(Gpu *gpu, const Problem *problem, const PreparedMatmul *m
                                  .padded_lines = plan->schedule.column_tiles * plan->columns,
                                  .segments = summary_segments(&plan->schedule),
                                  .halves = memory,
-                                 .summaries = (LineSummary *)(memory + plan->column_bytes)};
+                                 .notes = place_notes(plan, memory + plan->column_bytes),
+                                 .repairs = gpu->device.monitor.repairs,
+                                 .multiply_adds =
+                                     (uint64_t)problem_outputs(problem) * (uint64_t)problem->k};
   PresplitShape cut = presplit_shape(problem, plan);
   arguments.lines_per_block = (unsigned)cut.lines;
-  int64_t clusters = plan->summary_bytes / (int64_t)sizeof(LineSummary) / cut.lines;
+  int64_t clusters = summary_count(plan) / cut.lines;
   LaunchShape shape = {.grid = {(unsigned)(clusters * cut.cluster)},
                        .threads = PRESPLIT_THREADS,
                        .cluster = cut.cluster > 1 ? (unsigned)cut.cluster : 0};
@@ -160,6 +171,9 @@ static Status presplit(Gpu *gpu, const Problem *problem, const PreparedMatmul *m
 // What the guard multiplies a row's largest value and the losses by: 2^-25 over its tolerance,
 // which for a short k must shrink to keep the bound of the contract. See docs/numerics.md.
 static float guard_factor(int64_t k) { return k <= 256 ? 1 : 0x1p-4f; }
+
+// A k that does not fill a block takes fewer instructions, which truncate less.
+static float bias_strength(int64_t k) { return k <= 32 ? 0.7f : k <= 48 ? 0.9f : 1; }
 
 // How much of k the tensor cores get through while the epilogue warps do one addition on a tile.
 enum { K_PER_ADDITION = 32 };
@@ -241,8 +255,10 @@ Status run_tiles(Gpu *gpu, const Problem *problem, const PreparedMatmul *matmul,
       .rows = rows,
       .columns = columns,
       .k = problem->k,
-      .summaries = (LineSummary *)summaries,
-      .guard_factor = guard_factor(problem->k)};
+      .notes = place_notes(plan, summaries),
+      .guard_factor = guard_factor(problem->k),
+      .bias_strength = bias_strength(problem->k),
+      .repairs = gpu->device.monitor.repairs};
 
   bool splits = problem->dtype == DTYPE_F32;
   Staged staged;
