@@ -45,7 +45,7 @@ function ahead.of_answer(given, result, dtype)
     local expected = result:contiguous()
     local sample = comparison.sample(expected)
     tolerance.scale(expected)
-    Variety.new():add({ expected = expected, dtype = dtype } --[[@as Answer]], bounds)
+    Variety.new():add({ expected = expected, dtype = dtype }, bounds)
     local actual = lf.empty(expected:shape(), where)
     comparison.within(actual, expected, bounds)
     if bounds.bias then

@@ -30,7 +30,7 @@ local measure = core.functions.fuse(function(expected, dtype, bounds)
   return (flat - allowance):max(), (flat + allowance):min(), repeated
 end)
 
----@param answer Answer with at least one element
+---@param answer {expected: Tensor, dtype: DType} with at least one element
 ---@param bounds Bounds
 function Variety:add(answer, bounds)
   local count = answer.expected:numel()

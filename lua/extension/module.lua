@@ -23,9 +23,7 @@ local KEYS = {
 ---@field resource Resource
 ---@field places table<string, integer> of its functions, by name
 ---@field is_void table<string, boolean> whether each returns nothing
----@field digest string
 ---@field built Built to load again
----@field foreign string? a function by which it queues work that cannot be captured
 
 ---@class Extension
 ---@field source Source
@@ -54,8 +52,7 @@ function Extension:on(device)
     or nvcc.build(self.source, self.functions, tonumber(arch))
   local shown = self.source.defines .. self.source.files[2]
   local resource, listed = core.load_extension(device, aten, built.library, built.traits, shown)
-  instance = { resource = resource, places = {}, is_void = {}, digest = built.digest }
-  instance.built, instance.foreign = built, built.traits.is_foreign
+  instance = { resource = resource, built = built, places = {}, is_void = {} }
   for place = #listed, 1, -1 do -- of a name that is defined twice, the first stands
     local name = listed[place].name
     instance.places[name], instance.is_void[name] = place, listed[place].is_void
@@ -104,13 +101,13 @@ function Extension:call(name, ...)
   local device = device_among({ ... }, select("#", ...), 2) or default
   local instance = self:on(device == "cpu" and default or device)
   if kernels.noted then
-    kernels.noted[#kernels.noted + 1] = instance.digest .. name .. text.case { ... }
+    kernels.noted[#kernels.noted + 1] = instance.built.digest .. name .. text.case { ... }
   end
   if device == "cpu" and core.is_captured() then
     local probe = not instance.is_void[name] and Extension.new(self.source, self.functions)
     return replay.capture(self:export(name), probe and probe:export(name) or nil, ...)
-  elseif instance.foreign and core.is_captured() then
-    fail("cannot capture an extension that uses %s", instance.foreign)
+  elseif instance.built.traits.is_foreign and core.is_captured() then
+    fail("cannot capture an extension that uses %s", instance.built.traits.is_foreign)
   end
   local place = instance.places[name]
   if default == "cpu" and device == "cpu" then

@@ -21,9 +21,9 @@ SCRIPT = """
 local builds = {}
 for _, factor in ipairs { 2, 3 } do
   builds["times " .. factor] = function()
-    local source = "int factor() { return FACTOR; }"
-    local e = lf.extension { source = source, functions = { "factor" }, defines = { FACTOR = factor } }
-    return function(x) return x * e.factor() end
+    local source = "int f() { return FACTOR; }"
+    local e = lf.extension { source = source, functions = { "f" }, defines = { FACTOR = factor } }
+    return function(x) return x * e.f() end
   end
 end
 experiment { cases = { { n = 20 } }, builds = builds, expect = { ["times 3"] = "fail" } }
