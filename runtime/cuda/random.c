@@ -34,10 +34,20 @@ static Status curand_status(curandStatus_t result, const char *function) {
 }
 #define CURAND(function, ...) curand_status(curand.function(__VA_ARGS__), #function)
 
-// Each move sets cuRAND's state up anew, with a kernel of its own.
-static Status move_to(Gpu *gpu, const Draw *draw) {
+static Status generate(Gpu *gpu, const Draw *draw) {
+  if (draw->dtype == DTYPE_F64)
+    return CURAND(curandGenerateNormalDouble, gpu->curand, draw->data, (size_t)draw->count, 0, 1);
+  return CURAND(curandGenerateNormal, gpu->curand, draw->data, (size_t)draw->count, 0, 1);
+}
+
+// After a move, cuRAND sets its state up anew, which fails while any stream is being captured.
+static Status move_and_generate(Gpu *gpu, const Draw *draw) {
   TRY(CURAND(curandSetPseudoRandomGeneratorSeed, gpu->curand, draw->seed));
-  return CURAND(curandSetGeneratorOffset, gpu->curand, 4 * draw->first_group);
+  TRY(CURAND(curandSetGeneratorOffset, gpu->curand, 4 * draw->first_group));
+  captures_exclude();
+  Status status = generate(gpu, draw);
+  captures_allow();
+  return status;
 }
 
 static Status prepare(Gpu *gpu, const Preparation *preparation) {
@@ -51,13 +61,11 @@ static Status run(Gpu *gpu, const Dispatch *dispatch) {
   const Draw wanted = dispatch_draw(dispatch), *draw = &wanted;
   TRY(CURAND(curandSetStream, gpu->curand, gpu->stream));
   Draw *next = &gpu->next_draw;
-  if (!next->count || next->seed != draw->seed || next->first_group != draw->first_group ||
-      draw->dtype != DTYPE_F32)
-    TRY(move_to(gpu, draw));
+  bool follows_on = next->count && next->seed == draw->seed &&
+                    next->first_group == draw->first_group && draw->dtype == DTYPE_F32;
   next->count = 0;
-  if (draw->dtype == DTYPE_F64)
-    return CURAND(curandGenerateNormalDouble, gpu->curand, draw->data, (size_t)draw->count, 0, 1);
-  TRY(CURAND(curandGenerateNormal, gpu->curand, draw->data, (size_t)draw->count, 0, 1));
+  TRY((follows_on ? generate : move_and_generate)(gpu, draw));
+  if (draw->dtype == DTYPE_F64) return STATUS_OK;
   *next = *draw;
   next->first_group += draw_groups(draw->dtype, draw->count);
   return STATUS_OK;

@@ -152,11 +152,9 @@ static void runtimes_on_other_threads_capture_and_close_independently(void **sta
   start();
   pthread_t threads[4];
   for (int i = 0; i < 4; i++) pthread_create(&threads[i], NULL, capture_and_close, (void *)state);
-  for (int i = 0; i < 4; i++) {
-    void *failure;
-    pthread_join(threads[i], &failure);
-    assert_null(failure);
-  }
+  void *failures[4];
+  for (int i = 0; i < 4; i++) pthread_join(threads[i], &failures[i]);
+  for (int i = 0; i < 4; i++) assert_null(failures[i]);
   stop();
 }
 
