@@ -181,7 +181,9 @@ local function record_and_run(f, ...)
 end
 
 ---@param ... any
----@return CapturedArgument[], table passed what the function is to get, table<integer, CapturedArgument> by_origin
+---@return CapturedArgument[]
+---@return table passed what the function is to get
+---@return table<integer, CapturedArgument> by_origin
 local function take_parameters(...)
   local parameters, passed, by_origin = {}, table.pack(...), {}
   for place = 1, passed.n do
