@@ -34,6 +34,7 @@ local function deferred(module, name, public_name)
 end
 
 for module, names in pairs {
+  attention = { "attention" },
   explain = { "explain" },
   capture = { "capture" },
   files = { "load", "save", "metadata" },

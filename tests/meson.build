@@ -25,7 +25,7 @@ test('allocation_failures', allocation_test, suite: 'c', timeout: 900)
 
 # They run on the default device, which LUNAFUSE_DEVICE sets.
 lua_tests = [
-  'bias',
+  'attention', 'bias',
   'capture',
   'casts',
   'checker',

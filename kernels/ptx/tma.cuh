@@ -33,3 +33,10 @@ DEVICE void tma_load(u32 to, const TensorMap &map, int x, int y, int z, u32 barr
         : "memory");
 #undef TMA_LOAD
 }
+
+DEVICE void tma_load_4d(u32 to, const TensorMap &map, int x, int y, int z, int w, u32 barrier) {
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(to),
+               "l"(&map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(barrier)
+               : "memory");
+}

@@ -25,10 +25,10 @@ template <class T, int N> DEVICE void pin(T (&registers)[N]) {
 }
 
 // Describes 16-bit values under the 128-byte swizzle: groups of 8 rows lie 1 KiB apart and, where
-// a row runs across lines rather than along k, groups of 64 lines lie 8 KiB apart.
-DEVICE u64 matrix_descriptor(u32 address) {
-  constexpr u64 SWIZZLE_128 = 1ull << 62, ROW_GROUPS = 1024 / 16, LINE_GROUPS = 8192 / 16;
-  return SWIZZLE_128 | ROW_GROUPS << 32 | LINE_GROUPS << 16 | (address & 0x3ffff) / 16;
+// a row runs across lines rather than along k, groups of 64 lines lie `box_bytes` apart.
+DEVICE u64 matrix_descriptor(u32 address, u32 box_bytes = 8192) {
+  constexpr u64 SWIZZLE_128 = 1ull << 62, ROW_GROUPS = 1024 / 16;
+  return SWIZZLE_128 | ROW_GROUPS << 32 | box_bytes / 16 << 16 | (address & 0x3ffff) / 16;
 }
 DEVICE u64 advanced(u64 descriptor, u32 bytes) {
   return descriptor >> 32 << 32 | ((u32)descriptor + bytes / 16);
@@ -70,6 +70,11 @@ DEVICE u64 advanced(u64 descriptor, u32 bytes) {
   WGMMA(n192k16, 96, TYPE, "%96", "%97, %98, add, 1, 1, %99, %100", FROM_SHARED);                  \
   WGMMA(n256k16, 128, TYPE, "%128", "%129, %130, add, 1, 1, %131, %132", FROM_SHARED)
 #define FROM_REGISTERS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)
+#define WGMMA_TRANSPOSED(TYPE)                                                                     \
+  WGMMA(n64k16, 32, TYPE, "%32", "{%33, %34, %35, %36}, %37, add, 1, 1, 1", FROM_REGISTERS);       \
+  WGMMA(n128k16, 64, TYPE, "%64", "{%65, %66, %67, %68}, %69, add, 1, 1, 1", FROM_REGISTERS);      \
+  WGMMA(n192k16, 96, TYPE, "%96", "{%97, %98, %99, %100}, %101, add, 1, 1, 1", FROM_REGISTERS);    \
+  WGMMA(n256k16, 128, TYPE, "%128", "{%129, %130, %131, %132}, %133, add, 1, 1, 1", FROM_REGISTERS)
 // clang-format on
 
 // d = a * b, or d += a * b, over 16 values of k, with both factors in shared memory.
@@ -104,4 +109,13 @@ DEVICE void mma_f64(f64 *d, const f64 (&a)[2][4], const f64 (&b_front)[2], const
       : "d"(a[0][0]), "d"(a[1][0]), "d"(a[0][1]), "d"(a[1][1]), "d"(a[0][2]), "d"(a[1][2]),
         "d"(a[0][3]), "d"(a[1][3]), "d"(b_front[0]), "d"(b_front[1]), "d"(b_back[0]),
         "d"(b_back[1]));
+}
+
+// wgmma with a in registers, and the rows of b running across lines.
+template <class T, int N> DEVICE void wgmma_transposed(f32 (&d)[N], const u32 *a, u64 b, bool add) {
+  if constexpr (is_same<T, f16>) {
+    WGMMA_TRANSPOSED("f16");
+  } else {
+    WGMMA_TRANSPOSED("bf16");
+  }
 }

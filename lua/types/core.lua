@@ -31,6 +31,10 @@
 ---@field dtypes fun(): table<DType, DTypeInfo>
 ---@field promote fun(a: DType, b: DType): DType
 ---@field shares_memory fun(a: Tensor, b: Tensor): boolean
+---@field scores fun(device: string, shape: integer[]): Tensor a symbolic one, for attention
+---@field is_symbolic fun(t: Tensor): boolean
+---@field has_attention fun(q: Tensor, v: Tensor): boolean
+---@field attend fun(q: Tensor, k: Tensor, v: Tensor, rest: table): Tensor
 ---@field explain fun(fused: function, ...: any): ExplainedStep[]
 ---@field record fun(f: function, ...: any): Capture, boolean, ...
 ---@field alias fun(t: Tensor): Tensor

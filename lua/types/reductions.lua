@@ -1,6 +1,9 @@
 ---@meta
 -- The tensor methods that combine elements.
 
+---@class lunafuse
+local lf = {}
+
 ---@alias Dims integer|integer[]|nil
 
 ---@class ReduceOptions
@@ -235,3 +238,24 @@ function Tensor.matmul(a, b, options) end
 ---@param options? MatmulOptions
 ---@return Tensor
 function Tensor.linear(x, w, b, options) end
+
+---@class AttentionOptions
+---@field causal? boolean a query sees no later key; the last query is level with the last key
+---@field mask? Tensor of bool, true where a query may see a key; it broadcasts to the scores
+---@field length? Tensor|integer how many keys count, for each batch entry
+---@field scale? number by default 1 / sqrt(width)
+---@field score? fun(s: Tensor, i: Tensor, j: Tensor, head: Tensor): Tensor changes the scaled scores
+
+---softmax(q k^T * scale) v, on [batch..., heads, tokens, width]. k and v may have fewer heads. The
+---scores are never all stored, and a query that sees no key gives zeros.
+---[attention.md](attention.md) has the details.
+---```lua
+---local q, v = lf.ones { 1, 2, 1 }, lf.tensor { { { 2 }, { 4 } } }
+---lf.attention(q, q, v, { causal = true }):reshape { 2 } --> [2, 3]
+---```
+---@param q Tensor
+---@param k Tensor
+---@param v Tensor
+---@param options? AttentionOptions
+---@return Tensor
+function lf.attention(q, k, v, options) end

@@ -1,6 +1,7 @@
 bind_sources = files(
   'ahead.c',
   'arguments.c',
+  'attention.c',
   'capture.c',
   'collection.c',
   'copies.c',

@@ -9,18 +9,39 @@
 
 static const Export *const FUNCTIONS[] = {CREATION_FUNCTIONS, MEMORY_FUNCTIONS, FUSION_FUNCTIONS,
                                           NULL};
-static const Export *const METHODS[] = {
-    ELEMENTWISE_METHODS, INSPECTION_METHODS, VIEW_METHODS,   COPY_METHODS,   INDEX_METHODS,
-    REARRANGE_METHODS,   REDUCTION_METHODS,  SORTING_METHODS, MATMUL_METHODS, MEMORY_METHODS, NULL};
+static const Export *const METHODS[] = {ELEMENTWISE_METHODS,
+                                        INSPECTION_METHODS,
+                                        VIEW_METHODS,
+                                        COPY_METHODS,
+                                        INDEX_METHODS,
+                                        REARRANGE_METHODS,
+                                        REDUCTION_METHODS,
+                                        SORTING_METHODS,
+                                        MATMUL_METHODS,
+                                        MEMORY_METHODS,
+                                        NULL};
 static const Export *const OPERATORS[] = {ELEMENTWISE_OPERATORS, INSPECTION_OPERATORS,
                                           INDEX_OPERATORS, MEMORY_OPERATORS, NULL};
 static const Export *const INTERNALS[] = {
-    FUSION_INTERNALS,       DEFINITION_INTERNALS, CAPTURE_INTERNALS,
-    SUPPORT_INTERNALS,      KERNEL_INTERNALS,     EXTENSION_INTERNALS,
-    HOST_CAPTURE_INTERNALS, TOOLCHAIN_INTERNALS,  AHEAD_INTERNALS,
-    TRIAL_INTERNALS,        TIMEOUT_INTERNALS,    TIMING_INTERNALS,
-    RAW_STORAGE_INTERNALS,  JSON_INTERNALS,       LOAD_INTERNALS,
-    SAVE_INTERNALS,         SYSTEM_INTERNALS,     NULL,
+    FUSION_INTERNALS,
+    DEFINITION_INTERNALS,
+    CAPTURE_INTERNALS,
+    SUPPORT_INTERNALS,
+    KERNEL_INTERNALS,
+    EXTENSION_INTERNALS,
+    HOST_CAPTURE_INTERNALS,
+    TOOLCHAIN_INTERNALS,
+    AHEAD_INTERNALS,
+    TRIAL_INTERNALS,
+    TIMEOUT_INTERNALS,
+    TIMING_INTERNALS,
+    RAW_STORAGE_INTERNALS,
+    JSON_INTERNALS,
+    ATTENTION_INTERNALS,
+    LOAD_INTERNALS,
+    SAVE_INTERNALS,
+    SYSTEM_INTERNALS,
+    NULL,
 };
 
 static void push_exports(lua_State *L, Runtime *runtime, const Export *const *lists,

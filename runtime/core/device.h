@@ -1,5 +1,6 @@
 // The interface that each back end implements.
 #pragma once
+#include "core/attention.h"
 #include "core/command.h"
 #include "core/memo.h"
 #include "core/monitor.h"
@@ -54,6 +55,8 @@ typedef struct {
                         UserKernel **kernel);
   Status (*facts)(Device *device, DeviceFacts *facts);
   const HostCodeSupport *host_code;
+  // Whether PRIMITIVE_ATTENTION serves that size. If not, lua/attention_blocks.lua does.
+  bool (*has_attention)(const Device *device, const AttentionSize *size);
 
   // Optional: without them, a capture's dispatches are run one by one. A replay never waits.
   Status (*record)(Device *device, const Dispatch *dispatches, size_t count, Replay **replay);

@@ -1,5 +1,6 @@
 #include "core/monitor.h"
 
+#include "core/attention.h"
 #include "core/whole_tensors.h"
 
 #define XXH_INLINE_ALL
@@ -35,6 +36,11 @@ void monitor_count(Monitor *monitor, const Command *command) {
   if (monitor->trace && command_tensors(command))
     monitor->trace->step_digest =
         XXH64(command->attributes, command->attribute_size, monitor->trace->step_digest);
+  if (command->primitive == PRIMITIVE_ATTENTION) {
+    const TensorForm *forms = ((const WholeTensors *)command->attributes)->tensors;
+    AttentionSize size = attention_size(forms->dtype, &forms->layout, &forms[ATTENTION_V].layout);
+    monitor->product_flops += attention_flops(&size);
+  }
   if (!step) return;
   if (monitor->trace) trace_add_step(monitor->trace, step);
   if (step_has_product(step))

@@ -1,7 +1,10 @@
 // The attributes of a command of DOMAIN_TENSORS. Nothing fuses with it: it is given its inputs as
 // they lie in memory, and contiguous room for its results. Its buffers are those, in that order.
+// A last input that is symbolic is not in memory: the command gets the step that computes it, whose
+// buffers come after all of those.
 //
-// One that updates an input must, as a step does, write nothing while the device's halt flag is set.
+// One that updates an input must, as a step does, write nothing while the device's halt flag is
+// set.
 #pragma once
 #include "core/command.h"
 
@@ -10,7 +13,7 @@ enum { ATTRIBUTE_WORDS = 2, MAX_WHOLE_TENSORS = 12 };
 typedef struct {
   bool is_given; // a result that nothing wants is not, and its buffer is NULL
   DType dtype;
-  Layout layout;       // with no offset
+  Layout layout;      // with no offset
   uintptr_t low_bits; // of its address; see KNOWN_ADDRESS_BITS
 } TensorForm;
 
@@ -23,4 +26,10 @@ typedef struct {
 // NULL unless the command is of DOMAIN_TENSORS.
 static inline const WholeTensors *command_tensors(const Command *command) {
   return primitive_info(command->primitive)->domain == DOMAIN_TENSORS ? command->attributes : NULL;
+}
+
+static inline const Step *dispatch_inner_step(const Dispatch *dispatch) {
+  Dispatch inner = *dispatch;
+  inner.buffers += MAX_WHOLE_TENSORS;
+  return dispatch_step(&inner);
 }

@@ -43,7 +43,7 @@ static Status transfer(Cpu *cpu, const Dispatch *dispatch) {
   return STATUS_OK;
 }
 
-static Status refuse_user_kernel(Cpu *cpu, const Dispatch *dispatch) {
+static Status refuse_gpu_work(Cpu *cpu, const Dispatch *dispatch) {
   (void)cpu, (void)dispatch;
   return FAIL(STATUS_UNAVAILABLE, "a CUDA kernel needs a GPU");
 }
@@ -60,4 +60,5 @@ static Status run_host_call(Cpu *cpu, const Dispatch *dispatch) {
 
 const CpuPrimitive cpu_host_call = {prepare_host_call, run_host_call};
 const CpuPrimitive cpu_transfer = {.run = transfer};
-const CpuPrimitive cpu_user_kernel = {.run = refuse_user_kernel};
+const CpuPrimitive cpu_user_kernel = {.run = refuse_gpu_work};
+const CpuPrimitive cpu_attention = {.run = refuse_gpu_work}; // see Backend.has_attention

@@ -256,6 +256,7 @@ Status gpu_start(Gpu *gpu) {
       .stop_timer = stop_timer,
       .facts = facts,
       .host_code = &HOST_CODE,
+      .has_attention = gpu_has_attention,
       .use_stream = use_stream,
       .order_streams = order_streams,
       .check_address = check_address,

@@ -64,6 +64,9 @@ Status gpu_load_user_kernel(Gpu *gpu, const KernelSource *source, const Binary *
 
 void user_kernels_close(Gpu *gpu);
 
+// attention/attention.c
+bool gpu_has_attention(const Device *device, const AttentionSize *size);
+
 // replay.c
 Status gpu_record(Gpu *gpu, const Dispatch *dispatches, size_t count, CUgraphExec *result);
 // Between these two, no runtime of the process is in gpu_record.

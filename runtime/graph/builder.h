@@ -21,6 +21,7 @@ typedef enum {
   OBSTACLE_CHECKED,
   OBSTACLE_OVERLAP,
   OBSTACLE_ORDER,
+  OBSTACLE_SYMBOLIC,
 } Obstacle;
 
 // A remap that is being read.
@@ -82,7 +83,8 @@ typedef struct {
   int64_t points, rows;
   Addressing each_point, each_row;
   BuilderState state;
-  Node *cut; // after a seed has failed: the node to store so that it will not
+  bool takes_scores; // it may read symbolic nodes
+  Node *cut;         // after a seed has failed: the node to store so that it will not
 
   int largest_span;
   Node *largest;

@@ -12,6 +12,7 @@ static const char *const OBSTACLES[] = {
     [OBSTACLE_CHECKED] = "indices and divisors are checked in a map step with no writes",
     [OBSTACLE_OVERLAP] = "a write overlaps what the step reads",
     [OBSTACLE_ORDER] = "a write has to wait for earlier work",
+    [OBSTACLE_SYMBOLIC] = "attention reads its result",
 };
 
 static const char *const OCCASIONS[] = {
@@ -54,7 +55,8 @@ static Status describe(Explanation *explanation, const Submission *work) {
   const Step *step = work->command->step;
   TRY(ARRAY_RESERVE(explanation->steps, 1));
   ExplainedStep *entry = &explanation->steps.items[explanation->steps.count++];
-  *entry = (ExplainedStep){.kind = primitive_info(work->command->primitive)->name, .reason = work->ending};
+  *entry = (ExplainedStep){.kind = primitive_info(work->command->primitive)->name,
+                           .reason = work->ending};
   if (step) {
     describe_shape(&entry->shape, step);
     describe_operations(&entry->operations, &step->program);
@@ -71,8 +73,7 @@ static Status describe(Explanation *explanation, const Submission *work) {
 static Status submit(Queue *queue, const Submission *work) {
   Explanation *explanation = (Explanation *)queue;
   TRY(explanation->next->submit(explanation->next, work));
-  if (work->ending && describe(explanation, work) != STATUS_OK)
-    explanation->incomplete = true;
+  if (work->ending && describe(explanation, work) != STATUS_OK) explanation->incomplete = true;
   return STATUS_OK;
 }
 

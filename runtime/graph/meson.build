@@ -1,5 +1,6 @@
 graph_sources = files(
   'addressing.c',
+  'attention.c',
   'builder.c',
   'capture.c',
   'capture_memory.c',

@@ -126,6 +126,9 @@ int mark_needs(Graph *graph, Occasion occasion) {
       add_write(graph, &writes, node);
     }
     if (occasion == EVALUATE_SHED && !node_is_live(node)) plan->need = NEED_WIDE;
+    // Scores cannot be stored, so their reader runs before anything can change what they read.
+    if (node->is_symbolic) plan->need = node->requested;
+    if (node_takes_scores(node)) plan->need = NEED_EXACT;
     if (!node_is_live(node)) continue;
     use_inputs(graph, node);
     reductions += node->primitive == PRIMITIVE_REDUCE;

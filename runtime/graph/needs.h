@@ -6,6 +6,10 @@
 static inline bool node_is_heavy(const Node *node) { return node->kind != NODE_MAP; }
 static inline bool node_is_live(const Node *node) { return node->plan.uses || node->plan.need; }
 
+static inline bool node_takes_scores(const Node *node) {
+  return node->kind == NODE_PRIMITIVE && node->inputs[node->input_count - 1]->is_symbolic;
+}
+
 // Whether it is pending, and no step of the schedule computes it yet.
 static inline bool node_is_unscheduled(const Node *node) {
   return node_is_pending(node) && !node->plan.is_scheduled;

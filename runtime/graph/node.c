@@ -120,7 +120,7 @@ inline Status node_create(Graph *graph, NodeKind kind, Device *device, DType dty
   graph->fresh = node;
   node->origin = node->serial = ++graph->serial;
   node->signed_in = 0;
-  node->rounds = false;
+  node->rounds = node->is_symbolic = false;
   node->requested = NEED_NONE;
 
   node->view.storage = NULL;
@@ -129,8 +129,15 @@ inline Status node_create(Graph *graph, NodeKind kind, Device *device, DType dty
   return STATUS_OK;
 }
 
+Status refuse_symbolic(void) {
+  return FAIL(STATUS_INVALID, "the scores of attention are never stored, so score can only apply "
+                              "elementwise operations to them");
+}
+
 Status node_create_work(Graph *graph, NodeKind kind, Op op, Device *device, DType dtype,
                         const Layout *shape, Node *const *inputs, int input_count, Node **created) {
+  for (int i = 0; (kind != NODE_MAP || op == OP_REMAP) && i < input_count; i++)
+    if (inputs[i]->is_symbolic) return refuse_symbolic();
   Node *node;
   TRY(node_create(graph, NODE_VALUE, device, dtype, shape->rank, shape->shape, &node));
   if (layout_count(shape) == 0) {
@@ -148,6 +155,7 @@ Status node_create_work(Graph *graph, NodeKind kind, Op op, Device *device, DTyp
   node->depth = 1;
   for (int i = 0; i < input_count; i++) {
     node->inputs[i] = node_retain(inputs[i]);
+    node->is_symbolic |= inputs[i]->is_symbolic;
     if (inputs[i]->depth >= node->depth) node->depth = inputs[i]->depth + 1;
   }
   link_at_end(graph, node);

@@ -80,6 +80,7 @@ struct Node {
   DType operand_type; // what the inputs are converted to
   bool rounds;        // an f16 or bf16 result is rounded, not kept as f32
   uint8_t result;     // which of its primitive's it is
+  bool is_symbolic;   // the scores of attention, or a map of them, which only its kernel computes
   Need requested;     // by the caller, for the next evaluation
   union {
     Scalar constant;
@@ -162,6 +163,8 @@ Status node_create_primitive(Graph *graph, Primitive primitive, Op op, DType dty
 Status node_create_siblings(Graph *graph, Primitive primitive, const void *attributes, size_t size,
                             Node *const *inputs, int input_count, const View *forms, int count,
                             Node **nodes);
+// The error for any other use of a symbolic node.
+Status refuse_symbolic(void);
 // A value that takes over the view's reference to its storage, even on failure.
 Status node_create_value(Graph *graph, const View *view, Node **node);
 // Ends pending work that has been run. Unless it is a write, its view has its storage by now.

@@ -149,6 +149,14 @@ Status op_matmul(Graph *graph, Node *a, Node *b, MatmulOptions options, Node **r
 Status op_linear(Graph *graph, Node *x, Node *weight, Node *bias, MatmulOptions options,
                  Node **result);
 
+// attention.c
+// A symbolic tensor of f32, which stands for the scaled scores.
+Status op_scores(Graph *graph, Device *device, const Layout *shape, Node **result);
+bool has_attention_kernel(const Node *q, const Node *v);
+// See core/attention.h. `scores` is what has been made of op_scores. It and `lengths` may be NULL.
+Status op_attention(Graph *graph, Node *const tokens[3], Node *lengths, Node *scores, float scale,
+                    bool causal, Node **result);
+
 // transfer.c
 // A copy on another device of a contiguous value.
 Status op_transfer(Graph *graph, const Node *value, Device *device, Node **result);

@@ -203,18 +203,42 @@ static Status schedule_step(Planner *planner) {
                       scalars, step_ending(planner->obstacle, planner->occasion));
 }
 
+// The step's store stands for handing the scores back, so it has no memory.
+static Status schedule_with_scores(Planner *planner, Node *reader) {
+  Builder *builder = &planner->builder;
+  builder->members[0].node->plan.stored_as = DTYPE_F32;
+  builder_store(builder, &builder->members[0]);
+  builder->step.program.primitive = reader->primitive;
+  BoundStep inner = {.step = builder_finish(builder)};
+  take_addresses(builder, inner.buffers);
+  inner.buffers[inner.step->program.operand_count - 1] = (BufferSlot){.use = BUFFER_POSITION};
+  take_scalars(builder, inner.scalars);
+  builder_clear(builder);
+  return schedule_whole_tensors(planner->graph, reader, &inner, &planner->next_address,
+                                planner->schedule);
+}
+
 // Schedules one step: the seed's, or one that stores something without which the seed cannot run.
-static Status advance_towards(Planner *planner, Node *seed) {
-  if (primitive_info(seed->primitive)->domain == DOMAIN_TENSORS)
-    return schedule_whole_tensors(planner->graph, seed, &planner->next_address, planner->schedule);
+static Status advance_towards(Planner *planner, Node *wanted) {
+  Builder *builder = &planner->builder;
+  builder->takes_scores = node_takes_scores(wanted);
+  if (primitive_info(wanted->primitive)->domain == DOMAIN_TENSORS && !builder->takes_scores)
+    return schedule_whole_tensors(planner->graph, wanted, NULL, &planner->next_address,
+                                  planner->schedule);
+  Node *seed = builder->takes_scores ? wanted->inputs[wanted->input_count - 1] : wanted;
   planner->obstacle = OBSTACLE_NONE;
-  for (Obstacle obstacle; (obstacle = builder_start(&planner->builder, planner->graph, seed));) {
-    seed = planner->builder.cut;
+  for (Obstacle obstacle; (obstacle = builder_start(builder, planner->graph, seed));) {
+    if (obstacle == OBSTACLE_SYMBOLIC) return refuse_symbolic();
+    seed = builder->cut;
     if (!seed) return FAIL(STATUS_INVALID, "internal error: the planner is stuck (%d)", obstacle);
+    if (seed->is_symbolic)
+      return FAIL(STATUS_INVALID, "score has more operations or tensors than one step can hold");
     if (!seed->plan.need) seed->plan.need = NEED_WIDE;
+    builder->takes_scores = false;
     planner->obstacle = obstacle;
     planner->went_back = true;
   }
+  if (builder->takes_scores) return schedule_with_scores(planner, wanted);
   grow(planner, seed);
   return schedule_step(planner);
 }
@@ -233,6 +257,7 @@ static Node *reduction_to_hoist(Planner *planner, Node *matmul) {
               source->plan.ready_in == search;
     }
     if (ready && node->primitive == PRIMITIVE_REDUCE) return node;
+    if (!ready && node->kind == NODE_PRIMITIVE && node_is_live(node)) break; // past the epilogue
     if (ready && node->kind == NODE_MAP) node->plan.ready_in = search;
   }
   return NULL;

@@ -20,10 +20,18 @@ static inline void graph_request(Graph *graph, Node *node, Need need) {
 // plan, and nothing runs. The graph's signature must have been taken.
 Status plan_graph(Graph *graph, Occasion occasion, Schedule *schedule);
 
+// A finished step, and where its buffers and scalars come from.
+typedef struct {
+  Step *step;
+  BufferSlot buffers[STEP_MAX_BUFFERS];
+  ScalarSlot scalars[STEP_MAX_SCALARS];
+} BoundStep;
+
 // whole_tensors.c
 // Adds the command of a node of DOMAIN_TENSORS, and of those of its siblings that are needed.
-Status schedule_whole_tensors(Graph *graph, Node *first, uintptr_t *next_address,
-                              Schedule *schedule);
+// `inner` computes its symbolic input, or is NULL.
+Status schedule_whole_tensors(Graph *graph, Node *first, const BoundStep *inner,
+                              uintptr_t *next_address, Schedule *schedule);
 
 // evaluate.c
 // So that work which has failed is not tried again unless something else needs it.

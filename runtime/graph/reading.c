@@ -101,6 +101,10 @@ static Obstacle forward_write(Builder *builder, const Member *write, const Node 
 // A value that is in memory, or a position.
 static Obstacle load(Builder *builder, const Binding *wanted, int *value) {
   const Node *node = wanted->node;
+  if (node->is_symbolic)
+    return builder->takes_scores
+               ? emit(builder, (Instruction){.op = OP_PRODUCT, .dtype = DTYPE_F32}, value)
+               : OBSTACLE_SYMBOLIC;
   bool is_position = node->kind == NODE_POSITION;
   Instruction instruction = {.op = is_position ? OP_POSITION : OP_LOAD};
   if (!wanted->shifts.count)
@@ -115,6 +119,13 @@ static Obstacle load(Builder *builder, const Binding *wanted, int *value) {
   return emit(builder, (Instruction){.op = OP_ADD, .dtype = type, .in = {*value, offset}}, value);
 }
 
+static bool shifts_equal(const Shifts *a, const Shifts *b) {
+  bool are_equal = a->count == b->count;
+  for (int i = 0; are_equal && i < a->count; i++)
+    are_equal = a->indices[i] == b->indices[i] && a->strides[i] == b->strides[i];
+  return are_equal;
+}
+
 // Positions are alike if their addressings are, whichever nodes they come from.
 static const Binding *find_binding(const Builder *builder, const Binding *wanted) {
   const Node *node = wanted->node;
@@ -124,7 +135,7 @@ static const Binding *find_binding(const Builder *builder, const Binding *wanted
                          node->view.dtype == known->node->view.dtype;
     if ((known->node == node || are_positions) &&
         addressing_equal(&known->addressing, &wanted->addressing, &builder->domain) &&
-        memcmp(&known->shifts, &wanted->shifts, sizeof known->shifts) == 0)
+        shifts_equal(&known->shifts, &wanted->shifts))
       return known;
   }
   return NULL;
@@ -132,9 +143,11 @@ static const Binding *find_binding(const Builder *builder, const Binding *wanted
 
 // The elements of `node`, which is no view, under `addressing`.
 static Obstacle read(Builder *builder, Node *node, const Addressing *addressing, int *value) {
-  Binding wanted = {.node = node, .addressing = *addressing};
+  Binding wanted; // not cleared, as it is large
+  wanted.node = node;
+  wanted.addressing = *addressing;
   ATTEMPT(find_shifts(builder, addressing, &wanted.shifts));
-  if (node_is_in_memory(node)) wanted.span = span_over(&builder->reach, node, addressing);
+  wanted.span = node_is_in_memory(node) ? span_over(&builder->reach, node, addressing) : (Span){0};
   const Member *write =
       builder->state.has_write ? overlapping_write(builder, wanted.span, NULL) : NULL;
   if (write)

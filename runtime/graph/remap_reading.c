@@ -105,7 +105,7 @@ static Obstacle compute_index(Builder *builder, const Shift *shift, int *unbound
 // An index is computed only when something moves along it, as every instruction must be used.
 Obstacle find_shifts(Builder *builder, const Addressing *addressing, Shifts *shifts) {
   int rank = builder->reach.rank;
-  *shifts = (Shifts){0};
+  shifts->count = 0;
   for (int d = builder->domain.rank; d < rank; d++) {
     if (!addressing->stride[d]) continue;
     int unbounded, index;

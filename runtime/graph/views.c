@@ -3,6 +3,7 @@
 #include "graph/ops.h"
 
 Status op_view(Graph *graph, Node *input, const Layout *layout, Node **result) {
+  if (input->is_symbolic) return refuse_symbolic();
   Node *source = node_source(graph, input);
   NodeKind kind = source->kind == NODE_VALUE ? NODE_VALUE : NODE_VIEW;
   TRY(node_create(graph, kind, source->device, source->view.dtype, 0, NULL, result));

@@ -29,14 +29,14 @@ static BufferSlot take_input(Graph *graph, Node *input, TensorForm *form) {
                       .offset = (offset - source->view.layout.offset) * size};
 }
 
-Status schedule_whole_tensors(Graph *graph, Node *first, uintptr_t *next_address,
-                              Schedule *schedule) {
+Status schedule_whole_tensors(Graph *graph, Node *first, const BoundStep *inner,
+                              uintptr_t *next_address, Schedule *schedule) {
   WholeTensors whole;
   memset(&whole, 0, sizeof whole);
   memcpy(whole.attribute_words, first->attribute_words, sizeof whole.attribute_words);
   whole.input_count = first->input_count;
-  BufferSlot slots[MAX_WHOLE_TENSORS] = {0}; // each a NULL buffer
-  for (int i = 0; i < first->input_count; i++)
+  BufferSlot slots[MAX_WHOLE_TENSORS + STEP_MAX_BUFFERS] = {0}; // each a NULL buffer
+  for (int i = 0; i < first->input_count - (inner != NULL); i++)
     slots[i] = take_input(graph, first->inputs[i], &whole.tensors[i]);
 
   if (primitive_info(first->primitive)->results == RESULTS_IN_PLACE) {
@@ -58,5 +58,12 @@ Status schedule_whole_tensors(Graph *graph, Node *first, uintptr_t *next_address
                      .buffer_count = MAX_WHOLE_TENSORS,
                      .attributes = &whole,
                      .attribute_size = sizeof whole};
-  return schedule_add(schedule, first->device, &command, slots, NULL, "nothing fuses with it");
+  if (inner) {
+    command.step = inner->step;
+    command.scalar_count = inner->step->program.scalar_count;
+    for (int i = 0; i < step_buffer_count(inner->step); i++)
+      slots[command.buffer_count++] = inner->buffers[i];
+  }
+  return schedule_add(schedule, first->device, &command, slots, inner ? inner->scalars : NULL,
+                      "nothing fuses with it");
 }

@@ -5,7 +5,6 @@ local HEAD_WIDTH = 64 -- in every published size
 
 ---@class GPT2
 ---@field weights table<string, Tensor>
----@field future Tensor -inf where a row's token comes before a column's, and 0 elsewhere
 ---@field width integer
 ---@field layers integer
 local GPT2 = {}
@@ -18,8 +17,7 @@ function GPT2.new(weights)
   for name in pairs(weights) do
     layers = layers + (name:find "ln_1%.weight$" and 1 or 0)
   end
-  local future = lf.full({ #places, #places }, -math.huge, { dtype = places:dtype() }):triu(1)
-  local model = { weights = weights, future = future, width = places:size(2), layers = layers }
+  local model = { weights = weights, width = places:size(2), layers = layers }
   return setmetatable(model, GPT2)
 end
 
@@ -53,10 +51,8 @@ end
 function GPT2:attend(x, name, seen)
   seen:narrow(1, -#x, #x):copy(self:dense(x, name .. ".c_attn"))
   local parts = seen:reshape { #seen, 3, -1, HEAD_WIDTH }:permute { 2, 3, 1, 4 }
-  local queries, keys, values = parts[1]:narrow(2, -#x, #x), parts[2], parts[3]
-  local mask = self.future[{ { #seen - #x + 1, #seen }, { 1, #seen } }]
-  local scores = queries:matmul(keys:t()) * HEAD_WIDTH ^ -0.5 + mask
-  local mixed = scores:softmax(-1):matmul(values):transpose(1, 2):reshape { #x, self.width }
+  local mixed = lf.attention(parts[1]:narrow(2, -#x, #x), parts[2], parts[3], { causal = true })
+  mixed = mixed:transpose(1, 2):reshape { #x, self.width }
   return self:dense(mixed, name .. ".c_proj")
 end
 

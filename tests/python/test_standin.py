@@ -48,9 +48,10 @@ class StandinTest(unittest.TestCase):
             "matmul_small",
             "matmul_dynamic",
             "matmul_dots",
+            "attention_rows",
             "cuBLAS",
         ]
-        hopper = ["matmul_tiles", "matmul_presplit"]
+        hopper = ["matmul_tiles", "matmul_presplit", "attention_tiles", "attention_split_keys"]
         architectures = [75, 80, 90, 120]
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             outputs = pool.map(

@@ -41,3 +41,11 @@ for _, dtype in ipairs { "f32", "f64", "bf16" } do
     run(layer, empty(dtype, m, k), empty(dtype, n, k), empty(dtype, n))
   end
 end
+
+local function relative(s, i, j)
+  return s + i - j
+end
+for _, case in ipairs { { "bf16", 1 }, { "bf16", 512 }, { "f32", 512 } } do
+local tokens = empty(case[1], 2, 512, 64)
+  run(lf.attention, tokens:narrow(2, 1, case[2]), tokens, tokens, { score = relative })
+end

@@ -1,0 +1,153 @@
+// What the two methods of attention on Hopper share: the tiles of a persistent grid, the pipelines
+// that feed them, and the online softmax (FlashAttention-3: Shah and others, 2024).
+#pragma once
+#include "attention/score.cuh"
+#include "matmul/pipeline.cuh"
+#include "ptx/wgmma.cuh"
+
+// Some queries of one head, and the blocks of keys that any of them sees.
+struct QueryTile {
+  int batch, head, first_query, key_count, blocks;
+};
+
+// Calls `body` on the block's tiles. Within a chunk of heads the longest come first, and the grid
+// takes them back and forth, which evens out the work under a causal mask.
+template <class Shape, class Body>
+DEVICE void for_each_tile(const AttentionTileArguments &arguments, Body body) {
+  const Attention &attention = arguments.attention;
+  int heads = attention.batches * attention.heads, tiles = heads * arguments.query_tiles;
+#pragma unroll 1
+  for (int round = 0;; round++) {
+    int index = round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+    if (index >= tiles) return;
+    int first_head =
+        index / (arguments.chunk_heads * arguments.query_tiles) * arguments.chunk_heads;
+    int chunk = min(arguments.chunk_heads, heads - first_head);
+    index -= first_head * arguments.query_tiles;
+    int head = first_head + index % chunk;
+    QueryTile tile = {head / attention.heads, head % attention.heads,
+                      (arguments.query_tiles - 1 - index / chunk) * Shape::QUERIES};
+    tile.key_count = key_count(attention, tile.batch);
+    int end = key_end(attention, tile.key_count, tile.first_query + Shape::QUERIES - 1);
+    tile.blocks = (max(end, 0) + Shape::KEYS - 1) / Shape::KEYS;
+    body(tile);
+  }
+}
+
+// PLANES is 2 for f32, whose tokens are high halves and then low ones.
+template <class Half_, int PLANES_, int WIDTH_, int KEYS_, int GROUPS_> struct AttentionShape {
+  using Half = Half_;
+  static constexpr int PLANES = PLANES_, WIDTH = WIDTH_, KEYS = KEYS_, GROUPS = GROUPS_;
+  static constexpr int QUERIES = GROUPS * GROUP_QUERIES, BOXES = WIDTH / BOX_COLUMNS;
+  static constexpr int CONSUMERS = GROUPS * WARPGROUP, THREADS = CONSUMERS + WARPGROUP;
+  static constexpr int TOKEN_BYTES = PLANES * WIDTH * 2, ROOM = 224 * 1024;
+  // A second stage of queries lets a tile start as soon as the last ends, if there is room for it.
+  static constexpr int QUERY_STAGES =
+      PLANES == 1 && (2 * QUERIES + 4 * KEYS) * TOKEN_BYTES <= ROOM ? 2 : 1;
+  static constexpr int FIT = (ROOM / TOKEN_BYTES - QUERY_STAGES * QUERIES) / (2 * KEYS);
+  using Queries = Pipeline<Half, QUERIES, PLANES * WIDTH, true, QUERY_STAGES, 1>;
+  using Keys = Pipeline<Half, KEYS, PLANES * WIDTH, true, (FIT < 3 ? FIT : 3), 1>;
+
+  struct Shared {
+    char q[Queries::BYTES], k[Keys::BYTES], v[Keys::BYTES];
+    PipelineBarriers barriers[3];
+  };
+};
+
+template <class Shape> struct Pipelines {
+  typename Shape::Queries q;
+  typename Shape::Keys k, v;
+};
+
+// The distance from a token's first 16 values to those from `column` on, in a stage of that many.
+template <int TOKENS> DEVICE constexpr u32 column_offset(int column) {
+  return column / BOX_COLUMNS * TOKENS * SWIZZLE_BYTES + column % BOX_COLUMNS * 2;
+}
+
+// Ping-pong: the warpgroups take turns at the tensor cores, so that one's softmax hides behind
+// another's products.
+template <int GROUPS> struct Turns {
+  static constexpr int FIRST_BARRIER = 8;
+  int group;
+  DEVICE void await() const {
+    asm volatile("bar.sync %0, 256;" ::"r"(FIRST_BARRIER + group) : "memory");
+  }
+  DEVICE void pass() const {
+    int next = group + 1 < GROUPS ? group + 1 : 0;
+    asm volatile("bar.arrive %0, 256;" ::"r"(FIRST_BARRIER + next) : "memory");
+  }
+};
+
+DEVICE f32 largest_in_row(f32 value) {
+  value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, 1));
+  return fmaxf(value, __shfl_xor_sync(ALL_LANES, value, 2));
+}
+DEVICE f32 sum_over_row(f32 value) {
+  value += __shfl_xor_sync(ALL_LANES, value, 1);
+  return value + __shfl_xor_sync(ALL_LANES, value, 2);
+}
+
+// The state of a thread's two rows. With EXACT, an exponent is as accurate as the scores allow.
+template <class Shape, class Score, bool EXACT> struct OnlineSoftmax {
+  static constexpr int SCORES = Shape::KEYS / 2;
+  const Attention &attention;
+  const typename Score::Arguments &step;
+  const QueryTile &tile;
+  int query;     // of the first row; the second is 8 further on
+  f32 scales[2]; // take products to scores
+  Score score;
+  f32 top[2], total[2]; // the latter over this thread's columns alone
+
+  DEVICE void start() {
+    score.aim(step, tile.batch, tile.head);
+    top[0] = top[1] = minus_infinity();
+    total[0] = total[1] = 0;
+  }
+
+  // A plain score is scaled only as its exponent is taken.
+  DEVICE f32 late_scale(int half) const { return Score::IS_PLAIN ? scales[half] : 1; }
+
+  DEVICE void mask(f32 (&s)[SCORES], int first_key) const {
+    int first = first_key + fragment_column(0, lane_index());
+    if constexpr (!Score::IS_PLAIN) {
+#pragma unroll
+      for (int i = 0; i < SCORES; i++)
+        s[i] = score(step, s[i] * scales[fragment_half(i)], query + 8 * fragment_half(i),
+                     first + fragment_column(i, 0));
+    }
+    int first_query = uniform(query);
+    if (first_key + Shape::KEYS <= key_end(attention, tile.key_count, first_query)) return;
+    int ends[] = {key_end(attention, tile.key_count, query) - first,
+                  key_end(attention, tile.key_count, query + 8) - first};
+#pragma unroll
+    for (int i = 0; i < SCORES; i++)
+      if ((int)fragment_column(i, 0) >= ends[fragment_half(i)]) s[i] = minus_infinity();
+  }
+
+  // Turns a block's products into weights. `decay` is what the earlier ones must be multiplied by.
+  DEVICE void weigh(f32 (&s)[SCORES], int first_key, f32 (&decay)[2]) {
+    mask(s, first_key);
+    f32 best[2][2] = {{top[0], top[0]}, {top[1], top[1]}}, shift[2], factor[2], sums[2][2] = {};
+#pragma unroll
+    for (int i = 0; i < SCORES; i++)
+      best[fragment_half(i)][i % 2] = fmaxf(best[fragment_half(i)][i % 2], s[i]);
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+      f32 next = largest_in_row(fmaxf(best[half][0], best[half][1]));
+      factor[half] = late_scale(half) * LOG2_E;
+      shift[half] = shift_for(next);
+      decay[half] = power_of_two((top[half] - shift[half]) * factor[half]);
+      top[half] = next;
+    }
+#pragma unroll
+    for (int i = 0; i < SCORES; i++) {
+      int half = fragment_half(i);
+      s[i] = power_of_two(EXACT ? (s[i] - shift[half]) * factor[half]
+                                : fmaf(s[i], factor[half], -shift[half] * factor[half]));
+      sums[half][i % 2] += s[i];
+    }
+#pragma unroll
+    for (int half = 0; half < 2; half++)
+      total[half] = fmaf(total[half], decay[half], sums[half][0] + sums[half][1]);
+  }
+};

@@ -1,0 +1,1 @@
+cuda_sources += files('attention.c', 'rows.c', 'tiles.c')
