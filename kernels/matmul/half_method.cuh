@@ -31,6 +31,10 @@ struct HalfMethod {
     constexpr int COLUMN_K_BYTES = COLUMNS_K_MAJOR ? sizeof(T) : SWIZZLE_BYTES;
     u32 last_row_stage = 0, last_column_stage = 0;
     int blocks = uniform(job.end_block - job.first_block);
+    // The first wgmma could ignore them, but before CUDA 12.9 ptxas then serialises every one.
+#pragma unroll
+    for (f32 &sum : accum) sum = 0;
+    pin(accum);
 #pragma unroll 1
     for (int block = 0; block < blocks; block++) {
       u32 row_stage = rows.acquire(), column_stage = columns.acquire();
@@ -41,8 +45,7 @@ struct HalfMethod {
 #pragma unroll
       for (int k = 0; k < BLOCK_K; k += 16)
         wgmma<T, ROWS_K_MAJOR, COLUMNS_K_MAJOR>(accum, advanced(a, k * ROW_K_BYTES),
-                                                advanced(b, k * COLUMN_K_BYTES),
-                                                k > 0 || block > 0);
+                                                advanced(b, k * COLUMN_K_BYTES), true);
       wgmma_commit();
       if (block == blocks / 2) midway();
       wgmma_wait<1>();
