@@ -104,10 +104,9 @@ struct Tf32Splitter {
     if (tf32_scale(top) < 1) least = 0;
     return tf32_scale(top);
   }
-  DEVICE void split(f32 value, f32 scale, u32 &hi, u32 &lo) {
+  DEVICE void split(f32 scaled, u32 &hi, u32 &lo) {
     // Veltkamp's splitting rounds to 11 bits. The tensor cores ignore any further bit of lo.
-    f32 scaled = value * scale, spread = fmaf(scaled, 0x1p13f, scaled),
-        rounded = spread - (spread - scaled);
+    f32 spread = fmaf(scaled, 0x1p13f, scaled), rounded = spread - (spread - scaled);
     hi = __float_as_uint(rounded), lo = __float_as_uint(scaled - rounded);
     least = min(least, magnitude_rank(scaled));
   }
@@ -132,10 +131,16 @@ DEVICE bool multiply_in_tf32(const SumSources &from, int first_column, const f32
 #pragma unroll
   for (int i = 0; i < LINES; i++)
     column_scales[i] = splitter.scale_for(from.column_facts[first_column + column + 32 * i].top);
-  // The readers stay a step ahead of these, as the fence below waits for any load in flight.
-  AlignedArray<f32, 4> rows[2], columns[LINES];
+  // The readers stay a step ahead of these scaled values.
+  f32 rows[8], columns[4 * LINES];
   auto advance = [&] {
-    memcpy(rows, row_reader.runs, sizeof rows), memcpy(columns, column_reader.runs, sizeof columns);
+#pragma unroll
+    for (int i = 0; i < 8; i++)
+      rows[i] = row_reader.runs[i % 2].elements[i / 2] * row_scales[i % 2];
+#pragma unroll
+    for (int i = 0; i < 4 * LINES; i++)
+      columns[i] = column_reader.runs[i % LINES].elements[i / LINES] * column_scales[i % LINES];
+    pin(rows), pin(columns);
     row_reader.advance(), column_reader.advance();
   };
   advance();
@@ -152,12 +157,11 @@ DEVICE bool multiply_in_tf32(const SumSources &from, int first_column, const f32
       auto chunk = [&](int c) -> u32 & {
         return *from_shared<u32>((place ^ 16 * c) + 32 * line * ROW_BYTES);
       };
-      splitter.split(columns[line].elements[k], column_scales[line], chunk(k), chunk(4 + k));
+      splitter.split(columns[i], chunk(k), chunk(4 + k));
     }
     u32 hi[8], lo[8];
 #pragma unroll
-    for (int i = 0; i < 8; i++)
-      splitter.split(rows[i % 2].elements[i / 2], row_scales[i % 2], hi[i], lo[i]);
+    for (int i = 0; i < 8; i++) splitter.split(rows[i], hi[i], lo[i]);
     pin(hi), pin(lo), pin(part);
     fence_async_proxy();
     warpgroup_sync();
