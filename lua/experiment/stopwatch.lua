@@ -122,7 +122,7 @@ end
 ---@param device string
 ---@param repaired integer the device's totals before a call
 ---@param guarded integer
----@return number? share of the call's f32 products that were computed twice, unless it is too small to slow it
+---@return number? share of the call's f32 matmul work that was done twice, if it is notable
 local function repaired_share(device, repaired, guarded)
   local now_repaired, now_guarded = core.repairs(device)
   local share = (now_repaired - repaired) / (now_guarded - guarded)

@@ -149,8 +149,9 @@ function board.notes(row)
     lines[#lines + 1] = line
   end
   if row.repaired then
-    lines[#lines + 1] = text.number("%.3g%% of its f32 matmul work was done twice", 100 * row.repaired)
-      .. ", so its time depends on the data: see Repairs in docs/numerics.md"
+    lines[#lines + 1] = text.number("%.3g%%", 100 * row.repaired)
+      .. " of its f32 matmul work was done twice, so its time depends on the data"
+      .. ": see Repairs in docs/numerics.md"
   end
   return lines
 end

@@ -132,8 +132,14 @@ local DOT_PRODUCTS = {
   running_sum_underflows = { { 1e9, 1 }, { 0, 1e-37 } },
   miss_underflows = { { 1e30, 1e-20 }, { 0, 1 } },
   -- The small value's block is so far below the first that the square of their ratio underflows.
-  loss_far_below_the_top = { in_two_blocks({ 1e20 }, { 1e-5, 1.2345678e-15 }), in_two_blocks({}, { 0, 1 }) },
-  product_below_the_running_sum = { in_two_blocks({ 1 }, { 1.2345678e-33 }), in_two_blocks({ 0, 1e9 }, { 1.2345678e-2 }) },
+  loss_far_below_the_top = {
+    in_two_blocks({ 1e20 }, { 1e-5, 1.2345678e-15 }),
+    in_two_blocks({}, { 0, 1 }),
+  },
+  product_below_the_running_sum = {
+    in_two_blocks({ 1 }, { 1.2345678e-33 }),
+    in_two_blocks({ 0, 1e9 }, { 1.2345678e-2 }),
+  },
   subnormal_high_half = { { 2 ^ 38, 1, 1 }, { 0, 1, 2 ^ -16 } },
   -- Were the zeros to take part in the tensor core's alignment, the small products would lose bits.
   zeros_beside_faint_values = {

@@ -61,7 +61,15 @@ class CommandTest(unittest.TestCase):
                 self.run_program("localedef", "-i", locale, "-f", "UTF-8", f"{folder}/{locale}")
                 report = Path(folder) / "report.json"
                 output = self.lunafuse(
-                    "--device", "cpu", "--report", report, "-", locale, stdin=script, LOCPATH=folder, status=1
+                    "--device",
+                    "cpu",
+                    "--report",
+                    report,
+                    "-",
+                    locale,
+                    stdin=script,
+                    LOCPATH=folder,
+                    status=1,
                 )
                 for text in ["[1.5000, 2.5000]", "1.2500e+30", "300.5", "3.5", "4.5", "6.5", "7.5"]:
                     self.assertIn(text, output)
@@ -107,9 +115,11 @@ class CommandTest(unittest.TestCase):
 
     def test_no_variable_lowers_the_precision_of_a_product(self):
         script = """local function error_of(dtype, m, options)
-                      local x, w = lf.randn({m, 512}, {dtype = dtype}), lf.randn({512, 512}, {dtype = dtype})
+                      local x = lf.randn({m, 512}, {dtype = dtype})
+                      local w = lf.randn({512, 512}, {dtype = dtype})
                       local exact = lf.linear(x:to "cpu":to "f64", w:to "cpu":to "f64")
-                      return ((lf.linear(x, w, options):to "cpu" - exact):norm() / exact:norm()):item()
+                      local errors = lf.linear(x, w, options):to "cpu" - exact
+                      return (errors:norm() / exact:norm()):item()
                     end
                     print(error_of("f64", 512), error_of("f32", 512, {precision = "ieee"}),
                           error_of("f32", 512, {engine = "cublas"}), error_of("f32", 16))"""

@@ -184,7 +184,7 @@ static bool epilogue_warps_keep_up(const Problem *problem) {
   const Program *program = &problem->step->program;
   int64_t k_needed = problem->b.lines % 4 ? 896 : 384;
   for (int i = 0; i < program->length; i++)
-    k_needed += K_PER_ADDITION * OP_INFO[program->code[i].op].cost;
+    k_needed += (int64_t)K_PER_ADDITION * OP_INFO[program->code[i].op].cost;
   return problem->k >= k_needed;
 }
 
