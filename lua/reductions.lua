@@ -56,9 +56,10 @@ end
 ---@param t Tensor
 ---@param d Dims
 ---@param n integer the length of a row
----@return Tensor
+---@return Tensor centre, boolean is_sampled
 local function centre_of(t, d, n)
-  if d == nil and n >= READ_ONCE then
+  local is_sampled = d == nil and n >= READ_ONCE
+  if is_sampled then
     local cut = 1
     for dim = 2, t:dim() do
       cut = t:size(cut) < 8 and dim or cut
@@ -66,7 +67,7 @@ local function centre_of(t, d, n)
     t = t:narrow(cut, 1, (t:size(cut) + 7) // 8)
     n = t:numel()
   end
-  return t:sum(d, KEEP) / n
+  return t:sum(d, KEEP) / n, is_sampled
 end
 
 ---@param t Tensor
@@ -77,8 +78,9 @@ function reductions.var(t, d, options)
   arguments.float_tensor(t)
   d, options = dims_and_options(d, options, VAR_OPTIONS)
   local n, keep = row_length(t, d), options.keepdim and KEEP or nil
-  local deviation = t - centre_of(t, d, n)
-  local drift = squares.drift(deviation, d, keep, n)
+  local centre, is_sampled = centre_of(t, d, n)
+  local deviation = t - centre
+  local drift = is_sampled and deviation:sum(d, keep) / n or squares.drift(deviation, d, keep, n)
   local freedom = math.max(n - (options.correction or 1), 0)
   return squares.reduce(deviation, d, keep, nil, function(total, scale)
     local variance = squares.without_drift(total, drift, scale, n) / freedom

@@ -98,7 +98,8 @@ end
 
 function tests.test_a_number_that_would_be_the_result_must_fit()
   local yes = lf.tensor { true }
-  for dtype, range in pairs { u8 = { 0, 255 }, i8 = { -128, 127 }, i32 = { -1 << 31, (1 << 31) - 1 } } do
+  local ranges = { u8 = { 0, 255 }, i8 = { -128, 127 }, i32 = { -1 << 31, (1 << 31) - 1 } }
+  for dtype, range in pairs(ranges) do
     local t, below, above = typed(dtype, { 5 }), range[1] - 1, range[2] + 1
     for _, call in ipairs {
       { lf.clamp, t, above },
@@ -120,6 +121,15 @@ local EXTREMES = {
   f32 = { 1e30, 1e-30, 2 ^ 124, 2 ^ -146, 1e19, 1e-21, tolerance = 1e-6 },
   bf16 = { 2 ^ 100, 2 ^ -100, 2 ^ 124, 2 ^ -130, tolerance = 1e-2 },
 }
+
+function tests.test_clamp_keeps_nan()
+  for _, dtype in ipairs { "f64", "f32", "f16", "bf16" } do
+    local t = typed(dtype, { 0 / 0, -INF, 0.25, 3 }):expand { 50, 4 }:contiguous()
+    expect.values(t:clamp(-1, 2)[-1], { 0 / 0, -1, 0.25, 2 })
+    expect.values(t:clamp(0, 2)[1], { 0 / 0, 0, 0.25, 2 })
+    lu.assertTrue(t:clamp(-1, 0 / 0):isnan():all())
+  end
+end
 
 function tests.test_a_norm_is_right_wherever_it_fits()
   for dtype, sizes in pairs(EXTREMES) do
@@ -161,6 +171,14 @@ function tests.test_a_variance_fits_though_its_sum_does_not()
   for dtype, size in pairs { f32 = 2 ^ 63, f64 = 2 ^ 511 } do
     local t = typed(dtype, { { size, -size } }):expand { 500, 2 }
     expect.values(t:var { correction = 0 }, size * size)
+  end
+end
+
+function tests.test_the_variance_of_a_large_tensor_whose_start_is_unlike_the_rest()
+  for _, dtype in ipairs { "f32", "bf16" } do
+    local t = lf.ones({ 2, 1 << 21 }, { dtype = dtype })
+    t[{ {}, { 1, 1 << 20 } }] = -1
+    expect.values(t:var { correction = 0 }, 1, 1e-6)
   end
 end
 
