@@ -152,7 +152,8 @@ function files.load(path, options)
   if type(path) == "string" and path:lower():find "%.json$" then
     add_shards(contents, path, placement, names)
   else
-    local found = { core.load(path, placement, names and chosen_names(path, names, names_in(path))) }
+    local wanted = names and chosen_names(path, names, names_in(path))
+    local found = { core.load(path, placement, wanted) }
     if core.is_tensor(found[1]) then
       return found[1]
     end

@@ -117,13 +117,14 @@ local SPELLINGS = {
   ["hstack"] = "lf.cat({ x, y }, 2)",
   ["split chunk"] = "x:narrow(d, 1, n), x:narrow(d, n + 1, n)",
   ["unbind"] = "x:select(d, n)",
-  ["tile"] = "lf.cat({ x, x }, d)",
-  ["repeat repeat_interleave"] = "x:unsqueeze(2):expand({ #x, n, x:size(2) }):reshape { #x * n, -1 }",
+  ["tile repeat"] = "lf.cat({ x, x }, d)",
+  ["repeat_interleave"] = "x[lf.arange(0, #x * n - 1) // n + 1]",
   ["embedding"] = "x[ids]",
   ["one_hot"] = "ids:unsqueeze(-1):eq(lf.arange(1, n))",
   ["bernoulli"] = "lf.rand(x:shape()):lt(x)",
   ["mse_loss"] = "((x - y) ^ 2):mean()",
   ["cross_entropy"] = "-x:log_softmax(2):gather(2, ids:unsqueeze(2)):mean()",
+  ["argsort"] = "select(2, x:sort(d))",
   ["inf"] = "math.huge",
   ["nan"] = "0 / 0",
   ["pi"] = "math.pi",
@@ -131,9 +132,10 @@ local SPELLINGS = {
 
 ---@type table<string, string>
 local REMARKS = {
-  ["backward grad requires_grad requires_grad_ detach no_grad inference_mode autograd optim"] = "there "
-    .. "is no automatic differentiation, and nothing to turn off",
-  ["nn functional linalg random special"] = "there are no submodules: write lf.relu, lf.norm or lf.randn",
+  ["backward grad requires_grad requires_grad_ autograd optim"] = "there is no automatic "
+    .. "differentiation",
+  ["detach no_grad inference_mode"] = "leave it out, as there is no automatic differentiation",
+  ["nn functional linalg random special"] = "there are no submodules; write lf.relu or lf.randn",
   ["cuda"] = 'write x:to "cuda" or lf.set_device "cuda"',
   ["numpy from_numpy"] = "use lf.save and lf.load with .npy files, or the Python package",
   ["einsum tensordot"] = "use permute and matmul, or a product and a sum inside lf.fuse",
@@ -147,7 +149,8 @@ local REMARKS = {
 local advice = {}
 for names, spelling in pairs(SPELLINGS) do
   for name in names:gmatch "%S+" do
-    advice[name] = (spelling:find "^[%w_]+$" and "; did you mean '%s'?" or "; write %s"):format(spelling)
+    local form = spelling:find "^[%w_]+$" and "; did you mean '%s'?" or "; write %s"
+    advice[name] = form:format(spelling)
   end
 end
 for names, remark in pairs(REMARKS) do

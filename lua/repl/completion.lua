@@ -130,7 +130,7 @@ local function strings_after(before, typed, locals)
   local choices = entry and (entry.options[key] or entry.choices)
   local first = entry and before:find "[%w_]%s*%(?%s*$" and entry.parameters[1]
   local is_path = first and first.name == "path" or not (choices and next(choices))
-  return is_path and files_like(typed) or choices
+  return is_path and files_like(typed) or choices or {}
 end
 
 ---@param before string the text before the word

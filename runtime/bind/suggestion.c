@@ -85,7 +85,8 @@ static Suggestion conclude(const Search *search) {
   if (search->best)
     snprintf(suggestion.text, sizeof suggestion.text, "; did you mean '%s'?", search->best);
   else if (strcmp(search->given, "dim") == 0 || strcmp(search->given, "axis") == 0)
-    snprintf(suggestion.text, sizeof suggestion.text, "; a dimension is an argument, as in x:sum(2)");
+    snprintf(suggestion.text, sizeof suggestion.text,
+             "; a dimension is an argument, as in x:sum(2)");
   return suggestion;
 }
 

@@ -153,7 +153,7 @@ function tests.test_arithmetic_on_8_bit_floats_gives_f32()
       expect.values(results[2], { 896, -0.5 })
       expect.values(results[4], { { 201376, 199808 }, { 669, 676 } })
     end)
-    for _, moved in ipairs { t:t():clone(), t:max(1), t:tril(), t:index(1, { 2 }), lf.cat { t, t } } do
+    for _, moved in ipairs { t:t():clone(), t:max(1), t:tril(), t:flip(1), lf.cat { t, t } } do
       lu.assertEquals(moved:dtype(), dtype)
     end
     lu.assertEquals((t * typed("bf16", { 2 })):dtype(), "bf16")

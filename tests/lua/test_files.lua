@@ -361,7 +361,8 @@ function tests.test_a_value_that_does_not_fit_the_dtype_is_an_error()
     lf.save(path "x.npy", t)
     lf.save(path "x.safetensors", { t = t[{ { -2, -1 } }] })
     for _, name in ipairs { "x.npy", "x.safetensors" } do
-      lu.assertErrorMsgContains("does not fit in " .. case[3], lf.load, path(name), { dtype = case[3] })
+      local options = { dtype = case[3] }
+      lu.assertErrorMsgContains("does not fit in " .. case[3], lf.load, path(name), options)
     end
   end
   lf.save(path "x.npy", lf.tensor({ -128.5, 1 + 2 ^ -11 + 2 ^ -40 }, { dtype = "f64" }))
@@ -408,7 +409,10 @@ function tests.test_metadata_is_kept()
   lu.assertEquals(described(back), { a = { "i8", { 1 }, { -1 } } })
   lu.assertEquals(lf.metadata(back), { format = "np", note = "a\0é" })
 
-  for metadata, saved in pairs { [false] = { format = "pt" }, [{ k = "v" }] = { format = "pt", k = "v" } } do
+  for metadata, saved in pairs {
+    [false] = { format = "pt" },
+    [{ k = "v" }] = { format = "pt", k = "v" },
+  } do
     lf.save(path "x.safetensors", { a = back.a }, { metadata = metadata or nil })
     lu.assertEquals(lf.metadata(lf.load(path "x.safetensors")), saved)
   end
@@ -417,17 +421,18 @@ end
 
 function tests.test_only_the_chosen_names_are_read()
   each_table_format(function(name, options)
-    lf.save(path(name), { big = lf.ones { 1 << 20 }, w1 = lf.tensor(1), w2 = lf.tensor(2) }, options)
+    local file = path(name)
+    lf.save(file, { big = lf.ones { 1 << 20 }, w1 = lf.tensor(1), w2 = lf.tensor(2) }, options)
     lf.trim()
     lf.set_memory_limit(lf.memory().live + 1000)
-    local ok, by_list = pcall(lf.load, path(name), { names = { "w2" } })
+    local ok, by_list = pcall(lf.load, file, { names = { "w2" } })
     lf.set_memory_limit()
     lu.assertTrue(ok, by_list)
     lu.assertEquals(described(by_list), { w2 = { "f32", {}, 2 } })
-    local by_test = lf.load(path(name), { names = function(n) return n:find "^w" end, dtype = "f16" })
+    local by_test = lf.load(file, { names = function(n) return n:find "^w" end, dtype = "f16" })
     lu.assertEquals(described(by_test), { w1 = { "f16", {}, 1 }, w2 = { "f16", {}, 2 } })
-    lu.assertErrorMsgContains("no 'bug'; did you mean 'big'", lf.load, path(name), { names = { "bug" } })
-    lu.assertErrorMsgContains("a list of strings", lf.load, path(name), { names = { w1 = true } })
+    lu.assertErrorMsgContains("no 'bug'; did you mean 'big'", lf.load, file, { names = { "bug" } })
+    lu.assertErrorMsgContains("a list of strings", lf.load, file, { names = { w1 = true } })
   end)
   lf.save(path "x.npy", lf.ones { 1 })
   lu.assertErrorMsgContains("holds one tensor", lf.load, path "x.npy", { names = { "a" } })
@@ -474,7 +479,7 @@ function tests.test_what_cannot_be_saved_leaves_no_file()
     ["reserves this name"] = { "x.safetensors", { __metadata__ = t } },
     ["not UTF-8"] = { "x.safetensors", { ["\xff"] = t } },
     ["only .safetensors"] = { "x.npz", { a = t }, { metadata = {} } },
-    ["UTF-8 strings by name, not 'step' = 7"] = { "x.safetensors", { a = t }, { metadata = { step = 7 } } },
+    ["strings by name, not 'n' = 7"] = { "x.safetensors", { a = t }, { metadata = { n = 7 } } },
     ["only .npz"] = { "x.npy", t, { compress = true } },
   } do
     lu.assertErrorMsgContains(cause, lf.save, path(call[1]), call[2], call[3])

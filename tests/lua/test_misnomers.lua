@@ -24,8 +24,8 @@ end
 
 local function run(code)
   local x = lf.rand { 4, 4 } + 0.5
-  local scope = { lf = lf, math = math, x = x, y = x:t(), d = 2, n = 2, low = 0, high = 1 }
-  scope.ids, scope.mask = lf.arange(1, 4), x:gt(1)
+  local scope = { lf = lf, math = math, select = select, x = x, y = x:t(), d = 2, n = 2 }
+  scope.ids, scope.mask, scope.low, scope.high = lf.arange(1, 4), x:gt(1), 0, 1
   return assert(load("return " .. code, code, "t", scope))()
 end
 
