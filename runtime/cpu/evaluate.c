@@ -109,7 +109,8 @@ static inline void run_line(Evaluator *evaluator, const Action *action, int64_t 
                             const Values *const *in) {
   const Plan *plan = evaluator->plan;
   if (action->kind == ACTION_CHAIN) {
-    plan->loops->of[action->dtype]->chain(action->chain, count, out, in, &evaluator->ahead);
+    plan->loops->of[dtype_compute(action->dtype)]->chain(&action->chain, count, out, in,
+                                                         &evaluator->ahead);
     return;
   }
   const int64_t ragged = count % LANES;
@@ -131,13 +132,14 @@ static Values run_lines(Evaluator *evaluator, const Tile *tile, const Action *ac
   const Plan *plan = evaluator->plan;
   const int between = tile->dimension[1];
   const int64_t length = tile->packed[between], size = (int64_t)dtype_size(action->dtype);
-  const int64_t input_size = (int64_t)dtype_size(plan->actions[action->in[0]].dtype);
+  int64_t line_bytes[MAX_INPUTS];
   Values lines[MAX_INPUTS];
-  const Values *in[MAX_INPUTS] = {0};
+  const Values *in[MAX_INPUTS] = {lines, lines, lines};
   bool lines_differ = false, moves_along = false;
   for (int i = 0; i < action->input_count; i++) {
     lines[i] = *values_of(evaluator, action->in[i]);
     if (lines[i].pitch == PACKED) lines[i].pitch = lines[i].step ? (int32_t)length : 0;
+    line_bytes[i] = lines[i].pitch * (int64_t)dtype_size(plan->actions[action->in[i]].dtype);
     in[i] = &lines[i];
     lines_differ |= lines[i].pitch != 0;
     moves_along |= lines[i].step != 0;
@@ -160,8 +162,7 @@ static Values run_lines(Evaluator *evaluator, const Tile *tile, const Action *ac
     pitch = target->stride[between];
   }
   for (int64_t line = 0; line < tile->extent[between]; line++) {
-    for (int i = 0; i < action->input_count && line; i++)
-      lines[i].data += lines[i].pitch * input_size;
+    for (int i = 0; i < action->input_count && line; i++) lines[i].data += line_bytes[i];
     run_line(evaluator, action, length, out + line * pitch * size, in);
   }
   return (Values){out, LANES, pitch == length ? PACKED : (int32_t)pitch};

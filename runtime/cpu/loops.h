@@ -91,6 +91,9 @@ enum { MAX_LINKS = 7 };
 #define LINK(op, side) (2 * (op) + (side))
 typedef struct {
   uint8_t length, links[MAX_LINKS];
+  // The DTypes of its inputs and its result. A chain of f32 reads and writes f16 and bf16 too.
+  uint8_t inputs[MAX_LINKS + 1], result;
+  bool has_halves;
 } Chain;
 _Static_assert(LINK(ELEMENTWISE_OP_COUNT, 0) <= UINT8_MAX, "a link is one byte");
 
@@ -101,7 +104,7 @@ typedef struct {
   ElementLoop *from_f32;          // for a narrow float
   // Not for bytes. Starts from in[0]; in[i + 1] is the other input of link i. Writes exactly
   // `count` values, at least LANES.
-  void (*chain)(Chain chain, int64_t count, void *out, const Values *const *in, Lookahead *ahead);
+  void (*chain)(const Chain *chain, int64_t count, void *out, const Values *const *in, Lookahead *ahead);
   void (*start_totals)(Op op, int64_t rows, Totals totals);
   void (*fold)(const Fold *fold);
   // Adds `count` rows that lie anywhere to `width` sums, which are kept as a Fold's values are.

@@ -80,6 +80,14 @@ static int linked_side(const Lowering *lowering, const Instruction *at) {
   return -1;
 }
 
+// The f16 or bf16 values that an action widens, if it does, as a chain can read those itself.
+static int before_widening(const Plan *plan, int index) {
+  const Action *action = &plan->actions[index];
+  if (action->kind != ACTION_LOOP || action->dtype != DTYPE_F32) return index;
+  const DType from = plan->actions[action->in[0]].dtype;
+  return dtype_is_half(from) ? action->in[0] : index;
+}
+
 // Appends `at` to the chain, after at most `room` links that lead up to it.
 static void add_links(Lowering *lowering, const Instruction *at, int room, Chain *chain, int *in) {
   int side = room ? linked_side(lowering, at) : -1;
@@ -95,18 +103,24 @@ static void add_links(Lowering *lowering, const Instruction *at, int room, Chain
   in[chain->length] = OP_INFO[at->op].arity == 1 ? in[0] : lower(lowering, at->in[!side]);
 }
 
-static void lower_chain(Lowering *lowering, const Instruction *last) {
-  Chain chain = {0};
+static void lower_chain(Lowering *lowering, const Instruction *last, DType result) {
+  const Plan *plan = lowering->plan;
+  Chain chain = {.result = result, .has_halves = dtype_is_half(result)};
   int in[MAX_INPUTS] = {0};
   add_links(lowering, last, MAX_LINKS - 1, &chain, in);
-  Action *action = emit(lowering, ACTION_CHAIN, dtype_compute(last->dtype), NO_ACTION);
-  for (int i = 0; i <= chain.length; i++) add_input(action, in[i]);
+  Action *action = emit(lowering, ACTION_CHAIN, result, NO_ACTION);
+  for (int i = 0; i <= chain.length; i++) {
+    add_input(action, before_widening(plan, in[i]));
+    const bool is_read = i == 0 || OP_INFO[chain.links[i - 1] / 2].arity == 2;
+    chain.inputs[i] = is_read ? plan->actions[action->in[i]].dtype : DTYPE_F32;
+    chain.has_halves |= dtype_is_half(chain.inputs[i]);
+  }
   action->chain = chain;
 }
 
 static void lower_elementwise(Lowering *lowering, const Instruction *at) {
   if (is_link(at) && linked_side(lowering, at) >= 0) {
-    lower_chain(lowering, at);
+    lower_chain(lowering, at, dtype_compute(at->dtype));
     return;
   }
   const Instruction *code = lowering->step->program.code;
@@ -288,6 +302,17 @@ static void lower_fold(Lowering *lowering, int index) {
   action->slot = at->slot;
 }
 
+// Light work that is only stored as f16 or bf16 is rounded by its chain.
+static int lower_as(Lowering *lowering, int index, DType dtype) {
+  const Instruction *at = &lowering->step->program.code[index];
+  if (!dtype_is_half(dtype) || !is_link(at) || OP_INFO[at->op].cost >= HEAVY_COST ||
+      lowering->uses[index] != 1 || lowering->of_tile[index] != NO_ACTION)
+    return convert(lowering, lower(lowering, index), dtype);
+  lowering->duration += duration_of(at->op);
+  lower_chain(lowering, at, dtype);
+  return last_emitted(lowering);
+}
+
 // Every value is worked out before the first is stored, since a store may overwrite a load.
 static void lower_stores(Lowering *lowering) {
   const Step *step = lowering->step;
@@ -298,7 +323,7 @@ static void lower_stores(Lowering *lowering) {
     const Instruction *at = &step->program.code[i];
     if (at->op != OP_STORE || at->per_row != lowering->per_row) continue;
     targets[count] = &step->operands[at->slot];
-    values[count] = convert(lowering, lower(lowering, at->in[0]), targets[count]->dtype);
+    values[count] = lower_as(lowering, at->in[0], targets[count]->dtype);
     count++;
   }
   for (int i = 0; i < count; i++) {

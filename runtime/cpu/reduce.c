@@ -68,7 +68,8 @@ static void choose_tiles(Plan *plan, const Step *step, int64_t length, int64_t m
     tiling_fill(tiling, 0, row_rank, length * least_rows);
   }
   tiling_cover_runs(tiling, RUN_BYTES, min_i64(most, max_i64(tiling->volume, BLOCKED_TILE)));
-  tiling_fill(tiling, 0, step->rank, min_i64(most, swept_again ? SWEPT_TILE : REDUCE_TILE));
+  tiling_fill(tiling, 0, step->rank,
+              min_i64(most, swept_again || length <= REDUCE_TILE ? SWEPT_TILE : REDUCE_TILE));
   if (!streams) return;
   // Values that are read only once need not fit in any cache.
   const int64_t share = min_i64(max_i64(rows * length / ENOUGH_TASKS, most / 2), 4 * most);

@@ -5,6 +5,10 @@ local lf = require "lunafuse"
 return {
   chain = lf.fuse(function(x, y) return lf.relu((x * y + x - 2) * 1.5) end),
   gated = lf.fuse(function(x, y) return lf.sigmoid(x * 2 + 1) * y - x end),
+  add = function(x, y) return x + y end,
+  scale = function(x) return x * 2.5 end,
+  divide = function(x, y) return x / y end,
+  clamp = function(x) return x:clamp(2, 6) end,
   transpose = function(x) return x:t():contiguous() end,
   channels_last = function(x) return x:permute{1, 3, 4, 2}:contiguous() end,
   sum = function(x) return x:sum() end,

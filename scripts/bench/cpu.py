@@ -27,6 +27,11 @@ Operation = Callable[..., Any]
 SHAPES = {
     "chain f32": "100 1000x70 700x1500 4000x4100",
     "gated f32": "1000x70 4000x4100",
+    **{
+        f"{name} {dtype}": "300x500 1536x1536"
+        for name in ["add", "scale", "divide", "clamp"]
+        for dtype in ["f32", "f16", "bf16"]
+    },
     "transpose f32": "60x50 500x700 4096x4096 3001x5003 2000000x3 3x2000000",
     "transpose f64": "2048x2048",
     "transpose f16": "3000x4000",
@@ -52,7 +57,14 @@ def numpy_softmax(x: Any, _: Any) -> Any:
 
 
 GENERATOR = np.random.default_rng(0)
+ARITHMETIC: dict[str, Operation] = {
+    "add": lambda x, y: x + y,
+    "scale": lambda x, _: x * 2.5,
+    "divide": lambda x, y: x / y,
+    "clamp": lambda x, _: x.clip(2, 6),
+}
 NUMPY: dict[str, Operation] = {
+    **ARITHMETIC,
     "chain": lambda x, y: np.maximum((x * y + x - 2) * 1.5, 0),
     "gated": lambda x, y: y / (1 + np.exp(x * -2 - 1)) - x,
     "transpose": lambda x, _: np.ascontiguousarray(x.T),
@@ -69,6 +81,7 @@ NUMPY: dict[str, Operation] = {
     "linear": lambda x, w, b: np.maximum((x @ w.T + b - 2) * 1.5, 0),
 }
 TORCH: dict[str, Operation] = {
+    **ARITHMETIC,
     "chain": lambda x, y: torch.relu((x * y + x - 2) * 1.5),
     "gated": lambda x, y: torch.sigmoid(x * 2 + 1) * y - x,
     "transpose": lambda x, _: x.t().contiguous(),
@@ -100,8 +113,8 @@ class Case:
         shapes = [sizes, sizes]
         if self.name == "linear":
             shapes = [sizes[:2], [sizes[2], sizes[1]], sizes[2:]]
-        dtype = f"{self.dtype[0]}{int(self.dtype[1:]) // 8}"
-        return [(GENERATOR.random(shape, np.float32) * 8).astype(dtype) for shape in shapes]
+        dtype = "f4" if self.dtype == "bf16" else f"{self.dtype[0]}{int(self.dtype[1:]) // 8}"
+        return [(GENERATOR.random(shape, np.float32) * 8 + 0.5).astype(dtype) for shape in shapes]
 
 
 def sgemm(x: Any, w: Any) -> Callable[[], object]:
@@ -116,18 +129,19 @@ def sgemm(x: Any, w: Any) -> Callable[[], object]:
 
 def time_round(runtime: lunafuse.Runtime, case: Case, budget: float) -> list[float]:
     arrays = case.inputs()
-    is_product = case.name == "linear"
+    is_product, is_bf16 = case.name == "linear", case.dtype == "bf16"  # which NumPy lacks
+    tensors = [torch.tensor(array, dtype=torch.bfloat16 if is_bf16 else None) for array in arrays]
     contenders = [
-        runtime.eval(BIND, runtime["OPERATIONS"][case.name], *arrays),
-        partial(NUMPY[case.name], *arrays),
-        partial(TORCH[case.name], *map(torch.tensor, arrays)),
+        runtime.eval(BIND, runtime["OPERATIONS"][case.name], *tensors),
+        None if is_bf16 else partial(NUMPY[case.name], *arrays),
+        partial(TORCH[case.name], *tensors),
         *([sgemm(arrays[0], arrays[1])] if is_product else []),
     ]
     times = [np.inf] * 4
     for i, contender in enumerate(contenders):
         if i == 0 or is_product:
             time.sleep(0.25)  # for the last one's threads to stop spinning
-        times[i] = loop_seconds(runtime, contender, budget)
+        times[i] = loop_seconds(runtime, contender, budget) if contender else np.inf
     return times
 
 
@@ -160,7 +174,7 @@ def main() -> None:
     print("| Case | lunafuse | NumPy | PyTorch | cblas_sgemm | vs NumPy | vs PyTorch |")
     print("|---|---|---|---|---|---|---|")
     for case, times in zip(cases, np.min(rounds, axis=0), strict=True):
-        ratios = [f"{peer / times[0]:.2f}" for peer in times[1:3]]
+        ratios = [f"{peer / times[0]:.2f}" if peer < np.inf else "" for peer in times[1:3]]
         print("|", " | ".join([str(case), *map(microseconds, times), *ratios]), "|")
 
 

@@ -3,32 +3,96 @@
 #include "core/half.h"
 #include "cpu/loops/vector.h"
 
-#ifdef __F16C__
-static void widen_f16(int64_t count, void *out, const Values *a, const Values *b, const Values *c) {
-  (void)b, (void)c;
-  const uint16_t *from = (const uint16_t *)a->data;
-  const int64_t step = a->step;
-  for (float *to = out, *end = to + count; to < end; to += LANES, from += step)
-    for (int i = 0; i < LANES; i += 8)
-      _mm256_storeu_ps(to + i, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(from + i))));
+enum { FLOATS = VECTOR_BYTES / sizeof(float) };
+typedef float Floats __attribute__((vector_size(VECTOR_BYTES)));
+
+#ifdef __AVX2__
+typedef uint32_t FloatBits __attribute__((vector_size(VECTOR_BYTES)));
+
+// As bf16_of_f32, which has less to do if it knows that there is no NaN.
+SPECIALISED FloatBits bf16_in_low_halves(Floats values, bool has_nan) {
+  const FloatBits bits = (FloatBits)values, increment = 0x7fff + (bits >> 16 & 1);
+  if (!has_nan) return (bits + increment) >> 16;
+  const FloatBits is_number = (FloatBits)(values == values);
+  return ((bits + (increment & is_number)) | (0x400000 & ~is_number)) >> 16;
+}
+#endif
+
+// One vector of f16 or bf16. Left to itself the compiler takes twice the instructions.
+SPECIALISED Floats load_halves(DType dtype, const uint16_t *from) {
+#if defined(__AVX512F__)
+  const __m256i halves = _mm256_loadu_si256((const void *)from);
+  return dtype == DTYPE_F16 ? (Floats)_mm512_cvtph_ps(halves)
+                            : (Floats)((FloatBits)_mm512_cvtepu16_epi32(halves) << 16);
+#elif defined(__AVX2__)
+  const __m128i halves = _mm_loadu_si128((const void *)from);
+  return dtype == DTYPE_F16 ? (Floats)_mm256_cvtph_ps(halves)
+                            : (Floats)((FloatBits)_mm256_cvtepu16_epi32(halves) << 16);
+#else
+  float values[FLOATS];
+  SIMD_FOR (int i = 0; i < FLOATS; i++)
+    values[i] = dtype == DTYPE_F16 ? f32_of_f16(from[i]) : f32_of_bf16(from[i]);
+  Floats vector;
+  memcpy(&vector, values, sizeof vector);
+  return vector;
+#endif
 }
 
-static void narrow_f16(int64_t count, void *out, const Values *a, const Values *b,
-                       const Values *c) {
-  (void)b, (void)c;
-  const float *from = (const float *)a->data;
-  const int64_t step = a->step;
-  for (uint16_t *to = out, *end = to + count; to < end; to += LANES, from += step)
-    for (int i = 0; i < LANES; i += 8)
-      _mm_storeu_si128((void *)(to + i),
-                       _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT));
-}
+// LANES values, as AVX2 packs two vectors together.
+SPECIALISED void store_halves(DType dtype, uint16_t *to, const Floats *group) {
+#if defined(__AVX512F__)
+  _mm256_storeu_si256((void *)to,
+                      dtype == DTYPE_F16
+                          ? _mm512_cvtps_ph(*group, _MM_FROUND_TO_NEAREST_INT)
+                          : _mm512_cvtepi32_epi16((__m512i)bf16_in_low_halves(*group, true)));
+#elif defined(__AVX2__)
+  for (int i = 0; i < 2 && dtype == DTYPE_F16; i++)
+    _mm_storeu_si128((__m128i *)to + i, _mm256_cvtps_ph(group[i], _MM_FROUND_TO_NEAREST_INT));
+  if (dtype == DTYPE_F16) return;
+  FloatBits first = bf16_in_low_halves(group[0], false),
+            second = bf16_in_low_halves(group[1], false);
+  if (__builtin_expect(_mm256_movemask_ps(_mm256_cmp_ps(group[0], group[1], _CMP_UNORD_Q)), 0))
+    first = bf16_in_low_halves(group[0], true), second = bf16_in_low_halves(group[1], true);
+  const __m256i interleaved = _mm256_packus_epi32((__m256i)first, (__m256i)second);
+  _mm256_storeu_si256((void *)to, _mm256_permute4x64_epi64(interleaved, 0xd8));
 #else
-ELEMENT_LOOP(widen_f16, uint16_t, float, f32_of_f16(a))
-ELEMENT_LOOP(narrow_f16, float, uint16_t, f16_of_f32(a))
+  float values[LANES];
+  memcpy(values, group, sizeof values);
+  SIMD_FOR (int i = 0; i < LANES; i++)
+    to[i] = dtype == DTYPE_F16 ? f16_of_f32(values[i]) : bf16_of_f32(values[i]);
 #endif
-ELEMENT_LOOP(widen_bf16, uint16_t, float, f32_of_bf16(a))
-ELEMENT_LOOP(narrow_bf16, float, uint16_t, bf16_of_f32(a))
+}
+
+SPECIALISED void widen_halves(DType dtype, int64_t count, float *to, Values values) {
+  const uint16_t *from = (const uint16_t *)values.data;
+  for (const float *end = to + count; to < end; to += LANES, from += values.step) {
+    for (int i = 0; i < LANES; i += FLOATS) {
+      const Floats vector = load_halves(dtype, from + i);
+      memcpy(to + i, &vector, sizeof vector);
+    }
+  }
+}
+
+SPECIALISED void narrow_halves(DType dtype, int64_t count, uint16_t *to, Values values) {
+  const float *from = (const float *)values.data;
+  for (const uint16_t *end = to + count; to < end; to += LANES, from += values.step) {
+    Floats group[LANES / FLOATS];
+    for (int64_t i = 0; i < LANES / FLOATS; i++) memcpy(&group[i], from + i * FLOATS, VECTOR_BYTES);
+    store_halves(dtype, to, group);
+  }
+}
+
+#define HALF_LOOPS(dtype, widen, narrow)                                                           \
+  static void widen(int64_t count, void *out, const Values *a, const Values *b, const Values *c) { \
+    (void)b, (void)c, widen_halves(dtype, count, out, *a);                                         \
+  }                                                                                                \
+  static void narrow(int64_t count, void *out, const Values *a, const Values *b,                   \
+                     const Values *c) {                                                            \
+    (void)b, (void)c, narrow_halves(dtype, count, out, *a);                                        \
+  }
+
+HALF_LOOPS(DTYPE_F16, widen_f16, narrow_f16)
+HALF_LOOPS(DTYPE_BF16, widen_bf16, narrow_bf16)
 ELEMENT_LOOP(widen_e4m3, uint8_t, float, f32_of_e4m3(a))
 ELEMENT_LOOP(narrow_e4m3, float, uint8_t, e4m3_of_f32(a))
 ELEMENT_LOOP(widen_e5m2, uint8_t, float, f32_of_e5m2(a))

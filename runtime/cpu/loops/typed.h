@@ -4,6 +4,7 @@
 //   SUM                            the type it is summed in; unsigned for integers, so as to wrap
 //   TYPED(name)                    the name of this type's instance of something
 #include "cpu/loops/functions.h"
+#include "cpu/loops/narrow.h"
 
 #include "cpu/loops/fold.h"
 #include "cpu/loops/add_rows.h"
