@@ -21,12 +21,13 @@
 //   product<T>()                          reduce<Kind, SLOT, PHASE>(values[, positions])
 //   store<OPERAND, T, PER_ROW>(values)
 //
-// Kind is one of the tags OP_SUM, OP_MAX, OP_MIN, OP_ARGMAX and OP_ARGMIN.
+// Kind is one of the tags OP_SUM, OP_PROD, OP_MAX, OP_MIN, OP_ARGMAX and OP_ARGMIN.
 #pragma once
 #include "random.cuh"
 #include "values.cuh"
 
 struct OP_SUM;
+struct OP_PROD;
 struct OP_MAX;
 struct OP_MIN;
 struct OP_ARGMAX;

@@ -20,6 +20,36 @@ template <class T> struct Sum {
   DEVICE void merge(Sum other) { value = OP_ADD::of(value, other.value); }
 };
 
+template <class T, bool IS_FLOAT = is_float<T>> struct RowProduct {
+  T value;
+
+  static DEVICE RowProduct identity() { return {1}; }
+  DEVICE T result() const { return value; }
+  DEVICE void merge(RowProduct other) { value = OP_MUL::of(value, other.value); }
+};
+
+// Some of a row's factors may overflow together where all of them do not, as in 0 * 1e30 * 1e30.
+template <class T> struct RowProduct<T, true> {
+  T fraction; // as frexp gives it
+  i32 exponent;
+
+  RowProduct() = default;
+  DEVICE RowProduct(T value) { fraction = frexp(value, &exponent); }
+  static DEVICE RowProduct identity() { return T(1); }
+  DEVICE T result() const {
+    if constexpr (is_same<T, f64>) return ldexp(fraction, exponent);
+    i32 near = min(max(exponent, -252), 252);
+    return fraction * __int_as_float(127 + near / 2 << 23) * __int_as_float(127 + near - near / 2 << 23);
+  }
+  DEVICE void merge(RowProduct other) {
+    constexpr i32 FAR = (1 << 30) - 1;
+    fraction *= other.fraction;
+    bool is_low = fabs(fraction) < T(0.5);
+    if (is_low) fraction *= 2;
+    exponent = min(max(exponent + other.exponent - is_low, -FAR), FAR);
+  }
+};
+
 template <class T, bool GREATEST> struct Extreme {
   WholeWords<T> value;
 
@@ -64,7 +94,8 @@ template <int SLOT> struct Reduction;
 template <class Kind, int PHASE_, class Input, class Result> struct ReductionBy {
   static constexpr int PHASE = PHASE_;
   using Partial = typename Choose<
-      is_same<Kind, OP_SUM>, Sum<Input>,
+      is_same<Kind, OP_SUM> || is_same<Kind, OP_PROD>,
+      typename Choose<is_same<Kind, OP_SUM>, Sum<Input>, RowProduct<Input>>::Type,
       typename Choose<is_same<Kind, OP_MAX> || is_same<Kind, OP_MIN>,
                       Extreme<Input, is_same<Kind, OP_MAX>>,
                       PlaceOfExtreme<Input, Result, is_same<Kind, OP_ARGMAX>>>::Type>::Type;

@@ -36,6 +36,16 @@ local Tensor = {}
 ---@return Tensor
 function Tensor.sum(t, d, options) end
 
+---The product. Integers and bool give i64.
+---```lua
+---lf.tensor({ { 1, 2, 3 }, { 4, 5, 6 } }):prod(2) --> [6, 120]
+---```
+---@param t Tensor
+---@param d? Dims|ReduceOptions
+---@param options? ReduceOptions
+---@return Tensor
+function Tensor.prod(t, d, options) end
+
 ---The mean.
 ---```lua
 ---local m = lf.tensor { { 1, 2, 3 }, { 4, 5, 6 } }

@@ -21,6 +21,15 @@ local Tensor = {}
 ---@return Tensor
 function Tensor.cumsum(t, d) end
 
+---The running products along dimension d. Integers and bool give i64.
+---```lua
+---lf.arange(1, 5):cumprod(1) --> [1, 2, 6, 24, 120]
+---```
+---@param t Tensor
+---@param d integer
+---@return Tensor
+function Tensor.cumprod(t, d) end
+
 -- # Order
 
 ---The values in order along dimension d, by default the last, and then their indices.

@@ -34,10 +34,12 @@ static Status scan(const Call *call, Node **result) {
 
 const Export REDUCTION_METHODS[] = {
     {.name = "sum", .operation = reduce, .variant = OP_SUM, .arity = 3},
+    {.name = "prod", .operation = reduce, .variant = OP_PROD, .arity = 3},
     {.name = "max", .operation = reduce, .variant = OP_MAX, .arity = 3},
     {.name = "min", .operation = reduce, .variant = OP_MIN, .arity = 3},
     {.name = "argmax", .operation = reduce, .variant = OP_ARGMAX, .arity = 3},
     {.name = "argmin", .operation = reduce, .variant = OP_ARGMIN, .arity = 3},
     {.name = "cumsum", .operation = scan, .variant = OP_SUM, .arity = 2},
+    {.name = "cumprod", .operation = scan, .variant = OP_PROD, .arity = 2},
     {0},
 };

@@ -33,7 +33,8 @@ typedef enum {
   OP_PRODUCT, // matmul steps only: the element of the matrix product
 
   // Steps along rows only. Each yields the row's total, or in a step with results at each point,
-  // the total up to there. NaN wins in all but the sum, whose input has the result's type.
+  // the total up to there. NaN wins in all but the first two, whose input has the result's type.
+  OP_PROD, // floats keep their exponent apart, so that only the result can overflow
   OP_SUM,
   OP_MAX,
   OP_MIN,

@@ -281,7 +281,7 @@ static void lower_fold(Lowering *lowering, int index) {
   *reduction = (Reduction){
       .op = at->op,
       .dtype = dtype,
-      .total_dtype = sums_floats ? DTYPE_F64 : dtype,
+      .total_dtype = sums_floats || (at->op == OP_PROD && dtype_is_float(dtype)) ? DTYPE_F64 : dtype,
       .pass = at->phase - at->per_row,
   };
   int centres = NO_ACTION;

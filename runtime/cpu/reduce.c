@@ -114,6 +114,14 @@ static void settle(Op op, DType dtype, int64_t rows, Totals totals) {
   for (int64_t r = 0; r < rows; r++) sums[r] += isfinite(errors[r]) ? errors[r] : 0;
 }
 
+// Once a float product has all its factors.
+static void restore_exponents(const Reduction *reduction, int64_t rows, Totals totals) {
+  if (reduction->op != OP_PROD || reduction->total_dtype != DTYPE_F64) return;
+  double *products = totals.value;
+  const int64_t *exponents = totals.extra;
+  for (int64_t r = 0; r < rows; r++) products[r] = scalbln(products[r], exponents[r]);
+}
+
 static void seek_group(Tile *rows, const Plan *plan, int64_t group) {
   tile_seek(rows, &plan->tiling, 0, plan->row_rank, group);
   tile_flatten(rows, &plan->tiling, plan->row_rank);
@@ -182,6 +190,9 @@ static void run_groups(void *context, char *workspace, int64_t first, int64_t en
     for (int pass = 0; pass <= plan->tiling.step->program.phases; pass++) {
       evaluate(&evaluator, &evaluator.rows, plan->row_stage[pass]);
       sweep(&evaluator, pass, 0, job->tiles);
+      for (int i = 0; i < plan->reduction_count; i++)
+        if (plan->reductions[i].pass == pass)
+          restore_exponents(&plan->reductions[i], evaluator.rows.count, evaluator.totals[i]);
     }
     evaluate(&evaluator, &evaluator.rows, plan->row_stores);
   }
@@ -224,7 +235,10 @@ static void merge_segments(const Job *job, int slot, int64_t group) {
     fold.values = part.value;
     fold.positions = part.extra;
     plan->loops->of[reduction->total_dtype]->fold(&fold);
+    for (int64_t r = 0; r < rows.count && reduction->op == OP_PROD; r++)
+      ((int64_t *)fold.totals.extra)[r] += ((const int64_t *)part.extra)[r];
   }
+  restore_exponents(reduction, rows.count, fold.totals);
   settle(reduction->op, reduction->total_dtype, rows.count, fold.totals);
 }
 

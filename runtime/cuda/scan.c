@@ -55,10 +55,6 @@ static bool choose_axes(const Step *step, Choice *choice) {
   return is_small;
 }
 
-static int64_t total_size(const Tiling *tiling) {
-  return (int64_t)dtype_size(tiling->reductions[0].input);
-}
-
 static bool is_heavy(const Program *program) {
   for (const Instruction *at = program->code; at < program->code + program->length; at++)
     if (OP_INFO[at->op].cost >= HEAVY_COST) return true;
@@ -73,10 +69,10 @@ static int most_iterations(const Step *step, Tiling *tiling) {
     if (use->role == ROLE_HELD || use->role == ROLE_LOAD) loaded += bytes;
     if (use->role == ROLE_STORE) stored += bytes;
   }
-  int64_t totals = vector * total_size(tiling);
+  int64_t totals = vector * partial_size(tiling->reductions);
   bool heavy = is_heavy(&step->program);
   tiling->stays_packed = along_axis(tiling)->vector > 1 && loaded < totals && !heavy;
-  if (tiling->stays_packed) totals = total_size(tiling);
+  if (tiling->stays_packed) totals = partial_size(tiling->reductions);
   int64_t bytes = max_i64(max_i64(loaded, stored), totals) * (heavy || vector == 1 ? 2 : 1);
   return DATA_BYTES / power_of_two_for(bytes, DATA_BYTES);
 }
@@ -128,7 +124,7 @@ static Status prepare(Gpu *gpu, const Preparation *preparation) {
   tiling_measure(choice->step, tiling, &launch->extents);
   if (launch->grid.tiles > 1) // each word of a post has a flag as large as itself
     prepared->scratch_bytes =
-        (size_t)(choice->blocks * axis_span(across_axis(tiling)) * 2 * total_size(tiling));
+        (size_t)(choice->blocks * axis_span(across_axis(tiling)) * 2 * partial_size(tiling->reductions));
 
   KernelKey key = {&FAMILY, &choice->step->program, tiling, sizeof *tiling};
   TRY(kernel_request(gpu, &key, preparation->description, &launch->kernel));

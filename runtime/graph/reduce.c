@@ -3,9 +3,11 @@
 
 static bool gives_position(Op op) { return op == OP_ARGMAX || op == OP_ARGMIN; }
 
+static bool is_arithmetic(Op op) { return op == OP_SUM || op == OP_PROD; }
+
 static DType result_type(Op op, DType input) {
-  if (gives_position(op) || (op == OP_SUM && !dtype_is_float(input))) return DTYPE_I64;
-  return op == OP_SUM ? dtype_of_arithmetic(input) : input;
+  if (gives_position(op) || (is_arithmetic(op) && !dtype_is_float(input))) return DTYPE_I64;
+  return is_arithmetic(op) ? dtype_of_arithmetic(input) : input;
 }
 
 // Counts from 1 along the reduced dimensions.
@@ -24,13 +26,13 @@ static Status position_in_row(Graph *graph, const Node *input, unsigned dims, No
 static Status reduce_short(Graph *graph, Op op, Node *input, int64_t length, const Layout *shape,
                            Node **result) {
   DType dtype = result_type(op, input->view.dtype);
-  if (length == 0 && op != OP_SUM)
+  if (length == 0 && !is_arithmetic(op))
     return FAIL(STATUS_INVALID,
                 "there is nothing to choose from: a reduced dimension of %s is empty",
                 shape_text(&input->view.layout).text);
   if (length == 0 || gives_position(op)) {
     Node *answer;
-    TRY(op_integer_constant(graph, length, &answer));
+    TRY(op_integer_constant(graph, op == OP_PROD ? 1 : length, &answer));
     return op_full(graph, input->device, dtype, shape, answer, result);
   }
   TRY(op_reshape(graph, input, shape, &input));

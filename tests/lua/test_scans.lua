@@ -131,6 +131,53 @@ function tests.test_maps_and_writes_fuse_before_and_after()
   end, lf.randn { 50 })
 end
 
+-- Powers of two multiply exactly in any order. Each row's exponents wander, and keep coming back.
+function tests.test_products_match_a_loop()
+  local height, sign = formula.noise(3, 40), formula.noise(4, 2)
+  for _, case in ipairs {
+    { { 37, 5 }, "f32" },
+    { { 3, 2300 }, "f64" },
+    { { 2, 70001 }, "f32" },
+    { { 4200, 33 }, "f32" },
+  } do
+    local shape, dtype = table.unpack(case)
+    for d = 1, 2 do
+      local function factor(i, j)
+        local before = d == 1 and height(i - 1, j) or height(i, j - 1)
+        return (1 - 2 * sign(i, j)) * 2.0 ^ (height(i, j) - before)
+      end
+      local products = running(shape, d, factor, function(a, b)
+        return a * b
+      end)
+      local x = formula.tensor(shape, factor, dtype)
+      formula.check(x:cumprod(d), shape, products)
+      formula.check(x:prod(d), { shape[3 - d] }, function(i)
+        return d == 1 and products(shape[1], i) or products(i, shape[2])
+      end)
+    end
+  end
+end
+
+function tests.test_only_the_result_of_a_product_can_overflow()
+  for dtype, large in pairs { f32 = 2.0 ^ 120, f64 = 2.0 ^ 1020 } do
+    local tiny = 2.0 ^ -20 / large -- subnormal
+    local x = lf.tensor({ large, -large, tiny, tiny, tiny, tiny, large, 0, INF }, { dtype = dtype })
+    expect.values(x:cumprod(1), { large, -INF, -large / 2 ^ 20, -2.0 ^ -40, 0, 0, 0, 0, NAN })
+    local halves = lf.tensor({ { large }, { 1 / large } }, { dtype = dtype }):expand { 2, 1200000 }
+    expect.values(halves:prod(), 1)
+    expect.values(halves:prod(2), { INF, 0 })
+    expect.values(halves:reshape({ -1 }):cumprod(1):narrow(1, 2399998, 3), { INF, large, 1 })
+    lu.assertFalse(lf.arange(0, 300, 1, { dtype = dtype }):cumprod(1):any())
+  end
+end
+
+function tests.test_products_of_integers_and_of_nothing()
+  local x = lf.tensor({ 200, 100, 3 }, { dtype = "u8" })
+  expect.values(x:cumprod(1), { 200, 20000, 60000 })
+  lu.assertEquals(lf.full({ 41 }, 3, { dtype = "i32" }):prod():item(), 0xfa2a1cf67b5fb863)
+  expect.values(lf.zeros({ 2, 0 }):prod(2), { 1, 1 })
+end
+
 function tests.test_a_replay_starts_afresh()
   local x = lf.ones { 30000 }
   local replay = lf.capture(lf.cumsum, x, 1)

@@ -30,6 +30,7 @@ for _, shape in ipairs { { 4096, 16 }, { 512, 32768 }, { 1, 1 << 22 } } do
 end
 run(lf.argmax, empty("f64", 8192, 512), 1)
 run(lf.cumsum, empty("bf16", 4096, 4096), 1)
+run(lf.cumprod, empty("f64", 4, 100), 2)
 
 local function layer(x, w, b)
   return lf.linear(x, w, b):relu()

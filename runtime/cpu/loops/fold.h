@@ -277,6 +277,7 @@ static void TYPED(fold_sum)(const Fold *fold) {
 static void TYPED(fold)(const Fold *fold) {
   switch (fold->op) {
   case OP_SUM: TYPED(fold_sum)(fold); break;
+  case OP_PROD: TYPED(fold_product)(fold); break;
   case OP_MAX: TYPED(fold_values)(OP_MAX, 0, fold); break;
   case OP_MIN: TYPED(fold_values)(OP_MIN, 0, fold); break;
   case OP_ARGMAX: TYPED(fold_positions)(OP_MAX, *fold); break;
@@ -285,6 +286,11 @@ static void TYPED(fold)(const Fold *fold) {
 }
 
 static void TYPED(start_totals)(Op op, int64_t rows, Totals totals) {
+  if (op == OP_PROD) {
+    for (int64_t r = 0; r < rows; r++) ((SUM *)totals.value)[r] = 1;
+    memset(totals.extra, 0, (size_t)rows * sizeof(int64_t));
+    return;
+  }
   const T worst = op == OP_MAX || op == OP_ARGMAX ? LOWEST : HIGHEST;
   if (op == OP_SUM) memset(totals.value, 0, (size_t)rows * sizeof(SUM));
   if (op == OP_SUM && IS_F64) memset(totals.extra, 0, (size_t)rows * sizeof(double));

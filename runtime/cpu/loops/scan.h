@@ -48,7 +48,10 @@ static void TYPED(sum_across)(const Fold fold, T *out) {
 }
 
 static void TYPED(scan)(const Fold *fold, void *out) {
-  (fold->across ? TYPED(sum_across) : TYPED(sum_along))(*fold, out);
+  if (fold->op == OP_PROD)
+    (fold->across ? TYPED(multiply_across) : TYPED(multiply_along))(*fold, out);
+  else
+    (fold->across ? TYPED(sum_across) : TYPED(sum_along))(*fold, out);
 }
 
 #undef IS_F64

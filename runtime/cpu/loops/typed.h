@@ -6,6 +6,8 @@
 #include "cpu/loops/functions.h"
 #include "cpu/loops/narrow.h"
 
+#include "cpu/loops/product.h"
+
 #include "cpu/loops/fold.h"
 #include "cpu/loops/add_rows.h"
 #include "cpu/loops/scan.h"

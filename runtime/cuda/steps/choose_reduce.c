@@ -94,12 +94,6 @@ static int64_t bytes_per_iteration(const Step *step, const Tiling *tiling) {
   return max_i64(max_i64(loaded, stored), values) * max_i64(thinning, 1);
 }
 
-// At least the size of a reduction's Partial in partial.cuh.
-static int64_t partial_size(const Reduction *reduction) {
-  bool wide = dtype_size(reduction->input) == 8 || dtype_size(reduction->result) == 8;
-  return (int64_t)(wide ? 8 : 4) * OP_INFO[reduction->op].arity;
-}
-
 // Whether there is room for the exchanges in row_group.cuh.
 static bool exchanges_fit(const Problem *problem) {
   const Tiling *tiling = problem->tiling;

@@ -71,6 +71,12 @@ void tiling_write_definitions(Text *source, const Tiling *tiling);
 // Those, and the kernel. `variant` is a Tiling.
 void tiling_write_source(Text *source, const void *variant);
 
+// At least the size of a reduction's Partial in partial.cuh.
+static inline int64_t partial_size(const Reduction *reduction) {
+  bool wide = dtype_size(reduction->input) == 8 || dtype_size(reduction->result) == 8;
+  return (int64_t)(wide ? 8 : 4) * (reduction->op == OP_PROD ? 2 : OP_INFO[reduction->op].arity);
+}
+
 static inline int64_t axis_size(const Step *step, const Axis *axis) {
   return product_of(step->shape + axis->first, axis->end - axis->first);
 }

@@ -149,7 +149,9 @@ function propose.reduction(_, a, t)
   return ("%s:%s(%d%s)"):format(a, name, dimension(t), options)
 end
 
-function propose.scan(_, a, t) return ("%s:cumsum(%d)"):format(a, (dimension(t))) end
+function propose.scan(_, a, t)
+  return ("%s:%s(%d)"):format(a, pick { "cumsum", "cumsum", "cumprod", "prod" }, (dimension(t)))
+end
 
 function propose.layer(_, a, t)
   return pick {

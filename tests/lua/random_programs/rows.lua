@@ -9,11 +9,29 @@ local function row_of(t, index, d, count)
   return row
 end
 
-function Tensor:cumsum(d)
+local function multiply(a, b) return a * b end
+
+local function product(dtype, factors)
+  local total = { value = 1, radius = 0 }
+  for _, factor in ipairs(factors) do total = cell.new(dtype, cell.apply(multiply, total, factor)) end
+  return total
+end
+
+local function total_dtype(t) return cell.is_float(t.dtype) and t.dtype or "i64" end
+
+for name, combine in pairs { cumsum = cell.sum, cumprod = product } do
+  Tensor[name] = function(t, d)
+    d = t:resolve(d)
+    cell.require(#t.cells * t.shape[d] < 100000)
+    return Tensor.build(total_dtype(t), t.shape, function(index)
+      return combine(total_dtype(t), row_of(t, index, d, index[d]))
+    end)
+  end
+end
+
+function Tensor:prod(d)
   d = self:resolve(d)
-  cell.require(#self.cells * self.shape[d] < 100000)
-  local dtype = cell.is_float(self.dtype) and self.dtype or "i64"
-  return Tensor.build(dtype, self.shape, function(index)
-    return cell.sum(dtype, row_of(self, index, d, index[d]))
-  end)
+  return Tensor.build(total_dtype(self), self:shape_with(d, 1), function(index)
+    return product(total_dtype(self), row_of(self, index, d, self.shape[d]))
+  end):squeeze(d)
 end

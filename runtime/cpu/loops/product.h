@@ -1,0 +1,83 @@
+// Part of the template in typed.h: products along rows, whole and running.
+#include "cpu/loops/exponents.h"
+
+// An f32 factor, or four, cannot take an f64 out of range.
+SPECIALISED SUM TYPED(factor)(T x, int64_t *exponent) {
+  return IS_FLOAT && sizeof(T) == 8 ? (SUM)take_exponent((double)x, exponent) : (SUM)x;
+}
+
+SPECIALISED SUM TYPED(times)(SUM product, SUM factor, int64_t *exponent) {
+  return IS_FLOAT ? (SUM)take_exponent((double)(product * factor), exponent) : product * factor;
+}
+
+SPECIALISED T TYPED(product_value)(SUM product, int64_t exponent) {
+  return IS_FLOAT ? (T)with_exponent((double)product, exponent) : (T)product;
+}
+
+// Multiplies each of `count` products by `length` values that lie `pitch` apart.
+SPECIALISED void TYPED(multiply_columns)(int64_t count, SUM *products, int64_t *exponents,
+                                         const T *x, int64_t length, int64_t pitch) {
+  for (; length >= 4; length -= 4, x += 4 * pitch)
+    SIMD_FOR (int64_t r = 0; r < count; r++) {
+      int64_t *exponent = &exponents[r];
+      const SUM first = TYPED(factor)(x[r], exponent) * TYPED(factor)(x[r + pitch], exponent);
+      const SUM second = TYPED(factor)(x[r + 2 * pitch], exponent) * TYPED(factor)(x[r + 3 * pitch], exponent);
+      products[r] = TYPED(times)(products[r], first * second, exponent);
+    }
+  for (; length > 0; length--, x += pitch)
+    SIMD_FOR (int64_t r = 0; r < count; r++)
+      products[r] = TYPED(times)(products[r], TYPED(factor)(x[r], &exponents[r]), &exponents[r]);
+}
+
+static void TYPED(fold_product)(const Fold *fold) {
+  SUM *products = fold->totals.value;
+  int64_t *exponents = fold->totals.extra;
+  const T *x = fold->values;
+  if (fold->across) {
+    TYPED(multiply_columns)(fold->rows, products, exponents, x, fold->length, fold->pitch);
+    return;
+  }
+  for (int64_t r = 0; r < fold->rows; r++, x += fold->pitch) {
+    SUM lanes[LANES], product = products[r];
+    int64_t lane_exponents[LANES] = {0};
+    for (int i = 0; i < LANES; i++) lanes[i] = 1;
+    const int64_t whole = fold->length / LANES, left = fold->length % LANES;
+    TYPED(multiply_columns)(LANES, lanes, lane_exponents, x, whole, LANES);
+    TYPED(multiply_columns)(left, lanes, lane_exponents, x + whole * LANES, 1, 0);
+    for (int i = 0; i < LANES; i++) product *= lanes[i], exponents[r] += lane_exponents[i];
+    products[r] = TYPED(times)(product, 1, &exponents[r]);
+  }
+}
+
+// The exponent is taken out only when the product strays, which keeps that off the chain of
+// multiplications.
+static void TYPED(multiply_along)(const Fold fold, T *out) {
+  for (int64_t r = 0; r < fold.rows; r++) {
+    const T *x = (const T *)fold.values + r * fold.pitch, *end = x + fold.length;
+    SUM product = ((SUM *)fold.totals.value)[r];
+    int64_t exponent = ((int64_t *)fold.totals.extra)[r];
+    while (x < end) {
+      product = TYPED(times)(product, TYPED(factor)(*x++, &exponent), &exponent);
+      *out++ = TYPED(product_value)(product, exponent);
+      for (; x < end; x++) {
+        const SUM next = product * (SUM)*x;
+        const double size = fabs((double)next);
+        if (IS_FLOAT && (size < 0x1p-400 || size > 0x1p400) && product != 0) break;
+        product = next;
+        *out++ = TYPED(product_value)(product, exponent);
+      }
+    }
+    ((SUM *)fold.totals.value)[r] = product;
+    ((int64_t *)fold.totals.extra)[r] = exponent;
+  }
+}
+
+static void TYPED(multiply_across)(const Fold fold, T *out) {
+  SUM *products = fold.totals.value;
+  int64_t *exponents = fold.totals.extra;
+  const T *x = fold.values;
+  for (int64_t i = 0; i < fold.length; i++, x += fold.pitch, out += fold.rows) {
+    TYPED(multiply_columns)(fold.rows, products, exponents, x, 1, 0);
+    SIMD_FOR (int64_t r = 0; r < fold.rows; r++) out[r] = TYPED(product_value)(products[r], exponents[r]);
+  }
+}
