@@ -47,6 +47,14 @@ local function relative(s, i, j)
   return s + i - j
 end
 for _, case in ipairs { { "bf16", 1 }, { "bf16", 512 }, { "f32", 512 } } do
-local tokens = empty(case[1], 2, 512, 64)
+  local tokens = empty(case[1], 2, 512, 64)
   run(lf.attention, tokens:narrow(2, 1, case[2]), tokens, tokens, { score = relative })
+end
+for _, dtype in ipairs { "bf16", "f64" } do
+  run(lf.sort, empty(dtype, 2, 1000))
+  run(lf.sort, empty(dtype, 100000))
+  run(lf.topk, empty(dtype, 100000), 10)
+end
+for _, count in ipairs { 4, 100 } do
+  run(lf.index_add, empty("bf16", 8, 64), 1, empty("i32", count), empty("bf16", count, 64))
 end

@@ -153,6 +153,40 @@ function propose.scan(_, a, t)
   return ("%s:%s(%d)"):format(a, pick { "cumsum", "cumsum", "cumprod", "prod" }, (dimension(t)))
 end
 
+function propose.order(_, a, t)
+  local d, size = dimension(t)
+  local call = one_in(2) and ("%s:sort(%d, { descending = %s })"):format(a, d, one_in(2))
+    or ("%s:topk(%d, %d, { largest = %s })"):format(a, random(0, size), d, one_in(2))
+  return pick { "(%s)", "(select(2, %s))", "lf.maximum(%s)" }:format(call)
+end
+
+-- The ids are a list, or for each element come from a sort.
+function propose:scatter(a, t)
+  local d, size = dimension(t)
+  local kind, code = random(5), nil
+  local count = pick { 1, 3, size, 40 }
+  local list = braced(list_of(count, function() return position(size) * pick { 1, 1, -1 } end))
+  local ids = ("lf.tensor(%s, { dtype = %q })"):format(list, pick { "i64", "i32" })
+  local function slices()
+    if one_in(4) then return pick { "0", "1", "3" } end
+    return self:partner { shape = t:shape_with(t:resolve(d), count), dtype = t.dtype }
+  end
+  if kind == 1 then
+    local mask = pick { "%s:ge(1)", "%s:select(-1, 1):lt(1)" }:format(a)
+    return ("%s[%s] = %d"):format(a, mask, random(0, 1)), "statement"
+  elseif kind == 2 then
+    return ("%s[%s] = %s"):format(a, ids, slices()), "statement"
+  elseif kind == 3 then
+    code = ("%s:index_add(%d, %s, %s)"):format(a, d, ids, slices())
+  else
+    ids = ("(select(2, %s:sort(%d)) + 1) // 2"):format(a, d)
+    local source = pick { a, self:partner(t), "2" }
+    code = ("%s:%s(%d, %s, %s)"):format(a, pick { "scatter", "scatter_add" }, d, ids, source)
+  end
+  if one_in(3) then return ("%s:copy(%s)"):format(a, code), "statement" end
+  return one_in(8) and ("(%s):bincount(%d)"):format(ids, size) or code
+end
+
 function propose.layer(_, a, t)
   return pick {
     "%s:softmax(%d)", "%s:log_softmax(%d)",
@@ -236,7 +270,7 @@ for _, weighted in ipairs {
   { "unary", 6 }, { "binary", 12 }, { "selection", 2 }, { "view", 7 }, { "reshape", 2 },
   { "reduction", 6 }, { "layer", 2 }, { "matmul", 6 }, { "indexing", 3 }, { "write", 6 },
   { "read", 2 }, { "output", 2 }, { "rounding", 1 }, { "rearrangement", 5 },
-  { "scan", 3 },
+  { "scan", 3 }, { "order", 3 }, { "scatter", 5 },
 } do
   for _ = 1, weighted[2] do KINDS[#KINDS + 1] = weighted[1] end
 end
@@ -262,6 +296,7 @@ return function(seed)
   math.randomseed(seed)
   local self = setmetatable({ inputs = {}, body = {}, names = {} }, Generator)
   self.scope = { lf = reference, input = program.input_maker(reference), keep = function() end }
+  self.scope.select = select
   self.sizes = { pick(SIZES), pick(SIZES), one_in(30) and 0 or random(4) }
   self.dtypes = { pick(FLOATS), pick(DTYPES), pick(DTYPES) }
   -- Long programs with few kinds of statement reach the limits on the size of a step.

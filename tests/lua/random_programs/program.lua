@@ -46,7 +46,7 @@ end
 
 -- The function and its arguments, with `library` in the place of lunafuse.
 function program.load(p, library)
-  local scope = { require = function() return library end, ipairs = ipairs }
+  local scope = { require = function() return library end, ipairs = ipairs, select = select }
   return assert(load(program.source(p), "=program", "t", scope))()
 end
 
