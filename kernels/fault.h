@@ -1,7 +1,7 @@
 // How a running step reports bad data. Compiles as C and as CUDA C++.
 #pragma once
 
-enum { FAULT_NONE, FAULT_INDEX, FAULT_ZERO_DIVISOR };
+enum { FAULT_NONE, FAULT_INDEX, FAULT_ZERO_DIVISOR, FAULT_WEIGHTS };
 
 typedef struct {
   long long kind;

@@ -74,7 +74,7 @@ OP_FUNCTION unsigned long long place_of(long long index, long long size) {
   ((y) == 0 ? (x) / (y)                                                                            \
             : copysign(rint(((x)-fmod(x, y)) / (y)) - OPPOSES(fmod(x, y), y), (x) / (y)))
 
-// A zero divisor is reported by OP_DIVISOR; these only have to avoid the trap, as for MIN / -1.
+// A zero divisor is reported by OP_NONZERO; these only have to avoid the trap, as for MIN / -1.
 OP_FUNCTION long long integer_mod(long long x, long long y) {
   if (y == 0 || y == -1) return 0;
   return OPPOSES(x % y, y) ? x % y + y : x % y;

@@ -16,7 +16,7 @@
 // only the members that its kind of step uses; each but store returns a Pack of values:
 //
 //   load<OPERAND, T>()                    position<OPERAND, T>()      scalar<SLOT, T>()
-//   gather<OPERAND, T>(index, size, stride)                           divisor(values)
+//   gather<OPERAND, T>(index, size, stride)                           nonzero<FAULT>(values)
 //   load_at<OPERAND, T>(offsets)
 //   product<T>()                          reduce<Kind, SLOT, PHASE>(values[, positions])
 //   store<OPERAND, T, PER_ROW>(values)

@@ -53,6 +53,7 @@ lua_tests = [
   'random_programs',
   'rearranging',
   'reductions',
+  'sampling',
   'scans',
   'scatters',
   'shapes',

@@ -136,10 +136,10 @@ template <class Tile> struct TileIo {
     return values;
   }
 
-  template <class T, int N> DEVICE auto divisor(Pack<T, N> values) {
+  template <int FAULT, class T, int N> DEVICE auto nonzero(Pack<T, N> values) {
 #pragma unroll
     for (int lane = 0; lane < N; lane++)
-      if (values[lane] == 0) note({FAULT_ZERO_DIVISOR});
+      if (values[lane] == 0) note({FAULT});
     return values;
   }
 

@@ -30,6 +30,7 @@
 ---@field source fun(path: string): string the text of a file under lua/
 ---@field dtypes fun(): table<DType, DTypeInfo>
 ---@field promote fun(a: DType, b: DType): DType
+---@field require_weights fun(are_valid: Tensor): Tensor ones, or an error when they are computed
 ---@field shares_memory fun(a: Tensor, b: Tensor): boolean
 ---@field scores fun(device: string, shape: integer[]): Tensor a symbolic one, for attention
 ---@field is_symbolic fun(t: Tensor): boolean

@@ -7,6 +7,9 @@
 ---@class TopkOptions
 ---@field largest boolean? false for the smallest
 
+---@class MultinomialOptions
+---@field replacement boolean? an index may be drawn again
+
 ---@class Tensor
 local Tensor = {}
 
@@ -58,6 +61,17 @@ function Tensor.sort(t, d, options) end
 ---@param options? TopkOptions
 ---@return Tensor, Tensor
 function Tensor.topk(t, k, d, options) end
+
+---Draws n indices from each row of the last dimension, with chances in proportion to its weights.
+---Without replacement, a row needs n positive weights. One that is negative or not finite is an error.
+---```lua
+---lf.tensor({ { 0, 5, 0 }, { 0, 0, 1 } }):multinomial(1) --> [[2], [3]]
+---```
+---@param weights Tensor
+---@param n integer
+---@param options? MultinomialOptions
+---@return Tensor
+function Tensor.multinomial(weights, n, options) end
 
 -- # Scatters
 

@@ -40,6 +40,7 @@ static const Export *const INTERNALS[] = {
     ATTENTION_INTERNALS,
     LOAD_INTERNALS,
     SAVE_INTERNALS,
+    SORTING_INTERNALS,
     SYSTEM_INTERNALS,
     NULL,
 };

@@ -1,4 +1,4 @@
-// sort and topk.
+// sort and topk, and what multinomial needs.
 #include <inttypes.h>
 
 #include "bind/exports.h"
@@ -43,5 +43,14 @@ static Status topk(const Call *call, Node **results) {
 const Export SORTING_METHODS[] = {
     {.name = "sort", .operation = sort, .arity = 3, .results = 2},
     {.name = "topk", .operation = topk, .arity = 4, .results = 2},
+    {0},
+};
+
+static Status require_weights(const Call *call, Node **result) {
+  return op_nonzero(call->graph, tensor_argument(call, 1), DTYPE_I64, FAULT_WEIGHTS, result);
+}
+
+const Export SORTING_INTERNALS[] = {
+    {.name = "require_weights", .operation = require_weights, .arity = 1},
     {0},
 };

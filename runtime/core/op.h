@@ -28,7 +28,7 @@ typedef enum {
   // Map steps only. Both report a Fault and go on, with some value.
   OP_GATHER,  // as OP_LOAD, (in[0] - 1) * in[2] elements further on; all are i64, the last two
               // scalars. in[0] counts from the end if negative, and must lie within the size in[1].
-  OP_DIVISOR, // in[0], an integer that must not be zero
+  OP_NONZERO, // in[0], an integer such as a divisor. If it is zero, the fault's kind is `slot`.
 
   OP_PRODUCT, // matmul steps only: the element of the matrix product
 

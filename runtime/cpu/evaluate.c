@@ -245,10 +245,10 @@ static Values fetch_at_offsets(const Evaluator *evaluator, const Tile *tile, con
   return values_at(out, LANES);
 }
 
-static void check_divisor(const Evaluator *evaluator, const Tile *tile, const Action *action) {
+static void check_nonzero(const Evaluator *evaluator, const Tile *tile, const Action *action) {
   const Values *is_nonzero = values_of(evaluator, action->in[0]);
   if (memchr(is_nonzero->data, false, is_nonzero->step ? (size_t)tile->count : 1))
-    fault_report(evaluator->faults, (Fault){.kind = FAULT_ZERO_DIVISOR});
+    fault_report(evaluator->faults, (Fault){.kind = action->slot});
 }
 
 static void store(const Evaluator *evaluator, const Tile *tile, const Action *action) {
@@ -329,7 +329,7 @@ void evaluate(Evaluator *evaluator, const Tile *tile, Stage stage) {
     case ACTION_CHAIN: *values = run_loop(evaluator, tile, action); break;
     case ACTION_GATHER: *values = gather(evaluator, tile, action); break;
     case ACTION_FETCH: *values = fetch_at_offsets(evaluator, tile, action); break;
-    case ACTION_CHECK_DIVISOR: check_divisor(evaluator, tile, action); break;
+    case ACTION_CHECK_NONZERO: check_nonzero(evaluator, tile, action); break;
     case ACTION_PRODUCT:
       small_product(evaluator->plan, tile, register_of(evaluator, action),
                     evaluator->workspace + evaluator->plan->panels);

@@ -187,10 +187,10 @@ static int lower_unconverted(Lowering *lowering, int index) {
     break;
   case OP_PRODUCT: emit(lowering, ACTION_PRODUCT, computed, NO_ACTION); break;
   case OP_CAST: return convert(lowering, lower(lowering, at->in[0]), at->dtype);
-  case OP_DIVISOR: {
-    const int divisor = lower(lowering, at->in[0]);
-    emit(lowering, ACTION_CHECK_DIVISOR, DTYPE_BOOL, convert(lowering, divisor, DTYPE_BOOL));
-    return divisor;
+  case OP_NONZERO: {
+    const int checked = lower(lowering, at->in[0]);
+    emit(lowering, ACTION_CHECK_NONZERO, DTYPE_BOOL, convert(lowering, checked, DTYPE_BOOL))->slot = at->slot;
+    return checked;
   }
   default: lower_elementwise(lowering, at);
   }

@@ -11,7 +11,7 @@ typedef enum {
   ACTION_CHAIN,
   ACTION_GATHER,
   ACTION_FETCH,
-  ACTION_CHECK_DIVISOR,
+  ACTION_CHECK_NONZERO,
   ACTION_PRODUCT,
   ACTION_STORE,
   ACTION_FOLD,   // adds a tile to a reduction's totals
@@ -26,7 +26,7 @@ enum { NO_ACTION = -1, MAX_INPUTS = MAX_LINKS + 1 };
 typedef struct {
   uint8_t kind;  // ActionKind
   uint8_t dtype; // of the values that it yields or stores
-  uint8_t slot;  // of a reduction
+  uint8_t slot;  // of a reduction, or the kind of a check's fault
   bool per_row, is_needed;
   bool must_pack;         // its values have a use that cannot take them a line at a time
   uint8_t frees;          // bit i is set if this is the last use of the register of in[i]

@@ -9,7 +9,7 @@ enum { FEW_TILES = 4 }; // moving between these takes less time than planning ag
 
 static bool has_effect(const Action *action) {
   return action->kind == ACTION_STORE || action->kind == ACTION_FOLD ||
-         action->kind == ACTION_CHECK_DIVISOR;
+         action->kind == ACTION_CHECK_NONZERO;
 }
 
 // Returns the size of the widest element that a tile's register has to hold.

@@ -15,7 +15,7 @@ static void write_call(Text *source, const Instruction *at) {
                 at->per_row ? "true" : "false");
     break;
   case OP_PRODUCT: text_append(source, "io.template product<%s>", type); break;
-  case OP_DIVISOR: text_append(source, "io.divisor"); break;
+  case OP_NONZERO: text_append(source, "io.template nonzero<%d>", at->slot); break;
   case OP_RANDOM: text_append(source, "random<%s>", type); break;
   case OP_CAST: text_append(source, "cast<%s>", type); break;
   default:

@@ -132,13 +132,19 @@ static Status check_types(Op op, DType promoted, Node *const *inputs) {
   return STATUS_OK;
 }
 
+Status op_nonzero(Graph *graph, Node *input, DType type, uint8_t fault, Node **result) {
+  TRY(node_create_work(graph, NODE_CHECKED, OP_NONZERO, input->device, type, &input->view.layout,
+                       &input, 1, result));
+  (*result)->fault = fault;
+  return STATUS_OK;
+}
+
 // A constant is checked now, a tensor when it is computed.
 static Status checked_divisor(Graph *graph, Node *divisor, DType type, Node **result) {
   *result = divisor;
   if (divisor->kind == NODE_CONSTANT)
     return divisor->constant.i64 ? STATUS_OK : fault_status(&(Fault){.kind = FAULT_ZERO_DIVISOR});
-  return node_create_work(graph, NODE_CHECKED, OP_DIVISOR, divisor->device, type,
-                          &divisor->view.layout, &divisor, 1, result);
+  return op_nonzero(graph, divisor, type, FAULT_ZERO_DIVISOR, result);
 }
 
 static bool is_two(const Node *node) {

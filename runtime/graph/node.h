@@ -12,7 +12,7 @@ typedef enum {
 
   // Pending work, which has a contiguous layout and a place in the graph's list.
   NODE_MAP,       // an elementwise operation, OP_CAST or OP_REMAP
-  NODE_CHECKED,   // OP_GATHER or OP_DIVISOR, which can fail on bad data
+  NODE_CHECKED,   // OP_GATHER or OP_NONZERO, which can fail on bad data
   NODE_PRIMITIVE, // any other row of core/primitives.def
   NODE_WRITE,     // stores inputs[0] into inputs[1], unless there is an inputs[2] that is true; or
                   // updates inputs[1] by a primitive of RESULTS_IN_PLACE
@@ -86,6 +86,7 @@ struct Node {
     Scalar constant;
     uint64_t attribute_words[ATTRIBUTE_WORDS]; // all of those below; unused bytes are zero
     Remap remap;
+    uint8_t fault; // the kind that OP_NONZERO reports
     unsigned reduced_dims; // a bit for each dimension of inputs[0]
     struct {
       Precision precision;

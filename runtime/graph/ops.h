@@ -55,6 +55,8 @@ Status op_rounded_constant(Graph *graph, const Node *constant, DType dtype, Node
 // A tensor or a number as `dtype`, broadcast to `shape`. A narrow result may stay in f32.
 Status op_convert(Graph *graph, Node *input, Device *device, DType dtype, const Layout *shape,
                   Node **result);
+// The input as an integer type. Computing it reports that kind of fault if an element is zero.
+Status op_nonzero(Graph *graph, Node *input, DType type, uint8_t fault, Node **result);
 // A contiguous copy.
 Status op_copy(Graph *graph, Node *input, DType dtype, Node **result);
 // The input itself if it has that dtype.

@@ -236,6 +236,7 @@ Obstacle compute(Builder *builder, Node *node, const Addressing *addressing, int
   }
   if (op_is_elementwise(node->op) && OP_INFO[node->op].rule == RULE_TEST)
     instruction.dtype = DTYPE_BOOL;
+  if (node->op == OP_NONZERO) instruction.slot = node->fault;
   if (node->op == OP_RANDOM) instruction.dtype = node->view.dtype;
   if (node->op != OP_CAST) ATTEMPT(emit(builder, instruction, value));
   return finish_value(builder, node, value);

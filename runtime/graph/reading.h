@@ -22,7 +22,7 @@ Obstacle read_input(Builder *builder, const Layout *shape, const Addressing *add
 // The same, under an addressing of the memory that the input is a view of.
 Obstacle read_source(Builder *builder, Node *input, const Addressing *addressing, DType type,
                      int *value);
-// An elementwise operation, a cast, a remap or a divisor.
+// An elementwise operation, a cast, a remap or OP_NONZERO.
 Obstacle compute(Builder *builder, Node *node, const Addressing *addressing, int *value);
 // Brings what an instruction has made of the node to the node's dtype.
 Obstacle finish_value(Builder *builder, const Node *node, int *value);

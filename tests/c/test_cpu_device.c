@@ -239,7 +239,7 @@ static void test_only_real_zero_divisors_are_reported(void **state) {
     Case c = case_of(PRIMITIVE_MAP, 1, count);
     const int load = emit_access(&c, OP_LOAD, matrix_at(divisors, DTYPE_I32, 0, 1), 0);
     emit_access(&c, OP_STORE, matrix_at(out, DTYPE_I32, 0, 1),
-                emit(&c, OP_DIVISOR, DTYPE_I32, load, 0, 0));
+                emit(&c, OP_NONZERO, DTYPE_I32, load, 0, 0));
     assert_int_equal(run(device, &c), count == 4 ? STATUS_INVALID : STATUS_OK);
   }
   device_close(device);
