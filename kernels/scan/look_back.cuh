@@ -25,16 +25,18 @@ template <class Partial> union Post {
   Partial partial;
   u32 words[WORDS];
 
-  DEVICE void write(volatile u64 *to) const {
+  DEVICE void write(u64 *to) const {
 #pragma unroll
-    for (int i = 0; i < WORDS; i++) to[i] = 1ull << 32 | words[i];
+    for (int i = 0; i < WORDS; i++)
+      asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(to + i), "l"(1ull << 32 | words[i]));
   }
 
-  DEVICE bool try_read(const volatile u64 *from) {
+  DEVICE bool try_read(const u64 *from) {
     bool is_ready = true;
 #pragma unroll
     for (int i = 0; i < WORDS; i++) {
-      u64 word = from[i];
+      u64 word;
+      asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(word) : "l"(from + i));
       words[i] = word;
       is_ready &= word >> 32;
     }
@@ -73,7 +75,8 @@ private:
       for (u32 i = 0; i < EACH; i++) {
         u32 which = i * READERS + threadIdx.x % READERS;
         found[i].partial = Partial::identity();
-        if (which < count) is_ready &= found[i].try_read(posts + (u64)(first + which * unit) * pitch);
+        if (which < count)
+          is_ready &= found[i].try_read(posts + (u64)(first + which * unit) * pitch);
       }
     }
     Partial total = found[0].partial;

@@ -28,7 +28,29 @@ template <class T> DEVICE T merged(T first, T second) {
 }
 
 DEVICE Partial from_lane_before(Partial value, int distance) {
-  return shuffled(value, [=](u32 x) { return __shfl_up_sync(ALL_LANES, x, distance * LANE_DISTANCE); });
+  return shuffled(value,
+                  [=](u32 x) { return __shfl_up_sync(ALL_LANES, x, distance * LANE_DISTANCE); });
+}
+
+// A tile that lies wholly inside the shape needs no clamps, which take as long as the scan.
+template <class Axis> struct Unclamped : Axis { static constexpr int UNMASKED = Axis::ITERATIONS; };
+
+DEVICE bool is_whole(const WarpTile &tile) {
+  return __all_sync(ALL_LANES, tile.inside(WarpTile::ITERATIONS - 1));
+}
+
+// Calls body(tile, operand, iteration) for each of its vectors in the operands that have a role.
+template <Role ROLE, class Body> DEVICE void for_each_vector(const WarpTile &tile, Body body) {
+  Tile<Unclamped<Inner>, Unclamped<Outer>> whole(tile.arguments, tile.extents, 0);
+  whole.fast.start = tile.fast.start;
+  whole.slow.start = tile.slow.start;
+#pragma unroll
+  for (int at = 0; at < WarpTile::ITERATIONS; at++)
+    for_each_operand<ROLE>([&](auto operand) { body(whole, operand, at); });
+}
+
+template <class T> DEVICE void forget(T &index) {
+  if constexpr (sizeof(T) == 4) asm volatile("" : "+r"(index));
 }
 
 // The program runs twice: first as far as the scan, and then for the stores.
@@ -44,9 +66,28 @@ struct ScanIo : TileIo<WarpTile> {
     for (Partial &total : totals) total = Partial::identity();
   }
 
-  template <class Kind, int SLOT, int PHASE, class Values> DEVICE auto reduce(const Values &values) {
+  DEVICE void fetch() {
+    if (!is_whole(tile)) return TileIo::fetch();
+    for_each_vector<ROLE_HELD>(tile, [&](auto &whole, auto operand, int at) {
+      held<operand.VALUE>(at) = whole.template read<operand.VALUE>(at);
+    });
+  }
+
+  DEVICE void flush() {
+    // Else the compiler would keep each iteration's test from the loads.
+    forget(tile.fast.start);
+    forget(tile.slow.start);
+    if (!is_whole(tile)) return TileIo::flush();
+    for_each_vector<ROLE_STORE>(tile, [&](auto &whole, auto operand, int at) {
+      whole.template write<operand.VALUE>(at, held<operand.VALUE>(at));
+    });
+  }
+
+  template <class Kind, int SLOT, int PHASE, class Values>
+  DEVICE auto reduce(const Values &values) {
     Pack<decltype(totals[0].result()), Inner::VECTOR> results = {};
-    int across = COLUMNS ? WarpTile::fast_iteration(iteration) : WarpTile::slow_iteration(iteration);
+    int across =
+        COLUMNS ? WarpTile::fast_iteration(iteration) : WarpTile::slow_iteration(iteration);
 #pragma unroll
     for (int row = 0; row < Across::VECTOR; row++) {
       Partial &total = totals[across * Across::VECTOR + row], &mine = so_far[iteration][row];
@@ -78,9 +119,8 @@ private:
       if (lane_along() == 0) entry = total;
     }
     u32 last = lane_index() | (Along::THREADS - 1) * LANE_DISTANCE;
-    total = shuffled(through, [=](u32 x) {
-      return Along::THREADS == 1 ? x : __shfl_sync(ALL_LANES, x, last);
-    });
+    total = shuffled(
+        through, [=](u32 x) { return Along::THREADS == 1 ? x : __shfl_sync(ALL_LANES, x, last); });
     return entry;
   }
 };
@@ -91,8 +131,10 @@ struct Exchange {
   DEVICE Partial total_of(u32 first_warp, u32 count, int row) const {
     Partial total = Partial::identity();
 #pragma unroll
-    for (u32 i = 0; i < SCAN_MOST_WARPS; i++)
-      if (i < count) total.merge(of_warp[first_warp + i][row]);
+    for (u32 warp = 0; warp < SCAN_MOST_WARPS; warp++) {
+      Partial next = of_warp[warp][row];
+      total.merge(warp - first_warp < count ? next : Partial::identity());
+    }
     return total;
   }
 
@@ -113,7 +155,8 @@ DEVICE void exchange_totals(Partial *totals, const ScanGrid &grid, u32 strip, u3
   u32 warp = threadIdx.x / 32, place = warp % grid.warps_along;
 #pragma unroll
   for (int row = 0; row < THREAD_ROWS; row++)
-    if (lane_along() == 0) exchange.of_warp[warp][row * Across::THREADS + lane_across()] = totals[row];
+    if (lane_along() == 0)
+      exchange.of_warp[warp][row * Across::THREADS + lane_across()] = totals[row];
   __syncthreads();
   if (grid.tiles > 1) exchange.look_back(grid, strip, tile);
 #pragma unroll
@@ -135,13 +178,12 @@ DEVICE WarpTile tile_in_block(const Arguments &arguments, const Extents &extents
   return {arguments, extents, COLUMNS ? across : along, COLUMNS ? along : across};
 }
 
-// A block waits for the slowest load of all those before it. If loads come from the L2 cache none is
-// slow, and memory stays busy while blocks wait.
+// A block waits for the slowest load of all those before it. If loads come from the L2 cache none
+// is slow, and memory stays busy while blocks wait.
 DEVICE void prefetch(const WarpTile &tile) {
-  for_each_operand<ROLE_HELD>([&](auto operand) {
-#pragma unroll
-    for (int at = 0; at < WarpTile::ITERATIONS; at++)
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(tile.address<operand.VALUE>(at)));
+  if (!tile.inside(WarpTile::ITERATIONS - 1)) return;
+  for_each_vector<ROLE_HELD>(tile, [](auto &whole, auto operand, int at) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(whole.template address<operand.VALUE>(at)));
   });
 }
 

@@ -30,8 +30,12 @@ static void instantiate(Text *source, const void *variant) {
 
 static const KernelFamily FAMILY = {"scan", instantiate};
 
-static Axis *along_axis(Tiling *tiling) { return tiling->columns ? &tiling->outer : &tiling->inner; }
-static Axis *across_axis(Tiling *tiling) { return tiling->columns ? &tiling->inner : &tiling->outer; }
+static Axis *along_axis(Tiling *tiling) {
+  return tiling->columns ? &tiling->outer : &tiling->inner;
+}
+static Axis *across_axis(Tiling *tiling) {
+  return tiling->columns ? &tiling->inner : &tiling->outer;
+}
 
 // Follows the last store. Returns whether the step is small.
 static bool choose_axes(const Step *step, Choice *choice) {
@@ -73,7 +77,10 @@ static int most_iterations(const Step *step, Tiling *tiling) {
   bool heavy = is_heavy(&step->program);
   tiling->stays_packed = along_axis(tiling)->vector > 1 && loaded < totals && !heavy;
   if (tiling->stays_packed) totals = partial_size(tiling->reductions);
-  int64_t bytes = max_i64(max_i64(loaded, stored), totals) * (heavy || vector == 1 ? 2 : 1);
+  // Measured: long rows of single elements go faster in smaller tiles, if they take several strips.
+  bool is_thin = vector == 1 && axis_tiles(step, across_axis(tiling)) > 1 &&
+                 axis_size(step, along_axis(tiling)) > WARP_SIZE;
+  int64_t bytes = max_i64(max_i64(loaded, stored), totals) * (heavy || is_thin ? 2 : 1);
   return DATA_BYTES / power_of_two_for(bytes, DATA_BYTES);
 }
 
@@ -83,13 +90,13 @@ static void lay_out_large(const Step *step, Tiling *tiling) {
   int limit = vector_limit(side_by_side, widest_element(tiling, step, inner->end - 1));
   tiling_vectorize(tiling, step, inner, 1U << ROLE_STORE,
                    tiling->columns ? (int)min_i64(limit, COLUMN_VECTOR) : limit);
-  int most_lanes = tiling->columns ? (int)min_i64(WARP_SIZE, MOST_COLUMNS / inner->vector) : WARP_SIZE;
+  int most_lanes =
+      tiling->columns ? (int)min_i64(WARP_SIZE, MOST_COLUMNS / inner->vector) : WARP_SIZE;
   inner->threads = (int16_t)power_of_two_for(side_by_side / inner->vector, most_lanes);
   tiling->outer.threads = (int16_t)(WARP_SIZE / inner->threads);
 
   int iterations = most_iterations(step, tiling);
-  along->iterations =
-      (int16_t)power_of_two_for(axis_tiles(step, along), iterations);
+  along->iterations = (int16_t)power_of_two_for(axis_tiles(step, along), iterations);
   across->iterations = (int16_t)(iterations / along->iterations);
 }
 
@@ -97,12 +104,14 @@ static void choose_grid(const GpuTraits *traits, ScanLaunch *launch) {
   const Step *step = launch->choice.step;
   Tiling *tiling = &launch->choice.tiling;
   int64_t warps = axis_tiles(step, along_axis(tiling)), tiles = divide_up(warps, SCAN_MOST_WARPS);
-  int64_t warps_along = divide_up(warps, tiles), warps_across = tiles > 1 ? 1 : SCAN_MOST_WARPS / warps;
+  int64_t warps_along = divide_up(warps, tiles),
+          warps_across = tiles > 1 ? 1 : SCAN_MOST_WARPS / warps;
   int64_t strips = divide_up(axis_tiles(step, across_axis(tiling)), warps_across);
-  int64_t lead = tiles > 1 ? traits->sm_count * BLOCKS_PER_SM / 2 : 0;
+  int64_t lead = tiles > 1 ? traits->sm_count * BLOCKS_PER_SM / 3 : 0;
   launch->warps = (int)(warps_along * warps_across);
   launch->choice.blocks = strips * tiles;
-  launch->grid = (ScanGrid){NULL, (unsigned)strips, (unsigned)tiles, (unsigned)warps_along, (unsigned)lead};
+  launch->grid =
+      (ScanGrid){NULL, (unsigned)strips, (unsigned)tiles, (unsigned)warps_along, (unsigned)lead};
 }
 
 static Status prepare(Gpu *gpu, const Preparation *preparation) {
@@ -123,8 +132,8 @@ static Status prepare(Gpu *gpu, const Preparation *preparation) {
   if (choice->blocks > INT32_MAX) return FAIL(STATUS_INVALID, "too large for one kernel");
   tiling_measure(choice->step, tiling, &launch->extents);
   if (launch->grid.tiles > 1) // each word of a post has a flag as large as itself
-    prepared->scratch_bytes =
-        (size_t)(choice->blocks * axis_span(across_axis(tiling)) * 2 * partial_size(tiling->reductions));
+    prepared->scratch_bytes = (size_t)(choice->blocks * axis_span(across_axis(tiling)) * 2 *
+                                       partial_size(tiling->reductions));
 
   KernelKey key = {&FAMILY, &choice->step->program, tiling, sizeof *tiling};
   TRY(kernel_request(gpu, &key, preparation->description, &launch->kernel));
