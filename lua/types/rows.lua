@@ -109,7 +109,7 @@ function Tensor.scatter(t, d, ids, source) end
 ---@return Tensor
 function Tensor.scatter_add(t, d, ids, source) end
 
----How often each index from 1 to n occurs, as i64.
+---How often each index from 1 to n occurs, as i64. Any other is an error.
 ---```lua
 ---lf.tensor({ 3, 1, 3 }, { dtype = "i64" }):bincount(4) --> [1, 0, 2, 0]
 ---```
