@@ -9,7 +9,10 @@ struct Division {
   u64 quotient, remainder;
 
   DEVICE Division(u64 n, u64 divisor)
-      : quotient(n < divisor ? 0 : divisor == 1 ? n : n / divisor), remainder(n - quotient * divisor) {}
+      : quotient(n < divisor    ? 0
+                 : divisor == 1 ? n
+                                : n / divisor),
+        remainder(n - quotient * divisor) {}
 };
 
 DEVICE u64 thread_in_grid() { return (u64)blockIdx.x * SCATTER_THREADS + threadIdx.x; }
@@ -43,8 +46,10 @@ struct ScatterEntry {
   DEVICE i64 offset(int buffer, u64 along) const {
     return offsets.of[buffer] + along * scatter.shape.along.of[buffer];
   }
-  DEVICE i64 id(u64 at) const { return scatter_id(&scatter.shape, scatter.ids, offset(SCATTER_IDS, at)); }
-  DEVICE u64 place(u64 at) const { return place_of(id(at), scatter.shape.size); }
+  DEVICE i64 id(u64 at) const {
+    return scatter_id(&scatter.shape, scatter.ids, offset(SCATTER_IDS, at));
+  }
+  DEVICE u64 place(u64 at) const { return place_of(id(at), scatter.shape.end); }
 
   // An earlier fault may be the cause of this one, and so keeps the report.
   DEVICE bool check() const {
@@ -63,7 +68,8 @@ template <class T, class Key> DEVICE void scatter_keys(const ScatterArguments &s
   ScatterEntry entry(scatter, index);
   u32 payload = entry.position;
   if constexpr (sizeof(T) <= 4)
-    if (scatter.carries) payload = ((const T *)scatter.source)[entry.offset(SCATTER_SOURCE, payload)];
+    if (scatter.carries)
+      payload = ((const T *)scatter.source)[entry.offset(SCATTER_SOURCE, payload)];
   u64 key = entry.batch * scatter.shape.size + entry.place(entry.position);
   entry.check();
   if (!scatter.pairs.keys) return;
@@ -86,12 +92,14 @@ template <class T, bool ADDS> DEVICE void scatter_direct(const ScatterArguments 
     if (entry.place(later) == place) return;
   Offsets column = nest_offsets(&scatter.shape.columns, mine.column);
   const T *source = (const T *)scatter.source + column.of[SCATTER_SOURCE];
-  T &target = ((T *)scatter.target)[column.of[SCATTER_TARGET] + entry.offset(SCATTER_TARGET, place)];
+  T &target =
+      ((T *)scatter.target)[column.of[SCATTER_TARGET] + entry.offset(SCATTER_TARGET, place)];
   if constexpr (ADDS) {
     Value<T> sum = widen(target);
 #pragma unroll 1
     for (u32 at = 0; at <= entry.position; at++)
-      if (entry.place(at) == place) sum = OP_ADD::of(sum, widen(source[entry.offset(SCATTER_SOURCE, at)]));
+      if (entry.place(at) == place)
+        sum = OP_ADD::of(sum, widen(source[entry.offset(SCATTER_SOURCE, at)]));
     target = narrow<T>(sum);
   } else {
     target = source[entry.offset(SCATTER_SOURCE, entry.position)];

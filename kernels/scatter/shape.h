@@ -1,7 +1,7 @@
 // A scatter, as both back ends see it. Compiles as C and as CUDA C++.
 //
-// Each batch has `count` ids of its own. An id with its batch is an entry, which moves one value for
-// each column to one of `size` places.
+// Each batch has `count` ids of its own. An id with its batch is an entry, which moves one value
+// for each column to one of `size` places.
 #pragma once
 #include "loop_nest.h"
 
@@ -11,6 +11,7 @@ typedef struct {
   LoopNest batches, columns;
   Offsets along;
   long long count, size;
+  long long end;     // from which a negative id counts: the size, or 0 if it is an error
   long long id_size; // 4 or 8 bytes
 } ScatterShape;
 

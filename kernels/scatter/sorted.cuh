@@ -92,10 +92,12 @@ private:
       values[i] = nothing();
       if (first + i >= end) continue;
       bool is_last = first + i + 1 == (ADDS ? end : scatter.entries) || next != key;
-      bool writes = is_last && !(ADDS && scatter.next_keys && (key == first_key || key == last_key));
+      bool writes =
+          is_last && !(ADDS && scatter.next_keys && (key == first_key || key == last_key));
       Offsets offsets = {{0, (i64)key * scatter.shape.along.of[SCATTER_TARGET]}};
       if (scatter.shape.batches.rank) offsets = locate_in_batches(scatter.shape, key);
-      if (ADDS || writes) values[i] = values_of(first + i, payloads.get(i), offsets.of[SCATTER_SOURCE]);
+      if (ADDS || writes)
+        values[i] = values_of(first + i, payloads.get(i), offsets.of[SCATTER_SOURCE]);
       if (writes) places[i] = (Elements *)(target + offsets.of[SCATTER_TARGET]);
       if (ADDS && writes) held[i] = *places[i];
       ends |= is_last << i;

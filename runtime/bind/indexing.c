@@ -164,12 +164,8 @@ static Status scattered(const Call *call, Node **result) {
 }
 
 static Status bincount(const Call *call, Node **result) {
-  Node *ids = tensor_argument(call, 1), *zero, *one, *counts;
-  int64_t n = integer_argument(call, 2, "the number of bins");
-  TRY(op_integer_constant(call->graph, 0, &zero));
-  TRY(op_integer_constant(call->graph, 1, &one));
-  TRY(op_full(call->graph, ids->device, DTYPE_I64, &(Layout){.rank = 1, .shape = {n}}, zero, &counts));
-  return op_index_add(call->graph, counts, 0, ids, one, result);
+  Node *ids = tensor_argument(call, 1);
+  return op_bincount(call->graph, ids, integer_argument(call, 2, "the number of bins"), result);
 }
 
 const Export INDEX_METHODS[] = {

@@ -3,7 +3,7 @@
 #include <string.h>
 
 ScatterProblem scatter_problem(const Command *command) {
-  const WholeTensors *whole = command_tensors(command);
+  const WholeTensors *whole = command->attributes;
   ScatterAttributes scatter;
   memcpy(&scatter, whole->attribute_words, sizeof scatter);
   const TensorForm *tensors = whole->tensors;
@@ -13,6 +13,7 @@ ScatterProblem scatter_problem(const Command *command) {
                         .count = source->shape[scatter.dim],
                         .size = tensors[SCATTER_TARGET].layout.shape[scatter.dim],
                         .id_size = (long long)dtype_size(tensors[SCATTER_IDS].dtype)};
+  shape.end = scatter.refuses_negative ? 0 : shape.size;
   for (int d = 0; d < source->rank; d++) {
     Offsets stride;
     for (int i = 0; i < NEST_TENSORS; i++) stride.of[i] = tensors[i].layout.stride[d];

@@ -8,6 +8,7 @@
 typedef struct {
   int dim;
   int adds; // else the last of equal ids wins
+  int refuses_negative;
 } ScatterAttributes;
 
 typedef struct {

@@ -10,7 +10,7 @@ enum {
   ROWS_AT_ONCE = 4,
   PREFETCH_LEAD = 8,
   PREFETCHED_BYTES = 512,
-  LINE = 1024,       // values that are converted at once
+  LINE = 1024,      // values that are converted at once
   WIDE = 16,        // columns, from which vectors run along them
   MOST_SPARSE = 16, // places to an id, if each place is to have a sum
 };
@@ -59,12 +59,13 @@ static bool read_places(const Job *job, const char *ids, int64_t first, int64_t 
   const ScatterShape *shape = &job->plan->problem.shape;
   const int64_t stride = shape->along.of[SCATTER_IDS];
   ids += first * stride * shape->id_size;
-  if (job->cpu->loops->places(count, places, ids, stride, (size_t)shape->id_size, shape->size) <
+  if (job->cpu->loops->places(count, places, ids, stride, (size_t)shape->id_size, shape->end) <
       (uint64_t)shape->size)
     return true;
   int64_t i = 0;
   while (places[i] < (uint64_t)shape->size) i++;
-  fault_report(&job->cpu->faults, (Fault){FAULT_INDEX, scatter_id(shape, ids, i * stride), shape->size});
+  fault_report(&job->cpu->faults,
+               (Fault){FAULT_INDEX, scatter_id(shape, ids, i * stride), shape->size});
   return false;
 }
 
@@ -121,15 +122,19 @@ static void convert(const Task *task, int64_t count, void *out, DType to, const 
   const Loops *loops = task->loops;
   Line single;
   if ((dtype_is_narrow(from) || dtype_is_narrow(to)) && from != DTYPE_F32 && to != DTYPE_F32) {
-    convert(task, count, &single, DTYPE_F32, in, from);
+    const Values given = values_at(in, LANES);
+    (dtype_is_narrow(from) ? loops->of[from]->cast[DTYPE_F32]
+                           : loops->to_odd_f32[from])(count, &single, &given, &given, &given);
     in = &single;
     from = DTYPE_F32;
   }
   const Values values = values_at(in, LANES);
-  (dtype_is_narrow(to) ? loops->of[to]->from_f32 : loops->of[from]->cast[to])(count, out, &values, &values, &values);
+  (dtype_is_narrow(to) ? loops->of[to]->from_f32 : loops->of[from]->cast[to])(count, out, &values,
+                                                                              &values, &values);
 }
 
-static void read_wide(const Task *task, int64_t count, void *out, const char *from, int64_t stride) {
+static void read_wide(const Task *task, int64_t count, void *out, const char *from,
+                      int64_t stride) {
   const DType dtype = task->plan->problem.dtype;
   Line packed;
   const bool is_ready = stride == 1 && count % LANES == 0;
@@ -137,7 +142,8 @@ static void read_wide(const Task *task, int64_t count, void *out, const char *fr
   convert(task, count, out, sum_type(dtype), is_ready ? from : (const char *)&packed, dtype);
 }
 
-static void write_narrow(const Task *task, int64_t count, char *to, int64_t stride, const void *sums) {
+static void write_narrow(const Task *task, int64_t count, char *to, int64_t stride,
+                         const void *sums) {
   const DType dtype = task->plan->problem.dtype;
   Line packed;
   const bool is_direct = stride == 1 && count % LANES == 0;
@@ -152,7 +158,8 @@ static void add_by_table(const Task *task) {
   double *floats = (double *)task->scratch;
   uint64_t *integers = (uint64_t *)task->scratch;
   for (int64_t at = 0; at < shape.size; at += LINE)
-    read_wide(task, min_i64(shape.size - at, LINE), floats + at, task->target + at * to * plan->size, to);
+    read_wide(task, min_i64(shape.size - at, LINE), floats + at,
+              task->target + at * to * plan->size, to);
   for (int64_t at = 0; at < shape.count; at += LINE) {
     const int64_t count = min_i64(shape.count - at, LINE);
     Line values;
@@ -165,13 +172,15 @@ static void add_by_table(const Task *task) {
       for (int64_t i = 0; i < count; i++) integers[places[i]] += values.i64[i];
   }
   for (int64_t at = 0; at < shape.size; at += LINE)
-    write_narrow(task, min_i64(shape.size - at, LINE), task->target + at * to * plan->size, to, floats + at);
+    write_narrow(task, min_i64(shape.size - at, LINE), task->target + at * to * plan->size, to,
+                 floats + at);
 }
 
 // Rows come in no order that the processor could foresee.
 static void prefetch_row(const Task *task, uint64_t entry) {
   const ScatterPlan *plan = task->plan;
-  const char *row = task->source + (uint32_t)entry * plan->problem.shape.along.of[SCATTER_SOURCE] * plan->size;
+  const char *row =
+      task->source + (uint32_t)entry * plan->problem.shape.along.of[SCATTER_SOURCE] * plan->size;
   for (int64_t at = 0; at < min_i64(plan->width * plan->size, PREFETCHED_BYTES); at += CACHE_LINE)
     __builtin_prefetch(row + at);
 }
@@ -198,8 +207,9 @@ static void add_run(const Task *task, int64_t place, const uint64_t *run, const 
   const Offsets along = plan->problem.shape.along, step = plan->step;
   for (int64_t column = 0; column < plan->width; column += LINE) {
     const int64_t count = min_i64(plan->width - column, LINE);
-    char *target = task->target +
-                   (place * along.of[SCATTER_TARGET] + column * step.of[SCATTER_TARGET]) * plan->size;
+    char *target =
+        task->target +
+        (place * along.of[SCATTER_TARGET] + column * step.of[SCATTER_TARGET]) * plan->size;
     Line sums;
     read_wide(task, count, &sums, target, step.of[SCATTER_TARGET]);
     const char *source = task->source + column * step.of[SCATTER_SOURCE] * plan->size;
@@ -242,13 +252,16 @@ static void run_parts(void *context, char *workspace, int64_t first, int64_t end
   for (int64_t i = first * each; i < min_i64(end * each, count); i++) {
     const int64_t share = i % plan->shares, task = i / plan->shares;
     const Offsets batch = nest_offsets(&shape->batches, (uint64_t)(task / plan->lines));
-    const Offsets line = nest_offsets(&shape->columns, (uint64_t)(task % plan->lines * plan->width));
+    const Offsets line =
+        nest_offsets(&shape->columns, (uint64_t)(task % plan->lines * plan->width));
     WAYS[plan->way](&(Task){
         .job = job,
         .loops = job->cpu->loops,
         .plan = plan,
-        .source = buffers[SCATTER_SOURCE] + (batch.of[SCATTER_SOURCE] + line.of[SCATTER_SOURCE]) * plan->size,
-        .target = buffers[SCATTER_TARGET] + (batch.of[SCATTER_TARGET] + line.of[SCATTER_TARGET]) * plan->size,
+        .source = buffers[SCATTER_SOURCE] +
+                  (batch.of[SCATTER_SOURCE] + line.of[SCATTER_SOURCE]) * plan->size,
+        .target = buffers[SCATTER_TARGET] +
+                  (batch.of[SCATTER_TARGET] + line.of[SCATTER_TARGET]) * plan->size,
         .ids = buffers[SCATTER_IDS] + batch.of[SCATTER_IDS] * shape->id_size,
         .scratch = plan->scratch ? job->dispatch->scratch + (size_t)first * plan->scratch : NULL,
         .first = (uint64_t)(share * places),
@@ -264,17 +277,20 @@ static void choose_way(ScatterPlan *plan) {
     plan->step.of[i] = columns->stride[columns->rank - 1][i];
   const bool lies_along = shape->along.of[SCATTER_TARGET] < plan->step.of[SCATTER_TARGET];
   const bool is_dense = shape->size / MOST_SPARSE <= shape->count;
-  plan->way = !plan->problem.adds                                ? WAY_WRITE
+  plan->way = !plan->problem.adds                              ? WAY_WRITE
               : is_dense && (lies_along || plan->width < WIDE) ? WAY_TABLE
-                                                                 : WAY_SORTED;
+                                                               : WAY_SORTED;
   if (plan->way == WAY_TABLE || (lies_along && shape->count >= WIDE)) plan->width = 1;
   plan->lines = columns->count / plan->width;
-  const int64_t words = plan->way == WAY_TABLE ? shape->size : plan->way == WAY_SORTED ? 3 * shape->count : 0;
+  const int64_t words = plan->way == WAY_TABLE    ? shape->size
+                        : plan->way == WAY_SORTED ? 3 * shape->count
+                                                  : 0;
   plan->scratch = (size_t)round_up(words, LINE) * sizeof(uint64_t);
 }
 
 static Status prepare(Cpu *cpu, const Preparation *preparation) {
-  static const char *const NAMES[] = {"scatter", "scatter into a table of sums", "scatter by sorted ids"};
+  static const char *const NAMES[] = {"scatter", "scatter into a table of sums",
+                                      "scatter by sorted ids"};
   TRY(preparation_add_state(preparation, sizeof(ScatterPlan)));
   Prepared *prepared = preparation->prepared;
   ScatterPlan *plan = prepared->state;
@@ -299,7 +315,8 @@ static Status run(Cpu *cpu, const Dispatch *dispatch) {
   Job job = {cpu, plan, dispatch};
   // A lone table meets every id before it is written back.
   if (plan->way != WAY_TABLE || shape->batches.count * plan->lines > 1)
-    thread_pool_run(&cpu->pool, check_ids, &job, shape->batches.count * divide_up(shape->count, LINE),
+    thread_pool_run(&cpu->pool, check_ids, &job,
+                    shape->batches.count * divide_up(shape->count, LINE),
                     0.5 * (double)(shape->batches.count * shape->count));
   TRY(fault_take(&cpu->faults));
   thread_pool_run(&cpu->pool, run_parts, &job, plan->parts, plan->cost);

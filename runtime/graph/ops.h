@@ -128,8 +128,10 @@ Status op_index_add(Graph *graph, Node *input, int dim, Node *ids, Node *source,
 // A copy with the source written or added to what op_gather would pick.
 Status op_scatter(Graph *graph, Node *input, int dim, Node *ids, Node *source, bool adds,
                   Node **result);
-// If `source` is one of those two, just made from `target`, it updates the target in place of the
-// copy. Returns whether it does.
+// How often each index from 1 to `bins` occurs.
+Status op_bincount(Graph *graph, Node *ids, int64_t bins, Node **result);
+// If `source` is such a copy, just made from `target`, the target is updated in its
+// place. Returns whether it does.
 bool scatter_in_place(Graph *graph, Node *target, Node *source);
 
 // reduce.c

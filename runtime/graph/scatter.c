@@ -43,9 +43,8 @@ static Status scatter(Graph *graph, Node *target, ScatterAttributes attributes, 
     return FAIL(STATUS_INVALID, "every index is out of range for dimension %d of %s",
                 attributes.dim + 1, shape_text(&target->view.layout).text);
   if (result) TRY(op_copy(graph, target, target->view.dtype, result));
-  Node *inputs[] = {[SCATTER_SOURCE] = source,
-                    [SCATTER_TARGET] = result ? *result : target,
-                    [SCATTER_IDS] = ids};
+  Node *inputs[] = {
+      [SCATTER_SOURCE] = source, [SCATTER_TARGET] = result ? *result : target, [SCATTER_IDS] = ids};
   Node *write;
   TRY(node_create_work(graph, NODE_WRITE, OP_STORE, target->device, target->view.dtype, shape,
                        inputs, COUNT_OF(inputs), &write));
@@ -105,7 +104,16 @@ Status op_write_indexed(Graph *graph, Node *target, Node *ids, Node *source) {
 }
 
 Status op_index_add(Graph *graph, Node *input, int dim, Node *ids, Node *source, Node **result) {
-  return scatter_slices(graph, input, (ScatterAttributes){dim, true}, ids, source, result);
+  return scatter_slices(graph, input, (ScatterAttributes){dim, .adds = true}, ids, source, result);
+}
+
+Status op_bincount(Graph *graph, Node *ids, int64_t bins, Node **result) {
+  Node *zero, *one, *counts;
+  TRY(op_integer_constant(graph, 0, &zero));
+  TRY(op_integer_constant(graph, 1, &one));
+  TRY(op_full(graph, ids->device, DTYPE_I64, &(Layout){.rank = 1, .shape = {bins}}, zero, &counts));
+  ScatterAttributes attributes = {.adds = true, .refuses_negative = true};
+  return scatter_slices(graph, counts, attributes, ids, one, result);
 }
 
 Status op_scatter(Graph *graph, Node *input, int dim, Node *ids, Node *source, bool adds,
@@ -124,7 +132,7 @@ Status op_scatter(Graph *graph, Node *input, int dim, Node *ids, Node *source, b
     return FAIL(STATUS_INVALID, "the source %s has no value for some of the indices %s",
                 shape_text(&source->view.layout).text, shape_text(shape).text);
   TRY(op_view(graph, source, &part, &source));
-  return scatter(graph, input, (ScatterAttributes){dim, adds}, ids, source, result);
+  return scatter(graph, input, (ScatterAttributes){dim, .adds = adds}, ids, source, result);
 }
 
 static bool is_same_tensor(Graph *graph, Node *a, Node *b) {

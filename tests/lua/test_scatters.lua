@@ -90,8 +90,13 @@ function tests.test_each_dtype()
     check_slices({ 70, 20 }, 1, 4, dtype)
     check_slices({ 70 }, 1, 4, dtype)
   end
-  local flags = lf.tensor { false, true, false }
-  expect.values(flags:index_add(1, { 1, 1, 2, 3 }, { true, true, true, false }), { true, true, false })
+  local eighths = lf.zeros({ 2, 4 }, { dtype = "f8_e4m3" })
+  for _, count in ipairs { 24, 96 } do
+    local sums = eighths:index_add(1, indices({ 2 }):expand { count }, 1)
+    expect.values(sums:select(2, 4), { 0, count })
+  end
+  local flags = lf.tensor({ false, true, false }):index_add(1, { 1, 1, 2 }, true)
+  expect.values(flags, { true, true, false })
   expect.values(indices({ 1 << 60 }):index_add(1, { 1, 1 }, 1) - (1 << 60), { 2 })
 end
 
@@ -191,6 +196,9 @@ function tests.test_bad_shapes()
     end,
     ["the source [1, 1] has no value for some of the indices [1, 2]"] = function()
       t:scatter(1, { { 1, 1 } }, { { 5 } })
+    end,
+    ["index -1 is out of range for a dimension of size 2"] = function()
+      indices({ 1, -1 }):bincount(2)
     end,
     ["every index is out of range"] = function()
       indices({ 1 }):bincount(0)
