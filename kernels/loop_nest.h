@@ -21,8 +21,8 @@ OP_FUNCTION Offsets nest_offsets(const LoopNest *nest, unsigned long long index)
 #endif
   for (int d = (int)nest->rank - 1; d >= 0; d--) {
     unsigned long long size = (unsigned long long)nest->shape[d], outer = d ? index / size : 0;
-    UNROLLED_FOR (int i = 0; i < NEST_TENSORS; i++)
-      offsets.of[i] += (long long)(index - outer * size) * nest->stride[d][i];
+    UNROLLED_FOR(int i = 0; i < NEST_TENSORS; i++)
+    offsets.of[i] += (long long)(index - outer * size) * nest->stride[d][i];
     index = outer;
   }
   return offsets;

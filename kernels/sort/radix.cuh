@@ -4,7 +4,8 @@
 #pragma once
 #include "sort/row.cuh"
 
-// In dynamic shared memory: counters for each warp, then the block's keys, then what goes with them.
+// In dynamic shared memory: counters for each warp, then the block's keys, then what goes with
+// them.
 template <class Key, int ITEMS, class Payload> struct RadixTile {
   u16 (*counters)[DIGITS];
   Key *keys;

@@ -27,11 +27,13 @@ template <class Element> struct SortRow {
       for (int i = 0; i < COUNT; i++) keys[i] = (from + first)[i * step];
     } else {
 #pragma unroll
-      for (int i = 0; i < COUNT; i++) keys[i] = from[min(first + i * step, sort.length - 1) * stride];
+      for (int i = 0; i < COUNT; i++)
+        keys[i] = from[min(first + i * step, sort.length - 1) * stride];
     }
     if (!has_pairs) {
 #pragma unroll
-      for (Key &key : keys) key = sizeof(Key) == 8 ? sort_key64(sort.order, key) : sort_key32(sort.order, key);
+      for (Key &key : keys)
+        key = sizeof(Key) == 8 ? sort_key64(sort.order, key) : sort_key32(sort.order, key);
     }
     if (is_whole) return;
 #pragma unroll
@@ -88,7 +90,9 @@ DEVICE u32 sum_of_lanes(u32 value) {
 DEVICE u32 lanes_before() { return (1u << lane_index()) - 1; }
 
 // A warp holds a run of a block's keys, and its lanes take them in turn. This is a thread's first.
-template <int ITEMS> DEVICE u32 first_item() { return threadIdx.x / 32 * 32 * ITEMS + lane_index(); }
+template <int ITEMS> DEVICE u32 first_item() {
+  return threadIdx.x / 32 * 32 * ITEMS + lane_index();
+}
 
 template <class Key> DEVICE u32 digit_of(Key key, u32 pass) {
   return key >> pass * DIGIT_BITS & (DIGITS - 1);

@@ -39,7 +39,8 @@ template <class T> struct RowProduct<T, true> {
   DEVICE T result() const {
     if constexpr (is_same<T, f64>) return ldexp(fraction, exponent);
     i32 near = min(max(exponent, -252), 252);
-    return fraction * __int_as_float(127 + near / 2 << 23) * __int_as_float(127 + near - near / 2 << 23);
+    return fraction * __int_as_float(127 + near / 2 << 23) *
+           __int_as_float(127 + near - near / 2 << 23);
   }
   DEVICE void merge(RowProduct other) {
     constexpr i32 FAR = (1 << 30) - 1;

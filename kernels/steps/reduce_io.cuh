@@ -43,7 +43,8 @@ template <int PASS> struct Pass : ReduceIo {
     auto &rows = partials.get<SLOT>().rows;
     if constexpr (PHASE == PASS) {
       // Only a sum or a product minds the elements that are repeated past the end of the row.
-      bool counts = !(is_same<Kind, OP_SUM> || is_same<Kind, OP_PROD>) || along().inside(along_iteration(iteration));
+      bool counts = !(is_same<Kind, OP_SUM> || is_same<Kind, OP_PROD>) ||
+                    along().inside(along_iteration(iteration));
 #pragma unroll
       for (int lane = 0; lane < Across::VECTOR; lane++) {
         Partial<SLOT> next = merge_vector<Partial<SLOT>, Along::VECTOR>(lane, inputs...);

@@ -15,7 +15,7 @@ static inline void build(const Call *call, Operation operation, Node **results) 
 
 static inline bool push_results(const Call *call, Operation operation, int count) {
   collect_if_due(call);
-  Handle *handles[MAX_RESULTS];
+  Handle *handles[MAX_RESULTS] = {0};
   Node *results[MAX_RESULTS] = {0};
   for (int i = 0; i < count; i++) handles[i] = handle_push(call);
   build(call, operation, results);
@@ -27,7 +27,7 @@ static inline bool push_results(const Call *call, Operation operation, int count
     if (count > 1) lua_rotate(call->L, -count, -1); // each in turn comes to the top
     handle_attach(call, handles[i], results[i]);
   }
-  if (handles[0]->scope) {
+  if (call->runtime->scope.id) {
     shorten_if_long(call, results[0]);
     return true;
   }
@@ -75,7 +75,8 @@ static int call_operation(lua_State *L) {
     refuse_surplus(&call, export->arity);
     lua_settop(L, MAX_ARGUMENTS);
   }
-  if (export->results) return push_results(&call, export->operation, export->results) ? export->results : 0;
+  if (export->results)
+    return push_results(&call, export->operation, export->results) ? export->results : 0;
   push_result(&call, export->operation);
   return 1;
 }

@@ -23,8 +23,9 @@ void device_close(Device *device) {
 Status fault_status(const Fault *fault) {
   if (fault->kind == FAULT_ZERO_DIVISOR) return FAIL(STATUS_INVALID, "integer division by zero");
   if (fault->kind == FAULT_WEIGHTS)
-    return FAIL(STATUS_INVALID, "the weights to sample by must be finite and not negative, and each "
-                                "row needs a positive one: without replacement, one for each draw");
+    return FAIL(STATUS_INVALID,
+                "the weights to sample by must be finite and not negative, and each "
+                "row needs a positive one: without replacement, one for each draw");
   return FAIL(STATUS_INVALID, "index %lld is out of range for a dimension of size %lld",
               fault->index, fault->size);
 }

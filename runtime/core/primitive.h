@@ -26,7 +26,7 @@ typedef enum {
   RESULTS_NONE, // it works on the buffers that it is given
   RESULTS_EACH_POINT,
   RESULTS_EACH_ROW,
-  RESULTS_SEVERAL, // each with a shape and a dtype of its own
+  RESULTS_SEVERAL,  // each with a shape and a dtype of its own
   RESULTS_IN_PLACE, // it updates its second input
 } ResultShape;
 

@@ -16,7 +16,7 @@ static KeyOrder key_order(DType dtype, bool descending) {
 }
 
 SortProblem sort_problem(const Command *command) {
-  const WholeTensors *whole = command_tensors(command);
+  const WholeTensors *whole = command->attributes;
   SortAttributes sort;
   memcpy(&sort, whole->attribute_words, sizeof sort);
   const TensorForm *input = &whole->tensors[SORT_INPUT];

@@ -39,11 +39,12 @@ typedef struct {
   int64_t from_row, from_column;
 } Plane;
 
-// The running state of one reduction, for each of some rows. Float sums and products are kept in f64.
+// The running state of one reduction, for each of some rows. Float sums and products are kept in
+// f64.
 typedef struct {
   void *value;
-  // A float sum's rounding error, as f64. As i64: the power of two by which a float product is still
-  // to be multiplied, or for argmax and argmin the position.
+  // A float sum's rounding error, as f64. As i64: the power of two by which a float product is
+  // still to be multiplied, or for argmax and argmin the position.
   void *extra;
 } Totals;
 

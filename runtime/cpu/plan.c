@@ -189,7 +189,8 @@ static int lower_unconverted(Lowering *lowering, int index) {
   case OP_CAST: return convert(lowering, lower(lowering, at->in[0]), at->dtype);
   case OP_NONZERO: {
     const int checked = lower(lowering, at->in[0]);
-    emit(lowering, ACTION_CHECK_NONZERO, DTYPE_BOOL, convert(lowering, checked, DTYPE_BOOL))->slot = at->slot;
+    emit(lowering, ACTION_CHECK_NONZERO, DTYPE_BOOL, convert(lowering, checked, DTYPE_BOOL))->slot =
+        at->slot;
     return checked;
   }
   default: lower_elementwise(lowering, at);
@@ -281,7 +282,8 @@ static void lower_fold(Lowering *lowering, int index) {
   *reduction = (Reduction){
       .op = at->op,
       .dtype = dtype,
-      .total_dtype = sums_floats || (at->op == OP_PROD && dtype_is_float(dtype)) ? DTYPE_F64 : dtype,
+      .total_dtype =
+          sums_floats || (at->op == OP_PROD && dtype_is_float(dtype)) ? DTYPE_F64 : dtype,
       .pass = at->phase - at->per_row,
   };
   int centres = NO_ACTION;

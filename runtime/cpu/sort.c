@@ -122,7 +122,7 @@ static void sort_row(const Job *job, int64_t index, char *memory) {
   char *values = buffers[SORT_VALUES];
   int64_t *indices = (int64_t *)buffers[SORT_INDICES];
   for (int64_t i = 0, at = offsets.of[SORT_VALUES]; i < kept; i++, at += along.of[SORT_VALUES]) {
-    const int64_t place = order ? (uint32_t)order[i] : candidates.places[i];
+    const int64_t place = candidates.places ? candidates.places[i] : (uint32_t)order[i];
     if (indices) indices[at] = place + 1;
     if (values)
       copy_element(values + at * size, row + place * along.of[SORT_INPUT] * size, (size_t)size);
@@ -150,7 +150,8 @@ static Status prepare(Cpu *cpu, const Preparation *preparation) {
   plan->problem = sort_problem(&preparation->prepared->command);
   plan->capacity = 2 * problem->kept;
   if (plan->capacity > problem->length / 2) plan->capacity = problem->length;
-  const bool shares_rows = problem->rows.count < cpu->pool.threads / 2 && plan->capacity >= SHARED_ROW;
+  const bool shares_rows =
+      problem->rows.count < cpu->pool.threads / 2 && plan->capacity >= SHARED_ROW;
   plan->parts = shares_rows ? 1 : thread_pool_share(&cpu->pool, problem->rows.count, cost_of(plan));
   plan->key_size = problem->element_size == 8 ? 8 : 4;
   const size_t each = 2 * sizeof(uint64_t) + plan->key_size + sizeof(uint32_t);

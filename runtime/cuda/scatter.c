@@ -146,7 +146,8 @@ static Status prepare(Gpu *gpu, const Preparation *preparation) {
   return request(gpu, values, preparation->description, &launch->values);
 }
 
-static Status launch_threads(Gpu *gpu, Kernel *kernel, int64_t threads, ScatterArguments *arguments) {
+static Status launch_threads(Gpu *gpu, Kernel *kernel, int64_t threads,
+                             ScatterArguments *arguments) {
   LaunchShape shape = {.grid = {(unsigned)divide_up(threads, SCATTER_THREADS)},
                        .threads = SCATTER_THREADS};
   return gpu_launch(gpu, kernel, &shape, (void *[]){arguments});

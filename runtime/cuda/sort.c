@@ -23,8 +23,10 @@ typedef struct {
 static void instantiate(Text *source, const void *given);
 
 static const KernelFamily FAMILIES[] = {
-    [SORT_BITONIC] = {"sort_bitonic", instantiate},   [SORT_BLOCK] = {"sort_block", instantiate},
-    [SORT_SELECT] = {"sort_select", instantiate},     [SORT_HISTOGRAM] = {"sort_histogram", instantiate},
+    [SORT_BITONIC] = {"sort_bitonic", instantiate},
+    [SORT_BLOCK] = {"sort_block", instantiate},
+    [SORT_SELECT] = {"sort_select", instantiate},
+    [SORT_HISTOGRAM] = {"sort_histogram", instantiate},
     [SORT_ONESWEEP] = {"sort_onesweep", instantiate},
 };
 
@@ -67,9 +69,11 @@ static SortStage *add_stage(SortPlan *plan, SortKernel kind, int64_t length, int
 // Returns the length that is left.
 static int64_t add_selections(SortPlan *plan) {
   int64_t length = plan->length, k = plan->kept, items = items_of(plan);
-  int64_t usual = max_i64(power_of_two_for(k * USUAL_THINNING / items, SORT_MOST_THREADS), SELECT_THREADS);
+  int64_t usual =
+      max_i64(power_of_two_for(k * USUAL_THINNING / items, SORT_MOST_THREADS), SELECT_THREADS);
   while (length > BITONIC_LENGTH && k * LEAST_THINNING <= min_i64(length, usual * items)) {
-    int64_t warps = divide_up(length, WARP_SIZE * items), tiles = divide_up(warps * WARP_SIZE, usual);
+    int64_t warps = divide_up(length, WARP_SIZE * items),
+            tiles = divide_up(warps * WARP_SIZE, usual);
     int64_t threads = divide_up(warps, tiles) * WARP_SIZE, span = threads * items;
     tiles = divide_up(length, span);
     int64_t left = (tiles - 1) * k + min_i64(k, length - (tiles - 1) * span);
@@ -85,7 +89,8 @@ static void add_onesweep(const GpuTraits *traits, SortPlan *plan, int64_t length
   int64_t tiles = divide_up(length, threads * items_of(plan));
   int64_t rounds = min_i64(
       divide_up(plan->rows * tiles, (int64_t)traits->sm_count * HISTOGRAMS_PER_SM), MOST_ROUNDS);
-  add_stage(plan, SORT_HISTOGRAM, length, 0, threads, divide_up(tiles, rounds))->detail = (unsigned)rounds;
+  add_stage(plan, SORT_HISTOGRAM, length, 0, threads, divide_up(tiles, rounds))->detail =
+      (unsigned)rounds;
   for (int pass = 0; pass < plan->passes; pass++) {
     SortStage *stage = add_stage(plan, SORT_ONESWEEP, length,
                                  pass == plan->passes - 1 ? plan->kept : length, threads, tiles);
@@ -105,7 +110,8 @@ static void add_sort(const GpuTraits *traits, SortPlan *plan, int64_t length) {
     stage->shape.grid[0] =
         (unsigned)min_i64(divide_up(plan->rows * stage->detail, BITONIC_THREADS), UINT32_MAX);
   } else if (threads <= SORT_MOST_THREADS && bytes <= traits->shared_per_block) {
-    add_stage(plan, SORT_BLOCK, length, plan->kept, threads, 1)->shape.shared_bytes = (unsigned)bytes;
+    add_stage(plan, SORT_BLOCK, length, plan->kept, threads, 1)->shape.shared_bytes =
+        (unsigned)bytes;
   } else {
     add_onesweep(traits, plan, length);
   }
@@ -188,7 +194,8 @@ static Status prepare(Gpu *gpu, const Preparation *preparation) {
   TRY(preparation_add_state(preparation, sizeof(SortCommand)));
   SortCommand *sort = preparation->prepared->state;
   SortProblem problem = sort_problem(&preparation->prepared->command);
-  sort->arguments = (SortArguments){.rows = problem.rows, .along = problem.along, .order = problem.order};
+  sort->arguments =
+      (SortArguments){.rows = problem.rows, .along = problem.along, .order = problem.order};
   sort->plan = (SortPlan){.key_size = problem.element_size,
                           .passes = problem.element_size,
                           .rows = problem.rows.count,

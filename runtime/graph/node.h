@@ -86,7 +86,7 @@ struct Node {
     Scalar constant;
     uint64_t attribute_words[ATTRIBUTE_WORDS]; // all of those below; unused bytes are zero
     Remap remap;
-    uint8_t fault; // the kind that OP_NONZERO reports
+    uint8_t fault;         // the kind that OP_NONZERO reports
     unsigned reduced_dims; // a bit for each dimension of inputs[0]
     struct {
       Precision precision;

@@ -9,11 +9,12 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import lunafuse
 import torch
 
-SLOW_SECONDS = 0.05  # a call that takes longer is timed only once more
+SLOW_SECONDS = 0.002  # on a GPU, a longer call is timed by the clock, and only once more
 
 
 @dataclass
@@ -83,13 +84,15 @@ class Cases:
 
         for size, width, equal in [
             (1 << 16, (), 0),
-            (1 << 16, (), 0.99),
             (self.count // 16, (), 0),
             (self.count // 640, (64,), 0),
-            (self.count // 640, (64,), 0.99),
             (self.count // 2048, (768,), 0),
+            (self.count // 640, (64,), 0.99),
+            (1 << 16, (), 0.99),
         ]:
             source = self.shaped(-1, *width)
+            if equal:  # PyTorch would take seconds
+                source = source[: len(source) // 16]
             x = torch.zeros(size, *width, device=self.device)
             # lunafuse counts from 1 and PyTorch from 0, so these are valid in both.
             ids = torch.randint(1, size, source.shape[:1], device=self.device)
@@ -101,13 +104,15 @@ class Cases:
 
 
 def seconds_of(runtime: lunafuse.Runtime, call: Callable[[], object]) -> float:
-    for _ in range(2):
+    if runtime.device != "cpu":
+        call()
+        torch.cuda.synchronize()
         start = time.perf_counter()
         call()
-        if runtime.device != "cpu":
-            torch.cuda.synchronize()
-        seconds = time.perf_counter() - start
-    return seconds if seconds > SLOW_SECONDS else runtime.bench(call, cold=False, budget=0).seconds
+        torch.cuda.synchronize()
+        if (seconds := time.perf_counter() - start) > SLOW_SECONDS:
+            return seconds
+    return runtime.bench(call, cold=False, budget=0).seconds
 
 
 def main() -> None:
@@ -119,7 +124,7 @@ def main() -> None:
     runtime = lunafuse.Runtime(device=options.device)
     runtime.eval("function write(x, ids, source) x[ids] = source end")
     cases = Cases(options.device, 1 << (26 if options.device == "cuda" else 22))
-    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    torch.utils.deterministic.fill_uninitialized_memory = False
 
     print(f"{'':62}{'ms':>8}{'% of a copy':>12}{'PyTorch':>9}{'ratio':>7}")
     copy = seconds_of(runtime, cases.noise.clone) / cases.noise.nbytes
@@ -133,7 +138,7 @@ def main() -> None:
             share = f"{100 * copy * case.inputs[0].nbytes / own:.0f}" if "cum" in case.name else ""
             line = f"{case.name:62}{own * 1e3:8.3f}{share:>12}"
             if case.peer and not options.alone:
-                peer = seconds_of(runtime, lambda case=case: case.peer(*case.inputs))
+                peer = seconds_of(runtime, partial(case.peer, *case.inputs))
                 line += f"{peer * 1e3:9.3f}{peer / own:7.2f}"
             print(line, flush=True)
 

@@ -58,7 +58,8 @@ end
 function tests.test_a_replay_draws_what_the_plain_function_would()
   local weights = lf.rand { 4, 1000 }
   local function sample()
-    return lf.cat({ weights:multinomial(1), weights:multinomial(3), weights:multinomial(3, REPLACE) }, 2)
+    local one, three = weights:multinomial(1), weights:multinomial(3)
+    return lf.cat({ one, three, weights:multinomial(3, REPLACE) }, 2)
   end
   local replay = lf.capture(sample)
   lf.seed(7)

@@ -32,7 +32,8 @@ local function differences(y, d)
 end
 
 function tests.test_sums_match_a_loop()
-  for _, shape in ipairs { { 2, 2 }, { 37, 5 }, { 3, 257 }, { 130, 70 }, { 2, 9001 }, { 4500, 17 } } do
+  local shapes = { { 2, 2 }, { 37, 5 }, { 3, 257 }, { 130, 70 }, { 2, 9001 }, { 4500, 17 } }
+  for _, shape in ipairs(shapes) do
     for d = 1, 2 do
       local x = formula.tensor(shape, A, "f32", 1)
       local sums = running(shape, d, A, add)
@@ -98,7 +99,7 @@ end
 
 function tests.test_nan_and_infinity_spoil_only_what_follows()
   for _, dtype in ipairs { "f32", "f64" } do
-    local x = lf.tensor({ { 1, INF, 2, 3, 4, -INF, 1 }, { 1, 2, 3, 4, NAN, 5, 6 } }, { dtype = dtype })
+    local x = lf.tensor({ { 1, INF, 2, 3, 4, -INF, 1 }, { 1, 2, 3, 4, NAN, 5, 6 } }):to(dtype)
     local sums = { { 1, INF, INF, INF, INF, NAN, NAN }, { 1, 3, 6, 10, NAN, NAN, NAN } }
     expect.values(x:cumsum(2), sums)
   end

@@ -47,7 +47,7 @@ local function check_sort_and_topk(x, ks)
 end
 
 function tests.test_each_length_matches_luas_sort()
-  for _, shape in ipairs { { 70, 2 }, { 33, 9 }, { 9, 100 }, { 5, 256 }, { 3, 257 }, { 2, 4100 } } do
+  for _, shape in ipairs { { 70, 2 }, { 33, 9 }, { 9, 99 }, { 5, 256 }, { 3, 257 }, { 2, 4100 } } do
     local n = shape[2]
     check_sort_and_topk(lf.randn(shape), { 1, n // 5 + 1 })
     check_sort_and_topk(lf.randint(shape, -4, 4):to "f32", { 2, n // 2 })

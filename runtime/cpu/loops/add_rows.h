@@ -7,7 +7,8 @@ static void TYPED(add_rows)(int64_t width, void *totals, const char *const *rows
     const T *a = (const T *)rows[0], *b = (const T *)rows[1];
     const T *c = (const T *)rows[2], *d = (const T *)rows[3];
     SIMD_FOR (int64_t i = 0; i < width; i++)
-      sums[i] += (SUM)TYPED(combine)(OP_SUM, TYPED(combine)(OP_SUM, a[i], b[i]), TYPED(combine)(OP_SUM, c[i], d[i]));
+      sums[i] += (SUM)TYPED(combine)(OP_SUM, TYPED(combine)(OP_SUM, a[i], b[i]),
+                                     TYPED(combine)(OP_SUM, c[i], d[i]));
   }
   for (; count > 0; count--) {
     const T *row = (const T *)*rows++;

@@ -92,14 +92,16 @@ SPECIALISED uint64_t places_by_stride(int64_t count, uint64_t *out, const char *
                                       size_t id_size, int64_t size) {
   uint64_t greatest = 0;
   for (int64_t i = 0; i < count; i++) {
-    out[i] = place_of(id_size == 4 ? ((const int32_t *)ids)[i * stride] : ((const int64_t *)ids)[i * stride], size);
+    out[i] = place_of(id_size == 4 ? ((const int32_t *)ids)[i * stride]
+                                   : ((const int64_t *)ids)[i * stride],
+                      size);
     greatest = out[i] > greatest ? out[i] : greatest;
   }
   return greatest;
 }
 
-static uint64_t places(int64_t count, uint64_t *out, const char *ids, int64_t stride, size_t id_size,
-                       int64_t size) {
+static uint64_t places(int64_t count, uint64_t *out, const char *ids, int64_t stride,
+                       size_t id_size, int64_t size) {
   if (stride != 1) return places_by_stride(count, out, ids, stride, id_size, size);
   return id_size == 4 ? places_by_stride(count, out, ids, 1, 4, size)
                       : places_by_stride(count, out, ids, 1, 8, size);

@@ -21,7 +21,8 @@ SPECIALISED void TYPED(multiply_columns)(int64_t count, SUM *products, int64_t *
     SIMD_FOR (int64_t r = 0; r < count; r++) {
       int64_t *exponent = &exponents[r];
       const SUM first = TYPED(factor)(x[r], exponent) * TYPED(factor)(x[r + pitch], exponent);
-      const SUM second = TYPED(factor)(x[r + 2 * pitch], exponent) * TYPED(factor)(x[r + 3 * pitch], exponent);
+      const SUM second =
+          TYPED(factor)(x[r + 2 * pitch], exponent) * TYPED(factor)(x[r + 3 * pitch], exponent);
       products[r] = TYPED(times)(products[r], first * second, exponent);
     }
   for (; length > 0; length--, x += pitch)
@@ -78,6 +79,7 @@ static void TYPED(multiply_across)(const Fold fold, T *out) {
   const T *x = fold.values;
   for (int64_t i = 0; i < fold.length; i++, x += fold.pitch, out += fold.rows) {
     TYPED(multiply_columns)(fold.rows, products, exponents, x, 1, 0);
-    SIMD_FOR (int64_t r = 0; r < fold.rows; r++) out[r] = TYPED(product_value)(products[r], exponents[r]);
+    SIMD_FOR (int64_t r = 0; r < fold.rows; r++)
+      out[r] = TYPED(product_value)(products[r], exponents[r]);
   }
 }

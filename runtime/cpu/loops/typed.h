@@ -9,6 +9,7 @@
 #include "cpu/loops/product.h"
 
 #include "cpu/loops/fold.h"
+
 #include "cpu/loops/add_rows.h"
 #include "cpu/loops/scan.h"
 #if IS_FLOAT

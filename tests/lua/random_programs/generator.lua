@@ -163,8 +163,7 @@ end
 -- The ids are a list, or for each element come from a sort.
 function propose:scatter(a, t)
   local d, size = dimension(t)
-  local kind, code = random(5), nil
-  local count = pick { 1, 3, size, 40 }
+  local kind, count = random(5), pick { 1, 3, size, 40 }
   local list = braced(list_of(count, function() return position(size) * pick { 1, 1, -1 } end))
   local ids = ("lf.tensor(%s, { dtype = %q })"):format(list, pick { "i64", "i32" })
   local function slices()
@@ -176,13 +175,11 @@ function propose:scatter(a, t)
     return ("%s[%s] = %d"):format(a, mask, random(0, 1)), "statement"
   elseif kind == 2 then
     return ("%s[%s] = %s"):format(a, ids, slices()), "statement"
-  elseif kind == 3 then
-    code = ("%s:index_add(%d, %s, %s)"):format(a, d, ids, slices())
-  else
-    ids = ("(select(2, %s:sort(%d)) + 1) // 2"):format(a, d)
-    local source = pick { a, self:partner(t), "2" }
-    code = ("%s:%s(%d, %s, %s)"):format(a, pick { "scatter", "scatter_add" }, d, ids, source)
   end
+  if kind > 3 then ids = ("(select(2, %s:sort(%d)) + 1) // 2"):format(a, d) end
+  local source = kind == 3 and slices() or pick { a, self:partner(t), "2" }
+  local name = ({ "index_add", "scatter", "scatter_add" })[kind - 2]
+  local code = ("%s:%s(%d, %s, %s)"):format(a, name, d, ids, source)
   if one_in(3) then return ("%s:copy(%s)"):format(a, code), "statement" end
   return one_in(8) and ("(%s):bincount(%d)"):format(ids, size) or code
 end

@@ -13,7 +13,9 @@ local function multiply(a, b) return a * b end
 
 local function product(dtype, factors)
   local total = { value = 1, radius = 0 }
-  for _, factor in ipairs(factors) do total = cell.new(dtype, cell.apply(multiply, total, factor)) end
+  for _, factor in ipairs(factors) do
+    total = cell.new(dtype, cell.apply(multiply, total, factor))
+  end
   return total
 end
 
@@ -99,12 +101,14 @@ end
 for name, adds in pairs { scatter = false, scatter_add = true } do
   Tensor[name] = function(t, d, ids, source)
     source = as_dtype(source, t.dtype)
-    cell.require(#source.shape == 0 or table.concat(source.shape, " ") == table.concat(ids.shape, " "))
+    local is_alike = table.concat(source.shape, " ") == table.concat(ids.shape, " ")
+    cell.require(#source.shape == 0 or is_alike)
     return scatter(t:clone(), t:resolve(d), ids, source:expand(ids.shape), adds)
   end
 end
 
 function Tensor:bincount(n)
+  for _, id in ipairs(self.cells) do cell.require(id.value > 0) end
   local zeros = Tensor.build("i64", { n }, function() return { value = 0, radius = 0 } end)
   return scatter_slices(zeros, 1, self, 1, true)
 end
