@@ -394,7 +394,8 @@ bool plan_lower(Plan *plan) {
   lowering.duration = 0;
   plan->count = 0;
   plan->reduction_count = step->program.reduction_count;
-  plan->rows = step->reduced ? product_of(plan->tiling.extent, plan->row_rank) : 1;
+  plan->rows =
+      step_info(step)->domain == DOMAIN_ROWS ? product_of(plan->tiling.extent, plan->row_rank) : 1;
   find_overwrites(plan, step);
 
   // When a row fits in one tile, later passes find the earlier ones' values still in registers.
