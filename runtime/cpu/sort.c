@@ -24,7 +24,7 @@ typedef struct {
 // Among equal keys they are in the row's order.
 typedef struct {
   RadixSort sort;
-  uint32_t *places; // NULL if they are the whole row
+  uint32_t *places; // unless they are the whole row
 } Candidates;
 
 static uint64_t key_at(const void *keys, bool is_wide, int64_t i) {
@@ -109,7 +109,8 @@ static void sort_row(const Job *job, int64_t index, char *memory) {
                                     .is_wide = size == 8,
                                     .room = (uint64_t *)memory}};
   const uint64_t *order = NULL;
-  if (plan->capacity < problem->length) {
+  const bool collects = plan->capacity < problem->length;
+  if (collects) {
     candidates.places = (uint32_t *)(keys + (size_t)plan->capacity * plan->key_size);
     collect(job, row, &candidates);
   } else {
@@ -122,7 +123,7 @@ static void sort_row(const Job *job, int64_t index, char *memory) {
   char *values = buffers[SORT_VALUES];
   int64_t *indices = (int64_t *)buffers[SORT_INDICES];
   for (int64_t i = 0, at = offsets.of[SORT_VALUES]; i < kept; i++, at += along.of[SORT_VALUES]) {
-    const int64_t place = candidates.places ? candidates.places[i] : (uint32_t)order[i];
+    const int64_t place = collects ? candidates.places[i] : (uint32_t)order[i];
     if (indices) indices[at] = place + 1;
     if (values)
       copy_element(values + at * size, row + place * along.of[SORT_INPUT] * size, (size_t)size);

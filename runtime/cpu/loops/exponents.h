@@ -17,7 +17,9 @@ SPECIALISED double take_exponent(double x, int64_t *exponent) {
   return (DoubleBits){.bits = (int64_t)((uint64_t)bits - ((uint64_t)own << 52))}.number;
 }
 
-// For x within 2^-400 and 2^400.
+SPECIALISED bool has_strayed(double x) { return fabs(x) < 0x1p-400 || fabs(x) > 0x1p400; }
+
+// For an x that has not strayed.
 SPECIALISED double with_exponent(double x, int64_t exponent) {
   const uint64_t biased = (uint64_t)(min_i64(max_i64(exponent, -1600), 1600) + 2 * 1023L);
   return x * (DoubleBits){.bits = (int64_t)(biased / 2 << 52)}.number *

@@ -62,8 +62,7 @@ static void TYPED(multiply_along)(const Fold fold, T *out) {
       *out++ = TYPED(product_value)(product, exponent);
       for (; x < end; x++) {
         const SUM next = product * (SUM)*x;
-        const double size = fabs((double)next);
-        if (IS_FLOAT && (size < 0x1p-400 || size > 0x1p400) && product != 0) break;
+        if (IS_FLOAT && has_strayed((double)next) && product != 0) break;
         product = next;
         *out++ = TYPED(product_value)(product, exponent);
       }

@@ -39,11 +39,10 @@ static void TYPED(sum_along)(const Fold fold, T *out) {
 static void TYPED(sum_across)(const Fold fold, T *out) {
   const T *x = fold.values;
   const SUM *sums = fold.totals.value;
-  const double *errors = fold.totals.extra;
   for (int64_t i = 0; i < fold.length; i++, x += fold.pitch, out += fold.rows)
     SIMD_FOR (int64_t r = 0; r < fold.rows; r++) {
       TYPED(accumulate)(OP_SUM, fold.totals, r, x[r]);
-      out[r] = TYPED(sum_with)(sums[r], IS_F64 ? errors[r] : 0, 0);
+      out[r] = TYPED(sum_with)(sums[r], IS_F64 ? ((const double *)fold.totals.extra)[r] : 0, 0);
     }
 }
 
