@@ -97,6 +97,7 @@ else
     'install': [],
     'interrupted_save': [command],
     'layers_of_code': [],
+    'llama': [command],
     'manual': [command],
     'mishaps': with_standin,
     'numpy': [command],

@@ -7,6 +7,8 @@ import tempfile
 import unittest
 from pathlib import Path
 
+import tiny_bert
+
 BUILD = sys.argv.pop(1)
 HOSTS = Path(__file__).parents[2] / "scripts" / "hosts"
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "api-v1"
@@ -70,6 +72,18 @@ class HostsTest(unittest.TestCase):
         Path("own.c").write_text(OWN_STATE)
         build = f"cc own.c {self.static_flags} $(pkg-config --cflags lua5.4)"
         self.assertEqual(shell(build + " && ./a.out"), "3.0\n")
+
+    def test_the_search_host_ranks_as_numpy_does(self):
+        weights = tiny_bert.save(Path("model"))
+        texts = list(tiny_bert.TOKENS)
+        Path("texts").write_text("\r\n\r\n".join(texts), "utf-8-sig")
+        shell(f"cc -std=c99 '{HOSTS}/search/search.c' {self.flags} -o search")
+        lines = shell(f"echo '{texts[2]}' | ./search '{HOSTS}/search' model texts").splitlines()
+        vectors = [tiny_bert.embed(weights, text) for text in texts]
+        ranked = sorted(zip([v @ vectors[2] for v in vectors], texts, strict=True), reverse=True)
+        for line, (similarity, text) in zip(lines, ranked[:3], strict=True):
+            self.assertAlmostEqual(float(line.split()[0]), similarity, delta=1e-4)
+            self.assertEqual(line.split(" ", 1)[1].lstrip("\ufeff"), text)
 
     def test_the_frame_loop_reloads_and_keeps_the_last_good_script(self):
         on_gpu = os.environ.get("LUNAFUSE_DEVICE") == "cuda"
