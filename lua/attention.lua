@@ -186,11 +186,18 @@ local function attention(q, k, v, options)
   if not (problem.scale > 0x1p-30 and problem.scale < 0x1p30) then
     late_scale, problem.scale = problem.scale, 1
   end
+  local length = options.length
   if options.mask or options.score or late_scale then
     problem.rescore = rescoring(options, problem, late_scale)
+  elseif type(length) == "number" and length > 0 then
+    problem.k, problem.v = problem.k:narrow(3, 1, length), problem.v:narrow(3, 1, length)
+    problem.lengths = nil
   end
   -- This also finds a function that is not elementwise, which blocks would get wrong in silence.
-  local scores = problem.rescore and problem.rescore(core.scores(q:device(), problem.shape))
+  local scores = problem.rescore
+    and core.while_rescoring(function()
+      return problem.rescore(core.scores(q:device(), problem.shape))
+    end)
   if q:numel() == 0 or not core.has_attention(problem.q, problem.v) then
     return attention_in_blocks(problem):reshape(result_shape)
   end

@@ -54,16 +54,18 @@ local function attend_block(problem, v, taint, first, count)
   local products = q:matmul(problem.k:narrow(3, 1, keys):transpose(3, 4))
   local scores = products:to(core.promote(v:dtype(), "f32")) * problem.scale
   scores = scores:reshape { batches, heads, count, keys }
-  scores = problem.rescore and rescore_block(problem, scores, first) or scores
+  if problem.rescore then
+    scores = core.while_rescoring(rescore_block, problem, scores, first)
+  end
   scores = mask_block(problem, scores, first):reshape(products:shape())
   if taint then
     scores = lf.where(scores:eq(-math.huge), scores, scores + taint:narrow(4, 1, keys))
   end
   local top = scores:max(4, KEEP)
   local weights = (scores - lf.where(top:eq(-math.huge), 0, top)):exp()
-  local total = weights:sum(4, KEEP)
-  local means = weights:to(v:dtype()):matmul(v:narrow(3, 1, keys)) / total:maximum(1)
-  return means:to(v:dtype()):reshape { batches, heads, count, v:size(4) }
+    weights = weights * (1 / weights:sum(4, KEEP):maximum(1))
+  local means = weights:to(v:dtype()):matmul(v:narrow(3, 1, keys))
+return means:reshape { batches, heads, count, v:size(4) }
 end
 
 ---@param problem AttentionProblem
@@ -72,7 +74,9 @@ return function(problem)
   local v, taint = problem.v, nil
   if problem.lengths then -- one that is out of range fails as an index would
     local zeros = lf.zeros({}, { dtype = "i32", device = v:device() }):expand { v:size(3) }
-    problem.lengths = problem.lengths + zeros[problem.lengths + problem.lengths:eq(0)]
+    local lengths = problem.lengths:to "i64"
+    local ids = lf.where(lengths:lt(0), lengths - v:size(3), lengths:maximum(1))
+    problem.lengths = problem.lengths + zeros[ids]
   end
   if problem.causal or problem.lengths or problem.rescore then
     -- A weight of 0 would not hide a NaN.

@@ -79,6 +79,8 @@ template <class T, int ROWS, int LANES, bool ALIGNED, class Score> struct RowWal
 
   // Takes DEPTH * KEYS_AT_ONCE keys from `first` on, and as many again each `stride` further.
   template <int DEPTH> DEVICE void walk(int batch, int key_head, int first, int stride, int end) {
+    // With weights of at most 1 / keys, a sum overflows only if a value does.
+    f32 shrink = __uint_as_float(127 - 32 + __clz(attention.keys) << 23);
 #pragma unroll 1
     for (; first < end; first += stride) {
       Slice<T> k[DEPTH], v[DEPTH];
@@ -101,7 +103,7 @@ template <class T, int ROWS, int LANES, bool ALIGNED, class Score> struct RowWal
 #pragma unroll
         for (int n = 0; n < DEPTH; n++) {
           if (score[n] == minus_infinity()) continue;
-          f32 weight = power_of_two((score[n] - best) * LOG2_E);
+          f32 weight = power_of_two((score[n] - best) * LOG2_E) * shrink;
           total[row] += weight;
 #pragma unroll
           for (int i = 0; i < LANE_ELEMENTS; i++)

@@ -34,6 +34,7 @@
 ---@field shares_memory fun(a: Tensor, b: Tensor): boolean
 ---@field scores fun(device: string, shape: integer[]): Tensor a symbolic one, for attention
 ---@field is_symbolic fun(t: Tensor): boolean
+---@field while_rescoring fun(f: function, ...: any): Tensor pending work is not cut short
 ---@field has_attention fun(q: Tensor, v: Tensor): boolean
 ---@field attend fun(q: Tensor, k: Tensor, v: Tensor, rest: table): Tensor
 ---@field explain fun(fused: function, ...: any): ExplainedStep[]

@@ -13,6 +13,16 @@ static int is_symbolic(lua_State *L) {
   return 1;
 }
 
+// Calls its first argument with the others, for one result.
+static int while_rescoring(lua_State *L) {
+  Scope *scope = &enter(L).runtime->scope;
+  bool was_rescoring = scope->is_rescoring;
+  scope->is_rescoring = true;
+  int outcome = lua_pcall(L, lua_gettop(L) - 1, 1, 0);
+  scope->is_rescoring = was_rescoring;
+  return outcome == LUA_OK ? 1 : lua_error(L);
+}
+
 // Takes q and v.
 static int has_attention(lua_State *L) {
   Call call = enter(L);
@@ -37,6 +47,7 @@ static Status attend(const Call *call, Node **result) {
 const Export ATTENTION_INTERNALS[] = {
     {.name = "scores", .operation = scores, .arity = 2},
     {.name = "is_symbolic", .function = is_symbolic},
+    {.name = "while_rescoring", .function = while_rescoring},
     {.name = "has_attention", .function = has_attention},
     {.name = "attend", .operation = attend, .arity = 4},
     {0},

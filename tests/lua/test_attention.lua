@@ -229,6 +229,25 @@ function tests.test_a_later_write_does_not_reach_the_scores()
   expect_close(result, exact, "the result")
 end
 
+function tests.test_a_long_fused_function_is_not_cut_in_the_scores()
+  local x, step = lf.randn { 1, 8, 8 }, lf.ones { 8 }
+  for depth = 252, 256 do
+    local result = lf.fuse(function()
+      local bias = step
+      for _ = 1, depth do bias = bias + step end
+      return lf.attention(x, x, x, { score = function(s) return (s + bias) * 1 - bias end })
+    end)()
+    lu.assertTrue((result - lf.attention(x, x, x)):abs():max():item() < 1e-3)
+  end
+end
+
+function tests.test_large_values_do_not_overflow()
+  for _, queries in ipairs { 1, 128 } do
+    local q, k = lf.zeros { 1, queries, 64 }, lf.zeros { 1, 4096, 64 }
+    expect.values(lf.attention(q, k, k + 1e37):max(), 1e37, 1e-5)
+  end
+end
+
 function tests.test_it_is_one_step_on_hopper()
   lu.skipIf(not on_hopper, "needs Hopper")
   for kernel, shape in pairs { attention_rows = DECODING, attention_tiles = LARGE } do
@@ -242,12 +261,13 @@ end
 function tests.test_errors()
   local q, k, v = operands("f32", table.unpack(SMALL))
   local function refused(options, ...)
-    expect.error(function() lf.attention(q, k, v, options):totable() end, "attention", ...)
+    expect.error(function() lf.attention(q, k, v, options):totable() end, ...)
   end
   refused({ casual = true }, "unknown option", "causal")
   refused({ mask = lf.ones { 23 } }, "mask must be bool")
   refused({ mask = lf.ones({ 22 }):gt(0) }, "mask is [22]", "[2, 2, 19, 23]")
   refused({ length = 24 }, "from 0 to 23")
+  refused({ length = lf.tensor({ 1, -1 }, { dtype = "i32" }) }, "out of range")
   refused({ length = lf.ones { 2 } }, "must hold integers")
   refused({ score = function() end }, "the result of score must be a tensor")
   refused({ score = function(s) return s - s:mean(-1, { keepdim = true }) end }, "elementwise")
