@@ -2,13 +2,15 @@
 local arguments = require "arguments"
 local core = require "core"
 local nested = require "nested"
+local reach = require "reach"
 
 ---@param given any
 ---@param captured any
 ---@param place integer
 local function check_replacement(given, captured, place)
   if not core.is_tensor(captured) then
-    local was, now = core.describe(captured), core.describe(given)
+    local describe = math.type(captured) and math.type(given) and tostring or core.describe
+    local was, now = describe(captured), describe(given)
     arguments.fail(
       "argument %d is %s, but is frozen at %s; to vary it, make it a tensor",
       place,
@@ -30,6 +32,7 @@ end
 ---@field alias Tensor? what the function got for a tensor, so that its uses can be told from others
 ---@field origin integer? the alias's
 ---@field is_written boolean?
+---@field is_pinned boolean? the function may depend on which tensor it is
 ---@field snapshot Snapshot? of a table
 
 ---@class Swap a tensor that stands in for a captured one during a replay
@@ -38,12 +41,22 @@ end
 ---@field incoming Tensor a copy of `given`, which may itself be a captured tensor
 ---@field saved Tensor what the captured one held
 
--- Closing a list of swaps puts back what their captured tensors held, after an error too.
+-- Closing a list of swaps puts back what their captured tensors held, and hands on what was written
+-- to them, after an error too.
 local RESTORES = {
   __close = function(swaps)
     for _, swap in ipairs(swaps) do
+      if swap.parameter.is_written then
+        swap.incoming:copy(swap.parameter.value)
+      end
       swap.parameter.value:copy(swap.saved)
       swap.saved:free()
+    end
+    for _, swap in ipairs(swaps) do
+      if swap.parameter.is_written then
+        swap.given:copy(swap.incoming)
+      end
+      swap.incoming:free()
     end
   end,
 }
@@ -58,28 +71,13 @@ local function replay_with(recording, swaps, results)
   for _, swap in ipairs(swaps) do
     swap.saved, swap.incoming = swap.parameter.value:clone(), swap.given:clone()
   end
-  local taken
-  do
     local replaced <close> = setmetatable({}, RESTORES)
-    for i, swap in ipairs(swaps) do
-      swap.parameter.value:copy(swap.incoming)
-      replaced[i] = swap
-    end
-    core.replay(recording)
-    taken = results()
-    for _, swap in ipairs(swaps) do
-      if swap.parameter.is_written then
-        swap.incoming:copy(swap.parameter.value)
-      end
-    end
+  for i, swap in ipairs(swaps) do
+    swap.parameter.value:copy(swap.incoming)
+    replaced[i] = swap
   end
-  for _, swap in ipairs(swaps) do
-    if swap.parameter.is_written then
-      swap.given:copy(swap.incoming)
-    end
-    swap.incoming:free()
-  end
-  return taken
+  core.replay(recording)
+  return (results())
 end
 
 ---Each stand-in is a copy, so it could not see a write through another argument.
@@ -117,6 +115,13 @@ end
 ---@param swap Swap
 ---@param place integer
 local function check_against_others(recording, by_origin, swap, place)
+  if swap.parameter.is_pinned then
+    arguments.fail(
+      "argument %d cannot be replaced, as the captured one is a table's key, or the function "
+        .. "compares it; capture it on a clone",
+      place
+    )
+  end
   for origin in pairs(core.routes(recording, swap.parameter.value)) do
     if not by_origin[origin] then
       arguments.fail(
@@ -156,16 +161,23 @@ end
 ---@param recording Capture
 ---@param succeeded boolean
 ---@param ... any the results, or the error
----@return Capture, table results packed
+---@return Capture
+---@return table results packed
+---@return table<Tensor, true> made those that the function made
 local function claim_results(recording, succeeded, ...)
   if not succeeded then
     core.discard(recording)
     error((...), 0)
   end
-  return recording,
-    nested.replace_tensors(table.pack(...), function(t)
-      return core.claim(recording, t) and core.alias(t) or nil
-    end)
+    local made = {}
+  local results = nested.replace_tensors(table.pack(...), function(t)
+    local alias = core.claim(recording, t) and core.alias(t) or nil
+    if alias then
+      made[alias] = true
+    end
+    return alias
+  end)
+  return recording, results, made
 end
 
 ---Calls f by way of a recording, which it returns unless f raised. As the work is done either way,
@@ -180,35 +192,95 @@ local function record_and_run(f, ...)
   return all[2] and all[1] or nil, table.pack(table.unpack(all, 3, all.n))
 end
 
+---@param is_key table<Tensor, true>
 ---@param ... any
 ---@return CapturedArgument[]
 ---@return table passed what the function is to get
 ---@return table<integer, CapturedArgument> by_origin
-local function take_parameters(...)
-  local parameters, passed, by_origin = {}, table.pack(...), {}
+local function take_parameters(is_key, ...)
+  local parameters, passed, by_origin, by_value = {}, table.pack(...), {}, {}
+
   for place = 1, passed.n do
-    local parameter = { value = passed[place] }
-    if core.is_tensor(parameter.value) then
-      parameter.alias = core.alias(parameter.value)
+    local value = passed[place]
+    local parameter = by_value[value] or { value = value }
+    if core.is_tensor(value) then
+      parameter.is_pinned = is_key[value]
+      parameter.alias = parameter.alias or is_key[value] and value or core.alias(value)
       parameter.origin = core.origin(parameter.alias)
       passed[place], by_origin[parameter.origin] = parameter.alias, parameter
-    elseif type(parameter.value) == "table" then
-      parameter.snapshot = nested.snapshot(parameter.value)
+      by_value[value] = parameter
+    elseif type(value) == "table" then
+      parameter.snapshot = nested.snapshot(value)
     end
     parameters[place] = parameter
   end
   return parameters, passed, by_origin
 end
 
+---Until the result is closed, each alias equals the tensor that it stands for.
+---@param parameters CapturedArgument[]
+---@return table
+local function equate_aliases(parameters)
+  local outer = core.owning_metatable.__eq
+  local function equals(a, b)
+    for _, parameter in ipairs(parameters) do
+      local other = rawequal(a, parameter.alias) and b or rawequal(b, parameter.alias) and a
+      if other and rawequal(other, parameter.value) then
+        parameter.is_pinned = true
+        return true
+      end
+    end
+    return outer and outer(a, b)
+  end
+  core.owning_metatable.__eq, core.borrowing_metatable.__eq = equals, equals
+  local function restore()
+    core.owning_metatable.__eq, core.borrowing_metatable.__eq = outer, outer
+  end
+  return setmetatable({}, { __close = restore })
+end
+
+local UNREPEATABLE = "the function %s, which a replay could not do; update state with t:copy(value)"
+
+---A replay runs no Lua, so the function may not have changed which tensors are where.
+---@param before Reach
+---@param after Reach
+---@param by_origin table<integer, CapturedArgument>
+local function check_bindings(before, after, by_origin)
+  local function check_is_no_argument(t)
+    local is_usable, origin = pcall(core.origin, t)
+    local parameter = is_usable and by_origin[origin]
+    if parameter and not rawequal(parameter.alias, parameter.value) then
+      arguments.fail(UNREPEATABLE, "keeps an argument")
+    end
+  end
+  for t in pairs(after.keys) do
+    check_is_no_argument(t)
+  end
+  for holder, tensors in pairs(after.held) do
+    for key, t in pairs(tensors) do
+      check_is_no_argument(t)
+      if not rawequal(t, (before.held[holder] or tensors)[key] or t) then
+        arguments.fail(UNREPEATABLE, "puts a tensor in the place of another")
+      end
+    end
+  end
+end
+
 ---@param f function
 ---@param ... any
 ---@return function
 local function capture(f, ...)
-  local parameters, passed, by_origin = take_parameters(...)
-  local recording, recorded = claim_results(core.record(f, table.unpack(passed, 1, passed.n)))
+  local before = reach { f, ... }
+  local parameters, passed, by_origin = take_parameters(before.keys, ...)
+  local recording, recorded, made
+  do
+    local _ <close> = equate_aliases(parameters)
+    recording, recorded, made = claim_results(core.record(f, table.unpack(passed, 1, passed.n)))
+  end
   core.finish(recording)
   check_tables(parameters)
-  local has_tables, returns_argument = false, false
+  check_bindings(before, reach { f, ... }, by_origin)
+local has_tables, returns_argument = false, false
   for _, parameter in ipairs(parameters) do
     has_tables = has_tables or parameter.snapshot ~= nil
     parameter.is_written = parameter.alias
@@ -223,11 +295,16 @@ local function capture(f, ...)
       returns_argument = returns_argument or parameter ~= nil
       if is_replaced[parameter] then
         return t:clone()
+      elseif made[t] then -- so that the tables around it are new, as the last ones may have changed
+        return t
       end
       return parameter and rawequal(t, parameter.alias) and parameter.value or nil
     end)
   end
-  local results = results_when {}
+  local results, returns_table = results_when {}, false
+  for place = 1, results.n do
+    returns_table = returns_table or type(results[place]) == "table"
+  end
 
   return core.named("replay", function(...)
     if has_tables then
@@ -236,7 +313,8 @@ local function capture(f, ...)
     local swaps, is_replaced
     for place = 1, select("#", ...) do
       local given, parameter = select(place, ...), parameters[place] or {}
-      if given ~= parameter.value then
+      local is_captured = parameter.alias and rawequal(given, parameter.value)
+      if not (is_captured or nested.is_same(given, parameter.value)) then
         local swap = { given = given, parameter = parameter }
         check_replacement(given, parameter.value, place)
         check_against_arguments(parameters, { ... }, place)
@@ -247,10 +325,10 @@ local function capture(f, ...)
     end
     if not swaps then
       core.replay(recording)
-      return table.unpack(results, 1, results.n)
+      return table.unpack(returns_table and results_when {} or results, 1, results.n)
     end
     local taken = replay_with(recording, swaps, function()
-      return returns_argument and results_when(is_replaced) or results
+      return (returns_argument or returns_table) and results_when(is_replaced) or results
     end)
     return table.unpack(taken, 1, results.n)
   end)

@@ -5,8 +5,9 @@ local nested = {}
 
 ---Every table that can be reached from `root`, and for each, the tables that hold it.
 ---@param root table
+---@param inherited? boolean also by way of __index
 ---@return table[] tables, table<table, table[]> holders
-local function reachable(root)
+local function reachable(root, inherited)
   local tables, holders = { root }, { [root] = {} }
   local function visit(value, holder)
     if type(value) == "table" then
@@ -21,6 +22,8 @@ local function reachable(root)
       visit(key, t)
       visit(value, t)
     end
+    local metatable = inherited and getmetatable(t)
+    visit(type(metatable) == "table" and rawget(metatable, "__index"), t)
   end
   return tables, holders
 end
@@ -74,7 +77,7 @@ end
 ---@return Snapshot
 function nested.snapshot(root)
   local snapshot = {}
-  for i, t in ipairs((reachable(root))) do
+  for i, t in ipairs((reachable(root, true))) do
     local entries, count = {}, 0
     for key, value in next, t do
       entries[key], count = value, count + 1
@@ -82,6 +85,17 @@ function nested.snapshot(root)
     snapshot[i] = { table = t, entries = entries, count = count }
   end
   return snapshot
+end
+
+---Unlike ==, it tells 2 from 2.0 and 0.0 from -0.0, and takes NaN for NaN.
+---@param a any
+---@param b any
+---@return boolean
+function nested.is_same(a, b)
+  if math.type(a) == "float" and math.type(b) == "float" then
+    return a == b and 1 / a == 1 / b or a ~= a and b ~= b
+  end
+  return rawequal(a, b) and math.type(a) == math.type(b)
 end
 
 ---The key of an entry that has been changed, added or removed since, if there is one.
@@ -92,7 +106,7 @@ function nested.changed_key(snapshot)
     local entries, left = part.entries, part.count
     for key, value in next, part.table do
       local was = entries[key]
-      if not rawequal(value, was) and (value == value or was == was) then -- NaN stays NaN
+      if (type(was) == "number" or not rawequal(value, was)) and not nested.is_same(value, was) then
         return key
       end
       left = left - 1

@@ -45,6 +45,7 @@
 ---@field finish fun(capture: Capture, may_keep: boolean?)
 ---@field discard fun(capture: Capture)
 ---@field replay fun(capture: Capture)
+---@field upvalues fun(f: function): table
 ---@field routes fun(capture: Capture, t: Tensor): table<integer, boolean>
 ---@field require_cuda_source fun()
 ---@field start_kernel fun(device: string, entry: string, defines: string, assertions: string, files: string[], options: string[], uncached: boolean): Resource

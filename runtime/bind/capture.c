@@ -109,14 +109,17 @@ static int routes(lua_State *L) {
   return 1;
 }
 
+// Takes a function, and gives a table of its upvalues. The Lua half has no debug library.
+static int upvalues(lua_State *L) {
+  lua_newtable(L);
+  for (int i = 1; lua_getupvalue(L, 1, i); i++) lua_rawseti(L, -2, i);
+  return 1;
+}
+
 const Export CAPTURE_INTERNALS[] = {
-    {.name = "record", .function = record},
-    {.name = "alias", .operation = alias, .arity = 1},
-    {.name = "origin", .function = origin},
-    {.name = "claim", .function = claim},
-    {.name = "finish", .function = finish},
-    {.name = "discard", .function = discard},
-    {.name = "replay", .function = replay},
-    {.name = "routes", .function = routes},
-    {0},
+    {.name = "record", .function = record},     {.name = "alias", .operation = alias, .arity = 1},
+    {.name = "origin", .function = origin},     {.name = "claim", .function = claim},
+    {.name = "finish", .function = finish},     {.name = "discard", .function = discard},
+    {.name = "replay", .function = replay},     {.name = "routes", .function = routes},
+    {.name = "upvalues", .function = upvalues}, {0},
 };

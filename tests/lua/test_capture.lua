@@ -270,7 +270,8 @@ function tests.test_a_failed_replay_writes_nothing_from_the_failure_on()
     { good = { 3, 2 }, bad = { 3, 0 }, text = "zero", f = function(n) return 6 // n end },
   } do
     for _, wrap in ipairs { lf.fuse, function(f) return f end } do
-      local before, w, product, total = lf.zeros { 1 }, lf.ones { 2 }, lf.zeros { 2, 2 }, lf.zeros { 2 }
+      local before, w = lf.zeros { 1 }, lf.ones { 2 }
+      local product, total = lf.zeros { 2, 2 }, lf.zeros { 2 }
       local given = lf.tensor(failing.bad, i64)
       local g = lf.capture(wrap(function()
         before:copy(before + 1)
@@ -305,6 +306,64 @@ function tests.test_timing_a_function_that_keeps_tensors_leaves_their_values_rig
   local count, calls = lf.zeros { 1 }, 0
   lf.bench(function() count, calls = count + 1, calls + 1 end, { cold = false })
   lu.assertTrue(count:item() >= 1 and count:item() <= calls)
+end
+
+function tests.test_an_argument_keeps_its_identity()
+  local w, model = lf.tensor { 8 }, { bias = lf.tensor { 8 } }
+  local rates = { [w] = 0.5 }
+  local g = lf.capture(function(a, b, c)
+    a:copy(a * (rates[a] or 1))
+    return b * (b == model.bias and 2 or 3) * (rawequal(b, c) and 1 or 0)
+  end, w, model.bias, model.bias)
+  expect.values(g(), { 16 })
+  expect.values(w, { 4 })
+  expect.error(function() g(w:clone()) end, "argument 1 cannot be replaced")
+  local compares = lf.capture(function(b) return b * (b == model.bias and 2 or 3) end, model.bias)
+  expect.error(function() compares(w) end, "argument 1 cannot be replaced")
+end
+
+function tests.test_tensors_cannot_be_kept_or_swapped()
+  local previous = lf.zeros { 1 }
+  expect.error(function()
+    lf.capture(function(x)
+      local change = x - previous
+      previous = x:reshape { 1 }
+      return change
+    end, lf.ones { 1 })
+  end, "keeps an argument")
+  local state = { now = lf.ones { 1 }, next = lf.ones { 1 } }
+  expect.error(function()
+    lf.capture(function() state.now, state.next = state.next:copy(state.now + 1), state.now end)
+  end, "in the place of another")
+end
+
+function tests.test_each_replay_gives_new_tables()
+  local g = lf.capture(function(x) return { x * 2 } end, lf.ones { 1 })
+  g()[1] = "changed"
+  expect.values(g()[1], { 2 })
+end
+
+function tests.test_small_changes_to_lua_values_are_noticed()
+  local base = { w = lf.ones { 1 } }
+  local model = setmetatable({}, { __index = base })
+  local g = lf.capture(function(m, k, zero) return m.w * k / zero end, model, 2, 0.0)
+  expect.error(function() g(model, 2.0) end, "argument 2", "frozen")
+  expect.error(function() g(model, 2, -0.0) end, "argument 3", "frozen")
+  base.w = lf.zeros { 1 }
+  expect.error(g, "has changed")
+end
+
+function tests.test_writes_before_a_failure_reach_a_replaced_argument()
+  local w, ids = lf.zeros { 2 }, lf.tensor({ 1, 2 }, { dtype = "i64" })
+  local g = lf.capture(function(t)
+    t:copy(t + 1)
+    return w[ids]
+  end, w:clone())
+  ids:fill(9)
+
+  local given = lf.ones { 2 }
+  expect.error(function() g(given):totable() end, "out of range")
+  expect.values(given, { 2, 2 })
 end
 
 return tests
