@@ -95,7 +95,7 @@ template <class Rows> struct RowSplitter {
     halves.down[0] = scales[0].down, halves.down[1] = scales[1].down;
 
     f32 own_top = first_value & ODD_LANE ? top[1] : top[0];
-    bool is_tiny = own_top < UNDERFLOWING_TOP, leads = !(own_top / 4 < largest);
+    bool is_tiny = own_top < UNDERFLOWING_TOP, leads = own_top / 4 >= largest;
     bool is_small = has_small_half(halves.hi);
     if (__any_sync(ALL_LANES, is_tiny || leads || is_small)) {
       if (__any_sync(ALL_LANES, leads && own_top != 0) &&
