@@ -33,11 +33,12 @@ void monitor_count(Monitor *monitor, const Command *command) {
   if (command->primitive == PRIMITIVE_TRANSFER || command->primitive == PRIMITIVE_NORMAL) return;
   monitor->steps_and_launches++;
   const Step *step = command->step;
-  if (monitor->trace && command_tensors(command))
+  const WholeTensors *whole = command_tensors(command);
+  if (monitor->trace && whole)
     monitor->trace->step_digest =
         XXH64(command->attributes, command->attribute_size, monitor->trace->step_digest);
-  if (command->primitive == PRIMITIVE_ATTENTION) {
-    const TensorForm *forms = ((const WholeTensors *)command->attributes)->tensors;
+  if (whole && command->primitive == PRIMITIVE_ATTENTION) {
+    const TensorForm *forms = whole->tensors;
     AttentionSize size = attention_size(forms->dtype, &forms->layout, &forms[ATTENTION_V].layout);
     monitor->product_flops += attention_flops(&size);
   }

@@ -71,7 +71,7 @@ static Obstacle add_product(Builder *builder, Node *node, int *value) {
 // Fixes the step's rows, or checks that they are the ones that this reduction wants.
 static Obstacle agree_on_rows(Builder *builder, const Node *node) {
   const Layout *shape = &node->inputs[0]->view.layout;
-  int64_t kept[MAX_RANK];
+  int64_t kept[MAX_RANK] = {0};
   for (int d = 0; d < shape->rank; d++) kept[d] = node->reduced_dims >> d & 1 ? 1 : shape->shape[d];
   Layout rows;
   layout_init(&rows, shape->rank, kept);

@@ -72,12 +72,13 @@ static void keep(Capture *capture, const Submission *work, Dispatch dispatch, St
   for (int i = 0; i < command->scalar_count; i++) dispatch.scalars[i] = work->scalars[i];
   for (int i = 0; i < command->buffer_count; i++) {
     const Node *tensor = work->tensors[i];
-    Storage *storage = tensor ? tensor->view.storage : NULL;
     dispatch.buffers[i] = work->buffers[i];
-    if (storage && storage->place_in_capture)
+    if (!tensor) continue;
+    Storage *storage = tensor->view.storage;
+    if (storage->place_in_capture)
       dispatch.buffers[i] =
           use_made(capture, (Relocation){list->count, i, is_draw, storage}, work->buffers[i]);
-    else if (storage)
+    else
       capture->uses.items[capture->uses.count++] =
           (OuterUse){storage_retain(storage), view_span(&tensor->view), tensor->origin,
                      work->written >> i & 1};
