@@ -76,7 +76,7 @@ def torch_step(model: LlamaForCausalLM, first: int, tokens: int) -> Callable[[],
 
 
 def compare(folder: Path, dtype: str, options: argparse.Namespace) -> None:
-    model = LlamaForCausalLM.from_pretrained(folder).to(options.device, DTYPES[dtype])
+    model = LlamaForCausalLM.from_pretrained(folder, dtype=DTYPES[dtype]).to(options.device)
     runtime = lunafuse.Runtime(options.device, arrays=Tensor, readable_folders=[EXAMPLES])
     runtime.eval("model = require('llama_model').load(...)", folder, dtype)
     ids = torch.randint(model.config.vocab_size, (1, options.prompt), device=options.device)
