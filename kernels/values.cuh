@@ -127,13 +127,24 @@ template <class Op, class Result, class T, int... N> DEVICE auto apply(const Pac
   return out;
 }
 
+template <class T> DEVICE f32 rounded(f32 value) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (is_same<T, bf16>) { // in the upper half of a pair, it is an f32 already
+    u32 bits;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(value), "f"(0.0f));
+    return f32_of_bits(bits);
+  }
+#endif
+  return widen(narrow<T>(value));
+}
+
 template <class To, class From> DEVICE Value<To> cast_value(From value) {
   if constexpr (is_narrow<To> && is_same<From, i64>)
-    return widen(narrow<To>(odd_f32_of_i64(value)));
+    return rounded<To>(odd_f32_of_i64(value));
   else if constexpr (is_narrow<To> && (is_same<From, f64> || is_same<From, i32>))
-    return widen(narrow<To>(odd_f32_of_f64(value)));
+    return rounded<To>(odd_f32_of_f64(value));
   else if constexpr (is_narrow<To>)
-    return widen(narrow<To>((f32)value));
+    return rounded<To>((f32)value);
   else if constexpr (is_float<To> || is_same<To, bool> || !is_float<From>)
     return (To)value;
   else if constexpr (is_same<To, i64>)
@@ -147,4 +158,24 @@ template <class To, class From, int N> DEVICE auto cast(const Pack<From, N> &in)
 #pragma unroll
   for (int i = 0; i < N; i++) out[i] = cast_value<To>(in[i]);
   return out;
+}
+
+// Integers of one byte, with the words that they were loaded in.
+template <class T, int N> struct BytePack : Pack<T, N> { u32 words[N / 4]; };
+
+// The instruction that converts them has an eighth of the rate of an addition. Put in the low bits
+// of 2^23, a byte adds itself to that number.
+template <class To, class From, int N> DEVICE auto cast(const BytePack<From, N> &in) {
+  if constexpr (is_same<To, f32>) {
+    constexpr u32 BIAS = is_same<From, i8> ? 128 : 0;
+    Pack<f32, N> out;
+#pragma unroll
+    for (int i = 0; i < N; i++) {
+      u32 bits = __byte_perm(in.words[i / 4] ^ BIAS * 0x01010101, 0x4b000000, 0x7650 + i % 4);
+      out[i] = f32_of_bits(bits) - (0x1p23f + BIAS);
+    }
+    return out;
+  } else {
+    return cast<To>((const Pack<From, N> &)in);
+  }
 }

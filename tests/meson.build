@@ -59,6 +59,7 @@ lua_tests = [
   'shapes',
   'sorts',
   'tensors',
+  'thin_products',
   'tolerance',
   'transposes',
   'values',

@@ -19,6 +19,7 @@ template <class T, int COUNT, int N> struct Vectors {
     for (int lane = 0; lane < WIDTH; lane++) pack[lane] = widen(vectors[lane / N].get(lane % N));
     return pack;
   }
+  DEVICE auto loaded() const { return values(); }
 
   template <int M> DEVICE void assign(const Pack<Value<T>, M> &pack) {
 #pragma unroll

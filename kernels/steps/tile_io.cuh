@@ -81,9 +81,9 @@ template <class Tile> struct TileIo {
 
   template <int OPERAND, class T> DEVICE auto load() {
     if constexpr (OperandUse<OPERAND>::ROLE == ROLE_LOAD)
-      return tile.template read<OPERAND>(iteration).values();
+      return tile.template read<OPERAND>(iteration).loaded();
     else
-      return held<OPERAND>(iteration).values();
+      return held<OPERAND>(iteration).loaded();
   }
 
   template <int OPERAND, class T, bool PER_ROW, class Values> DEVICE void store(Values values) {

@@ -58,6 +58,18 @@ template <class T, int N> struct alignas(least(sizeof(T) * N, 16)) Vector {
     return pack;
   }
 
+  // The same, in a form that is quicker to cast if there is one.
+  DEVICE auto loaded() const {
+    if constexpr ((is_same<T, i8> || is_same<T, u8>) && PER_WORD == 4) {
+      BytePack<T, N> pack{values()};
+#pragma unroll
+      for (int i = 0; i < N / 4; i++) pack.words[i] = words[i];
+      return pack;
+    } else {
+      return values();
+    }
+  }
+
   template <int M> DEVICE void assign(const Pack<Value<T>, M> &pack) {
     if constexpr (is_half<T> && N > 1 && __CUDA_ARCH__ >= 800) {
 #pragma unroll

@@ -43,6 +43,10 @@ static Status multiply_matrices(Graph *graph, Node *a, Node *b, MatmulOptions op
     TRY(op_integer_constant(graph, 0, &zero));
     return op_full(graph, a->device, a->view.dtype, &shape, zero, result);
   }
+  if (options.engine == ENGINE_AUTO) {
+    TRY(op_thin_product(graph, a, b, &shape, result));
+    if (*result) return STATUS_OK;
+  }
   TRY(node_create_primitive(graph, PRIMITIVE_MATMUL, OP_PRODUCT, a->view.dtype, &shape,
                             (Node *const[]){a, b}, 2, result));
   (*result)->matmul.precision = options.precision;

@@ -28,6 +28,7 @@ graph_sources = files(
   'signature.c',
   'sort.c',
   'subgraph.c',
+  'thin_product.c',
   'transfer.c',
   'views.c',
   'whole_tensors.c',

@@ -161,6 +161,11 @@ bool has_attention_kernel(const Node *q, const Node *v);
 Status op_attention(Graph *graph, Node *const tokens[3], Node *lengths, Node *scores, float scale,
                     bool causal, Node **result);
 
+// thin_product.c
+// The product, of that shape, if one factor has few rows and the other is light work on narrow
+// weights. Else NULL.
+Status op_thin_product(Graph *graph, Node *a, Node *b, const Layout *shape, Node **result);
+
 // transfer.c
 // A copy on another device of a contiguous value.
 Status op_transfer(Graph *graph, const Node *value, Device *device, Node **result);

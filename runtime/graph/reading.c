@@ -20,8 +20,9 @@ static Obstacle convert(Builder *builder, DType type, int *value) {
 }
 
 static Obstacle round_to(Builder *builder, DType dtype, int *value) {
-  if (!dtype_is_narrow(dtype) || builder->step.program.code[*value].dtype == dtype)
-    return OBSTACLE_NONE;
+  const Instruction *code = builder->step.program.code, *origin = &code[*value];
+  if (origin->op == OP_CAST && origin->dtype == DTYPE_F32) origin = &code[origin->in[0]];
+  if (!dtype_is_narrow(dtype) || dtype_holds(dtype, origin->dtype)) return OBSTACLE_NONE;
   return emit(builder, (Instruction){.op = OP_CAST, .dtype = dtype, .in = {*value}}, value);
 }
 

@@ -33,6 +33,7 @@ class CommandTest(unittest.TestCase):
         for expected, script, *arguments in [
             ("total f32", "bandwidth.lua", "^total f32"),
             ("geometric mean", "matmul_sweep.lua", "1", "f32", "small", "2"),
+            ("| 64 x 256 | 4 |", "quantized.lua", "64x256"),
         ]:
             self.assertIn(
                 expected, self.lunafuse("--device", "cpu", BENCHMARKS / script, *arguments)

@@ -24,6 +24,9 @@ run(function(x, bytes)
   return (x * bytes):to "f8_e5m2", x:to "f8_e5m2" * 2, bytes:to "i64":to "f8_e4m3"
 end, empty("f8_e4m3", 4096), empty("i8", 4096))
 run(lf.exp, empty("bf16", 4096, 4096))
+run(function(x, w, scales)
+  return x:linear(w:to "bf16" * scales)
+end, empty("bf16", 4096), empty("i8", 4096, 4096), empty("bf16", 4096, 1))
 run(lf.contiguous, empty("bf16", 2048, 2048):t())
 for _, shape in ipairs { { 4096, 16 }, { 512, 32768 }, { 1, 1 << 22 } } do
   run(lf.softmax, empty("f32", table.unpack(shape)), 2)
