@@ -20,6 +20,9 @@ enum {
   COLUMN_BYTES = 128,
   STREAMED_COLUMN_BYTES = 256,
 
+  DOT_ROWS = 4, // to a thread; see is_byte_dot
+  LEAST_DOT_LENGTH = 1024,
+
   STAGED_LENGTH = 64,
   THREADS_TO_FILL = 12288, // to each SM, when rows are split
   LEAST_TILES = 4,         // to each block that shares a row
@@ -260,9 +263,33 @@ static void choose_axes(const Step *step, const int *order, bool columns, Choice
       tiling->uses[i].role = ROLE_HELD;
 }
 
+// Whether it sums rows of bytes times one vector, as for 8-bit weights. Instructions are what such
+// a step is short of, so a thread takes whole vectors of bytes from several rows, which share the
+// loading and unpacking of the other factor.
+static bool is_byte_dot(const Step *step, const Tiling *tiling) {
+  if (tiling->columns || rereads(step, tiling) || tiling->reduction_count > 1 ||
+      axis_size(step, &tiling->inner) < LEAST_DOT_LENGTH ||
+      axis_size(step, &tiling->outer) < DOT_ROWS)
+    return false;
+  int held = 0, shared = 0;
+  for (const OperandUse *use = tiling->uses; use < tiling->uses + tiling->operand_count; use++) {
+    if (use->role == ROLE_HELD) held += (int)dtype_size(use->dtype);
+    shared += use->role == ROLE_LOAD && use->walk[AXIS_OUTER] == WALK_NONE &&
+              use->walk[AXIS_INNER] == WALK_DENSE;
+  }
+  return held == 1 && shared == 1;
+}
+
+static void lay_out_byte_dot(const Problem *problem) {
+  problem->tiling->kernel = KERNEL_REDUCE_STREAMED;
+  lay_out_streamed(problem, power_of_two_for(problem->length, ROW_THREADS));
+  problem->along->iterations = 1;
+  problem->across->iterations = DOT_ROWS;
+}
+
 static Problem vectorize(const Step *step, Tiling *tiling, int limit) {
   Axis *inner = &tiling->inner;
-  int element = widest_element(tiling, step, inner->end - 1);
+  int element = is_byte_dot(step, tiling) ? 1 : widest_element(tiling, step, inner->end - 1);
   limit = (int)min_i64(limit, vector_limit(axis_size(step, inner), element));
   // An operand that is broadcast along one of the dimensions is cheaper if no vector straddles it.
   int within = vector_limit(step->shape[inner->end - 1], element);
@@ -314,7 +341,10 @@ void choose_reduce(const GpuTraits *traits, const Step *step, Choice *choice) {
     problem = vectorize(step, tiling, 1);
   problem.is_coarse = is_coarse;
 
-  if (!choose_resident(traits, &problem, choice)) {
+  const bool is_dot = is_byte_dot(step, tiling) && tiling->inner.vector == VECTOR_BYTES;
+  if (is_dot) {
+    lay_out_byte_dot(&problem);
+  } else if (!choose_resident(traits, &problem, choice)) {
     tiling->kernel = KERNEL_REDUCE_STREAMED;
     int threads = tiling->columns ? STREAMED_COLUMN_THREADS : THREADS;
     while (!lay_out_streamed(&problem, threads)) {
@@ -328,5 +358,7 @@ void choose_reduce(const GpuTraits *traits, const Step *step, Choice *choice) {
   tiling->stays_packed = inner->iterations * outer->iterations * inner->vector > DATA_BYTES / 4;
   tiling->blocks_per_sm = (int16_t)(THREADS_PER_SM / (inner->threads * outer->threads));
   choice->blocks = axis_tiles(step, problem.across) * problem.along->blocks;
+  // Such a step is over too soon to repay a second launch, once it fills half of the GPU.
+  if (is_dot && 2 * choice->blocks >= (int64_t)traits->sm_count * tiling->blocks_per_sm) return;
   if (tiling->kernel == KERNEL_REDUCE_STREAMED) split_rows(traits, &problem, choice);
 }
