@@ -8,6 +8,7 @@ local fail = arguments.fail
 local files = {}
 
 local LOAD_OPTIONS = { dtype = "string", device = "string", names = "table or function" }
+local NUL_IN_KEY = "\u{FFFF}" -- see runtime/io/safetensors.c
 
 ---@class Contents
 ---@field tensors table<string, Tensor>
@@ -74,7 +75,7 @@ local function add_file(contents, path, tensors, odd, _, metadata)
     contents.odd[name] = ("%s: '%s': %s"):format(path, name, cause)
   end
   for key, value in next, metadata do
-    contents.metadata[key] = value
+    contents.metadata[key:gsub(NUL_IN_KEY, "\0")] = value
   end
 end
 
@@ -186,14 +187,14 @@ local function metadata_list(metadata)
   local entries, list = { format = "pt" }, {} -- transformers needs a format
   for key, value in next, metadata do
     local is_text = type(key) == "string" and type(value) == "string"
-    if not (is_text and utf8.len(key) and utf8.len(value)) or key:find "\0" then
+    if not (is_text and utf8.len(key) and utf8.len(value)) then
       local entry = core.describe(key) .. " = " .. core.describe(value)
       fail("metadata holds only UTF-8 strings by name, not %s", entry)
     end
     entries[key] = value
   end
   for i, key in ipairs(text.sorted_keys(entries)) do
-    list[2 * i - 1], list[2 * i] = key, entries[key]
+    list[2 * i - 1], list[2 * i] = key:gsub("\0", NUL_IN_KEY), entries[key]
   end
   return list
 end

@@ -124,9 +124,25 @@ static Status read_entries(Reader *reader, json_t *header, Entry *entries, Recei
   return read_metadata(json_object_get(header, METADATA_KEY), receiver);
 }
 
+// Jansson refuses a NUL in a key. The noncharacter U+FFFF stands for it outside the file.
+#define NUL_ESCAPE "\\u0000"
+#define STAND_IN_ESCAPE "\\uFFFF"
+
+// The two escapes are equally long.
+static void replace_in_keys(char *json, const char *escape, const char *replacement) {
+  const size_t length = strlen(escape);
+  for (char *start; (start = strchr(json, '"')); json += *json != '\0') {
+    for (json = start + 1; *json && *json != '"';) json += *json == '\\' && json[1] ? 2 : 1;
+    const bool is_key = *json && json[1 + strspn(json + 1, " \t\r\n")] == ':';
+    for (char *at = start + 1; is_key && at < json; at += *at == '\\' ? 2 : 1)
+      if (strncmp(at, escape, length) == 0) memcpy(at, replacement, length);
+  }
+}
+
 static Status parse_header(char *text, size_t length, json_t **header) {
   text[length] = '\0';
   if (text[strspn(text, " \t\r\n")] != '{') return FAIL(STATUS_INVALID, "not a .safetensors file");
+  replace_in_keys(text, NUL_ESCAPE, STAND_IN_ESCAPE);
   json_error_t error;
   locale_t previous = use_c_locale(); // Jansson takes a decimal point to be one byte
   *header = json_loadb(text, length, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
@@ -200,8 +216,9 @@ static Status add_metadata(json_t *header, const Contents *contents) {
 }
 
 static Status write_header(Writer *writer, json_t *header) {
-  char *text = json_dumps(header, JSON_COMPACT);
+  char *text = json_dumps(header, JSON_COMPACT | JSON_ENSURE_ASCII);
   if (!text) return FAIL_NO_HOST_MEMORY();
+  replace_in_keys(text, STAND_IN_ESCAPE, NUL_ESCAPE);
   size_t length = strlen(text);
   uint64_t padded = (uint64_t)round_up((int64_t)length, DATA_ALIGNMENT);
   Status status = padded > MAX_HEADER_BYTES

@@ -402,12 +402,12 @@ function tests.test_odd_entries_raise_only_when_used()
 end
 
 function tests.test_metadata_is_kept()
-  local json = ' \n{"__metadata__":{"format":"np","note":"a\\u0000é"},%s}'
+  local json = ' \n{"__metadata__":{"format":"np","n\\u0000" :"a\\u0000é","\\\\u0000":""},%s}'
   local file = file_of(safetensors(json:format(entry("a", "I8", "[1]", 0, 1)), "\255"), "weights")
   lf.save(path "x.safetensors", lf.load(file))
   local back = lf.load(path "x.safetensors")
   lu.assertEquals(described(back), { a = { "i8", { 1 }, { -1 } } })
-  lu.assertEquals(lf.metadata(back), { format = "np", note = "a\0é" })
+  lu.assertEquals(lf.metadata(back), { format = "np", ["n\0"] = "a\0é", ["\\u0000"] = "" })
 
   for metadata, saved in pairs {
     [false] = { format = "pt" },

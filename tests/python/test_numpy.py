@@ -112,7 +112,7 @@ class NumpyTest(unittest.TestCase):
 
     def test_safetensors_reads_the_metadata(self):
         path = self.folder / "x.safetensors"
-        metadata = {"format": "np", "note": 'a\0"é'}
+        metadata = {"format": "np", "note\0": 'a\0"é'}
         safetensors.numpy.save_file({"a": np.int8([-1])}, path, metadata)
         self.lua("""local t = lf.load 'x.safetensors'
             lf.save('x.safetensors', t) lf.save('new.safetensors', {a = t.a})""")
