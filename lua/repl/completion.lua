@@ -75,7 +75,7 @@ local function open_quote(text)
       if mark == "\n" or open and mark == text:sub(open, open) then
         open = nil
       elseif not open and not escaped then
-        open = at
+        open = at --[[@as integer]]
       end
     end
   end
