@@ -3,6 +3,7 @@
 local arguments = require "arguments"
 local core = require "core"
 local format = require "report.format"
+local history = require "report.history"
 local progress = require "experiment.progress"
 local text = require "report.text"
 
@@ -11,6 +12,8 @@ local campaign = { INSPECTION = "inspection" } -- the key of a request in the jo
 local WRITERS = { json = "report.format", csv = "report.csv", html = "report.html" }
 
 local reports, records, journal, inspections = {}, {}, {}, {}
+local replaced = {} ---@type table<integer, Report?> what each JSON report held at the start
+local is_previous = {} ---@type table<integer, boolean> whether later runs are held to each report
 local shard = { index = 1, count = 1 }
 local experiments_seen, cases_seen = 0, 0
 
@@ -103,9 +106,9 @@ function campaign.read_previous(path)
   local wanted, json, is_own = true_path(path), nil, false
   for i, own in ipairs(reports) do
     if true_path(own) == wanted then
-      json, is_own = journal["report " .. i], true
+      json, is_own, is_previous[i] = journal["report " .. i], true, true
     elseif true_path((own:gsub(ending, "%1"))) == wanted then
-      json, is_own = core.read_file(path) or "", true
+      json, is_own, is_previous[i] = core.read_file(path) or "", true, true
     end
   end
   if json == "" then
@@ -127,11 +130,13 @@ function campaign.write_reports()
   if campaign.inspection_request() then
     return nil
   end
-  local report, first_problem = #reports > 0 and format.assemble(records, shard), nil
-  for _, path in ipairs(reports) do
+  local first_problem
+  for i, path in ipairs(reports) do
     if #records == 0 and (core.read_file(path) or "") ~= "" then
       print(("no experiment has run, so %s is left as it was"):format(text.printable(path)))
     else
+      local report = format.assemble(records, shard)
+      report.carried = is_previous[i] and history.left_out(replaced[i], report) or nil
       local writer = require(writer_of(path) --[[@as string]])
       local _, problem = core.write_file(path, writer.render(report, path))
       first_problem = first_problem or problem
@@ -192,6 +197,9 @@ function campaign.configure(options)
       journal[key] = core.read_file(path) or ""
       campaign.keep(key, journal[key])
     end
+    -- A script may stop before it comes to the experiment that names this report.
+    replaced[i] = journal[key] and format.parse(journal[key])
+    is_previous[i] = replaced[i] ~= nil and replaced[i].carried ~= nil
   end
   reports = options.reports
   shard = { index = options.shard, count = options.shard_count }
@@ -207,6 +215,9 @@ function campaign.merge(paths)
       return "merge: " .. problem
     end
     parts[i] = { path = path, report = report }
+    for place in ipairs(report.carried and reports or {}) do
+      is_previous[place] = true
+    end
   end
   local merged, problem = require("report.merge").merge(parts)
   if not merged then

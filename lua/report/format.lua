@@ -25,6 +25,7 @@ local OBJECT = {} -- as a metatable, tells the encoder that an empty table is no
 ---@field ok boolean
 ---@field shard {index: integer, count: integer}
 ---@field experiments Record[]
+---@field carried PastTime[]? if the report is its own `previous`: the times that this run left out
 
 ---A copy that JSON can hold.
 ---@param value any

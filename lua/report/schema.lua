@@ -56,7 +56,19 @@ local ROW = {
   sanitized = "boolean?",
   profile = { ["?"] = { report = "string", kernels = { ["*"] = { name = "string" } } } },
 }
+local PAST_TIME = {
+  experiment = "string",
+  case_text = "string",
+  candidate = "string",
+  model = "string",
+  seconds = "number",
+  high = "number?",
+  timing = "string?",
+  cold_seconds = "number?",
+  hot_seconds = "number?",
+}
 local REPORT = {
+  carried = { ["*"] = PAST_TIME },
   created = "string",
   shard = { index = "integer", count = "integer" },
   experiments = {

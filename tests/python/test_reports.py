@@ -190,14 +190,31 @@ class Reports(Case):
         run("slow", 0)
         run("slow", 0)
 
+    def test_its_own_report_keeps_the_times_that_a_run_leaves_out(self):
+        self.script("""local turns, without = tonumber((...)), select(2, ...)
+          local function f(x) for _ = 1, turns do end return x * 2 end
+          experiment { name = "a", cases = { { n = 20 } }, candidates = { f = double } }
+          assert(without ~= "the rest")
+          experiment { name = without == "name" and "new" or "b",
+            previous = "r.json", max_slowdown = 20,
+            cases = { { n = without == "case" and 30 or 20 } },
+            candidates = { [without == "candidate" and "g" or "f"] = f } }""")
+        self.call("--report=r.json", "s.lua", "0")
+        for without in ("case", "candidate", "name", "the rest"):
+            for _ in range(2):
+                self.call("--report=r.json", "s.lua", "0", without, status=without == "the rest")
+            self.assertIn("slower than", self.call("--report=r.json", "s.lua", "1e5", status=1))
+        self.assertEqual([time["experiment"] for time in self.report()["carried"]], [*"bb", "new"])
+
     def test_a_regression_outlasts_a_merge_into_its_baseline(self):
         self.script("""local turns = tonumber((...))
-          experiment { previous = "r.json", max_slowdown = 20,
+          experiment { name = arg[2], previous = "r.json", max_slowdown = 20,
             candidates = { f = function(x) for _ = 1, turns do end return x * 2 end } }""")
-        for turns, status in (("0", 0), ("1e5", 1), ("1e5", 1)):
+        runs = (("0", "a", 0), ("1e5", "a", 1), ("0", "b", 0), ("1e5", "a", 1))
+        for turns, name, status in runs:
             for rank in "01":
                 self.env.update(PMI_RANK=rank, PMI_SIZE="2")
-                self.call("--shard=auto", "--report=r.json", "s.lua", turns)
+                self.call("--shard=auto", "--report=r.json", "s.lua", turns, name)
             self.call("--merge", "r.1-of-2.json", "r.2-of-2.json", "--report=r.json", status=status)
 
 
