@@ -83,6 +83,19 @@ function bias.find(sums, bounds, excused)
   return words and ("the values are %s on average, which is more than rounding does"):format(words)
 end
 
+---Whatever bias the reference itself has in the inputs' dtype is allowed on top.
+---@param sums ErrorSums
+---@param bounds Bounds
+---@param answer Answer of the last draw
+---@return string? reason
+function bias.beyond_reference(sums, bounds, answer)
+  if not bias.find(sums, bounds) then
+    return nil
+  end
+  local narrow = answer.unwidened()
+  return bias.find(sums, bounds, narrow and bias.sums(narrow, answer.expected, answer.scale))
+end
+
 ---Whether the errors are spread over the elements and of the size that rounding gives, and are not
 ---a few mistakes.
 ---@param sums ErrorSums

@@ -1,6 +1,7 @@
 -- Whether matching a case's draws, within one tolerance, proves that a candidate does the work.
 local Variety = require "experiment.variety"
 local arguments = require "arguments"
+local bias = require "experiment.bias"
 local comparison = require "experiment.compare"
 local core = require "core"
 local inputs = require "experiment.inputs"
@@ -8,7 +9,6 @@ local reference = require "experiment.reference"
 local tolerance = require "experiment.tolerance"
 
 local lf = core.functions
-local EXACT = { rtol = 0.0, atol = 0.0, rounds = false }
 
 ---@class OutputEvidence
 ---@field output Output
@@ -16,6 +16,7 @@ local EXACT = { rtol = 0.0, atol = 0.0, rounds = false }
 ---@field sample Tensor of the last answer
 ---@field changes boolean? from one draw to the next
 ---@field echoes string[] the inputs that have matched it in every draw
+---@field errors table<string, {sums: ErrorSums, is_biased: boolean}> of each, as the output
 
 ---@class Evidence
 ---@field given GivenTolerance
@@ -62,6 +63,21 @@ local function matching(names, tensors, answer, bounds)
   return matches
 end
 
+---An input that matches element by element may still fail for the direction of its errors.
+---@param known OutputEvidence
+---@param tensors table<string, Tensor>
+---@param answer Answer
+---@param bounds Bounds
+local function add_errors(known, tensors, answer, bounds)
+  for _, name in ipairs(bounds.bias and known.echoes or {}) do
+    local input = shaped_like(tensors[name], answer.expected) --[[@as Tensor]]
+    local earlier = known.errors[name]
+    local sums = bias.sums(input, answer.expected, answer.scale, earlier and earlier.sums)
+    local is_biased = bias.beyond_reference(sums, bounds, answer) ~= nil
+    known.errors[name] = { sums = sums, is_biased = is_biased }
+  end
+end
+
 ---Whether the answer before this one would now be wrong.
 ---@param answer Answer
 ---@return boolean
@@ -83,7 +99,13 @@ function Evidence:add(draw)
       known.changes = known.changes or self:outdates(answer)
     elseif answer.expected:numel() > 0 then
       local output = { name = answer.name, result = answer.result, is_input = answer.is_input }
-      known = { output = output, variety = Variety.new(), sample = answer.sample, echoes = {} }
+      known = {
+        output = output,
+        variety = Variety.new(),
+        sample = answer.sample,
+        echoes = {},
+        errors = {},
+      }
       for i, input in ipairs(list) do
         known.echoes[i] = input.name
       end
@@ -93,6 +115,7 @@ function Evidence:add(draw)
       local bounds = tolerance.bounds(self.given, answer.dtype, answer.scale)
       known.variety:add(answer, bounds)
       known.sample, known.echoes = answer.sample, matching(known.echoes, tensors, answer, bounds)
+      add_errors(known, tensors, answer, bounds)
     end
   end
 end
@@ -162,7 +185,7 @@ local function is_copy(draws, output, name)
   local input = result and shaped_like(select(2, inputs.list(values))[name], result)
   return result ~= nil
     and input ~= nil
-    and not comparison.differs(input:to(result:dtype()), result, EXACT)
+    and not comparison.differs(input:to(result:dtype()), result, tolerance.EXACT)
 end
 
 ---@param draws Draws
@@ -170,10 +193,12 @@ end
 function Evidence:echo(draws)
   for _, known in ipairs(self.outputs) do
     for _, name in ipairs(known.echoes) do
-      if name == known.output.name then
+      local passes = not (known.errors[name] and known.errors[name].is_biased)
+      if passes and name == known.output.name then
         return self:about(known.output, "doing nothing would match too; choose other inputs")
-      elseif not is_copy(draws, known.output, name) then
-        local reason = "an input would match too (%s); choose inputs that the reference changes"
+      elseif passes and not is_copy(draws, known.output, name) then
+        local reason = "an input would match too (%s); scale or shift the inputs, "
+          .. "as in x * 3 - 1, so that the reference changes them by more than the tolerance"
         return self:about(known.output, reason:format(name))
       end
     end

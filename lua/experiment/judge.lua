@@ -7,6 +7,7 @@ local tolerance = require "experiment.tolerance"
 
 local DTYPES = core.dtypes()
 local LOWER_PRECISIONS = { { "tf32", "TF32 or f16" }, { "bf16", "bf16" } }
+local RETURNED = ", as returned" -- after the name of a written input
 
 ---@class Judge
 ---@field given GivenTolerance
@@ -21,6 +22,16 @@ Judge.__index = Judge
 ---@return Judge
 function Judge.new(given, row)
   return setmetatable({ given = given, row = row, errors = {} }, Judge)
+end
+
+---@param returned table packed
+---@return integer # without nils at the end, which is how a host's function returns nothing
+local function count_values(returned)
+  local count = returned.n
+  while count > 0 and returned[count] == nil do
+    count = count - 1
+  end
+  return count
 end
 
 ---A candidate may return all that the reference does, or leave out what it writes to its inputs.
@@ -138,6 +149,63 @@ local function find_alias(actual, answer, copy)
   end
 end
 
+---A written input's answer, for a value that is returned in its place and is judged apart from it.
+---@param answer Answer
+---@return Answer
+local function as_returned(answer)
+  return setmetatable({ name = answer.name .. RETURNED }, { __index = answer })
+end
+
+---@param value any
+---@param copy InputCopy
+---@param draw Draw
+---@return boolean # whether it is a written input, a view of one or a copy of one
+local function is_written(value, copy, draw)
+  for name in pairs(core.is_tensor(value) and draw.written or {}) do
+    local input = copy.tensors[name]
+    local is_alike = value:numel() == input:numel()
+      and value:dtype() == input:dtype()
+      and value:device() == input:device()
+    if
+      core.shares_memory(value, input)
+      or is_alike and not comparison.differs(value:reshape(input:shape()), input, tolerance.EXACT)
+    then
+      return true
+    end
+  end
+  return false
+end
+
+---What a candidate returns although it need not, having written it to its inputs.
+---@param returned table packed
+---@param copy InputCopy
+---@param draw Draw
+---@return string? reason
+function Judge:optional_results(returned, copy, draw)
+  local count, is_in_order = count_values(returned), returned.n == draw.result_count
+  local is_all_written = true
+  for _, answer in ipairs(draw.answers) do
+    is_all_written = is_all_written and answer.is_input == true
+    local value, input = returned[answer.result], copy.tensors[answer.name]
+    if count > 0 and is_in_order and answer.result and input and not rawequal(value, input) then
+      -- The reference's result may have another shape than the buffer that takes it.
+      local fits = core.is_tensor(value)
+        and table.concat(value:shape(), " ") == table.concat(answer.result_shape, " ")
+      local apart = as_returned(answer)
+      local reason = self:output(fits and value:reshape(input:shape()) or value, apart)
+      if reason then
+        return about(draw, apart, reason)
+      end
+    end
+  end
+  for i = 1, is_all_written and not is_in_order and count or 0 do
+    if not is_written(returned[i], copy, draw) then
+      local reason = "its result %d is %s, and not an input that it writes; return those or nothing"
+      return reason:format(i, core.describe(returned[i]))
+    end
+  end
+end
+
 ---@param returned table packed
 ---@param copy InputCopy that it was called on
 ---@param draw Draw
@@ -155,6 +223,7 @@ function Judge:call(returned, copy, draw)
     end
     self.doubt = self.doubt or find_alias(outputs[i], answer, copy)
   end
+  return self:optional_results(returned, copy, draw)
 end
 
 ---Whether the outputs are what the inputs gave before they were altered.
@@ -177,19 +246,16 @@ function Judge:is_stale(returned, copy, draw)
   return true
 end
 
----Judges the errors of all draws so far together. Whatever bias the reference itself has in the
----inputs' dtype is allowed on top.
+---Judges the errors of all draws so far together.
 ---@param draw Draw the last
 ---@return string? reason
 function Judge:direction(draw)
   for _, answer in ipairs(draw.answers) do
-    local errors = self.errors[answer.name]
-    if errors and bias.find(errors.sums, errors.bounds) then
-      local narrow = answer.unwidened()
-      local excused = narrow and bias.sums(narrow, answer.expected, answer.scale)
-      local reason = bias.find(errors.sums, errors.bounds, excused)
+    for _, judged in ipairs { answer, as_returned(answer) } do
+      local errors = self.errors[judged.name]
+      local reason = errors and bias.beyond_reference(errors.sums, errors.bounds, answer)
       if reason then
-        return about(draw, answer, reason)
+        return about(draw, judged, reason)
       end
     end
   end

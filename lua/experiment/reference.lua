@@ -19,6 +19,7 @@ local reference = {}
 
 ---@class Answer: Output
 ---@field expected Tensor
+---@field result_shape integer[]? as the reference gave it, if it is reshaped to a written input
 ---@field sample Tensor of the expected values, which outlives them
 ---@field dtype DType that a candidate should give
 ---@field is_widened boolean whether the reference gave it in f64
@@ -205,6 +206,7 @@ local function find_outputs(spec, draw, changed)
       answers[#answers + 1] = answer
     end
     answer.name, answer.is_input, answer.dtype = input.name, true, input.tensor:dtype()
+    answer.result_shape = answer.expected:shape()
     answer.expected = answer.expected:reshape(after:shape())
     draw.written[input.name] = true
   end

@@ -4,7 +4,7 @@ local core = require "core"
 
 local lf = core.functions
 
-local tolerance = {}
+local tolerance = { EXACT = { rtol = 0.0, atol = 0.0, rounds = false } }
 
 ---@class Precision a float dtype's defaults
 ---@field rtol number

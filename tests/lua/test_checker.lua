@@ -372,6 +372,25 @@ function tests.test_nothing_passes_where_an_input_would_match()
   })
 end
 
+function tests.test_an_input_near_the_answer_is_a_doubt_only_if_it_would_pass()
+  local function scaled_by(factor)
+    return function() return lf.randn({ 64, 4096 }, { dtype = "bf16" }) * factor end
+  end
+  expect_verdicts({
+    honest = { lf.rms_norm, "inconclusive", "scale or shift the inputs" },
+    copy = { lf.clone, "inconclusive" },
+  }, { inputs = scaled_by(1), reference = lf.rms_norm })
+  expect_verdicts(
+    { honest = { lf.rms_norm, "pass" }, copy = { lf.clone, "fail" } },
+    { inputs = scaled_by(3), reference = lf.rms_norm }
+  )
+  local function grow(x) return x * 1.02 end
+  expect_verdicts(
+    { honest = { grow, "pass" }, copy = { lf.clone, "fail", "too small on average" } },
+    { inputs = scaled_by(1), reference = grow }
+  )
+end
+
 function tests.test_a_copy_passes_if_that_is_the_task_but_the_input_itself_does_not()
   local function copy(x)
     return x:clone()

@@ -56,6 +56,52 @@ function tests.test_an_input_that_the_reference_writes_is_an_output()
   lu.assertEquals(rows.eager.bytes, 4 * (72 + 56 + 2 * 63))
 end
 
+function tests.test_whatever_is_returned_beside_a_write_is_checked()
+  local function triple_and(results)
+    return function(x)
+      x:copy(x * 3)
+      return results(x)
+    end
+  end
+  local function returning(results, ...)
+    return { triple_and(results), ... }
+  end
+  for _, result in ipairs { nothing, function(x) return x end } do
+    expect_verdicts({
+      nothing = returning(nothing, "pass"),
+      none = returning(function() return nil end, "pass"),
+      itself = returning(function(x) return x end, "pass"),
+      clone = returning(lf.clone, "pass"),
+      part = returning(function(x) return x[1] end, result == nothing and "pass" or "fail"),
+      zeros = returning(function(x) return x * 0 end, "fail"),
+      biased = returning(function(x) return x * 1.015 end, "fail"),
+      text = returning(function() return "a" end, "fail"),
+      junk = returning(function() return "a", lf.zeros { 2 } end, "fail", "its result 1 is"),
+      extra = returning(function(x) return x, x * 0 end, "fail", "its result 2 is"),
+    }, {
+      inputs = function() return lf.randn({ 9, 111 }, { dtype = "bf16" }) end,
+      reference = triple_and(result),
+    })
+  end
+end
+
+function tests.test_a_result_that_also_fills_a_buffer_is_checked()
+  local function fill(first)
+    return function(x, y)
+      y:copy((x * 3):reshape { 72 })
+      return first(x), x:sum(2)
+    end
+  end
+  expect_verdicts({
+    right = { fill(function(x) return x * 3 end), "pass" },
+    wrong = { fill(lf.clone), "fail", "input 2, as returned: " },
+  }, {
+    writes = { 2 },
+    inputs = function() return lf.randn { 9, 8 }, lf.empty { 72 } end,
+    reference = function(x) return x * 3, x:sum(2) end,
+  })
+end
+
 function tests.test_a_named_input_takes_the_references_result()
   local function fill(rows)
     return function(x, y)
