@@ -109,9 +109,8 @@ end
 ---@param eps? number
 ---@return Tensor
 local function standardize(t, dims, eps)
-  local total = t:sum(dims, KEEP)
-  local n = numel(t) // math.max(numel(total), 1)
-  local deviation = t - total / n
+  local n = squares.row_length(t, dims)
+  local deviation = t - squares.centre(t, dims, KEEP, n)
   local drift = squares.drift(deviation, dims, KEEP, n)
   local factor = squares.reduce(deviation, dims, KEEP, eps or 1e-5, function(sum, scale, floor)
     local variance = squares.without_drift(sum, drift, scale, n) / n

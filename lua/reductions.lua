@@ -7,6 +7,7 @@ local lf = core.methods
 local DTYPES = core.dtypes()
 local KEEP, NO_OPTIONS = { keepdim = true }, {}
 local OPTIONS, VAR_OPTIONS = { keepdim = "boolean" }, { keepdim = "boolean", correction = "number" }
+local row_length = squares.row_length
 local READ_ONCE = 1 << 22 -- elements
 
 local reductions = {}
@@ -21,23 +22,6 @@ local function dims_and_options(d, options, types)
     return nil, arguments.options(d, types)
   end
   return d, options == nil and NO_OPTIONS or arguments.options(options, types)
-end
-
----How many elements each result is reduced from.
----@param t Tensor
----@param d Dims
----@return integer
-local function row_length(t, d)
-  if d == nil or t:dim() == 0 then
-    return t:numel()
-  elseif type(d) ~= "table" then
-    return t:size(d)
-  end
-  local length = 1
-  for _, dim in ipairs(d) do
-    length = length * t:size(dim)
-  end
-  return length
 end
 
 ---@param t Tensor
@@ -67,7 +51,7 @@ local function centre_of(t, d, n)
     t = t:narrow(cut, 1, (t:size(cut) + 7) // 8)
     n = t:numel()
   end
-  return t:sum(d, KEEP) / n, is_sampled
+  return squares.centre(t, d, KEEP, n), is_sampled
 end
 
 ---@param t Tensor
@@ -80,7 +64,7 @@ function reductions.var(t, d, options)
   local n, keep = row_length(t, d), options.keepdim and KEEP or nil
   local centre, is_sampled = centre_of(t, d, n)
   local deviation = t - centre
-  local drift = is_sampled and deviation:sum(d, keep) / n or squares.drift(deviation, d, keep, n)
+  local drift = squares.drift(deviation, d, keep, n, is_sampled)
   local freedom = math.max(n - (options.correction or 1), 0)
   return squares.reduce(deviation, d, keep, nil, function(total, scale)
     local variance = squares.without_drift(total, drift, scale, n) / freedom

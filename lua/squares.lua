@@ -30,15 +30,50 @@ function squares.times(t, factor)
   return factor == 1 and t or t * factor
 end
 
+---How many elements each result is reduced from.
+---@param t Tensor
+---@param d Dims
+---@return integer
+function squares.row_length(t, d)
+  if d == nil or t:dim() == 0 then
+    return t:numel()
+  elseif type(d) ~= "table" then
+    return t:size(d)
+  end
+  local length = 1
+  for _, dim in ipairs(d) do
+    length = length * t:size(dim)
+  end
+  return length
+end
+
+---A mean whose sum cannot overflow, as its terms are divided by a power of two of at least `n`.
+---That changes no bits unless they become subnormal, and the drift makes up for those.
+---@param t Tensor
+---@param d Dims
+---@param options table? for `sum`
+---@param n integer
+---@return Tensor
+function squares.centre(t, d, options, n)
+  local scale = RANGES[dtype(t)] and n > 1 and 2 ^ -math.ceil(math.log(n, 2)) or 1
+  return sum(squares.times(t, scale), d, options) / (n * scale)
+end
+
 ---The mean of the deviations from a computed mean: that mean's rounding error, which matters far
----from zero. It is left out where the dtype's own rounding is 2^16 times as much.
+---from zero. It is left out where the dtype's own rounding is 2^16 times as much, and where the
+---deviations are so much larger than it that their sum overflows.
 ---@param deviation Tensor
 ---@param d Dims
 ---@param options table? for `sum`
 ---@param n integer
+---@param is_sampled boolean? whether the mean is only of a part, so that any dtype needs this
 ---@return Tensor?
-function squares.drift(deviation, d, options, n)
-  return DTYPES[dtype(deviation)].digits > 8 and sum(deviation, d, options) / n or nil
+function squares.drift(deviation, d, options, n, is_sampled)
+  if DTYPES[dtype(deviation)].digits <= 8 and not is_sampled then
+    return nil
+  end
+  local total = sum(deviation, d, options)
+  return (RANGES[dtype(deviation)] and where(isfinite(total), total, 0) or total) / n
 end
 
 ---A sum of squared deviations, times scale^2, corrected for their drift.

@@ -94,6 +94,22 @@ function tests.test_accuracy_far_from_zero()
   expect.values(lf.tensor({ 1e4, 1e4 }):logsumexp(), 1e4 + math.log(2), 1e-7)
 end
 
+function tests.test_rows_whose_sum_overflows()
+  for dtype, unit in pairs { f32 = 2 ^ 124, bf16 = 2 ^ 124, f64 = 2 ^ 1020 } do
+    for _, n in ipairs { 4, 1000, 4096 } do
+      local x = lf.full({ 1, n }, 7 * unit, { dtype = dtype })
+      lu.assertEquals(x:var():item(), 0)
+      lu.assertEquals(lf.layer_norm(x):abs():max():item(), 0)
+      x:narrow(2, 1, n // 2):fill(3 * unit)
+      local signs = lf.ones({ 1, n }, { dtype = dtype })
+      signs:narrow(2, 1, n // 2):fill(-1)
+      lf.check(lf.layer_norm(x), signs)
+      lf.check(lf.group_norm(x:reshape { 1, 2, -1 }, 1):reshape { 1, n }, signs)
+      lu.assertEquals(x:var():item(), math.huge)
+    end
+  end
+end
+
 function tests.test_infinities()
   expect.values(lf.tensor({ { -INF, -INF }, { INF, 1 } }):logsumexp(2), { -INF, INF })
   expect.values(lf.tensor({ 0, -INF, 0 }):softmax(1), { 0.5, 0, 0.5 })
@@ -159,7 +175,7 @@ function tests.test_dropout()
   expect.values(lf.ones({ 2 }):dropout(1), { 0, 0 })
 end
 
--- A call like an earlier one reuses its nodes, so each here is like one before it in all but one way.
+-- A call like an earlier one reuses its nodes, so each here differs from one before it in one way.
 function tests.test_repeated_calls_heed_every_argument()
   local function check(x, w, b, eps)
     local deviation = x - x:sum(2, { keepdim = true }) / 4
