@@ -37,6 +37,8 @@ void push_weak_table(lua_State *L, const char *mode);
 const EmbeddedFile *find_embedded_lua(lua_State *L, const char *path);
 // tables.c: a tensor of the nested table or the number at `index`.
 Status tensor_from_lua(const Call *call, int index, Placement placement, Node **result);
+// tables.c: the same as i64, but a fraction or a boolean is an error.
+Status indices_from_lua(const Call *call, int index, Device *device, Node **result);
 // tables.c: data that was put in memory directly, as the result of an operation.
 Status result_from_data(const Call *call, Node *data, DType dtype, Node **result);
 // tables.c: pushes argument 1 as a nested table, or as a Lua value if it has no dimensions.

@@ -138,8 +138,7 @@ typedef struct {
 static Status indexing_arguments(const Call *call, Indexing *given) {
   given->input = tensor_argument(call, 1);
   given->dim = dim_argument(call, 2, &given->input->view.layout, 0);
-  Placement placement = {.dtype = DTYPE_I64, .has_dtype = true, .device = given->input->device};
-  if (lua_istable(call->L, 3)) return tensor_from_lua(call, 3, placement, &given->ids);
+  if (lua_istable(call->L, 3)) return indices_from_lua(call, 3, given->input->device, &given->ids);
   given->ids = tensor_argument(call, 3);
   return STATUS_OK;
 }

@@ -7,7 +7,7 @@ typedef struct {
   const Call *call;
   const Layout *shape;
   DType dtype;
-  bool booleans_only;
+  bool booleans_only, integers_only;
   char *next;
   int64_t place[MAX_RANK];
 } Walk;
@@ -55,6 +55,7 @@ static bool has_other_keys(lua_State *L, int64_t length) {
 static void read_entries(Walk *walk, int depth) {
   lua_State *L = walk->call->L;
   if (depth == walk->shape->rank) {
+    if (walk->integers_only) integer_argument(walk->call, -1, "an index");
     DType type;
     Scalar number;
     if (!read_number(L, -1, &type, &number))
@@ -89,7 +90,8 @@ Status result_from_data(const Call *call, Node *data, DType dtype, Node **result
   return op_contiguous(call->graph, *result, result);
 }
 
-Status tensor_from_lua(const Call *call, int index, Placement placement, Node **result) {
+static Status read_table(const Call *call, int index, Placement placement, bool integers_only,
+                         Node **result) {
   if (!lua_checkstack(call->L, MAX_RANK + 4)) return FAIL_NO_HOST_MEMORY();
   bool holds_booleans;
   Layout shape = infer_shape(call, index, &holds_booleans);
@@ -101,10 +103,20 @@ Status tensor_from_lua(const Call *call, int index, Placement placement, Node **
                        .shape = &shape,
                        .dtype = dtype,
                        .booleans_only = dtype != placement.dtype,
+                       .integers_only = integers_only,
                        .next = view_data(&data->view)},
                0);
   if (!placement.device->is_host) TRY(op_transfer(call->graph, data, placement.device, &data));
   return result_from_data(call, data, dtype, result);
+}
+
+Status tensor_from_lua(const Call *call, int index, Placement placement, Node **result) {
+  return read_table(call, index, placement, false, result);
+}
+
+Status indices_from_lua(const Call *call, int index, Device *device, Node **result) {
+  Placement placement = {.dtype = DTYPE_I64, .has_dtype = true, .device = device};
+  return read_table(call, index, placement, true, result);
 }
 
 static inline void push_number(lua_State *L, DType dtype, const void *element) {

@@ -208,6 +208,24 @@ function tests.test_bad_shapes()
   end
 end
 
+function tests.test_ids_in_a_table_must_be_integers()
+  local t = lf.tensor { 1, 2, 3, 4 }
+  for _, bad in ipairs { 2.9, -1.5, math.huge, true } do
+    for _, f in ipairs {
+      function() return t:index(1, { { 1 }, { bad } }) end,
+      function() return t:gather(1, { 1, bad }) end,
+      function() return t:scatter(1, { bad }, 0) end,
+      function() return t:scatter_add(1, { bad }, 1) end,
+      function() return t:index_add(1, { bad }, 1) end,
+      function() return t[{ bad }] end,
+      function() t[{ { 1, bad } }] = 0 end,
+    } do
+      expect.error(f, "must be an integer, not " .. tostring(bad))
+    end
+  end
+  expect.values(t:scatter(1, { 4 / 2 }, 0), { 1, 0, 3, 4 })
+end
+
 function tests.test_a_bad_index_writes_nothing_and_holds_back_later_writes()
   local function update(t, ids, steps)
     t:copy(t:scatter_add(2, ids, 1))
