@@ -24,6 +24,7 @@ local SPELLINGS = {
   ["take_along_axis take_along_dim"] = "gather",
   ["cumulative_sum"] = "cumsum",
   ["put_along_axis"] = "scatter",
+  ["scaled_dot_product_attention"] = "attention",
   ["allclose"] = "compare",
   ["assert_close assert_allclose"] = "check",
   ["cmul multiply"] = "mul",
@@ -128,6 +129,7 @@ local SPELLINGS = {
   ["cross_entropy"] = "-x:log_softmax(2):gather(2, ids:unsqueeze(2)):mean()",
   ["argsort"] = "select(2, x:sort(d))",
   ["kthvalue"] = "x:topk(n, d, { largest = false }):select(d, n)",
+  ["searchsorted"] = "x:unsqueeze(-2):lt(y:unsqueeze(-1)):sum(-1) + 1",
   ["inf"] = "math.huge",
   ["nan"] = "0 / 0",
   ["pi"] = "math.pi",
@@ -144,6 +146,10 @@ local REMARKS = {
   ["einsum tensordot"] = "use permute and matmul, or a product and a sum inside lf.fuse",
   ["nonzero argwhere masked_select unique"] = "a result's shape cannot depend on values; "
     .. "use lf.where, or totable",
+  ["index_copy"] = "assign in place with x[ids] = y, or x:transpose(1, d)[ids] = y:transpose(1, d)",
+  ["scatter_reduce index_reduce"] = "only sums are scattered; use scatter_add or index_add, and "
+    .. "for a mean divide by the counts",
+  ["cummax cummin"] = "the only scans are cumsum and cumprod",
   ["inv inverse solve svd eig eigh cholesky qr det lstsq fft"] = "there are no factorizations or "
     .. "Fourier transforms",
 }

@@ -45,7 +45,8 @@ function Tensor.cumprod(t, d) end
 ---@param t Tensor
 ---@param d? integer|SortOptions
 ---@param options? SortOptions
----@return Tensor, Tensor
+---@return Tensor values
+---@return Tensor indices
 function Tensor.sort(t, d, options) end
 
 ---The k largest values along dimension d, by default the last, and then their indices.
@@ -59,7 +60,8 @@ function Tensor.sort(t, d, options) end
 ---@param k integer
 ---@param d? integer|TopkOptions
 ---@param options? TopkOptions
----@return Tensor, Tensor
+---@return Tensor values
+---@return Tensor indices
 function Tensor.topk(t, k, d, options) end
 
 ---Draws n indices from each row of the last dimension, with chances in proportion to its weights.
