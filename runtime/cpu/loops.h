@@ -107,7 +107,8 @@ typedef struct {
   ElementLoop *from_f32;          // for a narrow float
   // Not for bytes. Starts from in[0]; in[i + 1] is the other input of link i. Writes exactly
   // `count` values, at least LANES.
-  void (*chain)(const Chain *chain, int64_t count, void *out, const Values *const *in, Lookahead *ahead);
+  void (*chain)(const Chain *chain, int64_t count, void *out, const Values *const *in,
+                Lookahead *ahead);
   void (*start_totals)(Op op, int64_t rows, Totals totals);
   void (*fold)(const Fold *fold);
   // Adds `count` rows that lie anywhere to `width` sums, which are kept as a Fold's values are.
@@ -138,9 +139,10 @@ typedef struct Loops {
   // out[i] = from[i * stride + offsets[i]], where the offsets are i32 or i64.
   void (*fetch)(int64_t count, char *out, const char *from, int64_t stride, size_t element_size,
                 Values offsets, DType offset_type);
-  // The places of strided i32 or i64 indices, as place_of gives them. Returns the greatest.
-  uint64_t (*places)(int64_t count, uint64_t *out, const char *ids, int64_t stride, size_t id_size,
-                     int64_t size);
+  // The places of strided i32 or i64 indices, as place_of gives them for `end`. Fails unless all
+  // are below `size`.
+  bool (*places)(int64_t count, uint64_t *out, const char *ids, int64_t stride, size_t id_size,
+                 int64_t end, int64_t size);
   // The sort keys of strided elements: 64 bits for those of that size, else 32. Returns the least.
   uint64_t (*sort_keys)(KeyOrder order, int64_t count, void *keys, const char *from, int64_t stride,
                         size_t element_size);

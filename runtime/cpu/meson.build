@@ -55,6 +55,7 @@ cpu_lib = static_library(
   'registers.c',
   'scan.c',
   'scatter.c',
+  'scatter_plan.c',
   'small_product.c',
   'sort.c',
   'thread_pool.c',

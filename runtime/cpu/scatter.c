@@ -1,37 +1,17 @@
 // Scatters. Each place of the target belongs to one thread, which takes its values in order.
 // Sums are kept in f64 or i64, and rounded once.
-#include "core/scatter.h"
-
 #include "cpu/element.h"
 #include "cpu/primitives.h"
 #include "cpu/radix_sort.h"
+#include "cpu/scatter_plan.h"
 
 enum {
   ROWS_AT_ONCE = 4,
   PREFETCH_LEAD = 8,
+  STRIP_LEAD = 4,
   PREFETCHED_BYTES = 512,
-  LINE = 1024,      // values that are converted at once
-  WIDE = 16,        // columns, from which vectors run along them
-  MOST_SPARSE = 16, // places to an id, if each place is to have a sum
+  LINE = SCATTER_LINE,
 };
-
-typedef enum {
-  WAY_WRITE,
-  WAY_TABLE,  // a column at a time, into a sum for each place
-  WAY_SORTED, // the ids are sorted, and each run of equal ones is summed
-} Way;
-
-// A task is a batch with one line of columns. There are as many parts as threads that can be kept
-// busy, and if the tasks are too few for that, they share each task by the places in the target.
-typedef struct {
-  ScatterProblem problem;
-  Way way;
-  int64_t width, size; // of a line, and of an element
-  Offsets step;        // along a line
-  int64_t lines, parts, shares;
-  size_t scratch; // for each part
-  double cost;
-} ScatterPlan;
 
 typedef struct {
   Cpu *cpu;
@@ -45,6 +25,7 @@ typedef struct {
   const ScatterPlan *plan;
   const char *source, *ids;
   char *target, *scratch;
+  int64_t batches;
   uint64_t first, end; // the places that it owns
 } Task;
 
@@ -53,14 +34,13 @@ typedef union {
   uint64_t i64[LINE];
 } Line;
 
-// The places of some of a batch's ids. Reports one that is out of range, and returns false.
-static bool read_places(const Job *job, const char *ids, int64_t first, int64_t count,
-                        uint64_t *places) {
+// The places of some strided ids. Reports one that is out of range, and returns false.
+static bool read_places(const Job *job, const char *ids, int64_t stride, int64_t first,
+                        int64_t count, uint64_t *places) {
   const ScatterShape *shape = &job->plan->problem.shape;
-  const int64_t stride = shape->along.of[SCATTER_IDS];
   ids += first * stride * shape->id_size;
-  if (job->cpu->loops->places(count, places, ids, stride, (size_t)shape->id_size, shape->end) <
-      (uint64_t)shape->size)
+  if (job->cpu->loops->places(count, places, ids, stride, (size_t)shape->id_size, shape->end,
+                              shape->size))
     return true;
   int64_t i = 0;
   while (places[i] < (uint64_t)shape->size) i++;
@@ -72,15 +52,21 @@ static bool read_places(const Job *job, const char *ids, int64_t first, int64_t 
 // An item is a line of a batch's ids.
 static void check_ids(void *context, char *workspace, int64_t first, int64_t end) {
   const Job *job = context;
-  const ScatterShape *shape = &job->plan->problem.shape;
+  const ScatterShape *shape = &job->plan->checked;
   const int64_t lines = divide_up(shape->count, LINE);
   for (int64_t i = first; i < end; i++) {
     const int64_t offset = nest_offsets(&shape->batches, (uint64_t)(i / lines)).of[SCATTER_IDS];
     const int64_t at = i % lines * LINE;
-    if (!read_places(job, job->dispatch->buffers[SCATTER_IDS] + offset * shape->id_size, at,
-                     min_i64(shape->count - at, LINE), (uint64_t *)workspace))
+    if (!read_places(job, job->dispatch->buffers[SCATTER_IDS] + offset * shape->id_size,
+                     shape->along.of[SCATTER_IDS], at, min_i64(shape->count - at, LINE),
+                     (uint64_t *)workspace))
       return;
   }
+}
+
+static bool read_batch(const Task *task, int64_t first, int64_t count, uint64_t *places) {
+  return read_places(task->job, task->ids, task->plan->problem.shape.along.of[SCATTER_IDS], first,
+                     count, places);
 }
 
 static void copy_line(const Task *task, int64_t count, void *to, int64_t to_stride,
@@ -94,6 +80,23 @@ static void copy_line(const Task *task, int64_t count, void *to, int64_t to_stri
     task->loops->copy_plane(&(Plane){1, count, to, 0, to_stride, from, 0, from_stride}, size);
 }
 
+// Element i goes to places[i] * pitch + i * step. All of these count bytes.
+static inline void put_sized(int64_t count, char *to, const uint64_t *places, int64_t pitch,
+                             int64_t step, const char *from, int64_t stride, size_t size) {
+  UNROLLED_FOR(int64_t i = 0; i < count; i++)
+  memcpy(to + (int64_t)places[i] * pitch + i * step, from + i * stride, size);
+}
+
+static void put_elements(int64_t count, char *to, const uint64_t *places, int64_t pitch,
+                         int64_t step, const char *from, int64_t stride, int64_t size) {
+  switch (size) {
+  case 1: put_sized(count, to, places, pitch, step, from, stride, 1); break;
+  case 2: put_sized(count, to, places, pitch, step, from, stride, 2); break;
+  case 4: put_sized(count, to, places, pitch, step, from, stride, 4); break;
+  default: put_sized(count, to, places, pitch, step, from, stride, 8); break;
+  }
+}
+
 static void write_values(const Task *task) {
   const ScatterPlan *plan = task->plan;
   const int64_t size = plan->size, total = plan->problem.shape.count, width = plan->width;
@@ -104,9 +107,8 @@ static void write_values(const Task *task) {
     const int64_t count = min_i64(total - at, LINE);
     const char *source = task->source + at * from;
     uint64_t places[LINE];
-    read_places(task->job, task->ids, at, count, places);
-    for (int64_t i = 0; i < count && width == 1; i++)
-      copy_element(target + (int64_t)places[i] * to, source + i * from, (size_t)size);
+    read_batch(task, at, count, places);
+    if (width == 1) put_elements(count, target, places, to, 0, source, from, size);
     for (int64_t i = 0; i < count && width > 1; i++)
       if (places[i] >= task->first && places[i] < task->end)
         copy_line(task, width, target + (int64_t)places[i] * to, plan->step.of[SCATTER_TARGET],
@@ -151,29 +153,98 @@ static void write_narrow(const Task *task, int64_t count, char *to, int64_t stri
   if (!is_direct) copy_line(task, count, to, stride, &packed, 1);
 }
 
+// To the sums in the scratch memory.
+static void add_elements(const Task *task, int64_t count, const uint64_t *places, const char *from,
+                         int64_t stride) {
+  const DType dtype = task->plan->problem.dtype;
+  double *floats = (double *)task->scratch;
+  uint64_t *integers = (uint64_t *)task->scratch;
+  if (dtype == DTYPE_F32) { // the commonest, without a pass to widen it
+    UNROLLED_FOR(int64_t i = 0; i < count; i++)
+    floats[places[i]] += ((const float *)from)[i * stride];
+    return;
+  }
+  Line values;
+  read_wide(task, count, &values, from, stride);
+  if (dtype_is_float(dtype))
+    for (int64_t i = 0; i < count; i++) floats[places[i]] += values.f64[i];
+  else
+    for (int64_t i = 0; i < count; i++) integers[places[i]] += values.i64[i];
+}
+
 static void add_by_table(const Task *task) {
   const ScatterPlan *plan = task->plan;
   const ScatterShape shape = plan->problem.shape;
   const int64_t from = shape.along.of[SCATTER_SOURCE], to = shape.along.of[SCATTER_TARGET];
   double *floats = (double *)task->scratch;
-  uint64_t *integers = (uint64_t *)task->scratch;
   for (int64_t at = 0; at < shape.size; at += LINE)
     read_wide(task, min_i64(shape.size - at, LINE), floats + at,
               task->target + at * to * plan->size, to);
   for (int64_t at = 0; at < shape.count; at += LINE) {
     const int64_t count = min_i64(shape.count - at, LINE);
-    Line values;
     uint64_t places[LINE];
-    if (!read_places(task->job, task->ids, at, count, places)) return;
-    read_wide(task, count, &values, task->source + at * from * plan->size, from);
-    if (dtype_is_float(plan->problem.dtype))
-      for (int64_t i = 0; i < count; i++) floats[places[i]] += values.f64[i];
-    else
-      for (int64_t i = 0; i < count; i++) integers[places[i]] += values.i64[i];
+    if (!read_batch(task, at, count, places)) return;
+    add_elements(task, count, places, task->source + at * from * plan->size, from);
   }
   for (int64_t at = 0; at < shape.size; at += LINE)
     write_narrow(task, min_i64(shape.size - at, LINE), task->target + at * to * plan->size, to,
                  floats + at);
+}
+
+static void prefetch_bytes(const char *start, int64_t bytes) {
+  for (int64_t at = 0; at < min_i64(bytes, PREFETCHED_BYTES); at += CACHE_LINE)
+    __builtin_prefetch(start + at);
+}
+
+// Row i of a strip of one of the tensors. Its rows lie too far apart for the processor to foresee,
+// so this asks for a later one.
+static const char *strip_row(const Task *task, int tensor, const char *start, int64_t i) {
+  const ScatterShape *shape = &task->plan->problem.shape;
+  const int64_t size = tensor == SCATTER_IDS ? shape->id_size : task->plan->size;
+  const int64_t pitch = shape->along.of[tensor] * size;
+  if (i + STRIP_LEAD < (tensor == SCATTER_TARGET ? shape->size : shape->count))
+    prefetch_bytes(start + (i + STRIP_LEAD) * pitch, task->batches * size);
+  return start + i * pitch;
+}
+
+// Between a strip of the target and its packed copy, which holds sums if the scatter adds.
+static void move_strip(const Task *task, bool packs) {
+  const ScatterPlan *plan = task->plan;
+  const bool adds = plan->problem.adds;
+  const int64_t count = task->batches, stride = plan->across.of[SCATTER_TARGET];
+  const int64_t pitch = plan->abreast * (adds ? (int64_t)sizeof(double) : plan->size);
+  for (int64_t place = 0; place < plan->problem.shape.size; place++) {
+    char *row = (char *)strip_row(task, SCATTER_TARGET, task->target, place);
+    char *packed = task->scratch + place * pitch;
+    if (adds && packs)
+      read_wide(task, count, packed, row, stride);
+    else if (adds)
+      write_narrow(task, count, row, stride, packed);
+    else if (packs)
+      copy_line(task, count, packed, 1, row, stride);
+    else
+      copy_line(task, count, row, stride, packed, 1);
+  }
+}
+
+static void scatter_strip(const Task *task) {
+  const ScatterPlan *plan = task->plan;
+  const int64_t count = task->batches, size = plan->size, abreast = plan->abreast;
+  const int64_t stride = plan->across.of[SCATTER_SOURCE];
+  move_strip(task, true);
+  for (int64_t row = 0; row < plan->problem.shape.count; row++) {
+    const char *source = strip_row(task, SCATTER_SOURCE, task->source, row);
+    uint64_t places[LINE];
+    read_places(task->job, strip_row(task, SCATTER_IDS, task->ids, row),
+                plan->across.of[SCATTER_IDS], 0, count, places);
+    if (plan->problem.adds) {
+      for (int64_t i = 0; i < count; i++) places[i] = places[i] * (uint64_t)abreast + (uint64_t)i;
+      add_elements(task, count, places, source, stride);
+    } else {
+      put_elements(count, task->scratch, places, abreast * size, size, source, stride * size, size);
+    }
+  }
+  move_strip(task, false);
 }
 
 // Rows come in no order that the processor could foresee.
@@ -181,8 +252,7 @@ static void prefetch_row(const Task *task, uint64_t entry) {
   const ScatterPlan *plan = task->plan;
   const char *row =
       task->source + (uint32_t)entry * plan->problem.shape.along.of[SCATTER_SOURCE] * plan->size;
-  for (int64_t at = 0; at < min_i64(plan->width * plan->size, PREFETCHED_BYTES); at += CACHE_LINE)
-    __builtin_prefetch(row + at);
+  prefetch_bytes(row, plan->width * plan->size);
 }
 
 static void add_rows(const Task *task, int64_t width, void *sums, const char *const *rows,
@@ -229,7 +299,7 @@ static void add_run(const Task *task, int64_t place, const uint64_t *run, const 
 static void add_sorted(const Task *task) {
   const int64_t total = task->plan->problem.shape.count;
   uint64_t *places = (uint64_t *)task->scratch;
-  read_places(task->job, task->ids, 0, total, places);
+  read_batch(task, 0, total, places);
   const uint64_t *order = radix_sort(&(RadixSort){NULL, places, true, total, places + total});
   const uint64_t *last = order + total - 1;
   for (const uint64_t *run = order, *end = order; run <= last; run = end) {
@@ -241,17 +311,21 @@ static void add_sorted(const Task *task) {
 
 static void run_parts(void *context, char *workspace, int64_t first, int64_t end) {
   (void)workspace;
-  static void (*const WAYS[])(const Task *) = {
-      [WAY_WRITE] = write_values, [WAY_TABLE] = add_by_table, [WAY_SORTED] = add_sorted};
+  static void (*const WAYS[])(const Task *) = {[WAY_WRITE] = write_values,
+                                               [WAY_TABLE] = add_by_table,
+                                               [WAY_SORTED] = add_sorted,
+                                               [WAY_STRIP] = scatter_strip};
   const Job *job = context;
   const ScatterPlan *plan = job->plan;
   const ScatterShape *shape = &plan->problem.shape;
   char *const *buffers = job->dispatch->buffers;
-  const int64_t count = shape->batches.count * plan->lines * plan->shares;
+  const int64_t count = plan->tasks * plan->shares, strips = divide_up(plan->side, plan->abreast);
   const int64_t each = divide_up(count, plan->parts), places = divide_up(shape->size, plan->shares);
   for (int64_t i = first * each; i < min_i64(end * each, count); i++) {
     const int64_t share = i % plan->shares, task = i / plan->shares;
-    const Offsets batch = nest_offsets(&shape->batches, (uint64_t)(task / plan->lines));
+    const int64_t strip = task / plan->lines, before = strip % strips * plan->abreast;
+    const Offsets batch =
+        nest_offsets(&shape->batches, (uint64_t)(strip / strips * plan->side + before));
     const Offsets line =
         nest_offsets(&shape->columns, (uint64_t)(task % plan->lines * plan->width));
     WAYS[plan->way](&(Task){
@@ -264,45 +338,19 @@ static void run_parts(void *context, char *workspace, int64_t first, int64_t end
                   (batch.of[SCATTER_TARGET] + line.of[SCATTER_TARGET]) * plan->size,
         .ids = buffers[SCATTER_IDS] + batch.of[SCATTER_IDS] * shape->id_size,
         .scratch = plan->scratch ? job->dispatch->scratch + (size_t)first * plan->scratch : NULL,
+        .batches = min_i64(plan->side - before, plan->abreast),
         .first = (uint64_t)(share * places),
         .end = (uint64_t)((share + 1) * places)});
   }
 }
 
-static void choose_way(ScatterPlan *plan) {
-  const ScatterShape *shape = &plan->problem.shape;
-  const LoopNest *columns = &shape->columns;
-  plan->width = columns->rank ? columns->shape[columns->rank - 1] : 1;
-  for (int i = 0; i < NEST_TENSORS && columns->rank; i++)
-    plan->step.of[i] = columns->stride[columns->rank - 1][i];
-  const bool lies_along = shape->along.of[SCATTER_TARGET] < plan->step.of[SCATTER_TARGET];
-  const bool is_dense = shape->size / MOST_SPARSE <= shape->count;
-  plan->way = !plan->problem.adds                              ? WAY_WRITE
-              : is_dense && (lies_along || plan->width < WIDE) ? WAY_TABLE
-                                                               : WAY_SORTED;
-  if (plan->way == WAY_TABLE || (lies_along && shape->count >= WIDE)) plan->width = 1;
-  plan->lines = columns->count / plan->width;
-  const int64_t words = plan->way == WAY_TABLE    ? shape->size
-                        : plan->way == WAY_SORTED ? 3 * shape->count
-                                                  : 0;
-  plan->scratch = (size_t)round_up(words, LINE) * sizeof(uint64_t);
-}
-
 static Status prepare(Cpu *cpu, const Preparation *preparation) {
   static const char *const NAMES[] = {"scatter", "scatter into a table of sums",
-                                      "scatter by sorted ids"};
+                                      "scatter by sorted ids", "scatter in strips"};
   TRY(preparation_add_state(preparation, sizeof(ScatterPlan)));
   Prepared *prepared = preparation->prepared;
   ScatterPlan *plan = prepared->state;
-  *plan = (ScatterPlan){.problem = scatter_problem(&prepared->command)};
-  const ScatterShape *shape = &plan->problem.shape;
-  plan->size = (int64_t)dtype_size(plan->problem.dtype);
-  choose_way(plan);
-  const int64_t tasks = shape->batches.count * plan->lines;
-  plan->cost = (double)tasks * (double)shape->count * (2 + 0.3 * (double)plan->width);
-  const bool can_share = plan->width >= WIDE;
-  plan->parts = thread_pool_share(&cpu->pool, can_share ? MAX_THREADS : tasks, plan->cost);
-  plan->shares = divide_up(plan->parts, tasks);
+  *plan = scatter_plan(scatter_problem(&prepared->command), &cpu->pool);
   prepared->scratch_bytes = plan->scratch * (size_t)plan->parts;
   prepared->can_fault = true;
   DESCRIBE(preparation, "%s", NAMES[plan->way]);
@@ -311,10 +359,10 @@ static Status prepare(Cpu *cpu, const Preparation *preparation) {
 
 static Status run(Cpu *cpu, const Dispatch *dispatch) {
   const ScatterPlan *plan = dispatch->prepared->state;
-  const ScatterShape *shape = &plan->problem.shape;
+  const ScatterShape *shape = &plan->checked;
   Job job = {cpu, plan, dispatch};
   // A lone table meets every id before it is written back.
-  if (plan->way != WAY_TABLE || shape->batches.count * plan->lines > 1)
+  if (plan->way != WAY_TABLE || plan->tasks > 1)
     thread_pool_run(&cpu->pool, check_ids, &job,
                     shape->batches.count * divide_up(shape->count, LINE),
                     0.5 * (double)(shape->batches.count * shape->count));

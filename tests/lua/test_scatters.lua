@@ -51,6 +51,7 @@ local CASES = {
   { { 100, 260 }, 1, 7 },
   { { 40, 50 }, 2, 11 },
   { { 3, 70, 8 }, 2, 2000 },
+  { { 2, 9, 70 }, 2, 5 },
 }
 
 local function check_slices(shape, d, size, dtype, skip)
@@ -81,6 +82,25 @@ function tests.test_elements_match_a_loop()
     formula.check(t:scatter(d, ids, source), whole, scattered(shape, d, size, id, false))
     formula.check(t:scatter_add(d, ids, source), whole, scattered(shape, d, size, id, true))
     formula.check(t, whole, A)
+  end
+end
+
+function tests.test_elements_down_columns_in_each_dtype_and_layout()
+  local shape, whole, id = { 6, 83 }, { 4, 83 }, id_formula(4)
+  for _, dtype in ipairs { "u8", "i32", "i64", "bf16", "f32", "f64" } do
+    for _, skip in ipairs { false, 1 } do
+      local t, source = formula.tensor(whole, A, dtype), formula.tensor(shape, B, dtype)
+      local ids = formula.tensor(shape, id, skip and "i32" or "i64", skip or nil)
+      if skip then t, source = t:t():contiguous():t(), source:t():contiguous():t() end
+      formula.check(t:scatter(1, ids, source), whole, scattered(shape, 1, 4, id, false))
+      formula.check(t:scatter_add(1, ids, source), whole, scattered(shape, 1, 4, id, true))
+      ids[{ -1, -1 }] = 5
+      expect.error(function()
+        t:copy(t:scatter(1, ids, source))
+        lf.sync()
+      end, "index 5 is out of range")
+      formula.check(t, whole, A)
+    end
   end
 end
 

@@ -88,21 +88,21 @@ static void fetch(int64_t count, char *out, const char *from, int64_t stride, si
   }
 }
 
-SPECIALISED uint64_t places_by_stride(int64_t count, uint64_t *out, const char *ids, int64_t stride,
-                                      size_t id_size, int64_t size) {
-  uint64_t greatest = 0;
+SPECIALISED bool places_by_stride(int64_t count, uint64_t *out, const char *ids, int64_t stride,
+                                  size_t id_size, int64_t end, int64_t size) {
+  uint64_t signs = 0; // AVX2 has no unsigned comparison
   for (int64_t i = 0; i < count; i++) {
     out[i] = place_of(id_size == 4 ? ((const int32_t *)ids)[i * stride]
                                    : ((const int64_t *)ids)[i * stride],
-                      size);
-    greatest = out[i] > greatest ? out[i] : greatest;
+                      end);
+    signs |= out[i] | ((uint64_t)size - 1 - out[i]);
   }
-  return greatest;
+  return !(signs >> 63);
 }
 
-static uint64_t places(int64_t count, uint64_t *out, const char *ids, int64_t stride,
-                       size_t id_size, int64_t size) {
-  if (stride != 1) return places_by_stride(count, out, ids, stride, id_size, size);
-  return id_size == 4 ? places_by_stride(count, out, ids, 1, 4, size)
-                      : places_by_stride(count, out, ids, 1, 8, size);
+static bool places(int64_t count, uint64_t *out, const char *ids, int64_t stride, size_t id_size,
+                   int64_t end, int64_t size) {
+  if (stride != 1) return places_by_stride(count, out, ids, stride, id_size, end, size);
+  return id_size == 4 ? places_by_stride(count, out, ids, 1, 4, end, size)
+                      : places_by_stride(count, out, ids, 1, 8, end, size);
 }
