@@ -9,8 +9,9 @@ typedef union {
 
 // Brings x into [1, 2), but for its sign, and adds to `exponent` what that takes out of it.
 // Zero, infinity and NaN stay as they are.
-SPECIALISED double take_exponent(double x, int64_t *exponent) {
-  const bool is_tiny = fabs(x) < 0x1p-1022, is_ordinary = (x != 0) & (fabs(x) < INFINITY);
+SPECIALISED double take_exponent(double x, bool may_be_subnormal, int64_t *exponent) {
+  const bool is_tiny = may_be_subnormal && fabs(x) < 0x1p-1022,
+             is_ordinary = (x != 0) & (fabs(x) < INFINITY);
   const int64_t bits = (DoubleBits){is_tiny ? x * 0x1p64 : x}.bits;
   const int64_t own = is_ordinary ? (int64_t)((uint64_t)bits << 1 >> 53) - 1023 : 0;
   *exponent += own - (is_tiny & is_ordinary ? 64 : 0);

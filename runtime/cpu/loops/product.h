@@ -3,11 +3,12 @@
 
 // An f32 factor, or four, cannot take an f64 out of range.
 SPECIALISED SUM TYPED(factor)(T x, int64_t *exponent) {
-  return IS_FLOAT && sizeof(T) == 8 ? (SUM)take_exponent((double)x, exponent) : (SUM)x;
+  return IS_FLOAT && sizeof(T) == 8 ? (SUM)take_exponent((double)x, true, exponent) : (SUM)x;
 }
 
 SPECIALISED SUM TYPED(times)(SUM product, SUM factor, int64_t *exponent) {
-  return IS_FLOAT ? (SUM)take_exponent((double)(product * factor), exponent) : product * factor;
+  return IS_FLOAT ? (SUM)take_exponent((double)(product * factor), false, exponent)
+                  : product * factor;
 }
 
 SPECIALISED T TYPED(product_value)(SUM product, int64_t exponent) {
@@ -15,8 +16,9 @@ SPECIALISED T TYPED(product_value)(SUM product, int64_t exponent) {
 }
 
 // Multiplies each of `count` products by `length` values that lie `pitch` apart.
-SPECIALISED void TYPED(multiply_columns)(int64_t count, SUM *products, int64_t *exponents,
-                                         const T *x, int64_t length, int64_t pitch) {
+__attribute__((noinline)) static void TYPED(multiply_columns)(int64_t count, SUM *products,
+                                                              int64_t *exponents, const T *x,
+                                                              int64_t length, int64_t pitch) {
   for (; length >= 4; length -= 4, x += 4 * pitch)
     SIMD_FOR (int64_t r = 0; r < count; r++) {
       int64_t *exponent = &exponents[r];
@@ -50,6 +52,20 @@ static void TYPED(fold_product)(const Fold *fold) {
   }
 }
 
+// Multiplies by the next four values, unless the product strays. As f32 factors they cannot take it
+// out of range on the way.
+SPECIALISED bool TYPED(multiply_by_four)(SUM *product, int64_t exponent, const T *x, T *out) {
+  const SUM one = *product * (SUM)x[0], two = one * (SUM)x[1], three = two * (SUM)x[2];
+  const SUM four = three * (SUM)x[3];
+  if (has_strayed((double)four) && *product != 0) return false;
+  out[0] = TYPED(product_value)(one, exponent);
+  out[1] = TYPED(product_value)(two, exponent);
+  out[2] = TYPED(product_value)(three, exponent);
+  out[3] = TYPED(product_value)(four, exponent);
+  *product = four;
+  return true;
+}
+
 // The exponent is taken out only when the product strays, which keeps that off the chain of
 // multiplications.
 static void TYPED(multiply_along)(const Fold fold, T *out) {
@@ -60,6 +76,9 @@ static void TYPED(multiply_along)(const Fold fold, T *out) {
     while (x < end) {
       product = TYPED(times)(product, TYPED(factor)(*x++, &exponent), &exponent);
       *out++ = TYPED(product_value)(product, exponent);
+      while (IS_FLOAT && sizeof(T) == 4 && end - x >= 4 &&
+             TYPED(multiply_by_four)(&product, exponent, x, out))
+        x += 4, out += 4;
       for (; x < end; x++) {
         const SUM next = product * (SUM)*x;
         if (IS_FLOAT && has_strayed((double)next) && product != 0) break;
