@@ -227,12 +227,19 @@ static Values fetch_at_offsets(const Evaluator *evaluator, const Tile *tile, con
                  stride);
   char *out = register_of(evaluator, action);
   const int64_t length = tile->extent[tile->dimension[0]];
-  int64_t at[STEP_MAX_RANK] = {0};
+  int64_t out_pitch = length, at[STEP_MAX_RANK] = {0};
+  const Operand *target = tile->count >= LANES ? action->target : NULL;
+  if (target && tile_is_packed(tile, target->stride)) {
+    out = address_in(evaluator, tile, target);
+  } else if (target && !action->must_pack && tile_lies_in_lines(tile, target->stride)) {
+    out = address_in(evaluator, tile, target);
+    out_pitch = target->stride[tile->dimension[1]];
+  }
   const int64_t pitch = offsets->pitch == PACKED ? length : offsets->pitch;
   for (int64_t line = 0; line * length < tile->count; line++) {
     const Values of_line =
         values_at(offsets->data + line * pitch * (int64_t)dtype_size(type), offsets->step);
-    evaluator->plan->loops->fetch(length, out + line * length * size, from,
+    evaluator->plan->loops->fetch(length, out + line * out_pitch * size, from,
                                   stride[tile->dimension[0]], (size_t)size, of_line, type);
     for (int i = 1; i < tile->rank; i++) {
       const int d = tile->dimension[i];
@@ -242,7 +249,7 @@ static Values fetch_at_offsets(const Evaluator *evaluator, const Tile *tile, con
       at[i] = 0;
     }
   }
-  return values_at(out, LANES);
+  return (Values){out, LANES, out_pitch == length ? PACKED : (int32_t)out_pitch};
 }
 
 static void check_nonzero(const Evaluator *evaluator, const Tile *tile, const Action *action) {

@@ -172,7 +172,9 @@ static int lower_unconverted(Lowering *lowering, int index) {
   case OP_GATHER: lower_gather(lowering, at); break;
   case OP_FETCH: {
     const int offsets = lower(lowering, at->in[0]);
-    emit(lowering, ACTION_FETCH, at->dtype, offsets)->operand = &step->operands[at->slot];
+    Action *action = emit(lowering, ACTION_FETCH, at->dtype, offsets);
+    action->operand = &step->operands[at->slot];
+    action->target = NULL;
     break;
   }
   case OP_RANDOM:
@@ -332,6 +334,8 @@ static void lower_stores(Lowering *lowering) {
     Action *source = &plan->actions[values[i]];
     const bool can_store = action_is_elementwise(source) || source->kind == ACTION_RUN_ON;
     if (can_store && !source->per_row && !plan->buffered) source->operand = targets[i];
+    if (source->kind == ACTION_FETCH && !source->per_row && !plan->buffered)
+      source->target = targets[i];
     emit(lowering, ACTION_STORE, targets[i]->dtype, values[i])->operand = targets[i];
     if (!lowering->per_row) lowering->duration += duration_of(OP_STORE);
   }

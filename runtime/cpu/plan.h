@@ -37,6 +37,7 @@ typedef struct {
     ElementLoop *loop;
     Chain chain;
     const Scalar *scalar;
+    const Operand *target; // to which a fetch may write straight
   };
   const Operand *operand; // a loop that has one may write straight to it
 } Action;

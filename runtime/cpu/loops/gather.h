@@ -38,14 +38,26 @@ SPECIALISED int64_t offset_at(const void *offsets, bool wide, int64_t i) {
   return wide ? ((const int64_t *)offsets)[i] : ((const int32_t *)offsets)[i];
 }
 
-// Whether LANES offsets are evenly spaced by `step`.
-SPECIALISED bool is_run(const void *offsets, bool wide, int64_t step) {
+// Whether `count` offsets are evenly spaced by `step`.
+SPECIALISED bool is_run(const void *offsets, bool wide, int64_t count, int64_t step) {
   if (wide) return false;
   const uint32_t *run = offsets;
-  uint32_t differs = 0;
-  PRAGMA(omp simd reduction(| : differs))
-  for (uint32_t i = 0; i < LANES; i++) differs |= run[i] ^ (run[0] + i * (uint32_t)step);
+  uint32_t differs = 0, expected = run[0];
+  for (int64_t i = 0; i < count; i++, expected += (uint32_t)step) differs |= run[i] ^ expected;
   return !differs;
+}
+
+// LANES elements, from `last` backwards.
+SPECIALISED void reverse(char *restrict to, const char *restrict last, int64_t size) {
+#define REVERSE(T)                                                                                 \
+  SIMD_FOR (int i = 0; i < LANES; i++) ((T *)to)[i] = ((const T *)last)[-i]
+  switch (size) {
+  case 1: REVERSE(uint8_t); break;
+  case 2: REVERSE(uint16_t); break;
+  case 4: REVERSE(uint32_t); break;
+  default: REVERSE(uint64_t); break;
+  }
+#undef REVERSE
 }
 
 // Away from the edges, a shifted or reversed read takes neighbours, and so whole vectors.
@@ -55,18 +67,27 @@ SPECIALISED void fetch_each(int64_t count, char *restrict out, const char *restr
     memcpy(out, from + offset_at(offsets.data, wide, 0) * size, (size_t)(count * size));
     return;
   }
-  for (int64_t first = 0; first < count; first += LANES) {
+  int64_t first = 0;
+  if (offsets.step && count >= LANES) {
+    const int64_t start = offset_at(offsets.data, wide, 0);
+    const bool descends =
+        offset_at(offsets.data, wide, count - 1) == start - (count - 1) * (1 + stride);
+    if (descends && is_run(offsets.data, wide, count, -1 - stride))
+      for (; first + LANES <= count; first += LANES)
+        reverse(out + first * size, from + (start - first) * size, size);
+  }
+  for (; first < count; first += LANES) {
     const char *group = offsets.data + first / LANES * offsets.step * (wide ? 8 : 4);
     const char *base = from + first * stride * size,
                *start = base + offset_at(group, wide, 0) * size;
     const bool is_whole = first + LANES <= count;
     char *to = out + first * size;
-    if (is_whole && is_run(group, wide, 1 - stride)) {
+    if (is_whole && is_run(group, wide, LANES, 1 - stride)) {
       memcpy(to, start, (size_t)(LANES * size));
-    } else if (is_whole && is_run(group, wide, -stride)) {
+    } else if (is_whole && is_run(group, wide, LANES, -stride)) {
       for (int64_t i = 0; i < LANES; i++) memcpy(to + i * size, start, (size_t)size);
-    } else if (is_whole && is_run(group, wide, -1 - stride)) {
-      for (int64_t i = 0; i < LANES; i++) memcpy(to + i * size, start - i * size, (size_t)size);
+    } else if (is_whole && is_run(group, wide, LANES, -1 - stride)) {
+      reverse(to, start, size);
     } else {
       for (int64_t i = 0; i < min_i64(LANES, count - first); i++)
         memcpy(to + i * size, base + (i * stride + offset_at(group, wide, i)) * size, (size_t)size);
