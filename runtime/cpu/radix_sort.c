@@ -8,6 +8,7 @@
 enum {
   DIGITS = 256,
   MOST_INSERTED = 40, // entries, below which clearing the counts would take longer
+  MOST_RANKED = 8,
   MOST_PARTS = 32,
   LEAST_PART = 32768,
 };
@@ -50,6 +51,12 @@ static void for_each_part(Pass *pass, Work *work) {
     thread_pool_run(pass->pool, work, pass, pass->parts, 2.0 * (double)pass->count);
 }
 
+static void turn_round(Pass *pass) {
+  uint64_t *sorted = pass->to;
+  pass->to = pass->from;
+  pass->from = sorted;
+}
+
 static void sort_by_digit(Pass *pass) {
   for_each_part(pass, count_digits);
   uint32_t total = 0, *counts = *pass->starts;
@@ -63,9 +70,7 @@ static void sort_by_digit(Pass *pass) {
     } while ((at += DIGITS) < end);
   }
   for_each_part(pass, move_entries);
-  uint64_t *sorted = pass->to;
-  pass->to = pass->from;
-  pass->from = sorted;
+  turn_round(pass);
 }
 
 static void insertion_sort(uint64_t *entries, int64_t count) {
@@ -77,14 +82,33 @@ static void insertion_sort(uint64_t *entries, int64_t count) {
   }
 }
 
+// Counts the entries that go before each, which takes no branch that depends on the keys.
+static void sort_by_rank(Pass *pass) {
+  const int64_t count = pass->count;
+  uint64_t keys[MOST_RANKED];
+  uint64_t order = 0; // a byte for each, as later loads would wait for a store at a computed place
+  for (int64_t i = 0; i < count; i++) keys[i] = pass->from[i] >> 32 << 32 | (uint64_t)i;
+  for (int64_t i = 0; i < count; i++) {
+    int64_t rank = 0;
+    for (int64_t j = 0; j < count; j++) rank += keys[j] < keys[i];
+    order |= (uint64_t)i << 8 * rank;
+  }
+  for (int64_t i = 0; i < count; i++, order >>= 8) pass->to[i] = pass->from[(uint8_t)order];
+  turn_round(pass);
+}
+
 // A byte in which all keys agree needs no pass.
 static void sort_entries(Pass *pass) {
-  uint64_t differing = 0;
-  for (int64_t i = 0; i < pass->count; i++) differing |= pass->from[i] ^ pass->from[0];
+  if (pass->count <= MOST_RANKED) {
+    sort_by_rank(pass);
+    return;
+  }
   if (pass->count <= MOST_INSERTED) {
     insertion_sort(pass->from, pass->count);
     return;
   }
+  uint64_t differing = 0;
+  for (int64_t i = 0; i < pass->count; i++) differing |= pass->from[i] ^ pass->from[0];
   for (pass->shift = 32; pass->shift < 64; pass->shift += 8)
     if ((uint8_t)(differing >> pass->shift)) sort_by_digit(pass);
 }
