@@ -8,7 +8,8 @@ local core = require "core"
 ---@param root table
 ---@return Reach
 return function(root)
-  local keys, held, queue, seen = {}, {}, { root }, { [root] = true }
+  local keys, held, seen = {}, {}, { [root] = true }
+  local queue = { root } ---@type any[]
   ---@return boolean is_tensor
   local function visit(value)
     local kind = type(value)
@@ -18,7 +19,7 @@ return function(root)
     return kind == "userdata" and core.is_tensor(value)
   end
   for _, holder in ipairs(queue) do
-    for key, value in next, type(holder) == "table" and holder or core.upvalues(holder) do
+    for key, value in next, type(holder) == "function" and core.upvalues(holder) or holder do
       if visit(key) then
         keys[key] = true
       end

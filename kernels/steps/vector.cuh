@@ -60,7 +60,7 @@ template <class T, int N> struct alignas(least(sizeof(T) * N, 16)) Vector {
 
   // The same, in a form that is quicker to cast if there is one.
   DEVICE auto loaded() const {
-    if constexpr ((is_same<T, i8> || is_same<T, u8>) && PER_WORD == 4) {
+    if constexpr ((is_same<T, i8> || is_same<T, u8>)&&PER_WORD == 4) {
       BytePack<T, N> pack{values()};
 #pragma unroll
       for (int i = 0; i < N / 4; i++) pack.words[i] = words[i];

@@ -75,11 +75,11 @@ local function open_quote(text)
       if mark == "\n" or open and mark == text:sub(open, open) then
         open = nil
       elseif not open and not escaped then
-        open = at --[[@as integer]]
+        open = at
       end
     end
   end
-  return open
+  return open --[[@as integer?]]
 end
 
 ---The function of the module in whose arguments the text ends, and the innermost open bracket.

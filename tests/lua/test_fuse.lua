@@ -363,7 +363,8 @@ function tests.test_a_cached_schedule_heeds_how_its_tensors_overlap()
     to:copy(from + 1)
     return before + from
   end)
-  for _, case in ipairs { { 129, 1 }, { 1, 1 }, { 65, 1 }, { 1, 65 }, { 129, 1 }, { 2, 1 }, { 1, 1 } } do
+  local cases = { { 129, 1 }, { 1, 1 }, { 65, 1 }, { 1, 65 }, { 129, 1 }, { 2, 1 }, { 1, 1 } }
+  for _, case in ipairs(cases) do
     local memory, expected, sums = lf.arange(1, 256):to "f32", {}, {}
     local to, from = case[1], case[2]
     for i = 1, 256 do expected[i] = i >= to and i < to + 128 and i - to + from + 1 or i end

@@ -135,10 +135,10 @@ end
 function tests.test_the_peak_can_be_reset()
   lf.zeros { 1 << 16 }
   lf.reset_peak_memory()
-  local live = lf.memory().live
-  lu.assertEquals(lf.memory().peak, live)
+  local held = lf.memory().live
+  lu.assertEquals(lf.memory().peak, held)
   lf.zeros({ 100 }):free()
-  lu.assertEquals(lf.memory().peak, live + 400)
+  lu.assertEquals(lf.memory().peak, held + 400)
 end
 
 function tests.test_the_clock_runs_while_the_process_sleeps()

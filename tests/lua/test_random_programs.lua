@@ -61,7 +61,7 @@ end
 local WAYS = {
   { name = "plain", call = plainly },
   { name = "fused", call = function(f, ...) return lf.fuse(f)(...) end },
-  { name = "fused again, from a cached schedule", call = function(f, ...) return lf.fuse(f)(...) end },
+  { name = "fused again, from the cache", call = function(f, ...) return lf.fuse(f)(...) end },
   {
     name = "captured",
     cannot_read = true,

@@ -76,7 +76,9 @@ function tests.test_empty_tensors_and_eight_dimensions()
   lu.assertEquals({ empty:flip(1):shape(), empty:roll(1, 3):shape() }, { { 0, 2 }, { 0, 2 } })
   expect.values(empty:pad(1, 1, 0, { value = 5 }), { { 5, 5 } })
   local x = counting { 2, 1, 1, 2, 1, 1, 1, 2 }
-  local flipped = lf.fuse(function() return x:flip { 1, 4, 8 } + x:squeeze(2):roll(7, 1):unsqueeze(2) end)
+  local flipped = lf.fuse(function()
+    return x:flip { 1, 4, 8 } + x:squeeze(2):roll(7, 1):unsqueeze(2)
+  end)
   expect.values(flipped():reshape { 8 }, { 10, 8, 10, 8, 10, 8, 10, 8 })
 end
 
@@ -115,7 +117,9 @@ function tests.test_a_periodic_stencil_is_one_step()
 end
 
 function tests.test_a_padded_stencil_and_its_sum_are_one_step()
-  local function at(i, j) return (i < 1 or i > 6 or j < 1 or j > 32) and 0 or 2 * ((i - 1) * 32 + j) end
+  local function at(i, j)
+    return (i < 1 or i > 6 or j < 1 or j > 32) and 0 or 2 * ((i - 1) * 32 + j)
+  end
   local expected = table_of(1, 6, function(_, i)
     local sum = 0
     for j = 1, 32 do sum = sum + at(i - 1, j) + at(i + 1, j) + at(i, j - 1) + at(i, j + 1) end
@@ -146,7 +150,9 @@ end
 
 function tests.test_a_stencil_in_a_loop_takes_a_step_a_turn_at_most()
   local function turns(u)
-    for _ = 1, 20 do u = (u:roll(1, 1) + u:roll(1, -1) + u:roll(2, 1) + u:roll(2, -1) + u) & 1023 end
+    for _ = 1, 20 do
+      u = (u:roll(1, 1) + u:roll(1, -1) + u:roll(2, 1) + u:roll(2, -1) + u) & 1023
+    end
     return u
   end
   local u = counting({ 9, 8 }, "i32")

@@ -1,7 +1,7 @@
 // Semantic search. For each line of the standard input, it prints the nearest lines of a file.
 //   cc search.c $(pkg-config --cflags --libs lunafuse) -o search
 //   ./search THIS_FOLDER MODEL_FOLDER TEXTS
-// The model is https://huggingface.co/sentence-transformers/all-MiniLM-L6-v2. 
+// The model is https://huggingface.co/sentence-transformers/all-MiniLM-L6-v2.
 #define _POSIX_C_SOURCE 200809L
 #include <lunafuse.h>
 #include <stdio.h>
@@ -64,7 +64,7 @@ int main(int argc, char **argv) {
   lf_value model = lf_string_value(argv[2]);
   lf_options options = {.grants = LF_GRANT_FILES, .readable_folder = argv[1]};
   lf_status status = lf_open(&options, &runtime);
-  
+
   if (!status) status = lf_run_string(runtime, "require 'index'", "search");
   if (!status) status = lf_call(runtime, "load_model", &model, 1, NULL, 0);
   if (!status) status = for_each_line(texts, runtime, add);

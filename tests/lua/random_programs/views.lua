@@ -232,7 +232,8 @@ end
 
 function Tensor:roll(d, shift)
   d = self:resolve(d)
-  return rearranged(self, d, self.shape[d], function(i) return (i - 1 - shift) % self.shape[d] + 1 end)
+  local size = self.shape[d]
+  return rearranged(self, d, size, function(i) return (i - 1 - shift) % size + 1 end)
 end
 
 function Tensor:pad(d, before, after, options)
