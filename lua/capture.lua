@@ -232,11 +232,16 @@ local function equate_aliases(parameters)
     end
     return outer and outer(a, b)
   end
-  core.owning_metatable.__eq, core.borrowing_metatable.__eq = equals, equals
-  local function restore()
-    core.owning_metatable.__eq, core.borrowing_metatable.__eq = outer, outer
+    local function install(eq)
+    core.owning_metatable.__eq, core.borrowing_metatable.__eq = eq, eq
   end
-  return setmetatable({}, { __close = restore })
+  local closer = setmetatable({}, {
+    __close = function()
+      install(outer)
+    end,
+  })
+  install(equals)
+  return closer
 end
 
 local UNREPEATABLE = "the function %s, which a replay could not do; update state with t:copy(value)"

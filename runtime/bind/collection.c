@@ -32,6 +32,7 @@ void collect_tensors(const Call *call) {
 
 void make_room(const Call *call) {
   collect_tensors(call);
+  collect_tensors(call); // what a capture's finalizer has let go of
   Device *const *devices = call->runtime->devices;
   for (int i = 0; i < COUNT_OF(call->runtime->devices); i++)
     if (devices[i]) pool_trim(devices[i]);
