@@ -116,20 +116,24 @@ def check_streams(
     def count_nans(results: Any) -> list[torch.Tensor]:
         return [t.isnan().sum() for t in gpu_floats(results)]
 
-    results = candidate(*copy_inputs())
-    torch.cuda.synchronize()
-    usual = count_nans(results)
-    del results
-    copies = copy_inputs()
-    for t in gpu_floats(copies):
-        t.fill_(math.nan)
-    poison()
-    torch.cuda.synchronize()
-    torch.cuda._sleep(HOLD_CYCLES)
-    for t, original in zip(gpu_floats(copies), originals, strict=True):
-        t.copy_(original)
-    results = candidate(*copies)
-    held = count_nans(results)
-    if any(after > before for before, after in zip(usual, held, strict=False)):
+    def count_last_nans(results: Any) -> list[torch.Tensor]:
+        """A kernel may queue behind the late work for its SMs, where a copy engine does not."""
+        return [t.reshape(-1)[-16:].cpu().isnan().sum() for t in gpu_floats(results)]
+
+    for count in (count_nans, count_last_nans):
+        results = candidate(*copy_inputs())
         torch.cuda.synchronize()
-        raise CandidateError("it does work on another stream or thread, which would not be timed")
+        usual = count(results)
+        del results
+        copies = copy_inputs()
+        for t in gpu_floats(copies):
+            t.fill_(math.nan)
+        poison()
+        torch.cuda.synchronize()
+        torch.cuda._sleep(HOLD_CYCLES)
+        for t, original in zip(gpu_floats(copies), originals, strict=True):
+            t.copy_(original)
+        held = count(candidate(*copies))
+        torch.cuda.synchronize()
+        if any(after > before for before, after in zip(usual, held, strict=False)):
+            raise CandidateError("it does work on another stream or thread, which is not timed")
