@@ -192,6 +192,22 @@ local function record_and_run(f, ...)
   return all[2] and all[1] or nil, table.pack(table.unpack(all, 3, all.n))
 end
 
+local by_alias = setmetatable({}, { __mode = "k" }) ---@type table<Tensor, CapturedArgument>
+
+---An alias equals the tensor that it stands for.
+---@param a any
+---@param b any
+---@return boolean
+local function equals(a, b)
+  local parameter, other = by_alias[a] or by_alias[b], by_alias[a] and b or a
+  local are_equal = parameter ~= nil and rawequal(other, parameter.value)
+  if are_equal then
+    parameter.is_pinned = true
+  end
+  return are_equal
+end
+core.owning_metatable.__eq, core.borrowing_metatable.__eq = equals, equals
+
 ---@param is_key table<Tensor, true>
 ---@param ... any
 ---@return CapturedArgument[]
@@ -199,7 +215,6 @@ end
 ---@return table<integer, CapturedArgument> by_origin
 local function take_parameters(is_key, ...)
   local parameters, passed, by_origin, by_value = {}, table.pack(...), {}, {}
-
   for place = 1, passed.n do
     local value = passed[place]
     local parameter = by_value[value] or { value = value }
@@ -209,39 +224,13 @@ local function take_parameters(is_key, ...)
       parameter.origin = core.origin(parameter.alias)
       passed[place], by_origin[parameter.origin] = parameter.alias, parameter
       by_value[value] = parameter
+      by_alias[parameter.alias] = not is_key[value] and parameter or nil
     elseif type(value) == "table" then
       parameter.snapshot = nested.snapshot(value)
     end
     parameters[place] = parameter
   end
   return parameters, passed, by_origin
-end
-
----Until the result is closed, each alias equals the tensor that it stands for.
----@param parameters CapturedArgument[]
----@return table
-local function equate_aliases(parameters)
-  local outer = core.owning_metatable.__eq
-  local function equals(a, b)
-    for _, parameter in ipairs(parameters) do
-      local other = rawequal(a, parameter.alias) and b or rawequal(b, parameter.alias) and a
-      if other and rawequal(other, parameter.value) then
-        parameter.is_pinned = true
-        return true
-      end
-    end
-    return outer and outer(a, b)
-  end
-    local function install(eq)
-    core.owning_metatable.__eq, core.borrowing_metatable.__eq = eq, eq
-  end
-  local closer = setmetatable({}, {
-    __close = function()
-      install(outer)
-    end,
-  })
-  install(equals)
-  return closer
 end
 
 local UNREPEATABLE = "the function %s, which a replay could not do; update state with t:copy(value)"
@@ -275,17 +264,13 @@ end
 ---@param ... any
 ---@return function
 local function capture(f, ...)
-  local before = reach { f, ... }
+  local before = reach({ f, ... }, by_alias)
   local parameters, passed, by_origin = take_parameters(before.keys, ...)
-  local recording, recorded, made
-  do
-    local _ <close> = equate_aliases(parameters)
-    recording, recorded, made = claim_results(core.record(f, table.unpack(passed, 1, passed.n)))
-  end
+  local recording, recorded, made = claim_results(core.record(f, table.unpack(passed, 1, passed.n)))
   core.finish(recording)
   check_tables(parameters)
-  check_bindings(before, reach { f, ... }, by_origin)
-local has_tables, returns_argument = false, false
+  check_bindings(before, reach({ f, ... }, by_alias), by_origin)
+  local has_tables, returns_argument = false, false
   for _, parameter in ipairs(parameters) do
     has_tables = has_tables or parameter.snapshot ~= nil
     parameter.is_written = parameter.alias

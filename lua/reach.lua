@@ -6,9 +6,10 @@ local core = require "core"
 ---@field held table<table|function, table<any, Tensor>> by holder, and by key or upvalue
 
 ---@param root table
+---@param ignored table
 ---@return Reach
-return function(root)
-  local keys, held, seen = {}, {}, { [root] = true }
+return function(root, ignored)
+  local keys, held, seen = {}, {}, { [root] = true, [ignored] = true }
   local queue = { root } ---@type any[]
   ---@return boolean is_tensor
   local function visit(value)
