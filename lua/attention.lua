@@ -119,7 +119,7 @@ local function flat_lengths(length, q, batch_shape, keys)
   end
   length = length:numel() == 1 and length:reshape {} or length
   check_broadcasts(length, batch_shape, "length")
-    length = length:dtype() == "i64" and length:clamp(-(1 << 31), (1 << 31) - 1) or length
+  length = length:dtype() == "i64" and length:clamp(-(1 << 31), (1 << 31) - 1) or length
   return length:to("i32"):expand(batch_shape):reshape { -1 }
 end
 

@@ -63,9 +63,9 @@ local function attend_block(problem, v, taint, first, count)
   end
   local top = scores:max(4, KEEP)
   local weights = (scores - lf.where(top:eq(-math.huge), 0, top)):exp()
-    weights = weights * (1 / weights:sum(4, KEEP):maximum(1))
+  weights = weights * (1 / weights:sum(4, KEEP):maximum(1))
   local means = weights:to(v:dtype()):matmul(v:narrow(3, 1, keys))
-return means:reshape { batches, heads, count, v:size(4) }
+  return means:reshape { batches, heads, count, v:size(4) }
 end
 
 ---@param problem AttentionProblem

@@ -71,7 +71,7 @@ local function replay_with(recording, swaps, results)
   for _, swap in ipairs(swaps) do
     swap.saved, swap.incoming = swap.parameter.value:clone(), swap.given:clone()
   end
-    local replaced <close> = setmetatable({}, RESTORES)
+  local replaced <close> = setmetatable({}, RESTORES)
   for i, swap in ipairs(swaps) do
     swap.parameter.value:copy(swap.incoming)
     replaced[i] = swap
@@ -169,7 +169,7 @@ local function claim_results(recording, succeeded, ...)
     core.discard(recording)
     error((...), 0)
   end
-    local made = {}
+  local made = {}
   local results = nested.replace_tensors(table.pack(...), function(t)
     local alias = core.claim(recording, t) and core.alias(t) or nil
     if alias then

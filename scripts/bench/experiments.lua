@@ -13,20 +13,20 @@ function parts.twenty()
   local builds = {}
   for _, p in ipairs(lf.grid { BLOCK = { 32, 64, 128, 256, 512 }, EACH = { 1, 2, 4, 8 } }) do
     builds[("%d threads, %d each"):format(p.BLOCK, p.EACH)] = function()
-    local kernel = lf.kernel {
-      name = "leaky",
-      defines = p,
-      source = [[
-      __global__ void leaky(const float *x, float *y, int n) {
-        for (int j = 0, i = blockIdx.x * BLOCK * EACH + threadIdx.x; j < EACH; j++, i += BLOCK)
-          if (i < n) y[i] = x[i] > 0 ? x[i] : 0.25f * x[i];
-      }]],
-    }
-    return function(x)
-      local y, span = lf.empty { #x }, p.BLOCK * p.EACH
-      kernel({ grid = (#x + span - 1) // span, block = p.BLOCK }, x, y, #x)
-      return y
-    end
+      local kernel = lf.kernel {
+        name = "leaky",
+        defines = p,
+        source = [[
+        __global__ void leaky(const float *x, float *y, int n) {
+          for (int j = 0, i = blockIdx.x * BLOCK * EACH + threadIdx.x; j < EACH; j++, i += BLOCK)
+            if (i < n) y[i] = x[i] > 0 ? x[i] : 0.25f * x[i];
+        }]],
+      }
+      return function(x)
+        local y, span = lf.empty { #x }, p.BLOCK * p.EACH
+        kernel({ grid = (#x + span - 1) // span, block = p.BLOCK }, x, y, #x)
+        return y
+      end
     end
   end
   lf.experiment {

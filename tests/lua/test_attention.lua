@@ -43,7 +43,7 @@ end
 local function check(label, q, k, v, options)
   local actual = lf.attention(q, k, v, options)
   lu.assertEquals(actual:dtype(), q:dtype())
-    expect_close(actual, plain("f64", q, k, v, options), label)
+  expect_close(actual, plain("f64", q, k, v, options), label)
 end
 
 -- Batches, heads, key heads, queries, keys, and widths. The last is for the tiles.
@@ -93,12 +93,12 @@ function tests.test_views_and_batches_that_broadcast()
     local q, k, v = packed[1], packed[2], packed[3]
     check("packed", q, k, v, { causal = true })
     check("one batch of keys", q, k:narrow(1, 1, 1), v:narrow(1, 1, 1), {})
-        local by_columns = v:transpose(3, 4):contiguous():transpose(3, 4)
+    local by_columns = v:transpose(3, 4):contiguous():transpose(3, 4)
     check("unaligned", q:narrow(4, 2, 56), k:narrow(4, 1, 56), by_columns, {})
     local shape = { 2, 2, 2, 260, 64 }
     local nested = lf.attention(q:reshape(shape), k:reshape(shape), v:reshape(shape))
     expect_close(nested:reshape(q:shape()), plain("f64", q, k, v, {}), "nested batches")
-end
+  end
 end
 
 function tests.test_scores_and_masks()
@@ -193,11 +193,11 @@ function tests.test_f32_has_at_most_twice_the_error_of_the_plain_formula()
       local exact = plain("f64", q, k, v, options)
       local sizes = plain("f64", q, k, v:abs(), options):max(4, { keepdim = true }) + 1e-300
       local function error_of(result) return ((result:to "f64" - exact) / sizes):norm():item() end
-            local allowed = 2 * error_of(plain("f32", q, k, v, options))
+      local allowed = 2 * error_of(plain("f32", q, k, v, options))
       local actual = error_of(lf.attention(q, k, v, options))
       local message = ("%s, %d x %d: %g is over %g"):format(name, keys, width, actual, allowed)
       lu.assertTrue(actual <= allowed, message)
-end
+    end
   end
 end
 
