@@ -88,6 +88,8 @@ typedef struct {
 
 #define IS_DIVISION(op) ((op) == OP_FLOOR_DIV || (op) == OP_MOD)
 
+enum { UNUSED_INPUT = DTYPE_COUNT }; // the dtype of the second input of a link that takes one
+
 // Operations on one type, each of which takes the result of the one before. A link names the
 // operation, and which of its inputs, 0 or 1, that result is.
 enum { MAX_LINKS = 7 };

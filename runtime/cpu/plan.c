@@ -112,8 +112,8 @@ static void lower_chain(Lowering *lowering, const Instruction *last, DType resul
   for (int i = 0; i <= chain.length; i++) {
     add_input(action, before_widening(plan, in[i]));
     const bool is_read = i == 0 || OP_INFO[chain.links[i - 1] / 2].arity == 2;
-    chain.inputs[i] = is_read ? plan->actions[action->in[i]].dtype : DTYPE_F32;
-    chain.has_halves |= dtype_is_half(chain.inputs[i]);
+    chain.inputs[i] = is_read ? plan->actions[action->in[i]].dtype : (DType)UNUSED_INPUT;
+    chain.has_halves |= is_read && dtype_is_half(chain.inputs[i]);
   }
   action->chain = chain;
 }

@@ -132,7 +132,10 @@ SPECIALISED void TYPED(run_block)(bool halves, int depth, const Chain *chain, in
   for (int i = 1; i <= chain->length; i++) {
     const bool is_half = halves && chain->inputs[i] != DTYPE_F32;
     Values other = TYPED(block_at)(in[i], at, is_half ? 2 : sizeof(T));
-    if (is_half) {
+    if (halves && chain->inputs[i] == UNUSED_INPUT) {
+      static const T NOTHING[LANES];
+      other = values_at(NOTHING, 0);
+    } else if (is_half) {
       TYPED(load_halves)(chain->inputs[i], widened, depth, other);
       other = values_at(widened, LANES);
     }
