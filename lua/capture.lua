@@ -192,7 +192,7 @@ local function record_and_run(f, ...)
   return all[2] and all[1] or nil, table.pack(table.unpack(all, 3, all.n))
 end
 
-local by_alias = setmetatable({}, { __mode = "k" }) ---@type table<Tensor, CapturedArgument>
+local by_alias = setmetatable({}, { __mode = "kv" }) ---@type table<Tensor, CapturedArgument>
 
 ---An alias equals the tensor that it stands for.
 ---@param a any
