@@ -99,6 +99,16 @@ template <class T> DEVICE T narrow(Value<T> value) {
   return element;
 }
 
+// Two values as f16 or bf16, the first in the low half. From sm_80 on.
+template <class T> DEVICE u32 round_pair(f32 first, f32 second) {
+  u32 pair;
+  if constexpr (is_same<T, f16>)
+    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+  else
+    asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+  return pair;
+}
+
 // N values that one thread works on together. A pack of one broadcasts against any other.
 template <class T, int N> struct Pack {
   T values[N];
@@ -129,11 +139,8 @@ template <class Op, class Result, class T, int... N> DEVICE auto apply(const Pac
 
 template <class T> DEVICE f32 rounded(f32 value) {
 #if __CUDA_ARCH__ >= 800
-  if constexpr (is_same<T, bf16>) { // in the upper half of a pair, it is an f32 already
-    u32 bits;
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(value), "f"(0.0f));
-    return f32_of_bits(bits);
-  }
+  // In the upper half of a pair, it is an f32 already.
+  if constexpr (is_same<T, bf16>) return f32_of_bits(round_pair<T>(0, value));
 #endif
   return widen(narrow<T>(value));
 }

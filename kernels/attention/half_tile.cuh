@@ -10,11 +10,11 @@ template <class Shape, class Score> struct HalfTile {
   const AttentionTileArguments &arguments;
   const typename Score::Arguments &step;
   Pipelines<Shape> &pipelines;
-  Turns<Shape::GROUPS> turns;
+  int group;
 
   DEVICE void start_scores(f32 (&s)[KEYS / 2], u32 q_stage, u32 k_stage) const {
     u64 q = matrix_descriptor(pipelines.q.address(q_stage) +
-                              turns.group * GROUP_QUERIES * SWIZZLE_BYTES);
+                              group * GROUP_QUERIES * SWIZZLE_BYTES);
     u64 k = matrix_descriptor(pipelines.k.address(k_stage));
     wgmma_fence();
 #pragma unroll
@@ -50,28 +50,19 @@ template <class Shape, class Score> struct HalfTile {
     return stage;
   }
 
-  static DEVICE u32 round_pair(f32 first, f32 second) {
-    u32 pair;
-    if constexpr (is_same<Element, f16>)
-      asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
-    else
-      asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
-    return pair;
-  }
-
   template <class Softmax>
   DEVICE void sum_blocks(const QueryTile &tile, Softmax &softmax, f32 (&sums)[WIDTH / 2]) const {
     f32 s[KEYS / 2], decay[2];
     u32 weights[KEYS / 4];
     auto round_weights = [&] {
 #pragma unroll
-      for (int i = 0; i < KEYS / 4; i++) weights[i] = round_pair(s[2 * i], s[2 * i + 1]);
+      for (int i = 0; i < KEYS / 4; i++) weights[i] = round_pair<Element>(s[2 * i], s[2 * i + 1]);
     };
     int block = uniform(tile.blocks) - 1;
     u32 q_stage = pipelines.q.acquire(), k_stage = pipelines.k.acquire();
-    turns.await();
+    await_turn(group);
     start_scores(s, q_stage, k_stage);
-    turns.pass();
+    pass_turn(Shape::group_after(group));
     wgmma_wait<0>();
     pin(s);
     pipelines.k.release(k_stage);
@@ -81,10 +72,10 @@ template <class Shape, class Score> struct HalfTile {
     for (; block > 0; block--) {
       k_stage = pipelines.k.acquire();
       u32 v_stage = acquire_values(tile, block);
-      turns.await();
+      await_turn(group);
       start_scores(s, q_stage, k_stage);
       start_values(sums, weights, v_stage);
-      turns.pass();
+      pass_turn(Shape::group_after(group));
       wgmma_wait<1>();
       pin(s);
       pipelines.k.release(k_stage);
@@ -124,8 +115,8 @@ template <class Shape, class Score> struct HalfTile {
       for (int column = 0; column < WIDTH; column += 16) {
         const f32 *run = sums + column / 2 + 2 * half;
         check += run[0] + run[1] + (run[4] + run[5]);
-        u32 front = round_pair(run[0] * factor, run[1] * factor),
-            back = round_pair(run[4] * factor, run[5] * factor);
+        u32 front = round_pair<Element>(run[0] * factor, run[1] * factor),
+            back = round_pair<Element>(run[4] * factor, run[5] * factor);
         u32 traded = __shfl_xor_sync(ALL_LANES, is_odd ? front : back, 1);
         int at = column + is_odd * 8 + (lane_index() & 2) * 2;
         if (query + 8 * half < attention.queries && at < attention.v.width)

@@ -16,7 +16,7 @@ template <class Shape, class Score> struct SplitTile {
   const AttentionTileArguments &arguments;
   const typename Score::Arguments &step;
   Pipelines<Shape> &pipelines;
-  Turns<Shape::GROUPS> turns;
+  int group;
 
   DEVICE i64 key_head_of(const QueryTile &tile) const {
     const Attention &attention = arguments.attention;
@@ -72,14 +72,14 @@ template <class Shape, class Score> struct SplitTile {
 
   DEVICE void take_scores(f32 (&s)[WIDTH / RUN][KEYS / 2]) const {
     u32 stage = pipelines.k.acquire();
-    u64 q = matrix_descriptor(pipelines.q.memory + turns.group * GROUP_QUERIES * SWIZZLE_BYTES);
+    u64 q = matrix_descriptor(pipelines.q.memory + group * GROUP_QUERIES * SWIZZLE_BYTES);
     u64 k = matrix_descriptor(pipelines.k.address(stage));
     auto multiply = [&](int column, int q_plane, int k_plane, bool add) {
       wgmma<f16, true, true>(s[column / RUN],
                              advanced(q, column_offset<Shape::QUERIES>(q_plane * WIDTH + column)),
                              advanced(k, column_offset<KEYS>(k_plane * WIDTH + column)), add);
     };
-    turns.await();
+    await_turn(group);
     wgmma_fence();
 #pragma unroll
     for (int column = 0; column < WIDTH; column += 16)
@@ -87,7 +87,7 @@ template <class Shape, class Score> struct SplitTile {
 #pragma unroll
     for (int column = 0; column < WIDTH; column += 16) multiply(column, HI, HI, true);
     wgmma_commit();
-    turns.pass();
+    pass_turn(Shape::group_after(group));
     wgmma_wait<0>();
     pipelines.k.release(stage);
     add_up(s);
@@ -103,7 +103,7 @@ template <class Shape, class Score> struct SplitTile {
                             add);
     };
     pin(hi), pin(lo);
-    turns.await();
+    await_turn(group);
     wgmma_fence();
 #pragma unroll
     for (int key = 0; key < KEYS; key += 16)
@@ -111,7 +111,7 @@ template <class Shape, class Score> struct SplitTile {
 #pragma unroll
     for (int key = 0; key < KEYS; key += 16) multiply(key, hi, HI, true);
     wgmma_commit();
-    turns.pass();
+    pass_turn(Shape::group_after(group));
     wgmma_wait<0>();
     pin(hi), pin(lo);
     pipelines.v.release(stage);

@@ -48,6 +48,9 @@ template <class Half_, int PLANES_, int WIDTH_, int KEYS_, int GROUPS_> struct A
   using Queries = Pipeline<Half, QUERIES, PLANES * WIDTH, true, QUERY_STAGES, 1>;
   using Keys = Pipeline<Half, KEYS, PLANES * WIDTH, true, (FIT < 3 ? FIT : 3), 1>;
 
+  // They take turns at the tensor cores, so that one's softmax hides behind another's products.
+  static DEVICE int group_after(int group) { return group + 1 < GROUPS ? group + 1 : 0; }
+
   struct Shared {
     char q[Queries::BYTES], k[Keys::BYTES], v[Keys::BYTES];
     PipelineBarriers barriers[3];
@@ -63,20 +66,6 @@ template <class Shape> struct Pipelines {
 template <int TOKENS> DEVICE constexpr u32 column_offset(int column) {
   return column / BOX_COLUMNS * TOKENS * SWIZZLE_BYTES + column % BOX_COLUMNS * 2;
 }
-
-// Ping-pong: the warpgroups take turns at the tensor cores, so that one's softmax hides behind
-// another's products.
-template <int GROUPS> struct Turns {
-  static constexpr int FIRST_BARRIER = 8;
-  int group;
-  DEVICE void await() const {
-    asm volatile("bar.sync %0, 256;" ::"r"(FIRST_BARRIER + group) : "memory");
-  }
-  DEVICE void pass() const {
-    int next = group + 1 < GROUPS ? group + 1 : 0;
-    asm volatile("bar.arrive %0, 256;" ::"r"(FIRST_BARRIER + next) : "memory");
-  }
-};
 
 DEVICE f32 largest_in_row(f32 value) {
   value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, 1));

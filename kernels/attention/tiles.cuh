@@ -106,8 +106,8 @@ DEVICE void attend_tiles(const AttentionMaps &maps, const AttentionTileArguments
     if (threadIdx.x == Shape::CONSUMERS) produce(maps, arguments, pipelines);
   } else {
     grow_registers<Shape::GROUPS == 2 ? 240 : 160>();
-    Method<Shape, Score> method{arguments, step, pipelines, {warp / 4}};
-    if (warp / 4 == Shape::GROUPS - 1) method.turns.pass(); // the first turn is given
+    Method<Shape, Score> method{arguments, step, pipelines, warp / 4};
+    if (warp / 4 == Shape::GROUPS - 1) pass_turn(0); // the first turn is given
     for_each_tile<Shape>(arguments, [&](const QueryTile &tile) {
       int first_query = tile.first_query + 16 * warp, query = first_query + lane_index() / 4;
       bool doubts[2];
@@ -119,6 +119,6 @@ DEVICE void attend_tiles(const AttentionMaps &maps, const AttentionTileArguments
         repair_rows<typename Method<Shape, Score>::Element, Shape::WIDTH, Score>(
             arguments.attention, step, tile, first_query, doubtful_lanes);
     });
-    if (warp < 4) method.turns.await(); // and the one left over is taken
+    if (warp < 4) await_turn(0); // and the one left over is taken
   }
 }

@@ -34,16 +34,10 @@ struct Scale {
   }
 };
 
-DEVICE u32 round_to_halves(f32 first, f32 second) {
-  u32 pair;
-  asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
-  return pair;
-}
-
 // Splits two scaled values. An infinity or a NaN leaves a NaN in lo.
 DEVICE void split_pair(f32 first, f32 second, u32 &hi, u32 &lo) {
-  hi = round_to_halves(first, second);
-  lo = round_to_halves(first - widen(f16{(u16)hi}), second - widen(f16{(u16)(hi >> 16)}));
+  hi = round_pair<f16>(first, second);
+  lo = round_pair<f16>(first - widen(f16{(u16)hi}), second - widen(f16{(u16)(hi >> 16)}));
 }
 
 // A value is lossy if it is faint and its halves miss it, or if it is close to f16's subnormals.

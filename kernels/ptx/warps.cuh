@@ -46,6 +46,6 @@ DEVICE bool warpgroup_sync(bool vote) {
   return __any_sync(ALL_LANES, any);
 }
 
-// Ping-pong: two warpgroups take turns.
-DEVICE void await_turn(int group) { asm volatile("bar.sync %0, 256;" ::"r"(3 + group) : "memory"); }
-DEVICE void pass_turn(int to) { asm volatile("bar.arrive %0, 256;" ::"r"(3 + to) : "memory"); }
+// Ping-pong: warpgroups take turns. The barriers come after those of warpgroup_sync.
+DEVICE void await_turn(int group) { asm volatile("bar.sync %0, 256;" ::"r"(8 + group) : "memory"); }
+DEVICE void pass_turn(int to) { asm volatile("bar.arrive %0, 256;" ::"r"(8 + to) : "memory"); }

@@ -73,13 +73,7 @@ template <class T, int N> struct alignas(least(sizeof(T) * N, 16)) Vector {
   template <int M> DEVICE void assign(const Pack<Value<T>, M> &pack) {
     if constexpr (is_half<T> && N > 1 && __CUDA_ARCH__ >= 800) {
 #pragma unroll
-      for (int i = 0; i < N / 2; i++) {
-        f32 low = pack[2 * i], high = pack[2 * i + 1];
-        if constexpr (is_same<T, f16>)
-          asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(words[i]) : "f"(high), "f"(low));
-        else
-          asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(words[i]) : "f"(high), "f"(low));
-      }
+      for (int i = 0; i < N / 2; i++) words[i] = round_pair<T>(pack[2 * i], pack[2 * i + 1]);
     } else {
 #pragma unroll
       for (int lane = 0; lane < N; lane++) set(lane, narrow<T>(pack[lane]));
