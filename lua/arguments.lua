@@ -63,7 +63,7 @@ end
 
 ---Checks a table of options, which may be absent.
 ---@param given any
----@param types table<string, string> the Lua type of each option, or several joined by " or "
+---@param types table<string, string> for each, "tensor", a Lua type, or several joined by " or "
 ---@return table
 function arguments.options(given, types)
   if given == nil then
@@ -80,7 +80,10 @@ function arguments.options(given, types)
       table.sort(names)
       local expected = table.concat(names, ", ") .. core.suggest(key, types)
       arguments.fail("unknown option %s; expected %s", core.describe(key), expected)
-    elseif not types[key]:find(type(value), 1, true) then
+    elseif
+      not types[key]:find(type(value), 1, true)
+      and not (types[key] == "tensor" and core.is_tensor(value))
+    then
       arguments.fail("%s must be a %s, not %s", key, types[key], core.describe(value))
     end
   end

@@ -11,7 +11,7 @@ end
 local lf = core.functions
 lf.version, lf.clock = core.version, core.clock
 
-for _, module in ipairs { "reductions", "layers", "sampling" } do
+for _, module in ipairs { "reductions", "layers", "pooling", "sampling" } do
   for name, definition in pairs(require(module)) do
     core.methods[name] = core.fuse_as(name, definition)
   end

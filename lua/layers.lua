@@ -8,6 +8,8 @@ local dim, size, numel, dtype =
   core.methods.dim, core.methods.size, core.methods.numel, core.methods.dtype
 local DTYPES = core.dtypes()
 local KEEP, NORM_OPTIONS = { keepdim = true }, { eps = "number" }
+local BATCH_NORM_OPTIONS = { eps = "number", mean = "tensor", var = "tensor" }
+local DEFAULT_EPS = 1e-5
 
 local layers = {}
 
@@ -44,8 +46,9 @@ end
 ---@param w any
 ---@param b any
 ---@param options any
----@return Tensor? w, Tensor? b, number? eps
-local function affine_arguments(t, least_dims, w, b, options)
+---@param types? table<string, string> of the options
+---@return Tensor? w, Tensor? b, number? eps, table options
+local function affine_arguments(t, least_dims, w, b, options, types)
   arguments.float_tensor(t)
   if dim(t) < least_dims then
     arguments.fail("needs %d or more dimensions, not %s", least_dims, arguments.shape_text(t))
@@ -61,7 +64,8 @@ local function affine_arguments(t, least_dims, w, b, options)
   if b ~= nil then
     arguments.tensor(b, "b")
   end
-  return w, b, options ~= nil and arguments.options(options, NORM_OPTIONS).eps or nil
+  options = arguments.options(options, types or NORM_OPTIONS)
+  return w, b, options.eps, options
 end
 
 ---@param parameter Tensor
@@ -112,7 +116,8 @@ local function standardize(t, dims, eps)
   local n = squares.row_length(t, dims)
   local deviation = t - squares.centre(t, dims, KEEP, n)
   local drift = squares.drift(deviation, dims, KEEP, n)
-  local factor = squares.reduce(deviation, dims, KEEP, eps or 1e-5, function(sum, scale, floor)
+  eps = eps or DEFAULT_EPS
+  local factor = squares.reduce(deviation, dims, KEEP, eps, function(sum, scale, floor)
     local variance = squares.without_drift(sum, drift, scale, n) / n
     return squares.times((variance + floor):rsqrt(), scale)
   end)
@@ -194,18 +199,37 @@ function layers.group_norm(t, groups, w, b, options)
   return apply_affine(normalized, t, scale, shift, 2, 2, spread):reshape(t:shape())
 end
 
+---One of batch_norm's given statistics, in the dtype that `t` is computed in.
+---@param value Tensor
+---@param name string
+---@param t Tensor
+---@param spread integer[]
+---@return Tensor
+local function statistic(value, name, t, spread)
+  check_parameter(value, name, t, 2, 2)
+  return value:reshape(spread):to(DTYPES[dtype(t)].computed_in)
+end
+
 ---@param t Tensor [samples, channels, ...]
----@param w? Tensor|NormOptions
----@param b? Tensor|NormOptions
----@param options? NormOptions
+---@param w? Tensor|BatchNormOptions
+---@param b? Tensor|BatchNormOptions
+---@param options? BatchNormOptions
 ---@return Tensor
 function layers.batch_norm(t, w, b, options)
-  local scale, shift, eps = affine_arguments(t, 2, w, b, options)
+  local scale, shift, eps, given = affine_arguments(t, 2, w, b, options, BATCH_NORM_OPTIONS)
   local dims, spread = { 1 }, { size(t, 2) }
   for d = 3, dim(t) do
     dims[d - 1], spread[d - 1] = d, 1
   end
-  return apply_affine(standardize(t, dims, eps), t, scale, shift, 2, 2, spread)
+  if given.mean == nil and given.var == nil then
+    return apply_affine(standardize(t, dims, eps), t, scale, shift, 2, 2, spread)
+  elseif given.mean == nil or given.var == nil then
+    local missing = given.mean and "var" or "mean"
+    arguments.fail("needs both mean and var, or neither, but %s is missing", missing)
+  end
+  local mean, var = statistic(given.mean, "mean", t, spread), statistic(given.var, "var", t, spread)
+  local normalized = (t - mean) * (var + (eps or DEFAULT_EPS)):rsqrt()
+  return apply_affine(normalized, t, scale, shift, 2, 2, spread)
 end
 
 ---@param t Tensor

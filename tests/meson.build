@@ -49,6 +49,7 @@ lua_tests = [
   'memory',
   'misnomers',
   'ops',
+  'pooling',
   'random',
   'random_programs',
   'rearranging',

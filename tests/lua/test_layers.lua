@@ -164,6 +164,39 @@ function tests.test_group_and_batch_norm()
   )
 end
 
+function tests.test_batch_norm_with_given_statistics()
+  local x = lf.randn({ 2, 3, 4 }, F64)
+  local mean, var, w, b = { 1, -2, 0.5 }, { 4, 0.25, 0 }, { 2, 3, -1 }, { 0, 1, 7 }
+  local expected = map(x:totable(), function(sample)
+    return map(sample, function(channel, c)
+      return map(channel, function(v)
+        return (v - mean[c]) / math.sqrt(var[c] + 0.01) * w[c] + b[c]
+      end)
+    end)
+  end)
+  local given = { mean = lf.tensor(mean), var = lf.tensor(var), eps = 0.01 }
+  expect.values(x:batch_norm(lf.tensor(w), lf.tensor(b), given), expected, 1e-13)
+  local rounded = x:to("bf16"):batch_norm(lf.tensor(w), lf.tensor(b), given)
+  lu.assertEquals(rounded:dtype(), "bf16")
+  expect.values(rounded, expected, 0.1)
+  expect.steps("map", lf.batch_norm, x, given)
+
+  -- A call of the same form reads the tensors that it is given.
+  local other = { mean = lf.zeros { 3 }, var = lf.ones { 3 }, eps = 0 }
+  x:batch_norm { mean = lf.ones { 3 }, var = lf.full({ 3 }, 4), eps = 0 }
+  expect.values(x:batch_norm(other), x:totable(), 1e-15)
+
+  for options, message in pairs {
+    [{ mean = other.mean }] = "batch_norm: needs both mean and var, or neither, but var is missing",
+    [{ mean = lf.zeros { 4 }, var = other.var }] = "mean is [4], but must be [3] for [2, 3, 4]",
+    [{ mean = other.mean, var = 1 }] = "var must be a tensor, not 1",
+  } do
+    expect.error(function()
+      x:batch_norm(options)
+    end, message)
+  end
+end
+
 function tests.test_dropout()
   local masks = map({ "f64", "bf16" }, function(dtype)
     lf.seed(3)
