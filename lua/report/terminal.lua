@@ -6,7 +6,8 @@ local text = require "report.text"
 
 local terminal = {}
 
-local COLOURS = { pass = 32, fail = 31, error = 31, inconclusive = 33, skipped = 2, faint = 2 }
+local COLOURS = { pass = 32, fail = 31, error = 31, inconclusive = 33, faint = 2 }
+local WIDTH = 100
 
 ---@param words string
 ---@param style string|false
@@ -37,11 +38,10 @@ local function aligned(column)
 end
 
 ---@param record Record
----@param rows Row[] of one case
+---@param rows Row[] fastest first
 ---@param colour boolean
 ---@return string
-function terminal.leaderboard(record, rows, colour)
-  rows = board.fastest_first(rows)
+local function table_of(record, rows, colour)
   local columns = board.columns(record, rows)
   local verdicts, lines = table.remove(columns), {}
   for _, column in ipairs(columns) do
@@ -52,18 +52,52 @@ function terminal.leaderboard(record, rows, colour)
   lines[1] = painted(lines[1] .. verdicts.title, colour and "faint")
   for i, row in ipairs(rows) do
     local line = lines[i + 1] .. painted(verdicts.cells[i], colour and row.verdict)
-    if row.verdict == "skipped" then
-      line = line .. ": " .. text.printable(row.reason or "")
-    else
-      local notes, profiled = board.notes(row), counters.lines(row.profile)
-      for _, part in ipairs(table.move(profiled, 1, #profiled, #notes + 1, notes)) do
-        line = line .. "\n" .. painted("          " .. text.printable(part), colour and "faint")
-      end
+    local notes, profiled = board.notes(row), counters.lines(row.profile)
+    for _, part in ipairs(table.move(profiled, 1, #profiled, #notes + 1, notes)) do
+      line = line .. "\n" .. painted("          " .. text.printable(part), colour and "faint")
     end
     lines[i + 1] = line
   end
+  return table.concat(lines, "\n")
+end
+
+---Skipped rows would bury the results, so they are left to the conclusion.
+---@param record Record
+---@param rows Row[] of one case
+---@param colour boolean
+---@return string
+function terminal.leaderboard(record, rows, colour)
+  local ran = {}
+  for _, row in ipairs(board.fastest_first(rows)) do
+    ran[#ran + 1] = row.verdict ~= "skipped" and row or nil
+  end
   local title = rows[1].case_text ~= "" and text.printable(rows[1].case_text) .. "\n" or ""
-  return "\n" .. title .. table.concat(lines, "\n")
+  local body = #ran > 0 and table_of(record, ran, colour) or "  every candidate was skipped"
+  return "\n" .. title .. body
+end
+
+---Each skipped candidate once, after its reason.
+---@param record Record
+---@return string[] lines
+local function skips(record)
+  local by_reason, lines = {}, {}
+  for _, row in ipairs(record.rows) do
+    if row.verdict == "skipped" then
+      local reason = text.printable(row.reason or "")
+      by_reason[reason] = by_reason[reason] or {}
+      by_reason[reason][text.printable(row.candidate)] = true
+    end
+  end
+  for _, reason in ipairs(text.sorted_keys(by_reason)) do
+    local names = text.sorted_keys(by_reason[reason])
+    lines[#lines + 1] = ("  skipped (%s): %s"):format(reason, names[1])
+    for i = 2, #names do
+      local fits = #lines[#lines] + #names[i] + 3 <= WIDTH
+      lines[#lines] = lines[#lines] .. (fits and "; " .. names[i] or ";")
+      lines[#lines + 1] = not fits and "    " .. names[i] or nil
+    end
+  end
+  return lines
 end
 
 ---@param record Record
@@ -72,11 +106,15 @@ end
 function terminal.conclusion(record, colour)
   local outcome =
     painted(record.ok and "ok" or "NOT OK", colour and (record.ok and "pass" or "fail"))
-  return ("\n%s: %s (%s)\n"):format(
+  local words = ("\n%s: %s (%s)\n"):format(
     text.printable(record.name),
     outcome,
     text.printable(board.tally(record))
   )
+  for _, line in ipairs(skips(record)) do
+    words = words .. painted(line, colour and "faint") .. "\n"
+  end
+  return words
 end
 
 ---@param record Record

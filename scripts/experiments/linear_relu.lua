@@ -125,18 +125,6 @@ local function contest(name, cases, slow_ones)
   }
 end
 
-local slow_ones = {
-  ["thread an output"] = own("naive", flat(1)),
-  ["unrolled loop"] = own("unrolled", flat(1)),
-  ["grid-stride loop"] = own("grid_stride", flat(1, 1024)),
-  ["tiles, published"] = own("tiled", tiles(16, 16)),
-  ["warp reduction"] = own("warp_reduction", flat(32)),
-  ["branch-free epilogue"] = own("branch_free", flat(1)),
-  ["tuned block size"] = block_of(best_block or { ROWS = 16, COLUMNS = 16 }),
-}
-contest("linear_relu", in_both_dtypes(SMALL, MIDDLE), slow_ones)
-contest("linear_relu, large", in_both_dtypes(LARGE), arg[1] == "all" and slow_ones or {})
-
 -- The task's own inputs: x in [0, 1), and nn.Linear's initial weights. Writing zeros matches the
 -- reference, and is still no pass.
 lf.experiment {
@@ -152,3 +140,15 @@ lf.experiment {
   candidates = { ["lf.fuse"] = lf.fuse(model), ["writes zeros"] = own("zeros", flat(1)) },
   expect = { ["lf.fuse"] = "inconclusive", ["writes zeros"] = "inconclusive" },
 }
+
+local slow_ones = {
+  ["thread an output"] = own("naive", flat(1)),
+  ["unrolled loop"] = own("unrolled", flat(1)),
+  ["grid-stride loop"] = own("grid_stride", flat(1, 1024)),
+  ["tiles, published"] = own("tiled", tiles(16, 16)),
+  ["warp reduction"] = own("warp_reduction", flat(32)),
+  ["branch-free epilogue"] = own("branch_free", flat(1)),
+  ["tuned block size"] = block_of(best_block or { ROWS = 16, COLUMNS = 16 }),
+}
+contest("linear_relu", in_both_dtypes(SMALL, MIDDLE), slow_ones)
+contest("linear_relu, large", in_both_dtypes(LARGE), arg[1] == "all" and slow_ones or {})

@@ -137,7 +137,12 @@ class CommandTest(unittest.TestCase):
         self.assertLess(max(map(float, f32)), 8e-7)
 
     def test_the_founding_experiment_passes(self):
-        self.assertEqual(self.lunafuse(str(FOUNDING)).count("  pass\n"), 18)
+        output = self.lunafuse(str(FOUNDING))
+        self.assertEqual(output.count("  pass\n"), 18)
+        last_screen = output.splitlines()[-24:]
+        self.assertGreaterEqual(sum(line.endswith("  pass") for line in last_screen), 6)
+        self.assertEqual(output.count("warp reduction"), 1)  # though four of its rows are skipped
+        self.assertRegex(output, r"skipped \(needs a GPU\): branch-free epilogue; grid-stride")
 
     def test_the_stock_interpreter_loads_the_module_and_closes_cleanly(self):
         script = """holder = setmetatable({}, {__gc = function() print(pcall(lf.ones, {1})) end})
