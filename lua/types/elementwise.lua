@@ -120,7 +120,7 @@ function Tensor.ceil(t) end
 ---@return Tensor
 function Tensor.round(t) end
 
----The smaller of each pair; NaN wins.
+---The smaller of each pair, or NaN if either is NaN.
 ---```lua
 ---lf.tensor({ 1, 5 }):minimum(3) --> [1, 3]
 ---```
@@ -129,7 +129,7 @@ function Tensor.round(t) end
 ---@return Tensor
 function Tensor.minimum(a, b) end
 
----The larger of each pair; NaN wins.
+---The larger of each pair, or NaN if either is NaN.
 ---```lua
 ---lf.tensor({ 1, 5 }):maximum(3) --> [3, 5]
 ---```

@@ -63,15 +63,15 @@ local Tensor = {}
 ---@field cases table[]?
 ---@field inputs fun(case: table): ...
 ---@field reference function run with the float inputs widened to f64
----@field writes integer[]? the places of inputs that candidates fill or update
----@field precision table<string, LowerPrecision>? that candidates own up to, by name
----@field baseline (string|string[])? the candidates to give speed-ups over
+---@field writes integer[]? the positions of the arguments that candidates fill or update
+---@field precision table<string, LowerPrecision>? for each candidate that computes in a lower one
+---@field baseline (string|string[])? the candidates that speed-ups are measured against
 ---@field timeout number? seconds that a call may take; 60 by default
 ---@field expect table<string, Verdict>?
 ---@field previous string? the path of an earlier JSON report
 ---@field max_slowdown number? as a ratio; 1.1 by default
 ---@field cold boolean? rank by cold or by hot times; by default cold from 8 MiB of tensors on
----@field flops (fun(case: table): number)? by default, those of the reference's matmuls
+---@field flops (fun(case: table): number)? the operations to count; by default those of the reference's matmuls
 ---@field prepare fun(seed: integer, candidate: string?)? for a host that has its own random numbers or memory
 
 ---@class Experiment: Setup
@@ -81,7 +81,7 @@ local Tensor = {}
 ---@class Tuning: Setup
 ---@field params table<string, any[]>
 ---@field build fun(params: table): function? nil leaves that combination out
----@field retune boolean? measure again what an earlier run has kept
+---@field retune boolean? time every combination, even those that an earlier run has timed
 
 ---@class KernelProfile
 ---@field name string

@@ -9,11 +9,11 @@
 ---@field device DeviceName? by default, that of lf.device()
 
 ---@class LoadOptions: Placement
----@field names (string[]|fun(name: string): any)? the tensors to read, or a test of each name
+---@field names (string[]|fun(name: string): any)? the tensors to read, or a function that picks them by name
 
 ---@class SaveOptions
 ---@field compress boolean? deflate a .npz file
----@field metadata table<string, string>? for a .safetensors file; by default what was loaded
+---@field metadata table<string, string>? for a .safetensors file; by default that of a loaded table
 
 ---@class ExplainedStep
 ---@field kind "map"|"matmul"|"reduction"
@@ -192,8 +192,8 @@ function lf.load(path, options) end
 ---Writes a tensor to a .npy file, or a table of named tensors to a .npz or .safetensors file.
 ---The file appears whole or not at all.
 ---
----A table from `lf.load` keeps its metadata, whose `format` is "pt" unless it says otherwise. If the
----table has an entry that could not be loaded, set that to nil first.
+---A table from `lf.load` is saved with its metadata. In a .safetensors file's metadata, `format` is
+---"pt" by default. If the table has an entry that could not be loaded, set that entry to nil first.
 ---```lua
 ---lf.save("layer.safetensors", { w = lf.eye(2), b = lf.zeros { 2 } })
 ---lf.load("layer.safetensors").w --> [[1, 0], [0, 1]]
@@ -203,8 +203,8 @@ function lf.load(path, options) end
 ---@param options? SaveOptions
 function lf.save(path, value, options) end
 
----The strings that a .safetensors file held beside the tensors of a loaded table. Changes to them
----are saved with the table.
+---The metadata of a table that was loaded from a .safetensors file, as a table of strings. If you
+---change it, `lf.save` writes the changes.
 ---```lua
 ---lf.save("step.safetensors", { w = lf.eye(2) }, { metadata = { step = "7" } })
 ---lf.metadata(lf.load "step.safetensors").step --> 7
@@ -233,7 +233,7 @@ function lf.set_device(name) end
 ---@return {live: integer, peak: integer, cached: integer}
 function lf.memory() end
 
----Frees dropped tensors, and starts the peak of `lf.memory` again from the bytes that are in use.
+---Frees dropped tensors, and resets the peak of `lf.memory` to the bytes that are now in use.
 ---```lua
 ---lf.zeros({ 1000 }):free()
 ---lf.reset_peak_memory()
@@ -241,7 +241,7 @@ function lf.memory() end
 ---```
 function lf.reset_peak_memory() end
 
----Makes an allocation fail if live bytes would pass the limit. nil lifts it.
+---Makes an allocation fail if tensors would then use more than this many bytes. nil lifts the limit.
 ---```lua
 ---lf.set_memory_limit(1 << 20)
 ---local fits = pcall(lf.zeros, { 1024, 1024 })
@@ -288,7 +288,7 @@ function lf.help(subject) end
 
 -- # Fusion
 
----A function that runs f with evaluation put off, so that its work becomes as few steps as it can.
+---Returns a version of f that delays its tensor operations, and then runs them in as few steps as it can.
 ---```lua
 ---local layer = lf.fuse(function(x, w)
 ---  return lf.relu(x:linear(w) - 2)

@@ -72,7 +72,7 @@ function Tensor.prod(t, d, options) end
 ---@return Tensor
 function Tensor.mean(t, d, options) end
 
----The largest element; NaN wins.
+---The largest element, or NaN if any is NaN.
 ---```lua
 ---local m = lf.tensor { { 1, 2, 3 }, { 4, 5, 6 } }
 ---m:max(1) --> [4, 5, 6]
@@ -83,7 +83,7 @@ function Tensor.mean(t, d, options) end
 ---@return Tensor
 function Tensor.max(t, d, options) end
 
----The smallest element; NaN wins.
+---The smallest element, or NaN if any is NaN.
 ---```lua
 ---local m = lf.tensor { { 1, 2, 3 }, { 4, 5, 6 } }
 ---m:min(2) --> [1, 4]
@@ -114,7 +114,7 @@ function Tensor.argmax(t, d, options) end
 ---@return Tensor
 function Tensor.argmin(t, d, options) end
 
----The variance: the squared deviations over n - correction, which is 1 by default.
+---The variance: `sum((t - mean)^2) / (n - correction)`. The correction is 1 by default.
 ---```lua
 ---lf.tensor({ 1, 3 }):var() --> 2
 ---lf.tensor({ 1, 3 }):var { correction = 0 } --> 1
@@ -185,7 +185,8 @@ function Tensor.softmax(t, d) end
 ---@return Tensor
 function Tensor.log_softmax(t, d) end
 
----Zero mean and unit variance along the last dimension (or as many as w has), times w, plus b.
+---`(t - mean) / sqrt(variance + eps) * w + b`, with the mean and the variance taken along the last
+---dimension. If w has several dimensions, they are taken over that many of the last.
 ---```lua
 ---lf.tensor({ 1, 2, 3 }):layer_norm() --> [-1.2247, 0.0000, 1.2247]
 ---```
@@ -196,7 +197,8 @@ function Tensor.log_softmax(t, d) end
 ---@return Tensor
 function Tensor.layer_norm(t, w, b, options) end
 
----Unit root mean square along the last dimension (or as many as w has), times w.
+---`t / sqrt(mean(t^2) + eps) * w`, with the mean taken along the last dimension. If w has several
+---dimensions, it is taken over that many of the last.
 ---```lua
 ---lf.tensor({ 3, 4 }):rms_norm() --> [0.8485, 1.1314]
 ---```

@@ -65,7 +65,7 @@ function Tensor.sort(t, d, options) end
 function Tensor.topk(t, k, d, options) end
 
 ---Draws n indices from each row of the last dimension, with chances in proportion to its weights.
----Without replacement, a row needs n positive weights. One that is negative or not finite is an error.
+---Without replacement, a row needs n positive weights. A negative or non-finite weight is an error.
 ---```lua
 ---lf.tensor({ { 0, 5, 0 }, { 0, 0, 1 } }):multinomial(1) --> [[2], [3]]
 ---```
@@ -77,7 +77,8 @@ function Tensor.multinomial(weights, n, options) end
 
 -- # Scatters
 
----A copy with `source` added to what `t:index(d, ids)` would pick. Equal ids all count.
+---A copy with `source` added to the slices that `t:index(d, ids)` would pick. If an index is
+---repeated, all of its values are added.
 ---In a fused function `t:copy(t:index_add(...))` makes no copy, and likewise for the scatters below.
 ---```lua
 ---lf.zeros({ 3 }):index_add(1, { 1, 3, 1 }, { 10, 20, 30 }) --> [40, 0, 20]
@@ -89,7 +90,8 @@ function Tensor.multinomial(weights, n, options) end
 ---@return Tensor
 function Tensor.index_add(t, d, ids, source) end
 
----A copy with `source` written to what `t:gather(d, ids)` would pick. Of equal ids the last wins.
+---A copy with `source` written to the elements that `t:gather(d, ids)` would pick. If an index is
+---repeated, its last value wins.
 ---```lua
 ---lf.zeros({ 2, 3 }):scatter(2, { { 3 }, { 1 } }, 1) --> [[0, 0, 1], [1, 0, 0]]
 ---```
@@ -100,7 +102,7 @@ function Tensor.index_add(t, d, ids, source) end
 ---@return Tensor
 function Tensor.scatter(t, d, ids, source) end
 
----The same, but it adds.
+---Like `scatter`, but it adds `source` to those elements. All values for a repeated index are added.
 ---```lua
 ---lf.ones({ 1, 3 }):scatter_add(2, { { 2, 2 } }, { { 10, 20 } }) --> [[1, 31, 1]]
 ---```
@@ -111,7 +113,7 @@ function Tensor.scatter(t, d, ids, source) end
 ---@return Tensor
 function Tensor.scatter_add(t, d, ids, source) end
 
----How often each index from 1 to n occurs, as i64. Any other is an error.
+---How often each index from 1 to n occurs, as i64. An index outside that range is an error.
 ---```lua
 ---lf.tensor({ 3, 1, 3 }, { dtype = "i64" }):bincount(4) --> [1, 0, 2, 0]
 ---```

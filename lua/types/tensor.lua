@@ -40,7 +40,7 @@ function Tensor.shape(t) end
 ---@return integer
 function Tensor.size(t, d) end
 
----How many elements apart neighbours along dimension d lie. Without d, a list of them all.
+---The distance in memory, in elements, between neighbours along dimension d. Without d, a list of all.
 ---```lua
 ---lf.zeros({ 2, 3 }):stride(1) --> 3
 ---```
@@ -179,7 +179,7 @@ function Tensor.unfold(t, d, size, step) end
 ---@return Tensor
 function Tensor.select(t, d, i) end
 
----A read-only view in which sizes of 1 repeat; -1 keeps a size.
+---A read-only view that repeats each dimension of size 1 to fit the shape. -1 leaves a size as it is.
 ---```lua
 ---lf.tensor({ 1, 2 }):expand { 2, -1 } --> [[1, 2], [1, 2]]
 ---```
@@ -236,7 +236,7 @@ function Tensor.clone(t) end
 ---@return Tensor
 function Tensor.to(t, where, and_where) end
 
----A copy with zeros above the diagonal that is k right of the main one.
+---The lower triangle: a copy in which element [i, j] is zero where j - i > k. k is 0 by default.
 ---```lua
 ---lf.ones({ 2, 3 }):tril() --> [[1, 0, 0], [1, 1, 0]]
 ---```
@@ -245,7 +245,7 @@ function Tensor.to(t, where, and_where) end
 ---@return Tensor
 function Tensor.tril(t, k) end
 
----A copy with zeros below the diagonal that is k right of the main one.
+---The upper triangle: a copy in which element [i, j] is zero where j - i < k. k is 0 by default.
 ---```lua
 ---lf.ones({ 2, 3 }):triu(1) --> [[0, 1, 1], [0, 0, 1]]
 ---```
@@ -287,7 +287,7 @@ function Tensor.roll(t, d, n) end
 ---@return Tensor
 function Tensor.pad(t, d, before, after, options) end
 
----Picks along dimension d. The dimensions of `ids` take the place of d.
+---Picks the slices along dimension d that `ids` names. In the result's shape, that of `ids` replaces d.
 ---`t[ids]` does this along the first dimension.
 ---```lua
 ---local m = lf.tensor { { 1, 2, 3 }, { 4, 5, 6 } }
@@ -299,7 +299,8 @@ function Tensor.pad(t, d, before, after, options) end
 ---@return Tensor
 function Tensor.index(t, d, ids) end
 
----For each element of `ids`, the element at its place, but with that index along d.
+---Picks one element for each of `ids`, which gives its index along dimension d. For a matrix and
+---d = 2, element [i, j] of the result is `t[{ i, ids[{ i, j }] }]`.
 ---```lua
 ---local m = lf.tensor { { 1, 2, 3 }, { 4, 5, 6 } }
 ---m:gather(2, { { 3 }, { 1 } }) --> [[3], [4]]
