@@ -102,14 +102,14 @@ end
 
 ---@param t Tensor
 ---@param axes PoolAxis[]
----@param filling number|boolean
+---@param padding_of fun(axis: PoolAxis): table the options of `pad`
 ---@return Tensor windows with one more dimension for each axis
 ---@return integer[] dims those dimensions
-local function windows_of(t, axes, filling)
+local function windows_of(t, axes, padding_of)
   local dims, ranges = {}, {}
   for i, axis in ipairs(axes) do
     if axis.padding + overhang(axis) > 0 then
-      t = t:pad(LEADING + i, axis.padding, overhang(axis), { value = filling })
+      t = t:pad(LEADING + i, axis.padding, overhang(axis), padding_of(axis))
     end
   end
   for i, axis in ipairs(axes) do
@@ -141,7 +141,10 @@ function pooling.max_pool(t, size, options)
   arguments.tensor(t, "argument 1")
   local axes, dtype = axes_of(t, size, arguments.options(options, MAX_OPTIONS)), t:dtype()
   local lacks_infinity = dtype == "f8_e4m3"
-  local windows, dims = windows_of(lacks_infinity and t:to("f32") or t, axes, lowest(dtype))
+  local windows, dims = windows_of(lacks_infinity and t:to("f32") or t, axes, function(axis)
+    -- A window without gaps holds the edge that it overhangs, and repeating that needs no test.
+    return axis.dilation == 1 and { mode = "replicate" } or { value = lowest(dtype) }
+  end)
   return lacks_infinity and windows:max(dims):to(dtype) or windows:max(dims)
 end
 
@@ -167,7 +170,9 @@ function pooling.avg_pool(t, size, options)
   arguments.float_tensor(t)
   options = arguments.options(options, AVG_OPTIONS)
   local axes = axes_of(t, size, options)
-  local windows, dims = windows_of(t, axes, 0)
+  local windows, dims = windows_of(t, axes, function()
+    return { value = 0 }
+  end)
   local divisor = 1 ---@type any
   for _, axis in ipairs(axes) do
     local margin = options.count_include_pad == false and 0 or axis.padding

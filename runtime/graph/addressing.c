@@ -1,5 +1,13 @@
 #include "graph/addressing.h"
 
+#include <string.h>
+
+Reach reach_of(const Layout *domain) {
+  Reach reach = {.rank = domain->rank};
+  memcpy(reach.shape, domain->shape, sizeof domain->shape);
+  return reach;
+}
+
 void addressing_init(Addressing *addressing, const Layout *domain) {
   addressing->offset = 0;
   int64_t stride = 1;
@@ -41,29 +49,35 @@ static int find_runs(const Layout *shape, const Layout *input, Run *runs) {
 
 bool addressing_follow(const Addressing *addressing, const Layout *domain, const Layout *shape,
                        const Layout *input, Addressing *result) {
+  Reach reach = reach_of(domain);
+  return addressing_follow_within(addressing, &reach, shape, input, result);
+}
+
+bool addressing_follow_within(const Addressing *addressing, const Reach *reach, const Layout *shape,
+                              const Layout *input, Addressing *result) {
   Run runs[MAX_RANK];
   int count = find_runs(shape, input, runs);
   result->offset = input->offset;
   if (count <= 1) {
     int64_t stride = count ? runs[0].stride : 0;
     result->offset += addressing->offset * stride;
-    for (int d = 0; d < domain->rank; d++) result->stride[d] = addressing->stride[d] * stride;
+    for (int d = 0; d < reach->rank; d++) result->stride[d] = addressing->stride[d] * stride;
     return true;
   }
 
-  // Each dimension of the domain must move along one run, and together they must not overflow it.
+  // Each dimension of the reach must move along one run, and together they must not overflow it.
   int64_t room[MAX_RANK];
   for (int r = 0; r < count; r++) {
     int64_t start = addressing->offset ? addressing->offset / runs[r].unit % runs[r].size : 0;
     result->offset += start * runs[r].stride;
     room[r] = runs[r].size - 1 - start;
   }
-  for (int d = 0; d < domain->rank; d++) {
+  for (int d = 0; d < reach->rank; d++) {
     int64_t stride = addressing->stride[d];
     int r = count - 1;
     while (r > 0 && runs[r].unit > stride) r--;
     int64_t steps = stride == runs[r].unit ? 1 : stride / runs[r].unit;
-    room[r] -= steps * (domain->shape[d] - 1);
+    room[r] -= steps * (reach->shape[d] - 1);
     if (steps * runs[r].unit != stride || room[r] < 0) return false;
     result->stride[d] = steps * runs[r].stride;
   }

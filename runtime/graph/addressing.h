@@ -3,10 +3,20 @@
 #pragma once
 #include "core/view.h"
 
+// A step's shape, and then a dimension for each remap that is being read. Windows in three
+// dimensions take the greatest rank, and have three remaps if they are padded.
+enum { REACH_MAX_RANK = MAX_RANK + 3 };
+typedef struct {
+  int rank;
+  int64_t shape[REACH_MAX_RANK];
+} Reach;
+
+Reach reach_of(const Layout *domain);
+
 // The element at `offset` plus the strides times the coordinates. A size of 1 has a stride of 0.
 typedef struct {
   int64_t offset;
-  int64_t stride[MAX_RANK];
+  int64_t stride[REACH_MAX_RANK];
 } Addressing;
 
 // Each point of `domain` to its own place in row-major order.
@@ -18,3 +28,5 @@ bool addressing_equal(const Addressing *a, const Addressing *b, const Layout *do
 // express it.
 bool addressing_follow(const Addressing *addressing, const Layout *domain, const Layout *shape,
                        const Layout *input, Addressing *result);
+bool addressing_follow_within(const Addressing *addressing, const Reach *reach, const Layout *shape,
+                              const Layout *input, Addressing *result);

@@ -206,7 +206,7 @@ Obstacle builder_start(Builder *builder, Graph *graph, Node *seed) {
   builder->graph = graph;
   bool covers_input = primitive_info(seed->primitive)->domain == DOMAIN_ROWS;
   builder->domain = (covers_input ? seed->inputs[0] : seed)->view.layout;
-  builder->reach = builder->domain;
+  builder->reach = reach_of(&builder->domain);
   builder->points = layout_count(&builder->domain);
   addressing_init(&builder->each_point, &builder->domain);
   builder->state = (BuilderState){0};

@@ -34,7 +34,7 @@ typedef struct {
 
 // What remaps add to an addressing: the values of some instructions, times strides.
 typedef struct {
-  int64_t count, indices[MAX_RANK], strides[MAX_RANK];
+  int64_t count, indices[REACH_MAX_RANK], strides[REACH_MAX_RANK];
 } Shifts;
 
 // Of a number in the arithmetic of remaps.
@@ -78,8 +78,8 @@ typedef struct {
 typedef struct {
   Graph *graph;
   Layout domain;
-  Layout reach; // the domain, and a dimension for each remap that is being read
-  Shift shifts[MAX_RANK];
+  Reach reach;
+  Shift shifts[REACH_MAX_RANK];
   int64_t points, rows;
   Addressing each_point, each_row;
   BuilderState state;

@@ -48,7 +48,7 @@ int add_operand(Builder *builder, const Node *source, const Addressing *addressi
   operand->start =
       source->kind == NODE_POSITION ? addressing->offset : (int64_t)address_of(source, addressing);
   operand->dtype = node_stored_type(source);
-  memcpy(operand->stride, addressing->stride, sizeof addressing->stride);
+  memcpy(operand->stride, addressing->stride, MAX_RANK * sizeof *addressing->stride);
   return slot;
 }
 
@@ -60,15 +60,16 @@ Obstacle emit_operand(Builder *builder, Instruction instruction, const Node *sou
   return emit(builder, instruction, value);
 }
 
-static Span span_over(const Layout *shape, const Node *source, const Addressing *addressing) {
-  Layout layout = *shape;
-  layout.offset = addressing->offset;
-  memcpy(layout.stride, addressing->stride, sizeof layout.stride);
-  return layout_span_from(node_base(source), node_stored_type(source), &layout);
+static Span span_over(int rank, const int64_t *shape, const Node *source,
+                      const Addressing *addressing) {
+  int64_t elements = 1;
+  for (int d = 0; d < rank; d++) elements += (shape[d] - 1) * addressing->stride[d];
+  uintptr_t low = address_of(source, addressing);
+  return (Span){low, low + (uintptr_t)elements * dtype_size(node_stored_type(source))};
 }
 
 Span span_of(const Builder *builder, const Node *source, const Addressing *addressing) {
-  return span_over(&builder->domain, source, addressing);
+  return span_over(builder->domain.rank, builder->domain.shape, source, addressing);
 }
 
 bool is_same_memory(const Builder *builder, const Node *source, Addressing addressing,
@@ -99,6 +100,13 @@ static Obstacle forward_write(Builder *builder, const Member *write, const Node 
   return round_to(builder, node_stored_type(source), value);
 }
 
+// Whether the offset that the remaps add fits in an i32.
+static bool is_near(const Reach *reach, int first, const Addressing *addressing) {
+  int64_t farthest = 0;
+  for (int d = first; d < reach->rank; d++) farthest += reach->shape[d] * addressing->stride[d];
+  return farthest <= INT32_MAX;
+}
+
 // A value that is in memory, or a position.
 static Obstacle load(Builder *builder, const Binding *wanted, int *value) {
   const Node *node = wanted->node;
@@ -110,8 +118,8 @@ static Obstacle load(Builder *builder, const Binding *wanted, int *value) {
   Instruction instruction = {.op = is_position ? OP_POSITION : OP_LOAD};
   if (!wanted->shifts.count)
     return emit_operand(builder, instruction, node, &wanted->addressing, value);
-  bool is_near = wanted->span.high - wanted->span.low <= INT32_MAX;
-  DType type = is_position ? node->view.dtype : is_near ? DTYPE_I32 : DTYPE_I64;
+  bool fits = is_near(&builder->reach, builder->domain.rank, &wanted->addressing);
+  DType type = is_position ? node->view.dtype : fits ? DTYPE_I32 : DTYPE_I64;
   int offset;
   ATTEMPT(emit_offset(builder, &wanted->shifts, type, &offset));
   if (!is_position) instruction = (Instruction){.op = OP_FETCH, .in = {offset}};
@@ -148,7 +156,9 @@ static Obstacle read(Builder *builder, Node *node, const Addressing *addressing,
   wanted.node = node;
   wanted.addressing = *addressing;
   ATTEMPT(find_shifts(builder, addressing, &wanted.shifts));
-  wanted.span = node_is_in_memory(node) ? span_over(&builder->reach, node, addressing) : (Span){0};
+  const Reach *reach = &builder->reach;
+  wanted.span =
+      node_is_in_memory(node) ? span_over(reach->rank, reach->shape, node, addressing) : (Span){0};
   const Member *write =
       builder->state.has_write ? overlapping_write(builder, wanted.span, NULL) : NULL;
   if (write)
@@ -192,7 +202,7 @@ Obstacle read_input(Builder *builder, const Layout *shape, const Addressing *add
   if (input->kind == NODE_CONSTANT) return emit_scalar(builder, input, (Scalar){0}, type, value);
   Addressing inner;
   if (!node_is_pending(input) || !layout_same_shape(shape, &input->view.layout)) {
-    if (!addressing_follow(addressing, &builder->reach, shape, &input->view.layout, &inner))
+    if (!addressing_follow_within(addressing, &builder->reach, shape, &input->view.layout, &inner))
       return OBSTACLE_VIEW;
     addressing = &inner;
   }

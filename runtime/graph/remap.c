@@ -16,18 +16,8 @@ Status op_coordinate(Graph *graph, const Node *tensor, int dim, int64_t length, 
 static Status remap(Graph *graph, Node *input, Remap how, int64_t length, Node *filling,
                     Node **result) {
   Layout shape = input->view.layout;
-  int64_t size = shape.shape[how.dim];
   shape.shape[how.dim] = length;
   TRY(shape_check(shape.rank, shape.shape));
-  if (shape.rank == MAX_RANK) { // a step needs a dimension to spare, so three stand for all
-    Layout three = {.rank = 3,
-                    .shape = {product_of(shape.shape, how.dim), size,
-                              product_of(shape.shape + how.dim + 1, MAX_RANK - how.dim - 1)}};
-    TRY(op_reshape(graph, input, &three, &input));
-    how.dim = 1;
-    TRY(remap(graph, input, how, length, filling, &input));
-    return op_reshape(graph, input, &shape, result);
-  }
   Node *inputs[3] = {input, NULL, filling};
   TRY(op_coordinate(graph, input, how.dim, length, &inputs[1]));
   TRY(node_create_work(graph, NODE_MAP, OP_REMAP, input->device, input->view.dtype, &shape, inputs,

@@ -147,10 +147,10 @@ static Obstacle fill(Builder *builder, const Shift *shift, int *value) {
 
 static bool find_shift(const Builder *builder, Node *node, const Addressing *addressing,
                        Shift *shift) {
-  const Layout *reach = &builder->reach;
+  const Reach *reach = &builder->reach;
   *shift = (Shift){.remap = node};
   Addressing *positions = &shift->positions;
-  if (!addressing_follow(addressing, reach, &node->view.layout, &node->inputs[1]->view.layout,
+  if (!addressing_follow_within(addressing, reach, &node->view.layout, &node->inputs[1]->view.layout,
                          positions))
     return false;
   int64_t last = shift->start = node->remap.start + positions->offset;
@@ -168,7 +168,7 @@ static bool find_shift(const Builder *builder, Node *node, const Addressing *add
 }
 
 Obstacle compute_remap(Builder *builder, Node *node, const Addressing *addressing, int *value) {
-  Layout *reach = &builder->reach;
+  Reach *reach = &builder->reach;
   Node *input = node->inputs[0];
   int added = reach->rank;
   int64_t stride = input_size(node) > 1 ? input->view.layout.stride[node->remap.dim] : 0;
@@ -177,7 +177,7 @@ Obstacle compute_remap(Builder *builder, Node *node, const Addressing *addressin
   first.shape[node->remap.dim] = 1;
   Addressing inner;
   Shift shift;
-  if (!addressing_follow(addressing, reach, &node->view.layout, &first, &inner) ||
+  if (!addressing_follow_within(addressing, reach, &node->view.layout, &first, &inner) ||
       !find_shift(builder, node, addressing, &shift))
     return OBSTACLE_VIEW;
   if (!shift.below && !shift.past) { // then it is only a view
@@ -185,7 +185,7 @@ Obstacle compute_remap(Builder *builder, Node *node, const Addressing *addressin
     for (int d = 0; d < added; d++) inner.stride[d] += shift.positions.stride[d] * stride;
     return read_source(builder, input, &inner, node->operand_type, value);
   }
-  if (added == MAX_RANK || step_info(&builder->step)->after != AFTER_ANY) {
+  if (added == REACH_MAX_RANK || step_info(&builder->step)->after != AFTER_ANY) {
     builder->cut = node;
     return OBSTACLE_REMAP;
   }

@@ -150,23 +150,26 @@ function tests.test_maps_before_and_after()
 end
 
 function tests.test_a_pool_is_one_step()
-  local x = lf.randn { 2, 3, 9, 9 }
-  for _, options in ipairs { {}, { stride = 2 }, { stride = 2, padding = 1 } } do
-    expect.steps("reduction", function()
-      return x:relu():max_pool(3, options) + 1
-    end)
+  for _, shape in ipairs { { 2, 3, 9 }, { 2, 3, 9, 9 }, { 2, 3, 8, 8, 8 } } do
+    local x = lf.randn(shape)
+    for _, options in ipairs { {}, { stride = 2 }, { stride = 2, padding = 1 } } do
+      expect.steps("reduction", function()
+        return x:relu():max_pool(3, options) + 1
+      end)
+    end
   end
 end
 
 function tests.test_padding_never_wins()
+  local options = { stride = 1, padding = 1, dilation = 2 }
   for _, dtype in ipairs { "i8", "i32", "i64", "f8_e4m3", "f8_e5m2" } do
-    local y = lf.tensor({ { { -128, -4, -64 } } }):to(dtype):max_pool(2, { padding = 1 })
+    local y = lf.tensor({ { { -4, -128, -64 } } }):to(dtype):max_pool(2, options)
     lu.assertEquals(y:dtype(), dtype)
-    expect.values(y, { { { -128, -4 } } })
+    expect.values(y, { { { -128, -4, -128 } } })
   end
   local x = lf.tensor { { { 0, 0, 7 } } }
-  expect.values(x:to("u8"):max_pool(2, { padding = 1 }), { { { 0, 7 } } })
-  expect.values(x:to("bool"):max_pool(2, { padding = 1 }), { { { false, true } } })
+  expect.values(x:to("u8"):max_pool(2, options), { { { 0, 7, 0 } } })
+  expect.values(x:to("bool"):max_pool(2, options), { { { false, true, false } } })
 end
 
 function tests.test_a_nan_reaches_only_its_windows()
