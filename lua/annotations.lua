@@ -4,7 +4,7 @@
 -- then an example between fences, then its tags.
 local annotations = {}
 
-local FILES = { "lunafuse", "tensor", "elementwise", "reductions", "rows", "experiments" }
+local FILES = { "lunafuse", "tensor", "elementwise", "reductions", "rows", "convolution", "experiments" }
 
 ---@class Parameter
 ---@field name string

@@ -29,6 +29,8 @@ lua_tests = [
   'capture',
   'casts',
   'checker',
+  'conv',
+  'conv_contract',
   'errors',
   'examples',
   'experiment',

@@ -51,7 +51,7 @@ static void shed_pending(const Call *call) {
 static Node *product_under(Graph *graph, Node *newest) {
   Node *node = node_source(graph, newest);
   if (node->kind == NODE_MAP && node->op == OP_ADD) node = node_source(graph, node->inputs[0]);
-  return node_is_pending(node) && node->primitive == PRIMITIVE_MATMUL ? node : NULL;
+  return node_is_pending(node) && node->op == OP_PRODUCT ? node : NULL;
 }
 
 // Steps end before a product in any case. A cut elsewhere leaves halves of steps, which need

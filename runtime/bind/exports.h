@@ -8,7 +8,7 @@ extern const Export CREATION_FUNCTIONS[], MEMORY_FUNCTIONS[], FUSION_FUNCTIONS[]
 // lf.name(t, ...) and t:name(...)
 extern const Export ELEMENTWISE_METHODS[], INSPECTION_METHODS[], VIEW_METHODS[], COPY_METHODS[],
     INDEX_METHODS[], REARRANGE_METHODS[], REDUCTION_METHODS[], SORTING_METHODS[], MATMUL_METHODS[],
-    MEMORY_METHODS[];
+    CONV_METHODS[], MEMORY_METHODS[];
 // Metamethods
 extern const Export ELEMENTWISE_OPERATORS[], INSPECTION_OPERATORS[], INDEX_OPERATORS[],
     MEMORY_OPERATORS[];
@@ -49,5 +49,9 @@ void push_element(const Call *call, const View *view);
 Status source_argument(const Call *call, const Node *target, int index, Node **source);
 // copies.c: writes that.
 Status write_argument(const Call *call, Node *target, int index);
+// matmul.c: the option of that name, or nil.
+Precision precision_argument(const Call *call, int index);
+// matmul.c: argument 3, or NULL if it is nil or left out. Returns the index of the options.
+int bias_argument(const Call *call, Node **bias);
 // kernel.c: pushes the strings of a list as an array that ends with NULL.
 const char **push_texts(lua_State *L, int table, int *count);

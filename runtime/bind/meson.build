@@ -4,6 +4,7 @@ bind_sources = files(
   'attention.c',
   'capture.c',
   'collection.c',
+  'conv.c',
   'copies.c',
   'creation.c',
   'definitions.c',

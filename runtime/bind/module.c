@@ -9,17 +9,10 @@
 
 static const Export *const FUNCTIONS[] = {CREATION_FUNCTIONS, MEMORY_FUNCTIONS, FUSION_FUNCTIONS,
                                           NULL};
-static const Export *const METHODS[] = {ELEMENTWISE_METHODS,
-                                        INSPECTION_METHODS,
-                                        VIEW_METHODS,
-                                        COPY_METHODS,
-                                        INDEX_METHODS,
-                                        REARRANGE_METHODS,
-                                        REDUCTION_METHODS,
-                                        SORTING_METHODS,
-                                        MATMUL_METHODS,
-                                        MEMORY_METHODS,
-                                        NULL};
+static const Export *const METHODS[] = {ELEMENTWISE_METHODS, INSPECTION_METHODS, VIEW_METHODS,
+                                        COPY_METHODS,        INDEX_METHODS,      REARRANGE_METHODS,
+                                        REDUCTION_METHODS,   SORTING_METHODS,    MATMUL_METHODS,
+                                        CONV_METHODS,        MEMORY_METHODS,     NULL};
 static const Export *const OPERATORS[] = {ELEMENTWISE_OPERATORS, INSPECTION_OPERATORS,
                                           INDEX_OPERATORS, MEMORY_OPERATORS, NULL};
 static const Export *const INTERNALS[] = {

@@ -44,6 +44,8 @@ static void cut_piece(const Pieces *pieces, const Step *step, const int64_t *at,
   }
   for (int d = 0; d < step->rank; d++)
     piece->shape[d] = min_i64(pieces->extent[d], step->shape[d] - at[d]);
+  for (int axis = 0; step_has_window(step) && axis < WINDOW_AXES; axis++)
+    window_skip(&piece->product.window, axis, at[CONV_FIRST_AXIS + axis]);
 }
 
 static bool next_piece(const Pieces *pieces, const Step *step, int64_t *at) {

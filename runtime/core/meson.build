@@ -8,6 +8,7 @@ core_sources = files(
   'guard.c',
   'host_call.c',
   'library.c',
+  'library_conv.c',
   'library_product.c',
   'loan.c',
   'memo.c',
@@ -22,4 +23,5 @@ core_sources = files(
   'text.c',
   'transfer.c',
   'view.c',
+  'window.c',
 )

@@ -16,6 +16,7 @@ static void trace_add_step(Trace *trace, const Step *step) {
     int64_t facts[] = {product->k,       product->a_k_stride, product->b_k_stride,
                        product->a.dtype, product->precision,  product->engine};
     digest = XXH64(facts, sizeof facts, digest);
+    digest = XXH64(&product->window, sizeof product->window, digest);
     digest = XXH64(product->b.stride, size, XXH64(product->a.stride, size, digest));
   }
   trace->step_digest = XXH64(step->shape, size, digest);
@@ -45,6 +46,5 @@ void monitor_count(Monitor *monitor, const Command *command) {
   if (!step) return;
   if (monitor->trace) trace_add_step(monitor->trace, step);
   if (step_has_product(step))
-    monitor->product_flops +=
-        2.0 * (double)product_of(step->shape, step->rank) * (double)step->product.k;
+    monitor->product_flops += 2.0 * (double)product_of(step->shape, step->rank) * step_terms(step);
 }

@@ -30,7 +30,7 @@ typedef enum {
               // scalars. in[0] counts from the end if negative, and must lie within the size in[1].
   OP_NONZERO, // in[0], an integer such as a divisor. If it is zero, the fault's kind is `slot`.
 
-  OP_PRODUCT, // matmul steps only: the element of the matrix product
+  OP_PRODUCT, // the element of a matrix product or a convolution
 
   // Steps along rows only. Each yields the row's total, or in a step with results at each point,
   // the total up to there. NaN wins in all but the first two, whose input has the result's type.

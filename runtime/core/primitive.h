@@ -1,5 +1,6 @@
 // The kinds of work that a back end can do, and how each fuses with its neighbours.
 #pragma once
+#include <stdbool.h>
 
 typedef enum {
 #define PRIMITIVE(identifier, ...) identifier,
@@ -13,8 +14,13 @@ typedef enum {
   DOMAIN_TENSORS, // nor has this, but it is a node: see whole_tensors.h
   DOMAIN_POINTS,  // the result's elements, in any order
   DOMAIN_PRODUCT, // batches, then m, then n
+  DOMAIN_WINDOWS, // images, output channels, then depth, height and width
   DOMAIN_ROWS,    // the first input's elements: rows, then the dimensions along a row
 } Domain;
+
+static inline bool domain_has_product(Domain domain) {
+  return domain == DOMAIN_PRODUCT || domain == DOMAIN_WINDOWS;
+}
 
 typedef enum {
   BEFORE_NOTHING, // its inputs must be in memory

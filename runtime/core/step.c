@@ -88,6 +88,14 @@ static void normalize_matmul(const Dimensions *dims) {
   merge_dimensions(dims, m - 1, m + 1);
 }
 
+static void normalize_conv(const Dimensions *dims) {
+  Step *step = dims->step;
+  while (step->rank < CONV_RANK) {
+    prepend_unit_dimension(dims);
+    for (int d = 0; d < CONV_FIRST_AXIS; d++) swap_with_next(dims, d);
+  }
+}
+
 static bool is_constant_along_row(const Step *step, const Operand *operand) {
   for (int d = step->rank - step->reduced; d < step->rank; d++)
     if (operand->stride[d]) return false;
@@ -135,8 +143,16 @@ void step_normalize(Step *step, unsigned reduced_dims) {
   case DOMAIN_TENSORS: break;
   case DOMAIN_POINTS: normalize_map(&dims); break;
   case DOMAIN_PRODUCT: normalize_matmul(&dims); break;
+  case DOMAIN_WINDOWS: normalize_conv(&dims); break;
   case DOMAIN_ROWS: normalize_rows(&dims, reduced_dims); break;
   }
+}
+
+int64_t conv_input_bytes(const Step *step) {
+  const Product *product = &step->product;
+  int64_t count = step->shape[CONV_IMAGE] * product->window.groups * product->k;
+  for (int axis = 0; axis < WINDOW_AXES; axis++) count *= product->window.axes[axis].size;
+  return count * (int64_t)dtype_size(product->a.dtype);
 }
 
 uint64_t step_positions(const Step *step) {
@@ -195,6 +211,14 @@ void step_init_scalar_stores(Step *step, DType dtype, int count) {
         (Instruction){.op = OP_STORE, .dtype = dtype, .slot = i, .in = {i}};
     step->operands[i].dtype = dtype;
   }
+}
+
+void step_init_zeros(Step *step, int rank, const int64_t *shape, const Operand *to) {
+  step_init_scalar_stores(step, to->dtype, 1);
+  step->operands[0] = *to;
+  step->rank = rank;
+  memcpy(step->shape, shape, (size_t)rank * sizeof *shape);
+  step_normalize(step, 0);
 }
 
 void step_init_epilogue(Step *step, const Step *matmul, const Operand *product) {

@@ -3,6 +3,7 @@
 #include "core/op.h"
 #include "core/primitive.h"
 #include "core/view.h"
+#include "core/window.h"
 
 enum {
   STEP_MAX_RANK = MAX_RANK + 1, // a reduction over every dimension gains one for its single row
@@ -50,20 +51,26 @@ typedef struct {
 } Operand;
 
 typedef enum { PRECISION_DEFAULT, PRECISION_IEEE, PRECISION_TF32 } Precision;
-typedef enum { ENGINE_AUTO, ENGINE_CUBLAS } Engine;
+typedef enum { ENGINE_AUTO, ENGINE_CUBLAS, ENGINE_DIRECT, ENGINE_TILES } Engine;
 
 // OP_PRODUCT is the sum over k of a * b. Both have one float dtype and strides over the step's
 // shape, so a's last stride and b's last but one are 0. A stride along a size of 1 is 0 too.
+//
+// In a convolution the sum is over the window too. Then a is the input and has a stride only
+// between images, b is the weights and has one only between the outputs of a group, and k counts
+// the input channels of a group.
 typedef struct {
   Operand a, b;
   int64_t k, a_k_stride, b_k_stride;
   Precision precision;
   Engine engine;
+  Window window;
 } Product;
 
 // The shape is never empty, nor is k, and dimensions are merged wherever all operands allow.
 //   map:    any rank from 1, in the order of the first store's strides, largest first
 //   matmul: batch dimensions (perhaps none), then m, then n
+//   conv:   images, output channels, depth, height and width, which are never merged
 //   reduce: at least one dimension of rows, then the `reduced` (at least one) along a row
 // Memory that is stored to overlaps nothing else in the step, with one exception: a load may have
 // the very address, dtype and strides of a store that is not per row.
@@ -80,8 +87,18 @@ static inline const PrimitiveInfo *step_info(const Step *step) {
   return primitive_info(step->program.primitive);
 }
 static inline bool step_has_product(const Step *step) {
-  return step_info(step)->domain == DOMAIN_PRODUCT;
+  return domain_has_product(step_info(step)->domain);
 }
+static inline bool step_has_window(const Step *step) {
+  return step_info(step)->domain == DOMAIN_WINDOWS;
+}
+// How many terms each sum of the step's product has, on average.
+static inline double step_terms(const Step *step) {
+  const Product *product = &step->product;
+  return (double)product->k * (step_has_window(step) ? window_mean_taps(&product->window) : 1);
+}
+// Of a convolution's input, were it dense.
+int64_t conv_input_bytes(const Step *step);
 
 // A step's buffers are all that it has strides for: its operands, then the factors of its product.
 static inline int step_buffer_count(const Step *step) {
@@ -104,6 +121,8 @@ void step_pad(Step *step, int rank);
 // A map step that copies `from` to `to`, which have strides over `shape`, casting if need be.
 void step_init_copy(Step *step, int rank, const int64_t *shape, const Operand *from,
                     const Operand *to);
+// A map step that fills `to` with zeros.
+void step_init_zeros(Step *step, int rank, const int64_t *shape, const Operand *to);
 // A map step of one point that stores each of `count` scalars to the operand of the same number.
 void step_init_scalar_stores(Step *step, DType dtype, int count);
 // The map step that finishes a matmul step whose bare product has been written to `product`.

@@ -8,7 +8,7 @@
 #pragma once
 #include "core/command.h"
 
-enum { ATTRIBUTE_WORDS = 2, MAX_WHOLE_TENSORS = 12 };
+enum { ATTRIBUTE_WORDS = 5, MAX_WHOLE_TENSORS = 12 };
 
 typedef struct {
   bool is_given; // a result that nothing wants is not, and its buffer is NULL

@@ -42,6 +42,7 @@ cpu_lib = static_library(
   'cpu',
   'blas.c',
   'tile_io.c',
+  'conv.c',
   'cpu.c',
   'evaluate.c',
   'map.c',

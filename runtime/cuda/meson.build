@@ -45,6 +45,7 @@ cuda_sources = files(
 )
 subdir('steps')
 subdir('matmul')
+subdir('conv')
 subdir('attention')
 
 cuda_dep = declare_dependency(

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "graph/ops.h"
 #include "graph/reading.h"
 
 // One operand always stays free, for step_init_epilogue.
@@ -42,28 +43,16 @@ static Span span_of_input(const Builder *builder, Node *input) {
   return layout_span_from(node_base(source), input->view.dtype, &input->view.layout);
 }
 
-static void init_factor(Builder *builder, Operand *operand, Node *factor, int k_dim) {
-  const Layout *layout = &factor->view.layout, *domain = &builder->domain;
-  operand->start = (int64_t)span_of_input(builder, factor).low;
-  operand->dtype = factor->view.dtype;
-  for (int d = domain->rank - 1, own = layout->rank - 1; d >= 0; d--, own--)
-    operand->stride[d] =
-        own < 0 || own == k_dim || layout->shape[own] == 1 ? 0 : layout->stride[own];
-}
-
 static Obstacle add_product(Builder *builder, Node *node, int *value) {
-  for (int i = 0; i < 2; i++)
-    builder->factor_nodes[i] = node_source(builder->graph, node->inputs[i]);
-  const View *a = &node->inputs[0]->view, *b = &node->inputs[1]->view;
-  int a_k = a->layout.rank - 1, b_k = b->layout.rank - 2;
   Product *product = memset(&builder->step.product, 0, sizeof *product); // it is compared as bytes
-  init_factor(builder, &product->a, node->inputs[0], a_k);
-  init_factor(builder, &product->b, node->inputs[1], b_k);
-  product->k = a->layout.shape[a_k];
-  product->a_k_stride = product->k == 1 ? 0 : a->layout.stride[a_k];
-  product->b_k_stride = product->k == 1 ? 0 : b->layout.stride[b_k];
-  product->precision = node->matmul.precision;
-  product->engine = node->matmul.engine;
+  for (int i = 0; i < 2; i++) {
+    Operand *factor = i ? &product->b : &product->a;
+    builder->factor_nodes[i] = node_source(builder->graph, node->inputs[i]);
+    factor->start = (int64_t)span_of_input(builder, node->inputs[i]).low;
+    factor->dtype = node->inputs[i]->view.dtype;
+  }
+  (step_has_window(&builder->step) ? conv_describe_product : matmul_describe_product)(node,
+                                                                                      product);
   ATTEMPT(emit(builder, (Instruction){.op = OP_PRODUCT, .dtype = node->operand_type}, value));
   return finish_value(builder, node, value);
 }
@@ -117,7 +106,8 @@ static Obstacle add_primitive(Builder *builder, Node *node, int *value) {
   }
   program->primitive = node->primitive;
   switch (info->domain) {
-  case DOMAIN_PRODUCT: return add_product(builder, node, value);
+  case DOMAIN_PRODUCT:
+  case DOMAIN_WINDOWS: return add_product(builder, node, value);
   case DOMAIN_ROWS: return add_along_rows(builder, node, value);
   case DOMAIN_NONE:
   case DOMAIN_TENSORS:

@@ -28,7 +28,10 @@ const char *step_ending(Obstacle obstacle, Occasion occasion) {
 }
 
 static void describe_shape(Text *text, const Step *step) {
-  if (step_has_product(step)) {
+  if (step_has_window(step)) {
+    text_append(text, "%s, each of %.4g terms", sizes_text(step->rank, step->shape).text,
+                step_terms(step));
+  } else if (step_has_product(step)) {
     int m = step->rank - 2;
     if (m) text_append(text, "%lld of ", (long long)product_of(step->shape, m));
     text_append(text, "%lld x %lld x %lld", (long long)step->shape[m], (long long)step->product.k,
@@ -45,7 +48,8 @@ static void describe_shape(Text *text, const Step *step) {
 static void describe_operations(Text *text, const Program *program) {
   for (const Instruction *at = program->code; at < program->code + program->length; at++) {
     if (at->op == OP_LOAD || at->op == OP_SCALAR || at->op == OP_STORE) continue;
-    text_append(text, "%s%s", text->length ? ", " : "", OP_INFO[at->op].name);
+    bool is_conv = at->op == OP_PRODUCT && program->primitive == PRIMITIVE_CONV;
+    text_append(text, "%s%s", text->length ? ", " : "", is_conv ? "conv" : OP_INFO[at->op].name);
     if (at->op == OP_CAST) text_append(text, " %s", dtype_name(at->dtype));
   }
   if (!text->length) text_append(text, program->scalar_count ? "fill" : "copy");

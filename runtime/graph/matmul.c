@@ -5,7 +5,7 @@ static int64_t from_end(const Layout *layout, int place) {
   return layout->shape[layout->rank > place ? layout->rank - place : 0];
 }
 
-static Status check_factors(const Node *a, const Node *b) {
+Status check_factors(const Node *a, const Node *b) {
   TRY(check_same_device(a, b));
   const char *a_type = dtype_name(a->view.dtype), *b_type = dtype_name(b->view.dtype);
   if (a->view.dtype != b->view.dtype)
@@ -13,6 +13,11 @@ static Status check_factors(const Node *a, const Node *b) {
                 b_type, dtype_name(dtype_promote(a->view.dtype, b->view.dtype)));
   if (!dtype_is_float(a->view.dtype))
     return FAIL(STATUS_INVALID, "needs a float dtype, not %s; convert with :to(\"f64\")", a_type);
+  return STATUS_OK;
+}
+
+static Status check_matrices(const Node *a, const Node *b) {
+  TRY(check_factors(a, b));
   if (!a->view.layout.rank || !b->view.layout.rank)
     return FAIL(STATUS_INVALID,
                 "needs at least one dimension on each side: %s x %s; to scale use *",
@@ -71,7 +76,7 @@ static Status multiply(Graph *graph, Node *a, Node *b, MatmulOptions options, No
 }
 
 Status op_matmul(Graph *graph, Node *a, Node *b, MatmulOptions options, Node **result) {
-  TRY(check_factors(a, b));
+  TRY(check_matrices(a, b));
   const Layout *left = &a->view.layout, *right = &b->view.layout;
   if (from_end(left, 1) != from_end(right, 2))
     return FAIL(STATUS_INVALID, "inner sizes differ: %s x %s%s", shape_text(left).text,
@@ -81,13 +86,17 @@ Status op_matmul(Graph *graph, Node *a, Node *b, MatmulOptions options, Node **r
   return multiply(graph, a, b, options, result);
 }
 
+Status check_bias_dtype(const Node *product, const Node *bias) {
+  if (dtype_of_arithmetic(bias->view.dtype) == product->view.dtype) return STATUS_OK;
+  return FAIL(STATUS_INVALID, "the bias is %s but x is %s; convert it with :to(\"%s\")",
+              dtype_name(bias->view.dtype), dtype_name(product->view.dtype),
+              dtype_name(product->view.dtype));
+}
+
 static Status add_bias(Graph *graph, Node *product, Node *bias, Node **result) {
   const Layout *shape = &product->view.layout;
   Layout spread = bias->view.layout;
-  if (dtype_of_arithmetic(bias->view.dtype) != product->view.dtype)
-    return FAIL(STATUS_INVALID, "the bias is %s but x is %s; convert it with :to(\"%s\")",
-                dtype_name(bias->view.dtype), dtype_name(product->view.dtype),
-                dtype_name(product->view.dtype));
+  TRY(check_bias_dtype(product, bias));
   if (!layout_expand(&spread, shape->rank, shape->shape))
     return FAIL(STATUS_INVALID, "the bias %s does not fit the product %s",
                 shape_text(&bias->view.layout).text, shape_text(shape).text);
@@ -96,7 +105,7 @@ static Status add_bias(Graph *graph, Node *product, Node *bias, Node **result) {
 
 Status op_linear(Graph *graph, Node *x, Node *weight, Node *bias, MatmulOptions options,
                  Node **result) {
-  TRY(check_factors(x, weight));
+  TRY(check_matrices(x, weight));
   Layout layout = weight->view.layout;
   if (layout.rank > 2 || from_end(&x->view.layout, 1) != from_end(&layout, 1))
     return FAIL(STATUS_INVALID, "x is %s and w is %s, but w must be [outputs, %lld]%s",
@@ -109,4 +118,22 @@ Status op_linear(Graph *graph, Node *x, Node *weight, Node *bias, MatmulOptions 
   TRY(op_view(graph, weight, &layout, &weight));
   TRY(multiply(graph, x, weight, options, result));
   return bias ? add_bias(graph, *result, bias, result) : STATUS_OK;
+}
+
+static void spread_factor(Operand *operand, const Layout *layout, int k_dim, int rank) {
+  for (int d = rank - 1, own = layout->rank - 1; d >= 0; d--, own--)
+    operand->stride[d] =
+        own < 0 || own == k_dim || layout->shape[own] == 1 ? 0 : layout->stride[own];
+}
+
+void matmul_describe_product(const Node *node, Product *product) {
+  const Layout *a = &node->inputs[0]->view.layout, *b = &node->inputs[1]->view.layout;
+  int a_k = a->rank - 1, b_k = b->rank - 2;
+  spread_factor(&product->a, a, a_k, node->view.layout.rank);
+  spread_factor(&product->b, b, b_k, node->view.layout.rank);
+  product->k = a->shape[a_k];
+  product->a_k_stride = product->k == 1 ? 0 : a->stride[a_k];
+  product->b_k_stride = product->k == 1 ? 0 : b->stride[b_k];
+  product->precision = node->matmul.precision;
+  product->engine = node->matmul.engine;
 }

@@ -5,6 +5,7 @@ graph_sources = files(
   'capture.c',
   'capture_memory.c',
   'cast.c',
+  'conv.c',
   'create.c',
   'elementwise.c',
   'evaluate.c',

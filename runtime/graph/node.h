@@ -36,6 +36,13 @@ typedef struct {
   Boundary boundary;
 } Remap;
 
+// Of PRIMITIVE_CONV. Only the window's own axes are filled in. The shapes give the groups.
+typedef struct {
+  int32_t stride[WINDOW_AXES], padding[WINDOW_AXES], dilation[WINDOW_AXES];
+  uint8_t transposed, precision, engine, unused;
+} ConvAttributes;
+_Static_assert(sizeof(ConvAttributes) <= ATTRIBUTE_WORDS * sizeof(uint64_t), "a node holds them");
+
 typedef struct Node Node;
 
 // What the planner knows of a pending node. Each evaluation starts it afresh.
@@ -86,6 +93,7 @@ struct Node {
     Scalar constant;
     uint64_t attribute_words[ATTRIBUTE_WORDS]; // all of those below; unused bytes are zero
     Remap remap;
+    ConvAttributes conv;
     uint8_t fault;         // the kind that OP_NONZERO reports
     unsigned reduced_dims; // a bit for each dimension of inputs[0]
     struct {

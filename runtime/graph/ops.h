@@ -153,6 +153,27 @@ Status op_matmul(Graph *graph, Node *a, Node *b, MatmulOptions options, Node **r
 Status op_linear(Graph *graph, Node *x, Node *weight, Node *bias, MatmulOptions options,
                  Node **result);
 
+// Both must have one device and one float dtype.
+Status check_factors(const Node *a, const Node *b);
+Status check_bias_dtype(const Node *product, const Node *bias);
+// For the builder: fills in all of the node's product but the factors' addresses and dtypes.
+void matmul_describe_product(const Node *node, Product *product);
+
+// conv.c
+// Each number is within an i32, and those of the axes that the window has are in range.
+typedef struct {
+  int64_t stride[WINDOW_AXES], padding[WINDOW_AXES], dilation[WINDOW_AXES];
+  int64_t output_padding[WINDOW_AXES], groups;
+  bool transposed, keeps_size; // the latter stands for the padding
+  MatmulOptions product;
+} ConvOptions;
+// How many dimensions the window has. This must succeed before op_conv is called.
+Status conv_axes(const Node *x, const Node *w, int *axes);
+// `bias` may be NULL.
+Status op_conv(Graph *graph, Node *x, Node *w, Node *bias, const ConvOptions *options,
+               Node **result);
+void conv_describe_product(const Node *node, Product *product);
+
 // attention.c
 // A symbolic tensor of f32, which stands for the scaled scores.
 Status op_scores(Graph *graph, Device *device, const Layout *shape, Node **result);

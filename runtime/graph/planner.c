@@ -279,7 +279,7 @@ Status plan_graph(Graph *graph, Occasion occasion, Schedule *schedule) {
   for (Node *due = first_due(graph, graph->pending.next); due;) {
     planner.due = due;
     planner.went_back = false;
-    bool has_epilogue = primitive_info(due->primitive)->domain == DOMAIN_PRODUCT;
+    bool has_epilogue = domain_has_product(primitive_info(due->primitive)->domain);
     Node *hoisted = has_reductions && has_epilogue ? reduction_to_hoist(&planner, due) : NULL;
     TRY(advance_towards(&planner, hoisted ? hoisted : due));
     due = first_due(graph, planner.went_back ? graph->pending.next : due);

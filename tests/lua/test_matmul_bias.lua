@@ -1,38 +1,12 @@
 -- Clause 7 of the contract in docs/numerics.md: the errors of an f32 product have no direction.
+local families = require "matmul_families"
 local lf = require "lunafuse"
 local lu = require "luaunit"
 local reference = require "matmul_reference"
 
 local MOST_BIAS = 6e-8
-local CPU = { device = "cpu" }
-
-local function normal(lines, k)
-  return lf.randn({ lines, k }, CPU)
-end
-local function uniform(lines, k)
-  return lf.rand({ lines, k }, CPU)
-end
-local function shifted(make, offset)
-  return function(lines, k)
-    return make(lines, k) + offset
-  end
-end
-local function normalized(t)
-  t = t:to "f64"
-  return (t / t:sum(2):reshape { -1, 1 }):to "f32"
-end
-local function stochastic(lines, k)
-  return normalized(uniform(lines, k))
-end
-local function softmax(sharpness)
-  return function(lines, k)
-    return lf.softmax(normal(lines, k) * sharpness, 2)
-  end
-end
--- As the state of a Markov chain soon is.
-local function nearly_flat(lines, k)
-  return normalized(normal(lines, k) + 80)
-end
+local uniform, softmax, normalized = families.uniform, families.softmax, families.normalized
+local stochastic, nearly_flat = families.stochastic, families.nearly_flat
 
 local function assert_unbiased(x, w, label, most)
   local exact = reference.product(x, w:t())
@@ -41,22 +15,9 @@ local function assert_unbiased(x, w, label, most)
   lu.assertTrue(math.abs(bias) <= (most or MOST_BIAS), ("%s: the bias is %.2g"):format(label, bias))
 end
 
-local FAMILIES = {
-  normal = { normal, normal },
-  normal_about_3 = { shifted(normal, 3), shifted(normal, 3) },
-  uniform = { uniform, uniform },
-  uniform_about_0 = { shifted(uniform, -0.5), shifted(uniform, -0.5) },
-  uniform_below_0 = { shifted(uniform, -2), uniform },
-  uniform_by_normal = { uniform, normal },
-  stochastic = { stochastic, stochastic },
-  stochastic_by_flat = { stochastic, nearly_flat },
-  softmax = { softmax(1), softmax(1) },
-  sharper_softmax_by_uniform = { softmax(2), uniform },
-}
-
 local tests = {}
 
-for name, makers in pairs(FAMILIES) do
+for name, makers in pairs(families.BIAS) do
   tests["test_" .. name] = function()
     reference.for_each_shape(function(m, k, n, label)
       assert_unbiased(makers[1](m, k), makers[2](n, k), label)

@@ -1,4 +1,5 @@
 -- The accuracy contract of f32 products, clauses 1 to 5: see docs/numerics.md.
+local families = require "matmul_families"
 local lf = require "lunafuse"
 local lu = require "luaunit"
 local reference = require "matmul_reference"
@@ -8,82 +9,8 @@ local on_gpu, on_hopper = lf.device() ~= "cpu", reference.on_hopper()
 
 local for_each_shape = reference.for_each_shape
 
--- Made on the CPU, so that no family depends on the device under test.
 local CPU = { device = "cpu" }
-local function normal(lines, k)
-  return lf.randn({ lines, k }, CPU)
-end
-local function powers(shape, most)
-  return 2 ^ lf.randint(shape, -most, most, CPU):to("f32")
-end
-local function with_first_column(value)
-  return function(lines, k)
-    local t = normal(lines, k)
-    t:select(2, 1):fill(value)
-    return t
-  end
-end
-local function positive(lines, k)
-  return lf.rand({ lines, k }, CPU)
-end
-local function scaled_rows(lines, k)
-  return normal(lines, k) * powers({ lines, 1 }, 40)
-end
-local function scaled_elements(lines, k)
-  return normal(lines, k) * powers({ lines, k }, 40)
-end
-local function softmax(lines, k)
-  return lf.softmax(normal(lines, k) * 8, 2)
-end
-local function log_normal(lines, k)
-  return (normal(lines, k) * 4):exp()
-end
-local function sparse(lines, k)
-  return normal(lines, k) * positive(lines, k):lt(0.01)
-end
-
-local FAMILIES = {
-  normal = { normal, normal },
-  positive = { positive, positive },
-  scaled_rows = { scaled_rows, scaled_rows },
-  scaled_elements = { scaled_elements, scaled_elements },
-  softmax = { softmax, normal },
-  softmax_by_positive = { softmax, positive },
-  sparse = { sparse, sparse },
-  triangular = {
-    function(lines, k)
-      return normal(lines, k):triu()
-    end,
-    function(lines, k)
-      return normal(lines, k):tril()
-    end,
-  },
-  subnormals = {
-    function(lines, k)
-      return normal(lines, k) * 2 ^ -70 * 2 ^ -65
-    end,
-    function(lines, k)
-      return normal(lines, k) * 2 ^ 60
-    end,
-  },
-  sharp_softmax_by_relu = {
-    function(lines, k)
-      return lf.softmax(normal(lines, k) * 20, 2)
-    end,
-    function(lines, k)
-      return normal(lines, k):relu()
-    end,
-  },
-  log_normal = { log_normal, log_normal },
-  gradients = {
-    function(lines, k)
-      return normal(lines, k) * 1e-30
-    end,
-    normal,
-  },
-  column_of_1e9 = { with_first_column(1e9), with_first_column(0) },
-  column_of_1e14 = { with_first_column(1e14), with_first_column(0) },
-}
+local normal, uniform = families.normal, families.uniform
 
 local function multiply(x, w, options)
   return lf.linear(x:to(lf.device()), w:to(lf.device()), nil, options)
@@ -107,7 +34,7 @@ end
 local tests = {}
 
 -- The two factors are split differently, so each family takes both places.
-for name, makers in pairs(FAMILIES) do
+for name, makers in pairs(families.ACCURACY) do
   tests["test_family_" .. name] = function()
     for_each_shape(function(m, k, n, label)
       assert_within_contract(makers[1](m, k), makers[2](n, k), label)
@@ -201,8 +128,8 @@ end
 
 function tests.test_a_sum_that_overflows_is_infinite()
   for_each_shape(function(m, k, n, label)
-    for _, w in ipairs { (positive(n, k) + 1) * 1e20, lf.full({ n, k }, 2 ^ 70, CPU) } do
-      lu.assertTrue(multiply((positive(m, k) + 1) * 1e20, w):eq(math.huge):all(), label)
+    for _, w in ipairs { (uniform(n, k) + 1) * 1e20, lf.full({ n, k }, 2 ^ 70, CPU) } do
+      lu.assertTrue(multiply((uniform(m, k) + 1) * 1e20, w):eq(math.huge):all(), label)
     end
   end)
 end
@@ -221,7 +148,7 @@ end
 
 function tests.test_the_same_call_gives_the_same_bits()
   for_each_shape(function(m, k, n, label)
-    local x, w = softmax(m, k), normal(n, k) -- some outputs are repaired
+    local x, w = families.softmax(8)(m, k), normal(n, k) -- some outputs are repaired
     local first = multiply(x, w)
     for _ = 1, 5 do
       lu.assertTrue(multiply(x, w):eq(first):all(), label)
@@ -232,8 +159,8 @@ end
 function tests.test_repairs_follow_any_layout()
   local m, k, n = table.unpack(reference.SHAPES[on_gpu and 3 or 1])
   for _, name in ipairs { "softmax", "column_of_1e14" } do
-    local a = FAMILIES[name][1](m + 1, k + 1):t():contiguous():to(lf.device()):t()
-    local b = FAMILIES[name][2](n + 1, k + 1):t():contiguous():to(lf.device())
+    local a = families.ACCURACY[name][1](m + 1, k + 1):t():contiguous():to(lf.device()):t()
+    local b = families.ACCURACY[name][2](n + 1, k + 1):t():contiguous():to(lf.device())
     local worst = reference.worst_error(a:matmul(b), reference.product(a, b))
     assert_at_most(worst, (on_hopper and 32 or k) * U, name)
   end

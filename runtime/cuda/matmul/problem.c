@@ -105,13 +105,8 @@ Order factor_order(const Problem *problem, const Factor *factor) {
 
 int64_t factor_batch_unit(const Problem *problem, const Factor *factor) {
   int64_t unit = 0;
-  for (int d = 0; d < problem->batches.rank; d++) {
-    for (int64_t other = factor->batch_stride[d]; other;) {
-      int64_t remainder = unit % other;
-      unit = other;
-      other = remainder;
-    }
-  }
+  for (int d = 0; d < problem->batches.rank; d++)
+    unit = greatest_common_divisor(unit, factor->batch_stride[d]);
   return unit;
 }
 

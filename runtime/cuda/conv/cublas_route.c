@@ -1,0 +1,127 @@
+// Any convolution, on any GPU: cuBLAS on unfolded pieces, and then the program.
+#include "core/library_conv.h"
+#include "cuda/conv/routes.h"
+#include "cuda/matmul/choice.h"
+#include "cuda/matmul/cublas.h"
+
+enum { UNFOLD_THREADS = 256, UNFOLD_BLOCKS_PER_SM = 32, MOST_BUDGET = 512 << 20 };
+
+typedef struct {
+  ConvState common;
+  ConvPieces plan;
+  Kernel *unfold;
+} State;
+
+typedef struct {
+  ConvLibrary library;
+  Gpu *gpu;
+  State *state;
+} Calls;
+
+static void instantiate(Text *source, const void *element_size) {
+  size_t size = *(const size_t *)element_size;
+  text_append(source,
+              "#include \"conv/unfold.cuh\"\n"
+              "extern \"C\" __global__ void unfold(const __grid_constant__ Unfolding unfolding) {\n"
+              "  unfold<unsigned %s>(unfolding);\n"
+              "}\n",
+              size == 2   ? "short"
+              : size == 4 ? "int"
+                          : "long long");
+}
+
+static const KernelFamily UNFOLD = {"unfold", instantiate};
+
+static Status skip_unfold(ConvLibrary *library, const Unfolding *unfolding, DType dtype) {
+  (void)library, (void)unfolding, (void)dtype;
+  return STATUS_OK;
+}
+
+static Status skip_multiply(ConvLibrary *library, const Step *product, const Operand *sums) {
+  (void)library, (void)product, (void)sums;
+  return STATUS_OK;
+}
+
+static Status prepare_map(ProductLibrary *library, const Step *map) {
+  return gpu_prepare_inner_map(((Calls *)library)->gpu, map, NULL);
+}
+
+// Padded rows may take an eighth more than this.
+static int64_t budget_for(const Step *step) {
+  return min_i64(conv_input_bytes(step) + SPARE_SCRATCH_BYTES, MOST_BUDGET) / 8 * 7;
+}
+
+static Status prepare(Gpu *gpu, const Preparation *preparation) {
+  Prepared *prepared = preparation->prepared;
+  const Step *step = prepared->command.step;
+  TRY(preparation_add_state(preparation, sizeof(State)));
+  State *state = prepared->state;
+  DType dtype = step->product.a.dtype;
+  int64_t budget = budget_for(step);
+  do {
+    prepared->scratch_bytes = (size_t)conv_pieces_choose(&state->plan, step, dtype, budget);
+    budget /= 4;
+  } while (prepared->scratch_bytes > preparation->scratch_limit && budget >= MIB / 16);
+
+  size_t size = dtype_size(dtype);
+  TRY(kernel_request(gpu, &(KernelKey){&UNFOLD, NULL, &size, sizeof size}, preparation->description,
+                     &state->unfold));
+  DESCRIBE(preparation, ", then cuBLAS, then map (pieces of %s)",
+           sizes_text(CONV_RANK, state->plan.pieces.extent).text);
+  Calls calls = {{.products.map = prepare_map, .unfold = skip_unfold, .multiply = skip_multiply},
+                 .gpu = gpu};
+  TRY(conv_pieces_run(&state->plan, step, SCRATCH_STAND_IN, &calls.library));
+  return cublas_open(gpu);
+}
+
+static Status run_unfold(ConvLibrary *library, const Unfolding *unfolding, DType dtype) {
+  (void)dtype;
+  const Calls *calls = (Calls *)library;
+  int64_t blocks = divide_up(unfolding->columns, UNFOLD_THREADS);
+  int64_t room = divide_up((int64_t)calls->gpu->traits.sm_count * UNFOLD_BLOCKS_PER_SM, blocks);
+  int64_t lines = unfolding->rows / unfolding->axes[WINDOW_AXES - 1].taps;
+  LaunchShape shape = {.grid = {(unsigned)blocks, (unsigned)min_i64(lines, room)},
+                       .threads = UNFOLD_THREADS};
+  return gpu_launch(calls->gpu, calls->state->unfold, &shape, (void *[]){(void *)unfolding});
+}
+
+static Status run_multiply(ConvLibrary *library, const Step *product, const Operand *sums) {
+  Problem problem;
+  problem_init(&problem, product);
+  return cublas_multiply(((Calls *)library)->gpu, &problem, sums, (Workspace){0});
+}
+
+static Status run_map(ProductLibrary *library, const Step *map) {
+  return gpu_run_inner_map(((Calls *)library)->gpu, map);
+}
+
+static Status run(Gpu *gpu, const Dispatch *dispatch) {
+  State *state = dispatch->prepared->state;
+  Calls calls = {{.products.map = run_map, .unfold = run_unfold, .multiply = run_multiply},
+                 .gpu = gpu,
+                 .state = state};
+  return conv_pieces_run(&state->plan, dispatch_step(dispatch), dispatch->scratch, &calls.library);
+}
+
+// The columns and the sums are each written and read, and then the results are written.
+static double estimate(const Step *step, const GpuTraits *traits) {
+  (void)traits;
+  const Product *product = &step->product;
+  const Window *window = &product->window;
+  DType dtype = product->a.dtype;
+  double size = (double)dtype_size(dtype), outputs = (double)product_of(step->shape, CONV_RANK);
+  double group_outputs = (double)step->shape[CONV_CHANNEL] / (double)window->groups;
+  double unfolded = outputs / group_outputs * step_terms(step), phases = 1;
+  for (int axis = 0; axis < WINDOW_AXES; axis++) phases *= (double)window_phases(window, axis);
+  double bytes = 2 * unfolded * size + outputs * (size + (phases > 1 ? 24 : 8));
+  double flops_per_microsecond = dtype_is_half(dtype)                   ? 500e6
+                                 : product->precision == PRECISION_TF32 ? 250e6
+                                                                        : 45e6;
+  // cuBLAS's tiles have at least 32 rows.
+  double flops = 2 * unfolded * (double)round_up((int64_t)group_outputs, 32);
+  double pieces = 1 + bytes / 2 / (double)budget_for(step);
+  return flops / flops_per_microsecond + memory_microseconds((int64_t)bytes) +
+         pieces * (4 + phases * (phases > 1 ? 16 : 8));
+}
+
+const ConvRoute CONV_CUBLAS = {ENGINE_CUBLAS, estimate, {prepare, run}};

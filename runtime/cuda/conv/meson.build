@@ -1,0 +1,4 @@
+cuda_sources += files(
+  'conv.c',
+  'cublas_route.c',
+)
