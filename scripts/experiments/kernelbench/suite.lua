@@ -2,20 +2,19 @@
 local lf = require "lunafuse"
 local inputs = require "kernelbench.inputs"
 
----Each level's tasks, and the most that each of a task's sizes may be in a small run.
----@type { tasks: kernelbench.Task[], small: integer[] }[]
-local LEVELS = { require "kernelbench.level1", (require "kernelbench.level2") }
+local GROUPS = { "1.matmul", "1.conv", "1.other", "2.matmul", "2.conv" }
 
 ---A task at one size and dtype.
 ---@class kernelbench.Problem
 ---@field name string such as "2.9"
+---@field group string one of GROUPS
 ---@field dtype DType
 ---@field size string such as "1024x8192x8192"
 ---@field inputs kernelbench.Input[]
 ---@field model function
 ---@field flat boolean
 
-local suite = {}
+local suite = { GROUPS = GROUPS }
 
 ---@param task kernelbench.Task
 ---@param limits integer[]
@@ -26,7 +25,7 @@ local function size_within(task, limits)
   return size
 end
 
----@param words string[] any of: levels ("2"), tasks ("2.9"), "f32" or "bf16", "small" or "full"
+---@param words string[] any of: levels ("2"), GROUPS, tasks ("2.9"), "f32", "bf16", "small", "full"
 ---@return kernelbench.Problem[]
 function suite.select(words)
   local dtype, small, wanted = "f32", lf.device() == "cpu", {}
@@ -41,15 +40,19 @@ function suite.select(words)
   end
 
   local problems, known = {}, {}
-  for number, level in ipairs(LEVELS) do
-    known[tostring(number)] = true
-    for _, task in ipairs(level.tasks) do
-      local name = number .. "." .. task.id
+  for _, group in ipairs(GROUPS) do
+    local level, kind = group:match "(.*)%.(.*)"
+    ---@type { tasks: kernelbench.Task[], small: integer[]? }
+    local members = require(("kernelbench.level%s_%s"):format(level, kind))
+    known[level], known[group] = true, true
+    for _, task in ipairs(members.tasks) do
+      local name = level .. "." .. task.id
       known[name] = true
-      if wanted[name] or wanted[tostring(number)] or not next(wanted) then
-        local size = size_within(task, small and level.small or {})
+      if wanted[name] or wanted[group] or wanted[level] or not next(wanted) then
+        local size = size_within(task, small and (task.small or members.small) or {})
         problems[#problems + 1] = {
           name = name,
+          group = group,
           dtype = dtype,
           size = table.concat(size, "x"),
           inputs = task.inputs(table.unpack(size)),
@@ -61,8 +64,8 @@ function suite.select(words)
   end
   for word in pairs(wanted) do
     if not known[word] then
-      error(("'%s' is not a level (1, 2), one of their matmul tasks (such as 2.9), "
-        .. "f32, bf16, small or full"):format(word), 0)
+      error(("'%s' is not a level (1, 2), a group (%s), a task (such as 2.9), "
+        .. "f32, bf16, small or full"):format(word, table.concat(GROUPS, ", ")), 0)
     end
   end
   return problems
@@ -73,6 +76,16 @@ end
 function suite.draw(problem)
   local tensors = {}
   for i, input in ipairs(problem.inputs) do tensors[i] = inputs.draw(input, problem.dtype) end
+  return table.unpack(tensors)
+end
+
+---@param problem kernelbench.Problem
+---@return Tensor ... tensors of the same shapes whose elements are not set, to compile for
+function suite.blanks(problem)
+  local tensors = {}
+  for i, input in ipairs(problem.inputs) do
+    tensors[i] = lf.empty(input.shape, { dtype = inputs.dtype(input, problem.dtype) })
+  end
   return table.unpack(tensors)
 end
 
