@@ -107,6 +107,7 @@ else
     'numpy': [command],
     'repl': [command],
     'reports': with_standin,
+    'resnet': [command],
   }
   if has_cuda
     python_tests += {'kernel_counts': [command, standin_folder], 'standin': [command, standin_folder]}
