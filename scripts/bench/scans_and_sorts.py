@@ -6,15 +6,13 @@ python3 scripts/bench/scans_and_sorts.py cuda|cpu [REGEX] [--alone]
 import argparse
 import math
 import re
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
 import lunafuse
 import torch
-
-SLOW_SECONDS = 0.002  # on a GPU, a longer call is timed by the clock, and only once more
+from loop_timer import loop_seconds
 
 
 @dataclass
@@ -103,18 +101,6 @@ class Cases:
                 yield Case(f"x[ids] = {name}", "write(x, ids, source)", write, (x, ids, source))
 
 
-def seconds_of(runtime: lunafuse.Runtime, call: Callable[[], object]) -> float:
-    if runtime.device != "cpu":
-        call()
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        call()
-        torch.cuda.synchronize()
-        if (seconds := time.perf_counter() - start) > SLOW_SECONDS:
-            return seconds
-    return runtime.bench(call, cold=False, budget=0).seconds
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("device", choices=["cuda", "cpu"])
@@ -123,22 +109,23 @@ def main() -> None:
     options = parser.parse_args()
     runtime = lunafuse.Runtime(device=options.device)
     runtime.eval("function write(x, ids, source) x[ids] = source end")
+    seconds_of = partial(loop_seconds, runtime, budget=0)
     cases = Cases(options.device, 1 << (26 if options.device == "cuda" else 22))
     torch.utils.deterministic.fill_uninitialized_memory = False
 
     print(f"{'':62}{'ms':>8}{'% of a copy':>12}{'PyTorch':>9}{'ratio':>7}")
-    copy = seconds_of(runtime, cases.noise.clone) / cases.noise.nbytes
+    copy = seconds_of(cases.noise.clone) / cases.noise.nbytes
     for group in (cases.scans, cases.sorts, cases.scatters):
         torch.use_deterministic_algorithms(group == cases.scatters)
         for case in group():
             if not re.search(options.pattern, case.name):
                 continue
             bind = f"local x, ids, source = ... return function() return {case.lua} end"
-            own = seconds_of(runtime, runtime.eval(bind, *case.inputs))
+            own = seconds_of(runtime.eval(bind, *case.inputs))
             share = f"{100 * copy * case.inputs[0].nbytes / own:.0f}" if "cum" in case.name else ""
             line = f"{case.name:62}{own * 1e3:8.3f}{share:>12}"
             if case.peer and not options.alone:
-                peer = seconds_of(runtime, partial(case.peer, *case.inputs))
+                peer = seconds_of(partial(case.peer, *case.inputs))
                 line += f"{peer * 1e3:9.3f}{peer / own:7.2f}"
             print(line, flush=True)
 
