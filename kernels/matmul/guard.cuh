@@ -1,6 +1,7 @@
 // Decides which sums of an f32 tile can be trusted, beside what their rows and columns may have
 // lost in the split. docs/numerics.md has the proof.
 #pragma once
+#include "matmul/doubts.cuh"
 #include "matmul/split_rows.cuh"
 #include "matmul/tile_schedule.cuh"
 #include "ptx/wgmma.cuh"
@@ -17,36 +18,6 @@ struct SumSources {
   DEVICE bool covers(int k) const { return k >= first_k && k < rows.k_end; }
   DEVICE int row_of(int i) const { return job.row + row + 8 * fragment_half(i); }
   DEVICE int column_of(int i) const { return job.column + fragment_column(i, lane_index()); }
-};
-
-// Bit i marks sum i.
-template <int N> struct Doubts {
-  static constexpr int WORDS = N / 32;
-  u32 words[WORDS];
-
-  DEVICE void add(int i) { words[i / 32] |= 1u << i % 32; }
-  DEVICE void remove(int i) { words[i / 32] &= ~(1u << i % 32); }
-  template <class Body> DEVICE void for_each(Body body) {
-#pragma unroll 1
-    for (int word = 0; word < WORDS; word++) {
-#pragma unroll 1
-      for (u32 bits = words[word]; bits; bits &= bits - 1) body(32 * word + __ffs(bits) - 1);
-    }
-  }
-  // Sixteen from a multiple of 16 on.
-  DEVICE u32 sixteen(int first) const { return words[first / 32] >> first % 32 & 0xffff; }
-  DEVICE bool any() const {
-    u32 any = 0;
-#pragma unroll
-    for (u32 word : words) any |= word;
-    return any;
-  }
-  DEVICE u32 count() const {
-    u32 count = 0;
-#pragma unroll
-    for (u32 word : words) count += __popc(word);
-    return count;
-  }
 };
 
 // The least size at which a sum of one row is accepted, before the column's scale is undone. It is

@@ -1,40 +1,21 @@
-// A pipeline: a ring of stages in shared memory that the producer fills and the consumers read.
+// A pipeline: a ring whose stages hold part of a matrix, as wgmma reads it.
 #pragma once
 #include "matmul/arguments.h"
-#include "ptx/cluster.cuh"
 #include "ptx/cp_async.cuh"
 #include "ptx/tma.cuh"
-#include "ptx/warps.cuh"
-
-constexpr int MAX_STAGES = 8;
-
-struct PipelineBarriers {
-  u64 full[MAX_STAGES], empty[MAX_STAGES];
-};
+#include "ring.cuh"
 
 // A stage holds LINES lines by DEPTH values of k, as boxes whose swizzled rows of 128 bytes run
 // along k if the operand is K_MAJOR, or else across lines. When MULTICAST blocks need the same
 // lines, each fetches its share of every box for all.
 template <class T, int LINES_, int DEPTH, bool K_MAJOR_, int STAGES, int MULTICAST>
-struct Pipeline {
+struct Pipeline : Ring<LINES_ * DEPTH * sizeof(T), STAGES, MULTICAST> {
+  using Base = Ring<LINES_ * DEPTH * sizeof(T), STAGES, MULTICAST>;
+  using Base::Base, Base::STAGE_BYTES, Base::stage, Base::address, Base::full;
   static constexpr int LINES = LINES_;
   static constexpr bool K_MAJOR = K_MAJOR_;
   static constexpr int BOX_WIDTH = SWIZZLE_BYTES / sizeof(T), BOX_HEIGHT = K_MAJOR ? LINES : DEPTH;
   static constexpr int BOX_BYTES = BOX_HEIGHT * SWIZZLE_BYTES;
-  static constexpr int STAGE_BYTES = LINES * DEPTH * sizeof(T), BYTES = STAGES * STAGE_BYTES;
-  static_assert(STAGES <= MAX_STAGES);
-
-  u32 memory, barriers;
-  u32 place = 0; // of this thread, over two phases, since a barrier tells only odd from even
-
-  DEVICE u32 full(u32 at) const { return barriers + 8 * at; }
-  DEVICE u32 empty(u32 at) const { return barriers + 8 * (MAX_STAGES + at); }
-  DEVICE u32 address(u32 at) const { return memory + at * STAGE_BYTES; }
-  DEVICE u32 phase() const { return place >= STAGES; }
-  DEVICE u32 stage() const {
-    return STAGES & STAGES - 1 ? place - phase() * STAGES : place % STAGES;
-  }
-  DEVICE void advance() { place = place + 1 < 2 * STAGES ? place + 1 : 0; }
 
   // Where the value at (x, y) lies in a stage, x being the way that rows run.
   static DEVICE u32 offset(u32 x, u32 y) {
@@ -46,17 +27,12 @@ struct Pipeline {
     return (from ^ toggled) + (offset(dx, dy) - toggled);
   }
 
-  DEVICE void init(int fillers) const {
-    for (int at = 0; at < STAGES; at++) {
-      mbarrier_init(full(at), fillers);
-      mbarrier_init(empty(at), CONSUMER_WARPS * MULTICAST);
-    }
-  }
+  DEVICE void init(int fillers) const { Base::init(fillers, CONSUMER_WARPS); }
 
   // For one thread.
   DEVICE void fill(const TensorMap &map, int batch, int line, int k_block, u64 policy) {
     u32 at = stage();
-    mbarrier_wait(empty(at), phase() ^ 1);
+    this->await_empty();
     // The consumers read f32 with plain loads, which TMA's writes are not otherwise ordered after.
     if constexpr (is_same<T, f32>) fence_async_proxy();
     mbarrier_expect_bytes(full(at), STAGE_BYTES);
@@ -66,7 +42,7 @@ struct Pipeline {
     for (int box = 0; box < STAGE_BYTES / BOX_BYTES; box++)
       tma_load<MULTICAST>(address(at) + box * BOX_BYTES + share * SWIZZLE_BYTES, map,
                           x + box * BOX_WIDTH, y + share, batch, full(at), policy);
-    advance();
+    this->advance();
   }
 
   static DEVICE void prefetch(const TensorMap &map, int batch, int line, int k_block) {
@@ -86,7 +62,7 @@ struct Pipeline {
     const T *from = (const T *)factor.data + batch_offset + line * factor.line_stride +
                     first_k * factor.k_stride;
     u32 to = address(at) + offset(x, y);
-    mbarrier_wait(empty(at), phase() ^ 1);
+    this->await_empty();
 #pragma unroll 1
     for (int eights = 0; eights < BOX_HEIGHT / 8; eights++, y_left -= 8, to += 8 * SWIZZLE_BYTES) {
 #pragma unroll
@@ -96,23 +72,6 @@ struct Pipeline {
       }
     }
     mbarrier_arrive_after_copies(full(at));
-    advance();
-  }
-
-  // Waits for the next stage to be full, and returns its number.
-  DEVICE u32 acquire() {
-    u32 at = stage();
-    mbarrier_wait(full(at), phase());
-    advance();
-    return at;
-  }
-
-  // For a warp whose lanes have all finished reading the stage.
-  DEVICE void release(u32 at) const {
-    if (!is_elected_lane()) return;
-    if constexpr (MULTICAST == 1) mbarrier_arrive(empty(at));
-#pragma unroll
-    for (int rank = 0; MULTICAST > 1 && rank < MULTICAST; rank++)
-      mbarrier_arrive_in_cluster(map_to_block(empty(at), rank));
+    this->advance();
   }
 };

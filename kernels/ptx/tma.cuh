@@ -40,3 +40,11 @@ DEVICE void tma_load_4d(u32 to, const TensorMap &map, int x, int y, int z, int w
                "l"(&map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(barrier)
                : "memory");
 }
+
+// Copies plain bytes, a multiple of 16.
+DEVICE void bulk_load(u32 to, const void *from, u32 bytes, u32 barrier) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+               " [%0], [%1], %2, [%3];" ::"r"(to),
+               "l"(from), "r"(bytes), "r"(barrier)
+               : "memory");
+}

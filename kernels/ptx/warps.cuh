@@ -46,6 +46,11 @@ DEVICE bool warpgroup_sync(bool vote) {
   return __any_sync(ALL_LANES, any);
 }
 
+// For one set of whole warps in a block, other than a warpgroup.
+template <int THREADS> DEVICE void warps_sync() {
+  asm volatile("bar.sync 15, %0;" ::"n"(THREADS) : "memory");
+}
+
 // Ping-pong: warpgroups take turns. The barriers come after those of warpgroup_sync.
 DEVICE void await_turn(int group) { asm volatile("bar.sync %0, 256;" ::"r"(8 + group) : "memory"); }
 DEVICE void pass_turn(int to) { asm volatile("bar.arrive %0, 256;" ::"r"(8 + to) : "memory"); }

@@ -30,15 +30,24 @@ DEVICE u64 matrix_descriptor(u32 address, u32 box_bytes = 8192) {
   constexpr u64 SWIZZLE_128 = 1ull << 62, ROW_GROUPS = 1024 / 16;
   return SWIZZLE_128 | ROW_GROUPS << 32 | box_bytes / 16 << 16 | (address & 0x3ffff) / 16;
 }
+// Describes lines of 16 bytes that lie side by side, with no swizzle. Their next 8 values of k are
+// `k_bytes` further on.
+DEVICE u64 plain_descriptor(u32 address, u32 k_bytes) {
+  constexpr u64 ROW_GROUPS = 128 / 16;
+  return ROW_GROUPS << 32 | k_bytes / 16 << 16 | (address & 0x3ffff) / 16;
+}
 DEVICE u64 advanced(u64 descriptor, u32 bytes) {
   return descriptor >> 32 << 32 | ((u32)descriptor + bytes / 16);
 }
 
 // Inline PTX has to name each register, and to number its inputs from where the accumulator ends.
 // clang-format off
-#define NAMES_32 \
-  "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15" \
-  ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define NAMES_4 "%0,%1,%2,%3"
+#define NAMES_8 NAMES_4 ",%4,%5,%6,%7"
+#define NAMES_12 NAMES_8 ",%8,%9,%10,%11"
+#define NAMES_16 NAMES_12 ",%12,%13,%14,%15"
+#define NAMES_24 NAMES_16 ",%16,%17,%18,%19,%20,%21,%22,%23"
+#define NAMES_32 NAMES_24 ",%24,%25,%26,%27,%28,%29,%30,%31"
 #define NAMES_48 \
   NAMES_32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
 #define NAMES_64 \
@@ -49,13 +58,18 @@ DEVICE u64 advanced(u64 descriptor, u32 bytes) {
 #define NAMES_128 \
   NAMES_96 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111" \
   ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
-#define ACCUM_4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
-#define ACCUM_16(i) ACCUM_4(i), ACCUM_4(i + 4), ACCUM_4(i + 8), ACCUM_4(i + 12)
-#define ACCUM_32 ACCUM_16(0), ACCUM_16(16)
-#define ACCUM_48 ACCUM_32, ACCUM_16(32)
-#define ACCUM_64 ACCUM_48, ACCUM_16(48)
-#define ACCUM_96 ACCUM_64, ACCUM_16(64), ACCUM_16(80)
-#define ACCUM_128 ACCUM_96, ACCUM_16(96), ACCUM_16(112)
+#define FOUR_FROM(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
+#define SIXTEEN_FROM(i) FOUR_FROM(i), FOUR_FROM(i + 4), FOUR_FROM(i + 8), FOUR_FROM(i + 12)
+#define ACCUM_4 FOUR_FROM(0)
+#define ACCUM_8 ACCUM_4, FOUR_FROM(4)
+#define ACCUM_12 ACCUM_8, FOUR_FROM(8)
+#define ACCUM_16 SIXTEEN_FROM(0)
+#define ACCUM_24 ACCUM_16, FOUR_FROM(16), FOUR_FROM(20)
+#define ACCUM_32 ACCUM_16, SIXTEEN_FROM(16)
+#define ACCUM_48 ACCUM_32, SIXTEEN_FROM(32)
+#define ACCUM_64 ACCUM_48, SIXTEEN_FROM(48)
+#define ACCUM_96 ACCUM_64, SIXTEEN_FROM(64), SIXTEEN_FROM(80)
+#define ACCUM_128 ACCUM_96, SIXTEEN_FROM(96), SIXTEEN_FROM(112)
 
 #define WGMMA(SHAPE, COUNT, TYPE, ADD, OPERANDS, ...)                                              \
   if constexpr (N == COUNT)                                                                        \
@@ -70,6 +84,15 @@ DEVICE u64 advanced(u64 descriptor, u32 bytes) {
   WGMMA(n192k16, 96, TYPE, "%96", "%97, %98, add, 1, 1, %99, %100", FROM_SHARED);                  \
   WGMMA(n256k16, 128, TYPE, "%128", "%129, %130, add, 1, 1, %131, %132", FROM_SHARED)
 #define FROM_REGISTERS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)
+#define WGMMA_FROM_REGISTERS(TYPE)                                                                 \
+  WGMMA(n8k16, 4, TYPE, "%4", "{%5, %6, %7, %8}, %9, add, 1, 1, 0", FROM_REGISTERS);               \
+  WGMMA(n16k16, 8, TYPE, "%8", "{%9, %10, %11, %12}, %13, add, 1, 1, 0", FROM_REGISTERS);          \
+  WGMMA(n24k16, 12, TYPE, "%12", "{%13, %14, %15, %16}, %17, add, 1, 1, 0", FROM_REGISTERS);       \
+  WGMMA(n32k16, 16, TYPE, "%16", "{%17, %18, %19, %20}, %21, add, 1, 1, 0", FROM_REGISTERS);       \
+  WGMMA(n48k16, 24, TYPE, "%24", "{%25, %26, %27, %28}, %29, add, 1, 1, 0", FROM_REGISTERS);       \
+  WGMMA(n64k16, 32, TYPE, "%32", "{%33, %34, %35, %36}, %37, add, 1, 1, 0", FROM_REGISTERS);       \
+  WGMMA(n96k16, 48, TYPE, "%48", "{%49, %50, %51, %52}, %53, add, 1, 1, 0", FROM_REGISTERS);       \
+  WGMMA(n128k16, 64, TYPE, "%64", "{%65, %66, %67, %68}, %69, add, 1, 1, 0", FROM_REGISTERS)
 #define WGMMA_TRANSPOSED(TYPE)                                                                     \
   WGMMA(n64k16, 32, TYPE, "%32", "{%33, %34, %35, %36}, %37, add, 1, 1, 1", FROM_REGISTERS);       \
   WGMMA(n128k16, 64, TYPE, "%64", "{%65, %66, %67, %68}, %69, add, 1, 1, 1", FROM_REGISTERS);      \
@@ -87,9 +110,13 @@ DEVICE void wgmma(f32 (&d)[N], u64 a, u64 b, bool add) {
   }
 }
 
-// The same in f16, with a in registers, laid out as an accumulator of 16 columns is.
-template <int N> DEVICE void wgmma(f32 (&d)[N], const u32 *a, u64 b, bool add) {
-  WGMMA(n64k16, 32, "f16", "%32", "{%33, %34, %35, %36}, %37, add, 1, 1, 0", FROM_REGISTERS);
+// The same with a in registers, laid out as an accumulator of 16 columns is.
+template <class T = f16, int N> DEVICE void wgmma(f32 (&d)[N], const u32 *a, u64 b, bool add) {
+  if constexpr (is_same<T, f16>) {
+    WGMMA_FROM_REGISTERS("f16");
+  } else {
+    WGMMA_FROM_REGISTERS("bf16");
+  }
 }
 
 // The same in tf32, over 8 values of k. Lane 4g + t brings value t of rows g and g + 8, and then
