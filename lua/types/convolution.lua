@@ -1,5 +1,8 @@
 ---@meta
--- Convolution.
+-- Convolution and pooling.
+
+---@class Tensor
+local Tensor = {}
 
 -- # Convolution
 
@@ -42,3 +45,41 @@ function Tensor.conv(x, w, b, options) end
 ---@param options? ConvTransposeOptions
 ---@return Tensor
 function Tensor.conv_transpose(x, w, b, options) end
+
+-- # Pooling
+
+---@class PoolOptions
+---@field stride integer|integer[]? by default the size
+---@field padding integer|integer[]? on both sides, at most half of the size
+---@field ceil_mode boolean? keep a last window that overhangs the end
+
+---@class MaxPoolOptions: PoolOptions
+---@field dilation integer|integer[]? the step between a window's elements
+
+---@class AvgPoolOptions: PoolOptions
+---@field count_include_pad boolean? whether padding counts in the divisor; true by default
+
+---The largest element of each window of [batch, channels, 1 to 3 more]; NaN wins, and padding never
+---does. The size and each option are a number, or one for each pooled dimension.
+---```lua
+---local x = lf.tensor { { { 1, 5, 2, 4, 3 } } }
+---x:max_pool(2) --> [[[5, 4]]]
+---x:max_pool(3, { stride = 2, padding = 1 }) --> [[[5, 5, 4]]]
+---```
+---@param t Tensor
+---@param size integer|integer[]
+---@param options? MaxPoolOptions
+---@return Tensor
+function Tensor.max_pool(t, size, options) end
+
+---The mean of each window of [batch, channels, 1 to 3 more], with zeros as padding.
+---```lua
+---local x = lf.tensor { { { 1, 5, 2, 6, 3 } } }
+---x:avg_pool(2) --> [[[3, 4]]]
+---x:avg_pool(2, { ceil_mode = true }) --> [[[3, 4, 3]]]
+---```
+---@param t Tensor
+---@param size integer|integer[]
+---@param options? AvgPoolOptions
+---@return Tensor
+function Tensor.avg_pool(t, size, options) end

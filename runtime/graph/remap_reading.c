@@ -150,8 +150,8 @@ static bool find_shift(const Builder *builder, Node *node, const Addressing *add
   const Reach *reach = &builder->reach;
   *shift = (Shift){.remap = node};
   Addressing *positions = &shift->positions;
-  if (!addressing_follow_within(addressing, reach, &node->view.layout, &node->inputs[1]->view.layout,
-                         positions))
+  if (!addressing_follow_within(addressing, reach, &node->view.layout,
+                                &node->inputs[1]->view.layout, positions))
     return false;
   int64_t last = shift->start = node->remap.start + positions->offset;
   positions->offset = 0;
