@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Times every public operation beside PyTorch, tiny and large, and lists the worst ratios first.
 
-Calls are made back to back, with the host's time included. Needs lunafuse and its Python package
-installed. The C API, and the stock lua5.4 if LUA_CPATH is set, are timed on tiny tensors too.
+Calls are made back to back, with the host's time included, and a time is the best of three loops.
+Needs lunafuse and its Python package installed, and for the stock lua5.4 LUA_CPATH set. From
+Python, a call is that of a Lua function on PyTorch's tensors.
 """
 
 import argparse
@@ -11,168 +12,147 @@ import re
 import statistics
 import subprocess
 import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import lunafuse
 import torch
-from loop_timer import loop_seconds
+from operation_cases import CASES, TORCH_DTYPES, torch_inputs
 
 HERE = Path(__file__).parent
-TINY, LARGE = 8, {"cpu": 1536, "cuda": 4096}
-BUDGET = 0.015  # as in operations.lua
-
-# The same in both, but for the way that a method is called.
-METHODS = """abs sqrt rsqrt exp expm1 log log1p sin cos tanh erf floor ceil round sign relu sigmoid
-    isnan isfinite clone tril triu t sum mean max min argmax argmin var norm numel dim"""
-BINARY_METHODS = "minimum maximum eq ne lt le gt ge matmul"
-ALONG = "sum mean argmax var logsumexp softmax log_softmax"
-SAME = [
-    "x + y",
-    "x - 2",
-    "x * v",
-    "x / y",
-    "x // y",
-    "x % y",
-    "-x",
-    "mask & mask",
-    "~mask",
-    "whole // 3",
-]
-# The Lua expression, and PyTorch's.
-CASES = {
-    **{f"x:{name}()": f"x.{name}()" for name in METHODS.split()},
-    **{f"x:{name}(y)": f"x.{name}(y)" for name in BINARY_METHODS.split()},
-    **{f"x:{name}({d + 1})": f"x.{name}({d})" for name in ALONG.split() for d in (0, 1)},
-    **{
-        f"x:{name}()": f"F.{name}(x)"
-        for name in ["elu", "silu", "softplus", "mish", "gelu", "leaky_relu"]
-    },
-    **{
-        f"lf.{name}(shape)": f"torch.{name}(shape)"
-        for name in ["empty", "zeros", "ones", "rand", "randn"]
-    },
-    **{expression: expression for expression in SAME},
-    "x ^ y": "x ** y",
-    "x:max(2)": "x.amax(1)",
-    "x:clamp(0.7, 1.2)": "x.clamp(0.7, 1.2)",
-    "mask:where(x, y)": "torch.where(mask, x, y)",
-    "mask:any()": "bool(mask.any())",
-    "mask:all(2)": "mask.all(1)",
-    "x:layer_norm(v, v)": "F.layer_norm(x, (n,), v, v)",
-    "x:rms_norm(v)": "F.rms_norm(x, (n,), v)",
-    "x:group_norm(4, v, v)": "F.group_norm(x, 4, v, v)",
-    "x:batch_norm(v, v)": "F.batch_norm(x, None, None, v, v, True)",
-    "x:dropout(0.5)": "F.dropout(x, 0.5)",
-    "x:linear(y, v)": "F.linear(x, y, v)",
-    "x:matmul(v)": "x @ v",
-    "lf.full(shape, 3)": "torch.full(shape, 3.0)",
-    "lf.eye(n)": "torch.eye(n)",
-    "lf.arange(1, n * n)": "torch.arange(n * n)",
-    "lf.randint(shape, 1, 9)": "torch.randint(1, 10, shape)",
-    "lf.randperm(n * 64)": "torch.randperm(n * 64)",
-    "lf.tensor(rows)": "torch.tensor(rows)",
-    "corner:totable()": "corner.tolist()",
-    "tostring(x)": "str(x)",
-    "x:shape()": "x.shape",
-    "x[2]": "x[1]",
-    "x[{2, 3}]": "x[1, 2].item()",
-    "x[{{}, {2, 4}}]": "x[:, 1:4]",
-    "x:index(1, ids)": "x[ids]",
-    "x:gather(2, picks)": "x.gather(1, picks)",
-    "x:reshape{-1}": "x.reshape(-1)",
-    "x:permute{2, 1}": "x.permute(1, 0)",
-    "x:narrow(1, 2, 3)": "x.narrow(0, 1, 3)",
-    "x:select(2, 2)": "x.select(1, 1)",
-    "v:expand(shape)": "v.expand(shape)",
-    "x:unsqueeze(1):squeeze(1)": "x.unsqueeze(0).squeeze(0)",
-    "x:t():contiguous()": "x.t().contiguous()",
-    "lf.cat({x, y}, 2)": "torch.cat([x, y], 1)",
-    "lf.stack({x, y}, 1)": "torch.stack([x, y])",
-    "z:copy(x)": "z.copy_(x)",
-    "z:fill(1)": "z.fill_(1)",
-    "x:to 'f16'": "x.half()",
-    "x:to 'f64'": "x.double()",
-    "x:to 'i64'": "x.long()",
-    "x:to 'cpu'": "x.cpu()",
-    "host:to(device)": "host.to(device)",
-}
+SIZES = {"tiny": {"cpu": 8, "cuda": 8}, "large": {"cpu": 1536, "cuda": 4096}}
+LOOP_SECONDS = {"tiny": {"cpu": 5e-4, "cuda": 5e-4}, "large": {"cpu": 5e-3, "cuda": 1e-3}}
+INTERFACES = ["script", "lua5.4", "C", "Python"]
 
 
-def torch_inputs(n: int, device: str) -> dict[str, Any]:
-    x, picks = torch.rand(n, n) + 0.5, torch.randint(n, (n, n))
-    corner = x[:256, :256].clone()
-    tensors = {
-        "x": x,
-        "y": torch.rand(n, n) + 0.5,
-        "z": torch.zeros(n, n),
-        "v": torch.rand(n),
-        "mask": x > 1,
-        "ids": picks[0].clone(),
-        "picks": picks,
-        "whole": picks.int(),
-        "host": x.cpu(),
-        "corner": corner,
-    }
-    return {
-        **tensors,
-        "torch": torch,
-        "F": torch.nn.functional,
-        "n": n,
-        "shape": (n, n),
-        "rows": corner.tolist(),
-        "device": device,
-    }
+class Table(NamedTuple):
+    size: str
+    dtype: str
+    cases: list[str]
 
 
-def lunafuse_seconds(command: list[str], device: str, n: int, cases: list[str]) -> list[float]:
-    lines = "".join(f"{n} {case}\n" for case in cases)
-    environment = {**os.environ, "LUNAFUSE_DEVICE": device}
+def seconds_of(loop: Callable[[int], None], least_seconds: float) -> float:
+    """As in operations.lua. The first call may compile."""
+
+    def timed(calls: int) -> float:
+        start = time.perf_counter()
+        loop(calls)
+        return time.perf_counter() - start
+
+    loop(1)
+    calls = 1
+    while (seconds := timed(calls)) < least_seconds:
+        calls *= 2
+    return min(seconds, timed(calls), timed(calls)) / calls
+
+
+def loop_of(statement: str, names: dict[str, Any], device: str) -> Callable[[int], None]:
+    scope = {**names, "wait": torch.cuda.synchronize if device == "cuda" else lambda: None}
+    exec(f"def loop(calls):\n  for _ in range(calls): {statement}\n  wait()", scope)
+    loop: Callable[[int], None] = scope["loop"]
+    return loop
+
+
+def torch_seconds(device: str, table: Table, inputs: dict[str, Any]) -> Iterator[float]:
+    names = {"torch": torch, "F": torch.nn.functional, "on": torch.device(device)}
+    names |= {"dtype": TORCH_DTYPES[table.dtype], **inputs}
+    for case in table.cases:
+        loop = loop_of(CASES[table.dtype][case], names, device)
+        yield seconds_of(loop, LOOP_SECONDS[table.size][device])
+
+
+def python_seconds(device: str, table: Table, inputs: dict[str, Any]) -> Iterator[float]:
+    inputs = inputs | {name: inputs[name] + 1 for name in ["ids", "picks"]}  # Lua counts from 1
+    with lunafuse.Runtime(device, arrays=torch.Tensor) as runtime:
+        runtime.eval("dofile(...)", str(HERE / "operations.lua"))
+        for case in table.cases:
+            names = ", ".join(name for name in inputs if name in re.findall(r"\w+", case))
+            call = runtime["function_of"](case, names, table.dtype)
+            loop = loop_of(f"call({names})", {**inputs, "call": call}, device)
+            yield seconds_of(loop, LOOP_SECONDS[table.size][device])
+
+
+def process_seconds(command: list[str], device: str, tables: list[Table]) -> Iterator[float]:
+    lines = [
+        f"{LOOP_SECONDS[size][device]} {SIZES[size][device]} {dtype} {case}\n"
+        for size, dtype, cases in tables
+        for case in cases
+    ]
     output = subprocess.check_output(
-        [*command, HERE / "operations.lua"], input=lines, text=True, env=environment
+        [*command, HERE / "operations.lua"],
+        input="".join(lines),
+        text=True,
+        env={**os.environ, "LUNAFUSE_DEVICE": device},
     )
-    return [float(line) for line in output.split()]
+    return map(float, output.split())
 
 
-def interfaces(folder: str) -> dict[str, list[str]]:
+def command_of(interface: str, folder: str) -> list[str]:
+    if interface != "C":
+        return ["lunafuse" if interface == "script" else interface]
     flags = subprocess.check_output(["pkg-config", "--cflags", "--libs", "lunafuse"], text=True)
-    subprocess.check_call(
-        ["cc", "-O2", HERE / "operations.c", *flags.split(), "-o", f"{folder}/host"]
-    )
-    stock = {"lua5.4": ["lua5.4"]} if "LUA_CPATH" in os.environ else {}
-    return {"script": ["lunafuse"], "C": [f"{folder}/host"], **stock}
+    host = f"{folder}/host"
+    subprocess.check_call(["cc", "-O2", HERE / "operations.c", *flags.split(), "-o", host])
+    return [host]
 
 
-def compare(device: str, n: int, cases: list[str], commands: dict[str, list[str]]) -> None:
-    ours = [lunafuse_seconds(command, device, n, cases) for command in commands.values()]
-    torch.set_default_device(device)
-    inputs = torch_inputs(n, device)
-    torch.set_default_device(None)  # it would slow every call down
-    inputs["on"] = torch.device(device)
-    rows, runtime = [], lunafuse.Runtime(device)
-    for case, *times in zip(cases, *ours, strict=True):
-        code = re.sub(r"^(torch\.(?!where|cat|stack).*)\)$", r"\1, device=on)", CASES[case])
-        theirs = loop_seconds(runtime, eval(f"lambda: {code}", inputs), BUDGET)
-        rows.append((theirs / times[0], case, theirs, times))
-    print(f"\n{device}, {n} x {n}: microseconds in PyTorch, then {', '.join(commands)}; ratio")
-    for ratio, case, theirs, times in sorted(rows):
-        print(
-            f"{case:26}",
-            *(f"{seconds * 1e6:9.2f}" for seconds in [theirs, *times]),
-            f"{ratio:7.2f}",
-        )
-    print(f"geometric mean of {len(rows)}: {statistics.geometric_mean(row[0] for row in rows):.2f}")
+def report(title: str, cases: list[str], theirs: list[float], ours: dict[str, list[float]]) -> None:
+    ratios = {
+        name: [a / b for a, b in zip(theirs, times, strict=True)] for name, times in ours.items()
+    }
+    first = next(iter(ratios.values()))
+    print(f"\n{title}: microseconds, and PyTorch's time over each")
+    print(f"{'':46}{'PyTorch':>9}", *(f"{name:>16}" for name in ours))
+    for i in sorted(range(len(cases)), key=first.__getitem__):
+        columns = (f"{ours[name][i] * 1e6:9.2f} {ratios[name][i]:6.2f}" for name in ours)
+        print(f"{cases[i]:46}{theirs[i] * 1e6:9.2f}", *columns)
+    summaries: dict[str, Callable[[list[float]], float]] = {
+        f"geometric mean of {len(cases)}": statistics.geometric_mean,
+        "how many are below 0.9": lambda column: sum(ratio < 0.9 for ratio in column),
+    }
+    for label, summary in summaries.items():
+        print(f"{label:55}", *(f"{summary(column):16.3g}" for column in ratios.values()))
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("device", choices=["cpu", "cuda"])
+    parser.add_argument("pattern", nargs="?", default="", help="times only the cases that match")
+    add_choice = partial(parser.add_argument, nargs="+")
+    add_choice("--sizes", choices=SIZES, default=list(SIZES))
+    add_choice("--dtypes", choices=CASES, default=list(CASES))
+    stock = "LUA_CPATH" in os.environ
+    usable = [name for name in INTERFACES if stock or name != "lua5.4"]
+    add_choice("--interfaces", choices=INTERFACES, default=usable)
+    return parser.parse_args()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("device", choices=LARGE)
-    parser.add_argument("pattern", nargs="?", default="", help="times only the cases that match")
-    options = parser.parse_args()
-    cases = [case for case in CASES if re.search(options.pattern, case)]
+    options = parse_options()
+    device = options.device
+    tables = [
+        Table(size, dtype, cases)
+        for size in options.sizes
+        for dtype in options.dtypes
+        if (cases := [case for case in CASES[dtype] if re.search(options.pattern, case)])
+    ]
     with tempfile.TemporaryDirectory() as folder:
-        compare(options.device, TINY, cases, interfaces(folder))
-    compare(options.device, LARGE[options.device], cases, {"script": ["lunafuse"]})
+        from_processes = {
+            name: process_seconds(command_of(name, folder), device, tables)
+            for name in options.interfaces
+            if name != "Python"
+        }
+    for table in tables:
+        n = SIZES[table.size][device]
+        inputs = torch_inputs(n, table.dtype, device)
+        ours = {name: [next(times) for _ in table.cases] for name, times in from_processes.items()}
+        if "Python" in options.interfaces:
+            ours["Python"] = list(python_seconds(device, table, inputs))
+        theirs = list(torch_seconds(device, table, inputs))
+        report(f"{device}, {table.dtype}, {n} x {n}", table.cases, theirs, ours)
 
 
 if __name__ == "__main__":
