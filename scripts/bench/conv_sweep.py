@@ -98,7 +98,7 @@ class Trial:
 
     def blanks(self) -> list[Tensor]:
         layer = self.layer
-        order = [0, *range(2, len(layer.x)), 1] if layer.channels_last else range(len(layer.x))
+        order = [0, *range(2, len(layer.x)), 1] if layer.channels_last else [*range(len(layer.x))]
         place = {"device": self.runtime.device, "dtype": DTYPES[self.dtype]}
         x, w = (torch.empty_permuted(shape, order, **place) for shape in (layer.x, layer.w))
         return [x, w, torch.empty(layer.outputs, **place)]
