@@ -277,14 +277,14 @@ local function capture(f, ...)
       and core.routes(recording, parameter.value)[parameter.origin]
   end
 
-  ---The results, with a copy for each view of an argument that is replaced.
-  ---@param is_replaced table<CapturedArgument, boolean>
-  local function results_when(is_replaced)
+  ---The results. An argument that is replaced is its stand-in, and a view of it is a copy.
+  ---@param stand_ins table<CapturedArgument, Tensor>
+  local function results_when(stand_ins)
     return nested.replace_tensors(recorded, function(t)
       local parameter = by_origin[core.origin(t)]
       returns_argument = returns_argument or parameter ~= nil
-      if is_replaced[parameter] then
-        return t:clone()
+      if stand_ins[parameter] then
+        return rawequal(t, parameter.alias) and stand_ins[parameter] or t:clone()
       elseif made[t] then -- so that the tables around it are new, as the last ones may have changed
         return t
       end
@@ -300,7 +300,7 @@ local function capture(f, ...)
     if has_tables then
       check_tables(parameters)
     end
-    local swaps, is_replaced
+    local swaps, stand_ins
     for place = 1, select("#", ...) do
       local given, parameter = select(place, ...), parameters[place] or {}
       local is_captured = parameter.alias and rawequal(given, parameter.value)
@@ -309,8 +309,8 @@ local function capture(f, ...)
         check_replacement(given, parameter.value, place)
         check_against_arguments(parameters, { ... }, place)
         check_against_others(recording, by_origin, swap, place)
-        swaps, is_replaced = swaps or {}, is_replaced or {}
-        swaps[#swaps + 1], is_replaced[parameter] = swap, true
+        swaps, stand_ins = swaps or {}, stand_ins or {}
+        swaps[#swaps + 1], stand_ins[parameter] = swap, given
       end
     end
     if not swaps then
@@ -318,7 +318,7 @@ local function capture(f, ...)
       return table.unpack(returns_table and results_when {} or results, 1, results.n)
     end
     local taken = replay_with(recording, swaps, function()
-      return (returns_argument or returns_table) and results_when(is_replaced) or results
+      return (returns_argument or returns_table) and results_when(stand_ins) or results
     end)
     return table.unpack(taken, 1, results.n)
   end)

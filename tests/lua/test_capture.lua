@@ -54,6 +54,19 @@ function tests.test_a_view_of_a_stand_in_has_its_values_at_any_depth()
   expect.values(g(x).inner[1], { 1, 1 })
 end
 
+function tests.test_a_returned_argument_is_the_one_that_was_passed()
+  local captured, given = lf.tensor { 1, 2 }, lf.tensor { 10, 20 }
+  local double = lf.capture(function(x)
+    x:copy(x * 2)
+    return x
+  end, captured)
+  local result = double(given)
+  expect.values(result, { 20, 40 })
+  result:fill(7)
+  expect.values(given, { 7, 7 })
+  expect.values(captured, { 1, 2 })
+end
+
 function tests.test_wrong_arguments()
   local x = lf.ones { 2 }
   local g = lf.capture(lf.mul, x, 2)
