@@ -13,7 +13,7 @@ local Tensor = {}
 ---@field dilation? integer|integer[] how far apart the taps are; 1 by default
 ---@field groups? integer of channels, each of which has weights of its own; 1 by default
 ---@field precision "auto"|"ieee"|"tf32"? as for matmul
----@field engine "auto"|"tiles"|"direct"|"cublas"? the GPU's kernel, if it can take the layer
+---@field engine "auto"|"tiles"|"direct"|"cublas"? the kernel, if it can take the layer
 
 ---@class ConvTransposeOptions: ConvOptions
 ---@field padding? integer|integer[] outputs to leave off at both ends

@@ -2,12 +2,16 @@
 
 enum { PITCH_UNIT = 16 }; // elements; libraries are fastest on aligned rows
 
-// The most rows that the unfolded matrix has.
-static int64_t most_rows(const Step *step) {
-  const Window *window = &step->product.window;
-  int64_t rows = window->groups * step->product.k;
-  for (int axis = 0; axis < WINDOW_AXES; axis++) rows *= window_phase_taps(window, axis);
-  return rows;
+int64_t conv_most_terms(const Step *step) {
+  int64_t terms = step->product.k;
+  for (int axis = 0; axis < WINDOW_AXES; axis++)
+    terms *= window_phase_taps(&step->product.window, axis);
+  return terms;
+}
+
+static int64_t column_bytes(const ConvPieces *plan, const Step *step) {
+  int64_t rows = plan->unfolds ? step->product.window.groups * conv_most_terms(step) : 0;
+  return rows * (int64_t)dtype_size(plan->dtype);
 }
 
 static int64_t sum_size(const Step *step) {
@@ -19,9 +23,9 @@ static bool has_phases(const Window *window) {
          window_phases(window, 2) > 1;
 }
 
-int64_t conv_pixel_bytes(const Step *step, DType dtype) {
+int64_t conv_pixel_bytes(const ConvPieces *plan, const Step *step) {
   int64_t sums = step->shape[CONV_CHANNEL] * (has_phases(&step->product.window) ? 2 : 1);
-  return most_rows(step) * (int64_t)dtype_size(dtype) + sums * sum_size(step);
+  return column_bytes(plan, step) + sums * sum_size(step);
 }
 
 // Takes the last dimension whole if it can, then the one before it, and cuts one evenly.
@@ -52,19 +56,19 @@ static Operand rows_of_channels(const int64_t *shape, DType dtype) {
   return operand;
 }
 
-int64_t conv_pieces_choose(ConvPieces *plan, const Step *step, DType dtype, int64_t budget) {
+int64_t conv_pieces_choose(ConvPieces *plan, const Step *step, int64_t budget) {
   const Window *window = &step->product.window;
   Pieces *pieces = &plan->pieces;
-  *plan = (ConvPieces){.pieces.output = -1, .dtype = dtype};
-  choose_extent(step, max_i64(budget / conv_pixel_bytes(step, dtype), 1), pieces->extent);
-  pieces->scratch = rows_of_channels(pieces->extent, dtype_compute(dtype));
+  pieces->output = -1;
+  choose_extent(step, max_i64(budget / conv_pixel_bytes(plan, step), 1), pieces->extent);
+  pieces->scratch = rows_of_channels(pieces->extent, dtype_compute(plan->dtype));
 
   int64_t columns = pieces->extent[CONV_IMAGE], outputs = step->shape[CONV_CHANNEL];
   for (int axis = 0; axis < WINDOW_AXES; axis++)
     columns *= divide_up(pieces->extent[CONV_FIRST_AXIS + axis], window_phases(window, axis));
-  int64_t rows = most_rows(step), pitch = pitch_for(columns), size = (int64_t)dtype_size(dtype);
-  plan->weight_bytes = round_up(rows / window->groups * outputs * size, STORAGE_ALIGNMENT);
-  plan->column_bytes = round_up(rows * pitch * size, STORAGE_ALIGNMENT);
+  int64_t pitch = pitch_for(columns), size = (int64_t)dtype_size(plan->dtype);
+  plan->weight_bytes = round_up(conv_most_terms(step) * outputs * size, STORAGE_ALIGNMENT);
+  plan->column_bytes = round_up(column_bytes(plan, step) * pitch, STORAGE_ALIGNMENT);
   if (has_phases(window))
     plan->phase_bytes = round_up(outputs * pitch * sum_size(step), STORAGE_ALIGNMENT);
   return plan->weight_bytes + plan->column_bytes + plan->phase_bytes +
@@ -95,9 +99,9 @@ static void phase_init(Phase *phase, const Step *piece, const int64_t *index) {
   }
 }
 
-// Sets `matrices` to the phase's weights, as [groups, outputs, k]: where they are, or a copy.
+// Sets `weights` to the phase's, as a dense [groups, outputs, k]: where they are, or a copy.
 static Status gather_weights(ConvLibrary *library, const Step *piece, const Phase *phase,
-                             Operand *matrices) {
+                             char **weights) {
   enum { RANK = 3 + WINDOW_AXES };
   const Product *product = &piece->product;
   const Window *window = &product->window;
@@ -118,9 +122,7 @@ static Status gather_weights(ConvLibrary *library, const Step *piece, const Phas
     to.stride[d] = stride;
     is_dense &= shape[d] == 1 || from.stride[d] == stride;
   }
-  *matrices = (Operand){.data = is_dense ? from.data : to.data,
-                        .dtype = to.dtype,
-                        .stride = {to.stride[0], to.stride[1]}};
+  *weights = is_dense ? from.data : to.data;
   if (is_dense) return STATUS_OK;
   Step copy;
   step_init_copy(&copy, RANK, shape, &from, &to);
@@ -150,23 +152,17 @@ static Unfolding unfolding_of(const Step *piece, const Phase *phase, char *matri
 // `sums` has a dense row for each channel.
 static Status multiply_phase(ConvLibrary *library, const Step *piece, const Phase *phase,
                              const Operand *sums) {
-  Unfolding unfolding = unfolding_of(piece, phase, library->scratch + library->plan->weight_bytes);
-  int64_t groups = piece->product.window.groups, outputs = piece->shape[CONV_CHANNEL] / groups;
-  Step step = {.rank = 3,
-               .shape = {groups, outputs, unfolding.columns},
-               .product = {.b = {.data = unfolding.to,
-                                 .dtype = library->plan->dtype,
-                                 .stride = {phase->k * unfolding.pitch, 0, 1}},
-                           .k = phase->k,
-                           .a_k_stride = 1,
-                           .b_k_stride = unfolding.pitch,
-                           .precision = piece->product.precision}};
-  TRY(gather_weights(library, piece, phase, &step.product.a));
-  TRY(library->unfold(library, &unfolding, piece->product.a.dtype));
-  int64_t pitch = sums->stride[CONV_CHANNEL];
-  Operand matrices = {
-      .data = sums->data, .dtype = sums->dtype, .stride = {outputs * pitch, pitch, 1}};
-  return library->multiply(library, &step, &matrices);
+  int64_t groups = piece->product.window.groups;
+  WindowProduct product = {
+      .windows = unfolding_of(piece, phase, library->scratch + library->plan->weight_bytes),
+      .dtype = piece->product.a.dtype,
+      .groups = groups,
+      .outputs = piece->shape[CONV_CHANNEL] / groups,
+      .terms = phase->k,
+      .sums = *sums,
+      .precision = piece->product.precision};
+  TRY(gather_weights(library, piece, phase, &product.weights));
+  return library->multiply(library, &product);
 }
 
 static Status sum_phase(ConvLibrary *library, const Step *piece, const Phase *phase,

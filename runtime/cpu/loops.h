@@ -86,6 +86,17 @@ typedef struct {
   void *out;
 } SmallProduct;
 
+// out[m][n] = a b, where a is dense and row i of b starts at offsets[i]. Up to SHIFTED_COLUMNS more
+// columns are read and written.
+enum { SHIFTED_COLUMNS = 3 * LANES };
+typedef struct {
+  int64_t m, n, k;
+  const void *a, *b;
+  const int32_t *offsets;
+  void *out;
+  int64_t pitch;
+} ShiftedProduct;
+
 #define IS_DIVISION(op) ((op) == OP_FLOOR_DIV || (op) == OP_MOD)
 
 enum { UNUSED_INPUT = DTYPE_COUNT }; // the dtype of the second input of a link that takes one
@@ -121,6 +132,7 @@ typedef struct {
   // second needs a's rows and b's columns dense, and at least LANES long.
   void (*multiply)(const SmallProduct *product);
   void (*multiply_by_dots)(const SmallProduct *product);
+  void (*multiply_shifted)(const ShiftedProduct *product);
 } TypedLoops;
 
 enum { DRAW_BATCH = 256 }; // groups of four values

@@ -9,8 +9,7 @@ local matmul = require "matmul_reference"
 
 local reference = {}
 
--- The CPU has one route.
-reference.ENGINES = lf.device() == "cpu" and { "auto" } or { "tiles", "direct", "cublas" }
+reference.ENGINES = { "direct", "cublas", lf.device() ~= "cpu" and "tiles" or nil }
 
 local function along(layer, d)
   local function option(name, default)

@@ -8,7 +8,7 @@ local reference = require "conv_reference"
 
 local SEED = tonumber(os.getenv "LUNAFUSE_TEST_SEED") or 1
 -- A GPU compiles kernels for most layers.
-local LAYERS = tonumber(os.getenv "LUNAFUSE_TEST_LAYERS") or (lf.device() == "cpu" and 60 or 4)
+local LAYERS = tonumber(os.getenv "LUNAFUSE_TEST_LAYERS") or (lf.device() == "cpu" and 40 or 4)
 
 local function pick(list)
   return list[math.random(#list)]

@@ -76,6 +76,48 @@ static void TYPED(multiply_by_dots)(const SmallProduct *shared) {
   }
 }
 
+typedef T TYPED(Vector) __attribute__((vector_size(VECTOR_BYTES)));
+
+// `height` rows by `width` vectors: twelve sums at most, which with their factors fill AVX2's
+// registers.
+SPECIALISED void TYPED(multiply_shifted_block)(const ShiftedProduct *product, int64_t row,
+                                               int64_t column, int height, int width) {
+  const int64_t k = product->k;
+  const T *a = (const T *)product->a + row * k, *b = (const T *)product->b + column;
+  TYPED(Vector) sums[12] = {0};
+  for (int64_t at = 0; at < k; at++) {
+    const T *line = b + product->offsets[at];
+    UNROLLED_FOR (int i = 0; i < height; i++) {
+      const T factor = a[i * k + at];
+      UNROLLED_FOR (int j = 0; j < width; j++) {
+        TYPED(Vector) values, sum = sums[i * width + j];
+        memcpy(&values, line + j * WIDTH, sizeof values);
+        UNROLLED_FOR (int lane = 0; lane < WIDTH; lane++)
+          sum[lane] = MULTIPLY_ADD(factor, values[lane], sum[lane]);
+        sums[i * width + j] = sum;
+      }
+    }
+  }
+  T *out = (T *)product->out + row * product->pitch + column;
+  UNROLLED_FOR (int i = 0; i < height; i++)
+    UNROLLED_FOR (int j = 0; j < width; j++)
+      memcpy(out + i * product->pitch + j * WIDTH, &sums[i * width + j], VECTOR_BYTES);
+}
+
+static void TYPED(multiply_shifted)(const ShiftedProduct *shared) {
+  const ShiftedProduct product = *shared;
+  const int64_t in_fours = product.m / 4 * 4, step = 3L * WIDTH;
+  for (int64_t column = 0; column < product.n; column += step)
+    for (int64_t row = 0; row < in_fours; row += 4)
+      TYPED(multiply_shifted_block)(&product, row, column, 4, 3);
+  for (int64_t row = in_fours; row < product.m; row++) {
+    int64_t column = 0;
+    for (; column + step < product.n; column += 2 * step)
+      TYPED(multiply_shifted_block)(&product, row, column, 1, 6);
+    if (column < product.n) TYPED(multiply_shifted_block)(&product, row, column, 1, 3);
+  }
+}
+
 #undef WIDTH
 #undef HEIGHT
 #undef WIDE

@@ -64,6 +64,7 @@ static const TypedLoops TYPED(LOOPS) = {
     .scan = TYPED(scan),
 #if IS_FLOAT
     .multiply = TYPED(multiply),
+    .multiply_shifted = TYPED(multiply_shifted),
     .multiply_by_dots = TYPED(multiply_by_dots),
 #endif
 #ifndef IS_BYTE

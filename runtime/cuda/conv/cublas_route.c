@@ -32,13 +32,8 @@ static void instantiate(Text *source, const void *element_size) {
 
 static const KernelFamily UNFOLD = {"unfold", instantiate};
 
-static Status skip_unfold(ConvLibrary *library, const Unfolding *unfolding, DType dtype) {
-  (void)library, (void)unfolding, (void)dtype;
-  return STATUS_OK;
-}
-
-static Status skip_multiply(ConvLibrary *library, const Step *product, const Operand *sums) {
-  (void)library, (void)product, (void)sums;
+static Status skip_multiply(ConvLibrary *library, const WindowProduct *product) {
+  (void)library, (void)product;
   return STATUS_OK;
 }
 
@@ -58,8 +53,9 @@ static Status prepare(Gpu *gpu, const Preparation *preparation) {
   State *state = prepared->state;
   DType dtype = step->product.a.dtype;
   int64_t budget = budget_for(step);
+  state->plan = (ConvPieces){.dtype = dtype, .unfolds = true};
   do {
-    prepared->scratch_bytes = (size_t)conv_pieces_choose(&state->plan, step, dtype, budget);
+    prepared->scratch_bytes = (size_t)conv_pieces_choose(&state->plan, step, budget);
     budget /= 4;
   } while (prepared->scratch_bytes > preparation->scratch_limit && budget >= MIB / 16);
 
@@ -68,15 +64,12 @@ static Status prepare(Gpu *gpu, const Preparation *preparation) {
                      &state->unfold));
   DESCRIBE(preparation, ", then cuBLAS, then map (pieces of %s)",
            sizes_text(CONV_RANK, state->plan.pieces.extent).text);
-  Calls calls = {{.products.map = prepare_map, .unfold = skip_unfold, .multiply = skip_multiply},
-                 .gpu = gpu};
+  Calls calls = {{.products.map = prepare_map, .multiply = skip_multiply}, .gpu = gpu};
   TRY(conv_pieces_run(&state->plan, step, SCRATCH_STAND_IN, &calls.library));
   return cublas_open(gpu);
 }
 
-static Status run_unfold(ConvLibrary *library, const Unfolding *unfolding, DType dtype) {
-  (void)dtype;
-  const Calls *calls = (Calls *)library;
+static Status unfold(const Calls *calls, const Unfolding *unfolding) {
   int64_t blocks = divide_up(unfolding->columns, UNFOLD_THREADS);
   int64_t room = divide_up((int64_t)calls->gpu->traits.sm_count * UNFOLD_BLOCKS_PER_SM, blocks);
   int64_t lines = unfolding->rows / unfolding->axes[WINDOW_AXES - 1].taps;
@@ -85,10 +78,26 @@ static Status run_unfold(ConvLibrary *library, const Unfolding *unfolding, DType
   return gpu_launch(calls->gpu, calls->state->unfold, &shape, (void *[]){(void *)unfolding});
 }
 
-static Status run_multiply(ConvLibrary *library, const Step *product, const Operand *sums) {
+static Status run_multiply(ConvLibrary *library, const WindowProduct *product) {
+  const Calls *calls = (Calls *)library;
+  const Unfolding *windows = &product->windows;
+  TRY(unfold(calls, windows));
+  int64_t m = product->outputs, k = product->terms, pitch = product->sums.stride[CONV_CHANNEL];
+  Step matmul = {
+      .rank = 3,
+      .shape = {product->groups, m, windows->columns},
+      .product = {
+          .a = {.data = product->weights, .dtype = product->dtype, .stride = {m * k, k}},
+          .b = {.data = windows->to, .dtype = product->dtype, .stride = {k * windows->pitch, 0, 1}},
+          .k = k,
+          .a_k_stride = 1,
+          .b_k_stride = windows->pitch,
+          .precision = product->precision}};
+  Operand sums = {
+      .data = product->sums.data, .dtype = product->sums.dtype, .stride = {m * pitch, pitch, 1}};
   Problem problem;
-  problem_init(&problem, product);
-  return cublas_multiply(((Calls *)library)->gpu, &problem, sums, (Workspace){0});
+  problem_init(&problem, &matmul);
+  return cublas_multiply(calls->gpu, &problem, &sums, (Workspace){0});
 }
 
 static Status run_map(ProductLibrary *library, const Step *map) {
@@ -97,9 +106,7 @@ static Status run_map(ProductLibrary *library, const Step *map) {
 
 static Status run(Gpu *gpu, const Dispatch *dispatch) {
   State *state = dispatch->prepared->state;
-  Calls calls = {{.products.map = run_map, .unfold = run_unfold, .multiply = run_multiply},
-                 .gpu = gpu,
-                 .state = state};
+  Calls calls = {{.products.map = run_map, .multiply = run_multiply}, .gpu = gpu, .state = state};
   return conv_pieces_run(&state->plan, dispatch_step(dispatch), dispatch->scratch, &calls.library);
 }
 
