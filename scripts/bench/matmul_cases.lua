@@ -43,6 +43,15 @@ local DATA = {
     end
     return q:t(), q:t()
   end,
+  -- The inverse is by Newton's iteration, in f64.
+  ["A inv(A)"] = function(x)
+    local a = x:to "f64"
+    local inverse = a:t() / (5 * x:size(1))
+    for _ = 1, 45 do
+      inverse = inverse * 2 - inverse:matmul(a:matmul(inverse))
+    end
+    return x, inverse:to("f32"):t()
+  end,
   triangular = function(x, w)
     return x:triu(), w:triu():t()
   end,
@@ -83,6 +92,7 @@ local CASES = {
   { "f32", 1024, 8192, 8192, "softmax by ReLU" },
   { "f32", 1024, 8192, 8192, "worst" },
   { "f32", 4096, 4096, 4096, "Q^T Q" },
+  { "f32", 4096, 4096, 4096, "A inv(A)" },
   { "f32", 4096, 4096, 4096, "triangular" },
   { "f32", 4096, 4096, 4096, "banded" },
   { "f32", 16, 8192, 8192, "one NaN" },
