@@ -12,7 +12,7 @@ dependencies = { "lua ~> 5.4" }
 build = {
   type = "command",
   build_command = "meson setup build-rock -Dcommand=disabled -Dtests=disabled"
-    .. " -Dtoolkit_path=\"${CUDA_HOME:-/usr/local/cuda}\" && ninja -C build-rock lunafuse.so",
+    .. " && ninja -C build-rock lunafuse.so",
   install = { lib = { lunafuse = "build-rock/lunafuse.so" } },
   copy_directories = { "docs" },
 }

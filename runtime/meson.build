@@ -16,7 +16,7 @@ runtime_lib = static_library(
   'runtime',
   [core_sources, graph_sources, io_sources, bind_sources, embedded_lua, embedded_kernels, embedded_extension],
   files('embed/devices.c', 'embed/module.c'),
-  c_args: '-DTOOLKIT_NVCC="@0@"'.format(toolkit / 'bin' / 'nvcc'),
+  c_args: toolkit_places,
   include_directories: internal_includes,
   dependencies: [lua_headers, xxhash_headers, cuda_dep, io_deps],
   gnu_symbol_visibility: 'hidden',

@@ -8,7 +8,6 @@ c_test_deps = [runtime_dep, declare_dependency(link_with: api_lib), lua_dep, cmo
 if has_cuda
   subdir('standin')
   c_tests += ['api_gpu', 'device_headers', 'matmul_choice', 'step_choice']
-  c_test_deps += cuda_headers
 endif
 foreach name : c_tests
   test(name, executable('test_' + name, 'c/test_@0@.c'.format(name), dependencies: c_test_deps), suite: 'c', timeout: 300)
@@ -108,8 +107,10 @@ else
     'repl': [command],
     'reports': with_standin,
     'resnet': [command],
+    'toolkit': [],
   }
   if has_cuda
+    python_tests += {'cuda_abi': toolkit_includes}
     python_tests += {'kernel_counts': [command, standin_folder], 'standin': [command, standin_folder]}
   endif
   foreach name, arguments : python_tests

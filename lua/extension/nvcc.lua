@@ -13,15 +13,17 @@ local SUPPORT_FLAGS = "-O1 -Xcompiler=-ffunction-sections,-fdata-sections"
 -- CUB's profiler marks load a library, which would make the extension foreign.
 local SOURCE_FLAGS = "--expt-relaxed-constexpr -DCCCL_DISABLE_NVTX -I$/include -I$/lunafuse "
   .. "-Xcompiler=-iquote,$/near -MMD -MF $/extension.d"
-local LINK_FLAGS = "-shared -cudart=shared -Xcompiler=-static-libstdc++ "
+local LINK_FLAGS = "-shared -cudart=none -Xcompiler=-static-libstdc++ "
   .. "-Xlinker=-T,$/lunafuse/support/link.ld,--gc-sections,--exclude-libs=ALL,-z,defs,--as-needed"
 -- With no GPU to build for, the kernels are only checked, as for the one that accepts the most.
 local CHECKED_ARCH = 90
+local OLDEST_ARCH = 75
 
 ---@class Toolchain
 ---@field nvcc string
 ---@field files table<string, string> the stand-in and the support library
 ---@field libraries string the toolkit's folder of them
+---@field architectures table<integer, true> that it knows
 ---@field identity string of all of that
 local toolchain
 
@@ -43,14 +45,26 @@ local function find_toolchain()
   end
   local workshop <close> = Workshop.open "/"
   workshop:start("plan", { nvcc }, "--dryrun -c $/none.cu")
-  local plan = workshop:finish("plan", true)
+  workshop:start("architectures", { nvcc }, "--list-gpu-arch")
+  local plan, architectures = workshop:finish("plan", true), {}
+  for arch in workshop:finish("architectures", true):gmatch "compute_(%d+)" do
+    architectures[tonumber(arch)] = true
+  end
   local versions = plan:match "%-D__CUDACC_VER_MAJOR.-BUILD__=%d+"
     or arguments.fail("%s does not work: %s", nvcc, plan:sub(-500))
-  local libraries = plan:match 'LIBRARIES=[^\n]*"%-L([^"\n]*)"' or "/usr/lib"
+  local libraries = core.toolkit_library "cudart"
+    or plan:match 'LIBRARIES=[^\n]*"%-L([^"\n]*)"'
+    or "/usr/lib"
   local facts = { versions, libraries, plan:match "gnu_version=%d+" or "", digest_of(files) }
   local recipe = core.source "extension/nvcc.lua" .. core.source "extension/imports.lua"
   local identity = core.digest(table.concat(facts, "\0") .. recipe)
-  toolchain = { nvcc = nvcc, files = files, libraries = libraries, identity = identity }
+  toolchain = {
+    nvcc = nvcc,
+    files = files,
+    libraries = libraries,
+    architectures = architectures,
+    identity = identity,
+  }
 end
 
 ---@param options string[]
@@ -63,6 +77,13 @@ local function target_flags(options, arch)
     end
   end
   local number = arch or CHECKED_ARCH
+  -- A GPU that nvcc does not know runs the PTX of the newest before it that nvcc does know.
+  if not toolchain.architectures[number] then
+    repeat
+      number = number - 1
+    until toolchain.architectures[number] or number <= OLDEST_ARCH
+    return (("-gencode=arch=compute_#,code=compute_#"):gsub("#", number))
+  end
   -- The PTX serves a GPU that LUNAFUSE_ARCH makes play an older one.
   local flags = "-gencode=arch=compute_#,code=" .. (arch and "[sm_#,compute_#]" or "compute_#")
   return (flags:gsub("#", number .. (number >= 90 and "a" or "")))
@@ -122,6 +143,18 @@ local function list_headers(workshop, main)
   return table.concat(headers)
 end
 
+---pip's wheels have no file that -lcudart would find, and no stub of the driver's library.
+---@param name string of a library
+---@return string
+local function link_flag(name)
+  local _, file = core.toolkit_library(name)
+  local _, cudart = core.toolkit_library "cudart"
+  if name == "cuda" and cudart and cudart ~= "libcudart.so" then
+    file = "libcuda.so.1"
+  end
+  return file and "-l:" .. file or "-l" .. name
+end
+
 ---@param workshop Workshop
 ---@param objects string
 ---@param options string[]
@@ -139,11 +172,12 @@ local function link(workshop, objects, options, target)
   end
   local found, libraries = imports.examine(symbols, intercepted)
   for name in pairs(libraries) do
-    flags[#flags + 1] = "-l" .. name
+    flags[#flags + 1] = link_flag(name)
   end
   for name, symbol in pairs(found) do
     traits[#traits + 1] = name .. "=" .. symbol
   end
+  flags[#flags + 1] = "-L" .. toolchain.libraries
   flags[#flags + 1] = "-Xlinker=-rpath=" .. toolchain.libraries
   local separate = table.concat(options, " "):find "%-r[de]%a*%-?[c=d]" -- -rdc, or its long name
   flags[#flags + 1] = not separate and "--no-device-link" or nil

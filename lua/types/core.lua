@@ -53,6 +53,7 @@
 ---@field processor_count fun(): integer
 ---@field compile_ahead fun(f: function)
 ---@field toolchain fun(): string, table<string, string>
+---@field toolkit_library fun(name: string): string?, string?
 ---@field make_folder fun(near: string): Resource, string
 ---@field write_files fun(folder: Resource, files: table<string, string>)
 ---@field spawn fun(words: string[], log: string): Resource?, string?

@@ -9,6 +9,7 @@ enum { DEVICE_AUTO = -2, DEVICE_CPU = -1, MAX_GPUS = 64 };
 // "auto", "cpu", "cuda" or "cuda:N", as one of the constants above or a GPU's number.
 Status parse_device_name(const char *name, int *ordinal);
 
+// DEVICE_AUTO opens GPU 0 too, for a caller that will take the CPU on STATUS_UNAVAILABLE.
 typedef Status (*DeviceOpener)(MemoryUse *memory, int ordinal, Device **device);
 
 // Pushes the module, creating the state's runtime if it has none. Opens no device.

@@ -146,20 +146,23 @@ Status parse_device_name(const char *name, int *ordinal) {
               name);
 }
 
-Status runtime_device(Runtime *runtime, int ordinal, Device **device) {
-  if (ordinal == DEVICE_AUTO) {
-    Status status = runtime_device(runtime, 0, device);
-    if (status == STATUS_UNAVAILABLE) status = runtime_device(runtime, DEVICE_CPU, device);
-    if (status == STATUS_OK && runtime->default_ordinal == DEVICE_AUTO)
-      runtime->default_ordinal = (*device)->is_host ? DEVICE_CPU : 0;
-    return status;
-  }
-  *device = runtime->devices[1 + ordinal];
+static Status open_once(Runtime *runtime, int ordinal, Device **device) {
+  Device **kept = &runtime->devices[ordinal == DEVICE_AUTO ? 1 : 1 + ordinal];
+  *device = *kept;
   if (*device) return STATUS_OK;
   TRY(runtime->open_device(&runtime->memory, ordinal, device));
   (*device)->compiles_forbidden = runtime->compiles_forbidden;
-  runtime->devices[1 + ordinal] = *device;
+  *kept = *device;
   return STATUS_OK;
+}
+
+Status runtime_device(Runtime *runtime, int ordinal, Device **device) {
+  Status status = open_once(runtime, ordinal, device);
+  if (ordinal != DEVICE_AUTO) return status;
+  if (status == STATUS_UNAVAILABLE) status = open_once(runtime, DEVICE_CPU, device);
+  if (status == STATUS_OK && runtime->default_ordinal == DEVICE_AUTO)
+    runtime->default_ordinal = (*device)->is_host ? DEVICE_CPU : 0;
+  return status;
 }
 
 Device *default_device(const Call *call) {

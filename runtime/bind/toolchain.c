@@ -16,6 +16,7 @@
 #include "bind/fields.h"
 #include "core/cache_folder.h"
 #include "core/disk_cache.h"
+#include "core/toolkit.h"
 
 static Call enter_granted(lua_State *L) {
   Call call = enter(L);
@@ -31,14 +32,35 @@ static void add_files(lua_State *L, const EmbeddedFile *files, const char *prefi
 // Returns the nvcc to run, and the texts of the files that a build needs, by name.
 static int toolchain(lua_State *L) {
   enter_granted(L);
-  const char *chosen = secure_getenv("LUNAFUSE_NVCC");
-  lua_pushstring(L, chosen && *chosen                 ? chosen
-                    : access(TOOLKIT_NVCC, X_OK) == 0 ? TOOLKIT_NVCC
-                                                      : "nvcc");
+  const Toolkit *owner;
+  lua_pushstring(L, toolkit_nvcc(&owner));
   lua_newtable(L);
   add_files(L, EMBEDDED_EXTENSION, "");
   add_files(L, EMBEDDED_KERNELS, "user/");
   return 2;
+}
+
+// Takes a library's name, such as cublas. Returns the folder and the file of the one that belongs
+// with that nvcc, or nothing. pip's wheels have only files that end in a version.
+static int toolkit_library(lua_State *L) {
+  enter_granted(L);
+  enum { UNVERSIONED = 20 }; // and above any version
+  const char *name = luaL_checkstring(L, 1);
+  const Toolkit *owner;
+  toolkit_nvcc(&owner);
+  for (int i = 0; owner && i < owner->libraries.count; i++) {
+    for (int version = UNVERSIONED; version > 0; version--) {
+      const char *folder = owner->libraries.paths[i];
+      char path[2 * PATH_MAX];
+      snprintf(path, sizeof path, "%s/lib%.64s.so.%d", folder, name, version);
+      if (version == UNVERSIONED) *strrchr(path, '.') = '\0';
+      if (access(path, R_OK)) continue;
+      lua_pushstring(L, folder);
+      lua_pushstring(L, path + strlen(folder) + 1);
+      return 2;
+    }
+  }
+  return 0;
 }
 
 typedef struct {
@@ -196,6 +218,7 @@ static int store_cached(lua_State *L) {
 
 const Export TOOLCHAIN_INTERNALS[] = {
     {.name = "toolchain", .function = toolchain},
+    {.name = "toolkit_library", .function = toolkit_library},
     {.name = "make_folder", .function = make_folder},
     {.name = "write_files", .function = write_files},
     {.name = "spawn", .function = spawn},

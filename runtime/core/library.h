@@ -1,5 +1,6 @@
 // Shared libraries that are loaded on first use, once a process, and never unloaded.
 #pragma once
+#include <limits.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -12,9 +13,10 @@ typedef struct {
 } LibrarySymbol;
 
 typedef struct {
-  const char *file;   // the soname
-  const char *folder; // optional: tried when the loader's own search fails
-  const char *remedy; // ends the message when the library is missing
+  const char *file;                      // the soname
+  const char *preferred;                 // optional: another that is tried first
+  Status (*locate)(char file[PATH_MAX]); // optional: gives the file in place of those
+  const char *remedy;                    // ends the message when the library is missing
   const LibrarySymbol *symbols;
   int symbol_count;
   _Atomic bool loaded;
@@ -22,9 +24,11 @@ typedef struct {
 
 // Cheap once it has succeeded, and safe from any thread.
 Status library_load(Library *library);
+// The file that a loaded library came from.
+const char *library_path(const Library *library);
 
-// Declares, and lists, a pointer to a function from the library's header. Passing the name through
-// the preprocessor picks the version that the header's prototype describes, such as cuMemAlloc_v2.
-#define LIBRARY_POINTER(function) __typeof__(function) *function;
-#define LIBRARY_SYMBOL(table, function) {LIBRARY_QUOTE(function), &(table).function},
-#define LIBRARY_QUOTE(name) #name
+// A library's functions are listed as X(name, suffix, parameters...). The suffix, such as _v2,
+// completes the symbol. These make a function's pointer, and its row among the symbols.
+#define LIBRARY_FUNCTION(Result, name, suffix, ...) Result (*name)(__VA_ARGS__);
+#define LIBRARY_VERSIONED_SYMBOL(table, name, suffix, ...) {#name #suffix, &(table).name},
+#define LIBRARY_SYMBOL(table, name) {#name, &(table).name},

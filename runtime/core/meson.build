@@ -21,6 +21,7 @@ core_sources = files(
   'storage.c',
   'task.c',
   'text.c',
+  'toolkit.c',
   'transfer.c',
   'view.c',
   'window.c',

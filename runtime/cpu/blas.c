@@ -33,6 +33,7 @@ static const LibrarySymbol SYMBOLS[] = {
 Status blas_load(int threads) {
   static Library library = {
       .file = "libopenblas.so.0",
+      .preferred = "libopenblasp.so.0", // on Fedora the other has no threads
       .remedy = "large matmuls on the CPU need OpenBLAS (the package libopenblas0)",
       .symbols = SYMBOLS,
       .symbol_count = COUNT_OF(SYMBOLS),

@@ -62,6 +62,7 @@ Status gpu_wait(Gpu *gpu) {
 
 Status gpu_finish_work(Gpu *gpu) {
   TRY(gpu_wait(gpu));
+  gpu->upload_bytes = 0;
   return take_fault(gpu);
 }
 
@@ -104,7 +105,7 @@ static Status run(Device *device, const Dispatch *dispatch) {
 }
 
 static Status compile_kernel(const Device *device, const KernelSource *source, Binary *binary) {
-  return compile_user_kernel(source, gpu_target((const Gpu *)device), binary);
+  return compile_user_kernel(source, ((const Gpu *)device)->target, binary);
 }
 
 static Status load_kernel(Device *device, const KernelSource *source, const Binary *binary,
@@ -217,6 +218,7 @@ static void close_gpu(Device *device) {
     driver.cuDevicePrimaryCtxRelease(gpu->handle);
     captures_allow();
   }
+  free(gpu->uploads);
   free(gpu);
 }
 
@@ -236,7 +238,8 @@ static Status create_stream(Gpu *gpu) {
   *gpu->report = (FaultReport){.halt = gpu->halt.data};
   // The flag's block has room for the totals too.
   gpu->device.monitor.repairs = (RepairTotals *)gpu->halt.data + 1;
-  return DRIVER(cuMemsetD8Async, halt, 0, STORAGE_ALIGNMENT, gpu->stream);
+  TRY(DRIVER(cuMemsetD8Async, halt, 0, STORAGE_ALIGNMENT, gpu->stream));
+  return gpu_limit_clusters(gpu);
 }
 
 Status gpu_start(Gpu *gpu) {

@@ -1,52 +1,49 @@
 #include "cuda/compiler.h"
 
-#include <nvrtc.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "core/embedded.h"
 #include "core/numbers.h"
+#include "core/toolkit.h"
+#include "cuda/abi/nvrtc.h"
 #include "cuda/driver.h"
 
-// clang-format off
-#define NVRTC_FUNCTIONS(X) \
-  X(nvrtcVersion) \
-  X(nvrtcGetErrorString) \
-  X(nvrtcCreateProgram) \
-  X(nvrtcDestroyProgram) \
-  X(nvrtcAddNameExpression) \
-  X(nvrtcCompileProgram) \
-  X(nvrtcGetProgramLogSize) \
-  X(nvrtcGetProgramLog) \
-  X(nvrtcGetLoweredName) \
-  X(nvrtcGetCUBINSize) \
-  X(nvrtcGetCUBIN) \
-  X(nvrtcGetPTXSize) \
-  X(nvrtcGetPTX)
-// clang-format on
+#define POINTER(...) LIBRARY_FUNCTION(nvrtcResult, __VA_ARGS__)
+static struct {
+  NVRTC_FUNCTIONS(POINTER)
+  __typeof__(nvrtcGetErrorString) *nvrtcGetErrorString;
+} nvrtc;
 
-static struct { NVRTC_FUNCTIONS(LIBRARY_POINTER) } nvrtc;
+static Status locate_nvrtc(char file[PATH_MAX]) {
+  const Toolkit *toolkit;
+  TRY(toolkit_find(&toolkit));
+  memcpy(file, toolkit->nvrtc, PATH_MAX);
+  return STATUS_OK;
+}
 
-#define SYMBOL(function) LIBRARY_SYMBOL(nvrtc, function)
-static const LibrarySymbol SYMBOLS[] = {NVRTC_FUNCTIONS(SYMBOL)};
-static Library library = {
-    .file = "libnvrtc.so." CUDA_MAJOR,
-    .folder = CUDA_LIBRARY_FOLDER,
-    .remedy = TOOLKIT_REMEDY,
-    .symbols = SYMBOLS,
-    .symbol_count = COUNT_OF(SYMBOLS),
-};
+#define SYMBOL(...) LIBRARY_VERSIONED_SYMBOL(nvrtc, __VA_ARGS__)
+static const LibrarySymbol SYMBOLS[] = {NVRTC_FUNCTIONS(SYMBOL)
+                                            LIBRARY_SYMBOL(nvrtc, nvrtcGetErrorString)};
+static Library library = {.locate = locate_nvrtc,
+                          .remedy = "install the CUDA toolkit again",
+                          .symbols = SYMBOLS,
+                          .symbol_count = COUNT_OF(SYMBOLS)};
 
-enum { MAX_HEADERS = 512, MAX_OPTIONS = 64, USER_NAMES = 2 };
+enum { MAX_HEADERS = 512, MAX_OPTIONS = 80, USER_NAMES = 2 };
 
 typedef struct {
   const char *source;
   bool as_ptx, uncached;
+  const char *log_file; // if there is one, it gets the source and what the compiler says
   char architecture[48];
   const char *options[MAX_OPTIONS], *header_names[MAX_HEADERS], *header_texts[MAX_HEADERS];
   const char *names[USER_NAMES]; // C++ expressions whose mangled names are wanted
-  int version, option_count, header_count, name_count;
+  const Toolkit *toolkit;
+  int option_count, header_count, name_count;
 } Job;
 
 static Status nvrtc_status(nvrtcResult result) {
@@ -56,10 +53,21 @@ static Status nvrtc_status(nvrtcResult result) {
 }
 
 Status compiler_version(int *version) {
+  const Toolkit *toolkit;
+  TRY(toolkit_find(&toolkit));
+  *version = toolkit->version;
+  return library_load(&library);
+}
+
+// A GPU that NVRTC does not know runs the PTX of the newest before it that NVRTC does know.
+Status compiler_target(int arch, int native_arch, Target *target) {
+  int count, known[64];
   TRY(library_load(&library));
-  int major, minor;
-  TRY(nvrtc_status(nvrtc.nvrtcVersion(&major, &minor)));
-  *version = 1000 * major + 10 * minor;
+  TRY(nvrtc_status(nvrtc.nvrtcGetNumSupportedArchs(&count)));
+  if (count > COUNT_OF(known)) return FAIL(STATUS_UNAVAILABLE, "NVRTC knows too many GPUs");
+  TRY(nvrtc_status(nvrtc.nvrtcGetSupportedArchs(known)));
+  while (count > 1 && known[count - 1] > arch) count--;
+  *target = (Target){.arch = known[count - 1], .as_ptx = known[count - 1] != native_arch};
   return STATUS_OK;
 }
 
@@ -73,17 +81,18 @@ static void add_header(Job *job, const char *name, const char *text) {
 // Only the embedded files whose names start with `prefix` can be included.
 static Status job_init(Job *job, Target target, const char *prefix) {
   *job = (Job){.as_ptx = target.as_ptx};
-  TRY(compiler_version(&job->version));
-  // wgmma exists only in the target that runs on 9.0 and nothing later.
+  TRY(toolkit_find(&job->toolkit));
+  TRY(library_load(&library));
+  // wgmma and tcgen05 exist only in the targets that run on one architecture and nothing later.
   snprintf(job->architecture, sizeof job->architecture, "--gpu-architecture=%s_%d%s",
            target.as_ptx ? "compute" : "sm", target.arch,
-           target.arch == 90 && !target.as_ptx ? "a" : "");
+           target.arch >= 90 && !target.as_ptx ? "a" : "");
   add_option(job, job->architecture);
   add_option(job, "--std=c++17");
   add_option(job, "--device-as-default-execution-space");
   // By default a compile changes the process's stack limit, and starts CUDA for a cache of its own.
-  if (job->version >= 12030) add_option(job, "--modify-stack-limit=false");
-  if (job->version >= 12090) add_option(job, "--no-cache");
+  if (job->toolkit->version >= 12030) add_option(job, "--modify-stack-limit=false");
+  if (job->toolkit->version >= 12090) add_option(job, "--no-cache");
   for (const EmbeddedFile *file = EMBEDDED_KERNELS; file->name; file++)
     if (strncmp(file->name, prefix, strlen(prefix)) == 0) add_header(job, file->name, file->text);
   return STATUS_OK;
@@ -96,7 +105,7 @@ static void add_texts(CacheKey *key, const char *const *texts, int count) {
 
 static CacheKey key_of(const Job *job) {
   CacheKey key = {0};
-  cache_key_add(&key, &job->version, sizeof job->version);
+  cache_key_add(&key, &job->toolkit->version, sizeof job->toolkit->version);
   add_texts(&key, &job->source, 1);
   add_texts(&key, job->options, job->option_count);
   add_texts(&key, job->header_names, job->header_count);
@@ -105,13 +114,33 @@ static CacheKey key_of(const Job *job) {
   return key;
 }
 
-static Status failure_with_log(nvrtcProgram program, nvrtcResult result) {
+static Status read_log(nvrtcProgram program, char **result) {
   size_t size;
   TRY(nvrtc_status(nvrtc.nvrtcGetProgramLogSize(program, &size)));
-  char *log = calloc(size + 1, 1);
+  char *log = *result = calloc(size + 1, 1);
   if (!log) return FAIL_NO_HOST_MEMORY();
   nvrtc.nvrtcGetProgramLog(program, log);
   for (size_t end = strlen(log); end && log[end - 1] == '\n';) log[--end] = '\0';
+  return STATUS_OK;
+}
+
+// An entry ends with a form feed. It takes one write, as other threads and processes add theirs.
+static Status write_log(nvrtcProgram program, const Job *job) {
+  char *log;
+  TRY(read_log(program, &log));
+  Text entry = {0};
+  text_append(&entry, "%s\n%s\n\f", job->source, log);
+  int file = open(job->log_file, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
+  bool is_written = !entry.failed && write(file, entry.data, entry.length) == (ssize_t)entry.length;
+  if (file >= 0) close(file);
+  text_free(&entry);
+  free(log);
+  return is_written ? STATUS_OK : FAIL(STATUS_IO, "cannot write %s", job->log_file);
+}
+
+static Status failure_with_log(nvrtcProgram program, nvrtcResult result) {
+  char *log;
+  TRY(read_log(program, &log));
   Status status = FAIL(STATUS_INVALID, "%s", log);
   if (result != NVRTC_ERROR_COMPILATION) status = nvrtc_status(result);
   if (result != NVRTC_ERROR_COMPILATION) set_failure_message("%s\n%s", failure_message(), log);
@@ -125,6 +154,7 @@ static Status build(nvrtcProgram program, const Job *job, Binary *binary) {
     TRY(nvrtc_status(nvrtc.nvrtcAddNameExpression(program, job->names[i])));
   nvrtcResult result = nvrtc.nvrtcCompileProgram(program, job->option_count, job->options);
   if (result != NVRTC_SUCCESS) return failure_with_log(program, result);
+  if (job->log_file) TRY(write_log(program, job));
   size_t end;
   TRY(nvrtc_status((job->as_ptx ? nvrtc.nvrtcGetPTXSize : nvrtc.nvrtcGetCUBINSize)(program, &end)));
   const char *mangled[USER_NAMES];
@@ -169,25 +199,44 @@ Status compile(const char *source, Target target, Binary *binary) {
   TRY(job_init(&job, target, ""));
   job.source = source;
   add_option(&job, "--fmad=false");
+  const char *log_file = secure_getenv("LUNAFUSE_COMPILER_LOG");
+  if (log_file && *log_file) {
+    job.log_file = log_file;
+    job.uncached = true;
+    add_option(&job, "--ptxas-options=--verbose");
+  }
   return run_job(&job, binary);
 }
 
+// The libcu++ of CUDA 12.4 has its own files of these names, and when it includes "climits" it gets
+// ours. So ours pass it on.
+#define OWN_HEADER(name) "<cuda/std/detail/libcxx/include/" name ">"
+#define C_HEADER(name)                                                                             \
+  { name, "#include \"user/standard.h\"\n" }
+#define CPP_HEADER(name)                                                                           \
+  {                                                                                                \
+    name, "#include \"user/standard.h\"\n#if defined(__cuda_std__) && __has_include(" OWN_HEADER(  \
+              name) ")\n#include " OWN_HEADER(name) "\n#endif\n"                                   \
+  }
+static const char *const C_HEADERS[][2] = {
+    C_HEADER("assert.h"), C_HEADER("float.h"),   C_HEADER("limits.h"),  C_HEADER("math.h"),
+    C_HEADER("stddef.h"), C_HEADER("stdint.h"),  C_HEADER("stdio.h"),   C_HEADER("stdlib.h"),
+    C_HEADER("cassert"),  C_HEADER("cfloat"),    C_HEADER("cstdio"),    CPP_HEADER("climits"),
+    CPP_HEADER("cmath"),  CPP_HEADER("cstddef"), CPP_HEADER("cstdint"), CPP_HEADER("cstdlib")};
+
 static Status add_user_inputs(Job *job, const KernelSource *source) {
-  static const char *const C_HEADERS[] = {
-      "assert.h", "cassert", "cfloat",   "climits", "cmath",    "cstddef",  "cstdint", "cstdio",
-      "cstdlib",  "float.h", "limits.h", "math.h",  "stddef.h", "stdint.h", "stdio.h", "stdlib.h"};
-  static const char *const OPTIONS[] = {"--disable-warnings", "-I" CUDA_INCLUDE_FOLDER,
-                                        "-I" CUDA_INCLUDE_FOLDER "/cccl"};
+  const Folders *folders = &job->toolkit->headers;
+  add_option(job, "--disable-warnings");
+  for (int i = 0; i < folders->count; i++)
+    add_option(job, "-I"), add_option(job, folders->paths[i]);
   int header_room = MAX_HEADERS - job->header_count - COUNT_OF(C_HEADERS);
-  int option_room = MAX_OPTIONS - job->option_count - COUNT_OF(OPTIONS);
+  int option_room = MAX_OPTIONS - job->option_count;
   if (source->header_count > header_room || source->option_count > option_room)
     return FAIL(STATUS_INVALID, "a kernel may have at most %d headers and %d options", header_room,
                 option_room);
   for (int i = 0; i < source->header_count; i++)
     add_header(job, source->headers[i].name, source->headers[i].text);
-  for (int i = 0; i < COUNT_OF(C_HEADERS); i++)
-    add_header(job, C_HEADERS[i], "#include \"user/standard.h\"\n");
-  for (int i = 0; i < COUNT_OF(OPTIONS); i++) add_option(job, OPTIONS[i]);
+  for (int i = 0; i < COUNT_OF(C_HEADERS); i++) add_header(job, C_HEADERS[i][0], C_HEADERS[i][1]);
   for (int i = 0; i < source->option_count; i++) add_option(job, source->options[i]);
   job->uncached = source->uncached;
   return STATUS_OK;

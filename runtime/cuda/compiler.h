@@ -10,6 +10,8 @@ typedef struct {
 
 // Loads NVRTC if need be. The version is 13000 for 13.0.
 Status compiler_version(int *version);
+// What to compile for a GPU of `native_arch` that takes the paths of `arch`.
+Status compiler_target(int arch, int native_arch, Target *target);
 // The source may include the files under kernels/.
 Status compile(const char *source, Target target, Binary *binary);
 

@@ -1,13 +1,10 @@
 // Finds the GPUs, and says why one cannot be used.
 #include "cuda/cuda_device.h"
 
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/cache_folder.h"
-#include "cuda/compiler.h"
 #include "cuda/gpu.h"
 
 enum { OLDEST_ARCH = 75 };
@@ -38,7 +35,7 @@ static Status read_specialization(GpuTraits *traits) {
   return STATUS_OK;
 }
 
-static Status inspect(int ordinal, Gpu *gpu) {
+Status gpu_inspect(int ordinal, Gpu *gpu) {
   int count, major, minor, version;
   TRY(driver_start());
   TRY(DRIVER(cuDeviceGetCount, &count));
@@ -65,7 +62,10 @@ static Status inspect(int ordinal, Gpu *gpu) {
                 gpu->device.model, major, minor);
   TRY(lower_arch(&gpu->traits));
   TRY(read_specialization(&gpu->traits));
-  return compiler_version(&version);
+  TRY(compiler_version(&version));
+  gpu->traits.lacks_st_async = version < 12010;
+  gpu->driver_version = driver_version();
+  return compiler_target(gpu->traits.arch, gpu->native_arch, &gpu->target);
 }
 
 Status cuda_open(MemoryUse *memory, int ordinal, Device **device) {
@@ -73,7 +73,7 @@ Status cuda_open(MemoryUse *memory, int ordinal, Device **device) {
   if (!gpu) return FAIL_NO_HOST_MEMORY();
   gpu->device.memory = memory;
   snprintf(gpu->device.name, sizeof gpu->device.name, "cuda:%d", ordinal);
-  Status status = inspect(ordinal, gpu);
+  Status status = gpu_inspect(ordinal, gpu);
   if (status == STATUS_OK) status = gpu_start(gpu);
   if (status == STATUS_OK) {
     *device = &gpu->device;
@@ -89,31 +89,4 @@ Status cuda_open(MemoryUse *memory, int ordinal, Device **device) {
 int cuda_count(void) {
   int count;
   return driver_start() == STATUS_OK && DRIVER(cuDeviceGetCount, &count) == STATUS_OK ? count : 0;
-}
-
-static void describe_version(Text *text, const char *label, Status status, int version) {
-  if (status == STATUS_OK)
-    text_append(text, "%s: %d.%d\n", label, version / 1000, version % 1000 / 10);
-  else
-    text_append(text, "%s: not usable: %s\n", label, failure_message());
-}
-
-void cuda_describe(Text *text) {
-  int version = 0, count = 0;
-  Status status = compiler_version(&version);
-  describe_version(text, "NVRTC", status, version);
-  status = driver_start();
-  if (status == STATUS_OK) status = DRIVER(cuDriverGetVersion, &version);
-  if (status == STATUS_OK) status = DRIVER(cuDeviceGetCount, &count);
-  describe_version(text, "CUDA driver", status, version);
-  for (int ordinal = 0; ordinal < count; ordinal++) {
-    Gpu gpu = {0};
-    if (inspect(ordinal, &gpu) != STATUS_OK)
-      text_append(text, "cuda:%d: not usable: %s\n", ordinal, failure_message());
-    else
-      text_append(text, "cuda:%d: %s, sm_%d, %d multiprocessors\n", ordinal, gpu.device.model,
-                  gpu.traits.arch, gpu.traits.sm_count);
-  }
-  char folder[PATH_MAX];
-  text_append(text, "kernel cache: %s\n", cache_folder(folder, sizeof folder) ? folder : "none");
 }

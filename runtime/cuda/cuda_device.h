@@ -6,7 +6,10 @@
 Status cuda_open(MemoryUse *memory, int ordinal, Device **device);
 // Whether the driver is installed. It is not started, which takes far longer.
 bool cuda_has_driver(void);
-// Appends a line each on the compiler, the driver and every GPU: what it is, or why it is unusable.
+// Whether the machine seems to have a GPU that this process may see, usable or not.
+bool cuda_has_gpu(void);
+// Appends a line each on the toolkit's parts, the driver and every GPU: what it is, or why it is
+// unusable.
 void cuda_describe(Text *text);
 // 0 if the driver cannot be used.
 int cuda_count(void);

@@ -13,7 +13,15 @@ typedef struct {
   int shared_per_block; // the most bytes that a block can opt in to
   int l2_bytes;
   bool always_specializes; // LUNAFUSE_SPECIALIZE: even small steps get kernels for their shapes
+  bool lacks_st_async;     // as NVRTC 12.0 does
+  int cluster_halvings;    // from the portable size to one that a small GPU has room for
 } GpuTraits;
+
+enum { PORTABLE_CLUSTER_BLOCKS = 8 };
+
+static inline int most_cluster_blocks(const GpuTraits *traits) {
+  return traits->arch < 90 ? 1 : PORTABLE_CLUSTER_BLOCKS >> traits->cluster_halvings;
+}
 
 typedef struct KernelTable KernelTable;
 typedef struct LoadedKernel LoadedKernel;
@@ -25,6 +33,8 @@ typedef struct {
   Device device;
   GpuTraits traits;
   int native_arch; // above traits.arch if LUNAFUSE_ARCH has lowered that
+  Target target;
+  int driver_version;
   CUdevice handle;
   CUcontext context;
   CUstream stream, own_stream; // they differ when the host gives one, and in a capture
@@ -41,12 +51,20 @@ typedef struct {
   Curand *curand;
   Draw next_draw; // if it has a count, where cuRAND stands
   Timer *timer;
+  char *uploads;       // copies of what is on its way to the GPU
+  size_t upload_bytes; // of those, since the stream was last waited for
 } Gpu;
 
-static inline Target gpu_target(const Gpu *gpu) {
-  return (Target){.arch = gpu->traits.arch, .as_ptx = gpu->traits.arch != gpu->native_arch};
-}
+// cluster_limit.c
+Status gpu_limit_clusters(Gpu *gpu);
+Status gpu_ask_cluster_limit(Gpu *gpu, int *blocks);
 
+// cuda_device.c
+// Fills in what can be known of a GPU without starting it, or says why it cannot be used.
+Status gpu_inspect(int ordinal, Gpu *gpu);
+
+// matmul/cublas.c
+extern Library cublas_library;
 void cublas_close(Gpu *gpu);
 
 // backend.c
@@ -74,6 +92,7 @@ void captures_exclude(void);
 void captures_allow(void);
 
 // random.c
+extern Library curand_library;
 void curand_close(Gpu *gpu);
 
 // timer.c

@@ -88,8 +88,8 @@ static Status add_kernel(const Gpu *gpu, const KernelKey *key, Kernel **bucket) 
                 key->family->name);
   Kernel *kernel = malloc(sizeof *kernel + key->variant_size);
   if (!kernel) return FAIL_NO_HOST_MEMORY();
-  *kernel = (Kernel){
-      .compile.work = compile_kernel, .target = gpu_target(gpu), .next = *bucket, .key = *key};
+  *kernel =
+      (Kernel){.compile.work = compile_kernel, .target = gpu->target, .next = *bucket, .key = *key};
   if (key->program) kernel->key.program = memcpy(&kernel->program, key->program, code_size(key));
   if (key->variant) kernel->key.variant = memcpy(kernel->variant, key->variant, key->variant_size);
   *bucket = kernel;

@@ -19,14 +19,20 @@ Status gpu_launch_function(Gpu *gpu, Function *function, CUlaunchConfig *config,
   return gpu->device.monitor.trace ? trace_launch(gpu, function->handle, config, fresh) : STATUS_OK;
 }
 
+// Before CUDA 12.3 a graph cannot hold a programmatic dependent launch. The capture may be the
+// host's.
+static bool may_overlap(const Gpu *gpu) {
+  if (gpu->traits.arch < 90) return false;
+  CUstreamCaptureStatus status;
+  return gpu->driver_version >= 12030 ||
+         (driver.cuStreamIsCapturing(gpu->stream, &status) == CUDA_SUCCESS &&
+          status == CU_STREAM_CAPTURE_STATUS_NONE);
+}
+
 Status gpu_launch(Gpu *gpu, Kernel *kernel, const LaunchShape *shape, void **arguments) {
   Function *function;
   TRY(kernel_load(kernel, &function));
-  CUlaunchAttribute attributes[] = {
-      {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-       .value.programmaticStreamSerializationAllowed = 1},
-      {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .value.clusterDim = {shape->cluster, 1, 1}},
-  };
+  CUlaunchAttribute attributes[2];
   CUlaunchConfig config = {
       .gridDimX = shape->grid[0] ? shape->grid[0] : 1,
       .gridDimY = shape->grid[1] ? shape->grid[1] : 1,
@@ -36,10 +42,14 @@ Status gpu_launch(Gpu *gpu, Kernel *kernel, const LaunchShape *shape, void **arg
       .blockDimZ = 1,
       .sharedMemBytes = shape->shared_bytes,
       .attrs = attributes,
-      .numAttrs = gpu->traits.arch < 90 ? 0
-                  : shape->cluster      ? 2
-                                        : 1,
   };
+  if (may_overlap(gpu))
+    attributes[config.numAttrs++] =
+        (CUlaunchAttribute){CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                            .value.programmaticStreamSerializationAllowed = 1};
+  if (shape->cluster)
+    attributes[config.numAttrs++] = (CUlaunchAttribute){CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                                                        .value.clusterDim = {shape->cluster, 1, 1}};
   KernelProfile *profile;
   TRY(gpu_launch_function(gpu, function, &config, arguments, &profile));
   if (profile) kernel_describe(kernel, &profile->name, &profile->source);

@@ -1,33 +1,43 @@
-# Only the toolkit's headers are needed to build: its libraries are loaded on first use.
-toolkit = get_option('toolkit_path')
-toolkit_include = ['-isystem', toolkit / 'include']
-has_cuda = not get_option('cuda').disabled()
-foreach header : ['cuda.h', 'nvrtc.h', 'curand.h', 'cublas_v2.h']
-  has_cuda = has_cuda and cc.has_header(header, args: toolkit_include)
-endforeach
-cuda_major = has_cuda ? cc.get_define('CUDA_VERSION', prefix: '#include <cuda.h>', args: toolkit_include).to_int() / 1000 : 0
-has_cuda = get_option('cuda').require(
-  cuda_major >= 12,
-  error_message: 'no toolkit for CUDA 12 or later is in ' + toolkit + '; set -Dtoolkit_path',
-).allowed()
-summary('GPU back end', has_cuda ? 'CUDA @0@'.format(cuda_major) : 'none: this build is CPU-only')
+# A build needs no toolkit, as abi/ has the declarations. It notes the one that core/toolkit.c finds
+# now, as a place to look later, and for the tests.
+named_toolkit = get_option('toolkit_path')
+assert(named_toolkit == '' or named_toolkit.startswith('/'), '-Dtoolkit_path must start with /')
+toolkit_places = ['-DTOOLKIT_OPTION="@0@"'.format(named_toolkit)]
+found = [] # its folder, how it was found, and its headers' folders
+if meson.can_run_host_binaries() and not get_option('cuda').disabled()
+  root = meson.project_source_root()
+  probe = ['-D_GNU_SOURCE', '-I' + root / 'runtime', '-pthread']
+  foreach name : ['status.c', 'text.c', 'toolkit.c']
+    probe += root / 'runtime' / 'core' / name
+  endforeach
+  report = cc.run(files('../../scripts/support/report_toolkit.c'), args: probe + toolkit_places, dependencies: system_deps)
+  found = report.returncode() == 0 ? report.stdout().split('\n') : []
+  if named_toolkit != '' and report.stderr().contains('(-Dtoolkit_path)') and found.get(1, '') != '-Dtoolkit_path'
+    error('-Dtoolkit_path is wrong: ' + report.stderr())
+  endif
+endif
+toolkit_places += '-DTOOLKIT_OF_BUILD="@0@"'.format(found.get(0, ''))
 
-if not has_cuda
+toolkit_includes = []
+foreach line : range(found.length())
+  toolkit_includes += line > 1 ? ['-isystem', found[line]] : []
+endforeach
+# Whether the tests can run the back end, on the stand-in driver.
+has_cuda = toolkit_includes.length() > 0
+
+if get_option('cuda').disabled()
+  summary('GPU back end', 'none: this build is CPU-only')
   cuda_dep = declare_dependency(sources: files('absent.c'))
   subdir_done()
 endif
+summary('CUDA toolkit', found.length() > 0 ? '@0@ (@1@)'.format(found[0], found[1]) : 'none yet; it is sought again at run time')
 
-cuda_headers = declare_dependency(
-  compile_args: toolkit_include + [
-    '-DCUDA_MAJOR="@0@"'.format(cuda_major),
-    '-DCUDA_INCLUDE_FOLDER="@0@"'.format(toolkit / 'include'),
-    '-DCUDA_LIBRARY_FOLDER="@0@"'.format(toolkit / 'lib64'),
-  ],
-)
 cuda_sources = files(
   'backend.c',
+  'cluster_limit.c',
   'compiler.c',
   'cuda_device.c',
+  'describe.c',
   'driver.c',
   'host_call.c',
   'kernel_table.c',
@@ -48,7 +58,4 @@ subdir('matmul')
 subdir('conv')
 subdir('attention')
 
-cuda_dep = declare_dependency(
-  sources: cuda_sources,
-  dependencies: [cuda_headers, xxhash_headers],
-)
+cuda_dep = declare_dependency(sources: cuda_sources, dependencies: xxhash_headers)

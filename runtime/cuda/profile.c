@@ -14,8 +14,9 @@ static const struct {
   int arch;
   double f32, f64, half;
 } RATES[] = {
-    {75, 128, 4, 1024},   {80, 128, 128, 2048},  {86, 256, 4, 1024},  {89, 256, 4, 1024},
-    {90, 256, 256, 4096}, {100, 256, 128, 8192}, {120, 256, 4, 1024},
+    {75, 128, 4, 1024},  {80, 128, 128, 2048}, {86, 256, 4, 1024},    {87, 256, 4, 2048},
+    {89, 256, 4, 1024},  {90, 256, 256, 4096}, {100, 256, 128, 8192}, {101, 256, 4, 8192},
+    {103, 256, 4, 8192}, {110, 256, 4, 8192},  {120, 256, 4, 1024},   {121, 256, 4, 1024},
 };
 
 static Status attribute(const Gpu *gpu, CUdevice_attribute name, int *value) {
@@ -37,8 +38,7 @@ Status gpu_facts(Gpu *gpu, DeviceFacts *facts) {
   TRY(attribute(gpu, CU_DEVICE_ATTRIBUTE_CLOCK_RATE, &kilohertz));
   TRY(attribute(gpu, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, &memory_kilohertz));
   TRY(attribute(gpu, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, &bus_bits));
-  TRY(DRIVER(cuDriverGetVersion, &version));
-  name_driver(facts->driver, sizeof facts->driver, version);
+  name_driver(facts->driver, sizeof facts->driver, gpu->driver_version);
   TRY(compiler_version(&version));
   snprintf(facts->compiler, sizeof facts->compiler, "NVRTC %d.%d", version / 1000,
            version % 1000 / 10);
@@ -50,7 +50,8 @@ Status gpu_facts(Gpu *gpu, DeviceFacts *facts) {
     if (RATES[i].arch != gpu->native_arch) continue;
     facts->flops[DTYPE_F32] = clocks * RATES[i].f32;
     facts->flops[DTYPE_F64] = clocks * RATES[i].f64;
-    facts->flops[DTYPE_F16] = facts->flops[DTYPE_BF16] = clocks * RATES[i].half;
+    facts->flops[DTYPE_F16] = clocks * RATES[i].half;
+    if (gpu->native_arch >= 80) facts->flops[DTYPE_BF16] = facts->flops[DTYPE_F16];
   }
   return STATUS_OK;
 }

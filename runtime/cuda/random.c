@@ -1,30 +1,24 @@
 // Normal values, from cuRAND.
-#include <curand.h>
-
+#include "core/toolkit.h"
+#include "cuda/abi/curand.h"
 #include "cuda/primitives.h"
 
-// clang-format off
-#define CURAND_FUNCTIONS(X) \
-  X(curandCreateGenerator) \
-  X(curandDestroyGenerator) \
-  X(curandSetStream) \
-  X(curandSetPseudoRandomGeneratorSeed) \
-  X(curandSetGeneratorOffset) \
-  X(curandGenerateNormal) \
-  X(curandGenerateNormalDouble)
-// clang-format on
+#define POINTER(...) LIBRARY_FUNCTION(curandStatus_t, __VA_ARGS__)
+static struct { CURAND_FUNCTIONS(POINTER) } curand;
 
-static struct { CURAND_FUNCTIONS(LIBRARY_POINTER) } curand;
+static Status locate_curand(char file[PATH_MAX]) {
+  const Toolkit *toolkit;
+  TRY(toolkit_find(&toolkit));
+  toolkit_locate(toolkit, "libcurand.so.10", file);
+  return STATUS_OK;
+}
 
-#define SYMBOL(function) LIBRARY_SYMBOL(curand, function)
+#define SYMBOL(...) LIBRARY_VERSIONED_SYMBOL(curand, __VA_ARGS__)
 static const LibrarySymbol SYMBOLS[] = {CURAND_FUNCTIONS(SYMBOL)};
-static Library library = {
-    .file = "libcurand.so.10",
-    .folder = CUDA_LIBRARY_FOLDER,
-    .remedy = TOOLKIT_REMEDY,
-    .symbols = SYMBOLS,
-    .symbol_count = COUNT_OF(SYMBOLS),
-};
+Library curand_library = {.locate = locate_curand,
+                          .remedy = TOOLKIT_REMEDY,
+                          .symbols = SYMBOLS,
+                          .symbol_count = COUNT_OF(SYMBOLS)};
 
 static Status curand_status(curandStatus_t result, const char *function) {
   if (result == CURAND_STATUS_SUCCESS) return STATUS_OK;
@@ -42,6 +36,8 @@ static Status generate(Gpu *gpu, const Draw *draw) {
 
 // After a move, cuRAND sets its state up anew, which fails while any stream is being captured.
 static Status move_and_generate(Gpu *gpu, const Draw *draw) {
+  // Only this order of values is promised to be the same in every release and on every GPU.
+  TRY(CURAND(curandSetGeneratorOrdering, gpu->curand, CURAND_ORDERING_PSEUDO_LEGACY));
   TRY(CURAND(curandSetPseudoRandomGeneratorSeed, gpu->curand, draw->seed));
   TRY(CURAND(curandSetGeneratorOffset, gpu->curand, 4 * draw->first_group));
   captures_exclude();
@@ -53,7 +49,7 @@ static Status move_and_generate(Gpu *gpu, const Draw *draw) {
 static Status prepare(Gpu *gpu, const Preparation *preparation) {
   (void)preparation;
   if (gpu->curand) return STATUS_OK;
-  TRY(library_load(&library));
+  TRY(library_load(&curand_library));
   return CURAND(curandCreateGenerator, &gpu->curand, CURAND_RNG_PSEUDO_PHILOX4_32_10);
 }
 

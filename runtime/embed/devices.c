@@ -1,13 +1,28 @@
 #include "embed/devices.h"
 
+#include <lauxlib.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "bind/bind.h"
 #include "cpu/cpu.h"
 #include "cuda/cuda_device.h"
 
+// Else a script would run on the CPU, many times slower, with nothing to tell why.
+static void explain_once(void) {
+  static atomic_flag explained = ATOMIC_FLAG_INIT;
+  char reason[1536];
+  text_print(reason, sizeof reason, "%s", failure_message());
+  if (cuda_has_gpu() && !atomic_flag_test_and_set(&explained))
+    lua_writestringerror("lunafuse: using the CPU (choose the device cpu to hide this), as %s\n",
+                         reason);
+}
+
 Status open_device(MemoryUse *memory, int ordinal, Device **device) {
-  return ordinal == DEVICE_CPU ? cpu_open(memory, device) : cuda_open(memory, ordinal, device);
+  if (ordinal == DEVICE_CPU) return cpu_open(memory, device);
+  Status status = cuda_open(memory, ordinal == DEVICE_AUTO ? 0 : ordinal, device);
+  if (status == STATUS_UNAVAILABLE && ordinal == DEVICE_AUTO) explain_once();
+  return status;
 }
 
 Status choose_device(const char *name, int *ordinal) {

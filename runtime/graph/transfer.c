@@ -24,11 +24,7 @@ Status op_transfer(Graph *graph, const Node *value, Device *to, Node **result) {
   const char *source = view_data(&value->view);
   size_t bytes = (*result)->view.storage->bytes;
   if (bytes == 0) return STATUS_OK;
-  if (from->is_host) {
-    TRY(device_upload(to, target, source, bytes));
-    // Lent memory may be page-locked, and is then read only when the copy's turn comes.
-    return value->view.storage->is_loan ? to->backend->wait(to) : STATUS_OK;
-  }
+  if (from->is_host) return device_upload(to, target, source, bytes);
   if (to->is_host) return device_download(from, target, source, bytes);
   return copy_through_host(to, target, from, source, bytes);
 }

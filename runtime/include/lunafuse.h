@@ -2,7 +2,9 @@
  *
  * Errors. A call that can fail returns an lf_status, and lf_error then has the message. The runtime
  * stays usable, except that after a GPU fault all work on that GPU fails. The library never exits
- * or aborts, installs no signal handler and leaves the locale alone.
+ * or aborts, installs no signal handler and leaves the locale alone. Its one message of its own is
+ * a line on stderr, once a process, if the device "auto" has to pass over a GPU that cannot be
+ * used.
  *
  * Ownership. Strings, arrays and structs that are passed in are not kept. A string that comes out
  * lasts until the next call on its runtime. Each handle that comes out, of a tensor, a table, a

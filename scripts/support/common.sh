@@ -5,6 +5,7 @@ root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
 build=$(realpath -m "${LUNAFUSE_BUILD:-$root/build}")
 venv=$(realpath -m "${LUNAFUSE_VENV:-$build/venv}")
 torch_env=${XDG_CACHE_HOME:-$HOME/.cache}/lunafuse-torch
+oldest_toolkit=${XDG_CACHE_HOME:-$HOME/.cache}/lunafuse-cuda-12.0
 
 build_packages=(gcc libc6-dev pkg-config meson ninja-build liblua5.4-dev libopenblas0 libxxhash-dev
   libzip-dev libjansson-dev libedit-dev)
@@ -83,6 +84,18 @@ install_pytorch() {
   micromamba create --yes --quiet --prefix "$torch_env" --override-channels --channel conda-forge \
     'pytorch=*=cpu_generic*' 'jaxlib=*=cpu*' jax numpy </dev/null >&2
   touch "$torch_env/complete"
+}
+
+# NVRTC and the headers of the oldest CUDA that lunafuse supports, as pip's wheels: about 45 MB.
+# The wheel of 12.0's libcu++ lacks most of its files, and 12.4's is the hardest on our C headers.
+install_oldest_toolkit() {
+  [[ -f $oldest_toolkit/complete ]] && return
+  install_python_packages
+  say "installing NVRTC 12.0 in $oldest_toolkit"
+  env -u PYTHONPATH "$venv/bin/python3" -m pip install --quiet --no-deps --upgrade \
+    --target "$oldest_toolkit" nvidia-cuda-{nvrtc,runtime,nvcc}-cu12'==12.0.*' \
+    'nvidia-cuda-cccl-cu12==12.4.*' </dev/null >&2
+  touch "$oldest_toolkit/complete"
 }
 
 # Installs what the tests need, and brings the given targets up to date.

@@ -1,7 +1,8 @@
 // The host's stream, context and device memory. Skipped without a GPU.
 #include "host.h"
 
-#include "cuda/driver.h"
+#include "cuda/cuda_device.h"
+#include "cuda/gpu.h"
 #include "io/dlpack.h"
 
 enum { COUNT = 1 << 20 };
@@ -16,8 +17,7 @@ typedef struct {
 } Host;
 
 static Host host;
-static __typeof__(cuCtxGetCurrent) *get_current;
-static __typeof__(cuStreamQuery) *query_stream;
+static CUresult (*get_current)(CUcontext *), (*query_stream)(CUstream);
 
 #define CUDA(function, ...) assert_int_equal(driver.function(__VA_ARGS__), CUDA_SUCCESS)
 
@@ -173,6 +173,20 @@ static void freeing_memory_leaves_the_hosts_capture_whole(void **state) {
   stop();
 }
 
+static void the_driver_tells_how_large_a_cluster_fits(void **state) {
+  (void)state;
+  start();
+  MemoryUse memory = {0};
+  Device *device;
+  assert_int_equal(cuda_open(&memory, 0, &device), STATUS_OK);
+  Gpu *gpu = (Gpu *)device;
+  int blocks = 1;
+  if (gpu->traits.arch >= 90) assert_int_equal(gpu_ask_cluster_limit(gpu, &blocks), STATUS_OK);
+  assert_in_range(blocks, most_cluster_blocks(&gpu->traits), PORTABLE_CLUSTER_BLOCKS);
+  device_close(device);
+  stop();
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(work_is_queued_on_the_hosts_stream_and_release_comes_after),
@@ -181,6 +195,7 @@ int main(void) {
       cmocka_unit_test(a_host_pointer_is_not_device_memory),
       cmocka_unit_test(runtimes_on_other_threads_capture_and_close_independently),
       cmocka_unit_test(freeing_memory_leaves_the_hosts_capture_whole),
+      cmocka_unit_test(the_driver_tells_how_large_a_cluster_fits),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

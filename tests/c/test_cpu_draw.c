@@ -2,6 +2,7 @@
 #include "cpu_steps.h"
 
 #include "core/library.h"
+#include "core/toolkit.h"
 #include "cpu/processor.h"
 #include "cpu/state.h"
 
@@ -61,6 +62,13 @@ static struct {
   int (*curandGenerateNormalDouble)(void *, void *, size_t, double, double);
 } curand;
 
+static Status locate_curand(char file[PATH_MAX]) {
+  const Toolkit *toolkit;
+  TRY(toolkit_find(&toolkit));
+  toolkit_locate(toolkit, "libcurand.so.10", file);
+  return STATUS_OK;
+}
+
 static bool load_curand(void) {
   // clang-format off
   static const LibrarySymbol SYMBOLS[] = {
@@ -75,13 +83,8 @@ static bool load_curand(void) {
     LIBRARY_SYMBOL(curand, curandGenerateNormalDouble)
   };
   // clang-format on
-  static Library library = {.file = "libcurand.so.10",
-#ifdef CUDA_LIBRARY_FOLDER
-                            .folder = CUDA_LIBRARY_FOLDER,
-#endif
-                            .remedy = "",
-                            .symbols = SYMBOLS,
-                            .symbol_count = COUNT_OF(SYMBOLS)};
+  static Library library = {
+      .locate = locate_curand, .remedy = "", .symbols = SYMBOLS, .symbol_count = COUNT_OF(SYMBOLS)};
   return library_load(&library) == STATUS_OK;
 }
 

@@ -9,8 +9,8 @@
 
 #include "cuda/matmul/choice.h"
 
-static const GpuTraits H100 = {90, 132, 227 * 1024, 50 << 20, false};
-static const GpuTraits A100 = {80, 108, 163 * 1024, 40 << 20, false};
+static const GpuTraits H100 = {90, 132, 227 * 1024, 50 << 20, .always_specializes = false};
+static const GpuTraits A100 = {80, 108, 163 * 1024, 40 << 20, .always_specializes = false};
 static _Alignas(256) char memory[256]; // only its address is used
 
 // relu(x w^T), batched, with both factors contiguous along k.

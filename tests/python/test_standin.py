@@ -142,25 +142,53 @@ class StandinTest(unittest.TestCase):
             self.lunafuse("-e", "lf.empty{8}:sin()", **default)
             self.assertEqual(len([*folder.iterdir()]), 1)
 
-    def test_without_nvrtc_the_gpu_is_not_usable(self):
-        self.cache.mkdir(parents=True)
-        (cublas,) = Path(STANDIN).glob("libcublas.so.??")
-        (self.cache / f"libnvrtc.so{cublas.suffix}").symlink_to(cublas)  # a library with none of it
-        message = self.lunafuse("-e", "", status=1, LD_LIBRARY_PATH=f"{self.cache}:{STANDIN}")
-        self.assertRegex(message, "cuda:0 is not usable: libnvrtc.*install the CUDA")
-
     def test_an_unusable_gpu_says_why_and_auto_takes_the_cpu(self):
         for settings, reason in [
-            ({"STANDIN_INIT_ERROR": 100}, "cuInit failed"),
+            ({"STANDIN_INIT_ERROR": 803}, "cuInit failed"),
             ({"STANDIN_VERSION": 11080}, "the NVIDIA driver is for CUDA 11.8"),
             ({"STANDIN_ARCH": 70}, "compute capability 7.0"),
+            ({"LUNAFUSE_TOOLKIT": STANDIN}, "has no NVRTC of CUDA 12 or 13. Install CUDA"),
         ]:
             self.assertIn(reason, self.lunafuse("-e", "", status=1, **settings))
             self.assertIn(reason, self.lunafuse("--info", **settings))
-            self.assertEqual(
-                self.lunafuse("-e", "print(lf.device())", device="auto", **settings), "cpu\n"
-            )
+            script = "lf.ones({1}, {device = 'auto'}) print(lf.device())"
+            said = self.lunafuse("-e", script, device="auto", **settings)
+            self.assertRegex(said, f"^cpu\nlunafuse: using the CPU.*{reason}.*\n$")
+            self.assertEqual(self.lunafuse("-e", "lf.ones{1}", device="cpu", **settings), "")
         self.assertIn("there are 2 GPUs", self.lunafuse("-e", "", status=1, device="cuda:2"))
+
+    def test_with_no_gpu_auto_says_nothing(self):
+        said = self.lunafuse("-e", "print(lf.device())", device="auto", STANDIN_INIT_ERROR=100)
+        self.assertEqual(said, "cpu\n")
+
+    def test_info_names_each_part_of_the_toolkit(self):
+        said = self.lunafuse("--info")
+        for line in [r"CUDA toolkit: /.* \(.*\)", r"NVRTC: 1\d\.\d+, /", "CUDA headers: /", "nvcc: "]:
+            self.assertRegex(said, "\n" + line)
+        self.assertRegex(said, r"cuBLAS: .*standin/libcublas.so.*\ncuRAND: .*standin/libcurand.so")
+
+    def test_a_gpu_that_the_toolkit_does_not_know_gets_ptx(self):
+        self.assertRegex(self.lunafuse("--info", STANDIN_ARCH=990), "sm_990.* through PTX for sm_")
+        self.lunafuse("-e", "lf.empty{512, 32768}:softmax(2)", STANDIN_ARCH=990)
+        self.assertIn(b".target sm_", self.entries()[0].read_bytes())
+
+    def test_users_kernels_may_use_all_of_their_architecture(self):
+        if "through PTX" in self.lunafuse("--info", STANDIN_ARCH=100):
+            self.skipTest("the toolkit does not know sm_100")
+        source = '__global__ void k() { asm volatile("tcgen05.fence::before_thread_sync;"); }'
+        self.lunafuse("-e", f"lf.kernel{{name = 'k', source = [[{source}]]}}", STANDIN_ARCH=100)
+
+    def test_clusters_fit_a_small_gpu(self):
+        script = """lf.empty{512, 1 << 17}:softmax(2)
+                    lf.empty{1024, 1 << 16}:matmul(lf.empty{1 << 16, 1024})"""
+        self.assertIn("912", self.lunafuse("-e", script, status=1, STANDIN_CLUSTER=6))
+        self.lunafuse("-e", script, STANDIN_CLUSTER=6, STANDIN_SMS=16)
+
+    def test_an_old_driver_gets_no_programmatic_launch_in_a_capture(self):
+        script = "local x = lf.empty{8} lf.capture(function(x) return x:exp():sum() end, x)(x)"
+        if "not usable" in self.lunafuse("--info", STANDIN_VERSION=12020):
+            self.skipTest("needs a toolkit of CUDA 12")
+        self.lunafuse("-e", script, STANDIN_VERSION=12020)
 
     def test_after_a_fault_every_call_reports_it_and_closing_is_quiet(self):
         script = """local t = lf.empty{8}

@@ -10,6 +10,7 @@
 
 static char something; // what every handle points to
 static _Thread_local int context_depth;
+static _Thread_local bool is_capturing;
 // Kernels named `faults` and `spins` do so.
 static char faults, spins;
 static bool has_faulted, is_spinning;
@@ -26,7 +27,7 @@ static int setting(const char *name, int otherwise) {
 
 CUresult cuInit(unsigned flags) { return (CUresult)setting("STANDIN_INIT_ERROR", 0); }
 CUresult cuDriverGetVersion(int *version) {
-  *version = setting("STANDIN_VERSION", CUDA_VERSION);
+  *version = setting("STANDIN_VERSION", 13000);
   return CUDA_SUCCESS;
 }
 CUresult cuGetErrorName(CUresult error, const char **name) {
@@ -55,7 +56,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
   switch (attribute) {
   case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = arch / 10; break;
   case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = arch % 10; break;
-  case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = 132; break;
+  case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = setting("STANDIN_SMS", 132); break;
   case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: *value = 50 << 20; break;
   case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
     *value = (arch == 90 ? 227 : arch == 80 ? 163 : arch < 80 ? 64 : 99) << 10;
@@ -107,8 +108,18 @@ CUresult cuStreamSynchronize(CUstream stream) {
 CUresult cuStreamQuery(CUstream stream) {
   return is_spinning ? CUDA_ERROR_NOT_READY : cuStreamSynchronize(stream);
 }
-CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) { SUCCEED; }
-CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) { GIVE(graph); }
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+  is_capturing = true;
+  SUCCEED;
+}
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
+  is_capturing = false;
+  GIVE(graph);
+}
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
+  *status = is_capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+  SUCCEED;
+}
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *result, CUgraph graph, unsigned long long flags) {
   GIVE(result);
 }
@@ -118,6 +129,8 @@ CUresult cuGraphExecDestroy(CUgraphExec graph) { SUCCEED; }
 CUresult cuEventCreate(CUevent *event, unsigned flags) { GIVE(event); }
 CUresult cuEventDestroy(CUevent event) { SUCCEED; }
 CUresult cuEventRecord(CUevent event, CUstream stream) { SUCCEED; }
+#undef cuEventElapsedTime // which from CUDA 13 on names a version that older drivers lack
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end);
 CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
   *milliseconds = 1;
   SUCCEED;
@@ -186,6 +199,12 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction fun
   *blocks = 1;
   SUCCEED;
 }
+static int most_cluster_blocks(void) { return setting("STANDIN_CLUSTER", 16); }
+CUresult cuOccupancyMaxPotentialClusterSize(int *blocks, CUfunction function,
+                                            const CUlaunchConfig *config) {
+  *blocks = most_cluster_blocks();
+  SUCCEED;
+}
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
   SUCCEED;
 }
@@ -195,6 +214,15 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
   if (!config->gridDimX || config->gridDimX > 0x7fffffff || config->gridDimY > 65535 ||
       config->gridDimZ > 65535 || !config->blockDimX || config->blockDimX > 1024)
     return CUDA_ERROR_INVALID_VALUE;
+  for (const CUlaunchAttribute *next = config->attrs; next < config->attrs + config->numAttrs;
+       next++) {
+    if (next->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION &&
+        (int)next->value.clusterDim.x > most_cluster_blocks())
+      return CUDA_ERROR_INVALID_CLUSTER_SIZE;
+    if (next->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION && is_capturing &&
+        setting("STANDIN_VERSION", 13000) < 12030)
+      return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  }
   has_faulted |= (char *)function == &faults;
   is_spinning |= (char *)function == &spins;
   SUCCEED;

@@ -14,6 +14,7 @@ static int status(void) {
 DOES_NOTHING(curandCreateGenerator)
 DOES_NOTHING(curandDestroyGenerator)
 DOES_NOTHING(curandSetStream)
+DOES_NOTHING(curandSetGeneratorOrdering)
 DOES_NOTHING(curandSetPseudoRandomGeneratorSeed)
 DOES_NOTHING(curandSetGeneratorOffset)
 DOES_NOTHING(curandGenerateNormal)

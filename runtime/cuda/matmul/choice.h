@@ -59,7 +59,7 @@ bool plan_common_tiles(const Problem *problem, const GpuTraits *traits, double t
 typedef struct {
   int64_t lines, cluster;
 } PresplitShape;
-PresplitShape presplit_shape(const Problem *problem, const TilePlan *plan);
+PresplitShape presplit_shape(const Problem *problem, const GpuTraits *traits, const TilePlan *plan);
 
 static inline unsigned summary_segments(const TileSchedule *schedule) {
   return schedule->whole_tiles ? 1 : schedule->slices;

@@ -2,25 +2,30 @@
 // for a skinny f32 product, and far slower in 16 bits once it is told to keep its sums in f32.
 #include "cuda/matmul/cublas.h"
 
-#include <cublas_v2.h>
 #include <stdlib.h>
 
-#define CUBLAS_FUNCTIONS(X)                                                                        \
-  X(cublasCreate)                                                                                  \
-  X(cublasDestroy)                                                                                 \
-  X(cublasGetStatusString)                                                                         \
-  X(cublasSetStream)                                                                               \
-  X(cublasSetMathMode)                                                                             \
-  X(cublasSetWorkspace)                                                                            \
-  X(cublasGemmEx)                                                                                  \
-  X(cublasGemmStridedBatchedEx)
+#include "core/toolkit.h"
+#include "cuda/abi/cublas.h"
 
-static struct { CUBLAS_FUNCTIONS(LIBRARY_POINTER) } cublas;
+#define POINTER(...) LIBRARY_FUNCTION(cublasStatus_t, __VA_ARGS__)
+static struct {
+  CUBLAS_FUNCTIONS(POINTER)
+  __typeof__(cublasGetStatusString) *cublasGetStatusString;
+} cublas;
 
-#define SYMBOL(function) LIBRARY_SYMBOL(cublas, function)
-static const LibrarySymbol SYMBOLS[] = {CUBLAS_FUNCTIONS(SYMBOL)};
-static Library library = {.file = "libcublas.so." CUDA_MAJOR,
-                          .folder = CUDA_LIBRARY_FOLDER,
+static Status locate_cublas(char file[PATH_MAX]) {
+  const Toolkit *toolkit;
+  TRY(toolkit_find(&toolkit));
+  char soname[32];
+  text_print(soname, sizeof soname, "libcublas.so.%d", toolkit->version / 1000);
+  toolkit_locate(toolkit, soname, file);
+  return STATUS_OK;
+}
+
+#define SYMBOL(...) LIBRARY_VERSIONED_SYMBOL(cublas, __VA_ARGS__)
+static const LibrarySymbol SYMBOLS[] = {CUBLAS_FUNCTIONS(SYMBOL)
+                                            LIBRARY_SYMBOL(cublas, cublasGetStatusString)};
+Library cublas_library = {.locate = locate_cublas,
                           .remedy = TOOLKIT_REMEDY,
                           .symbols = SYMBOLS,
                           .symbol_count = COUNT_OF(SYMBOLS)};
@@ -38,7 +43,7 @@ struct Cublas {
 
 Status cublas_open(Gpu *gpu) {
   if (gpu->cublas) return STATUS_OK;
-  TRY(library_load(&library));
+  TRY(library_load(&cublas_library));
   cublasHandle_t handle = NULL;
   TRY(CUBLAS(cublasCreate, &handle));
   // By default, slices of k may be summed in the output's 16 bits.

@@ -111,13 +111,15 @@ static Estimate start_estimate(const Problem *problem, const GpuTraits *traits,
 
 // Blocks take as many lines, and clusters as few blocks, as let every value stay in a register.
 // Lines that lie side by side go at least a 32-byte sector at a time.
-PresplitShape presplit_shape(const Problem *problem, const TilePlan *plan) {
+PresplitShape presplit_shape(const Problem *problem, const GpuTraits *traits,
+                             const TilePlan *plan) {
   int64_t k_blocks = divide_up(plan->schedule.k_blocks, summary_segments(&plan->schedule));
   int64_t threads_along = k_blocks * BLOCK_K / PRESPLIT_RUN / PRESPLIT_HELD_RUNS;
   bool k_major = factor_is_k_major(problem, problem_columns(problem, plan->transposed));
   PresplitShape shape = {k_major ? 1 : 8, 1};
   while (shape.lines < 32 && 2 * shape.lines * threads_along <= PRESPLIT_THREADS) shape.lines *= 2;
-  while (shape.cluster < 8 && shape.lines * threads_along > shape.cluster * PRESPLIT_THREADS)
+  while (shape.cluster < most_cluster_blocks(traits) &&
+         shape.lines * threads_along > shape.cluster * PRESPLIT_THREADS)
     shape.cluster *= 2;
   return shape;
 }
@@ -222,7 +224,7 @@ static void search(const Problem *problem, const GpuTraits *traits, bool transpo
 bool plan_tiles(const Problem *problem, const GpuTraits *traits, double to_beat, TilePlan *best) {
   best->microseconds = to_beat;
   for (int transposed = 0; transposed < 2 && has_tiles(problem, traits); transposed++)
-    search(problem, traits, transposed, WIDTHS, 2, best);
+    search(problem, traits, transposed, WIDTHS, most_cluster_blocks(traits) > 1 ? 2 : 1, best);
   return best->microseconds < to_beat;
 }
 

@@ -158,7 +158,7 @@ static Status presplit(Gpu *gpu, const Problem *problem, const PreparedMatmul *m
                                  .repairs = gpu->device.monitor.repairs,
                                  .multiply_adds =
                                      (uint64_t)problem_outputs(problem) * (uint64_t)problem->k};
-  PresplitShape cut = presplit_shape(problem, plan);
+  PresplitShape cut = presplit_shape(problem, &gpu->traits, plan);
   arguments.lines_per_block = (unsigned)cut.lines;
   int64_t clusters = summary_count(plan) / cut.lines;
   LaunchShape shape = {.grid = {(unsigned)(clusters * cut.cluster)},

@@ -8,7 +8,6 @@ enum {
   STREAMED_COLUMN_THREADS = 1024,
   WIDE_COLUMN_THREADS = 512, // past this, a narrower strip of columns is the lesser evil
   MOST_THREADS = 1024,
-  MOST_CLUSTER_BLOCKS = 8,
   THREADS_PER_SM = 1024, // so that some blocks load while others merge
 
   DATA_BYTES = 128, // of a thread's registers
@@ -194,7 +193,7 @@ static int narrowest_strip(const Problem *problem) {
 static bool choose_resident(const GpuTraits *traits, const Problem *problem, Choice *choice) {
   // With one pass there is nothing to keep, and only short rows gain from a tile of their size.
   bool keeps = rereads(problem->step, problem->tiling);
-  int blocks = keeps && traits->arch >= 90 ? MOST_CLUSTER_BLOCKS : 1;
+  int blocks = keeps && !traits->lacks_st_async ? most_cluster_blocks(traits) : 1;
   int threads = keeps ? MOST_THREADS : THREADS;
   if (!problem->tiling->columns) {
     int staged = stage_short_rows(problem);
