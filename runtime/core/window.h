@@ -3,9 +3,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-// A convolution step's shape is [images, outputs, depth, height, width].
-enum { CONV_IMAGE, CONV_CHANNEL, CONV_FIRST_AXIS, WINDOW_AXES = 3 };
-enum { CONV_RANK = CONV_FIRST_AXIS + WINDOW_AXES };
+#include "conv/dimensions.h"
 
 // Output o meets tap t at input o * stride - padding + t * dilation. If the convolution is
 // transposed, that formula takes an input to an output. The step's shape says where the outputs

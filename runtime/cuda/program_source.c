@@ -44,3 +44,9 @@ void write_program(Text *source, const Program *program) {
   }
   text_append(source, "  }\n};\n\n");
 }
+
+void write_integers(Text *source, const void *fields, size_t size) {
+  for (size_t i = 0; i < size / sizeof(int); i++)
+    text_append(source, "%s%d", i ? ", " : "{", ((const int *)fields)[i]);
+  text_append(source, "}");
+}

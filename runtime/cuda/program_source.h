@@ -4,3 +4,5 @@
 #include "core/text.h"
 
 void write_program(Text *source, const Program *program);
+// The initializer of a struct that holds only ints, at any depth.
+void write_integers(Text *source, const void *fields, size_t size);

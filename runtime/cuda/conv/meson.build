@@ -1,4 +1,6 @@
 cuda_sources += files(
   'conv.c',
   'cublas_route.c',
+  'epilogue.c',
+  'tile_walk.c',
 )
