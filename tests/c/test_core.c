@@ -61,7 +61,7 @@ static void an_access_follows_a_view_or_declines(void **state) {
       addressing.stride[d] = outer.shape[d] == 1 ? 0 : outer.stride[d];
     if (!addressing_follow(&addressing, &outer, &input, &input, &result)) continue;
     composed.offset = result.offset;
-    memcpy(composed.stride, result.stride, sizeof result.stride);
+    memcpy(composed.stride, result.stride, sizeof composed.stride);
     for (int64_t i = 0; i < layout_count(&outer); i++)
       assert_int_equal(offset_of(&composed, i), offset_of(&input, offset_of(&outer, i)));
     followed += !layout_is_contiguous(&input);
