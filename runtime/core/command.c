@@ -65,6 +65,7 @@ static uint64_t *append_step(uint64_t *word, const Step *step) {
   word = append(word, &step->program, program_size(&step->program));
   *word++ = (uint64_t)step->rank << 32 | (uint64_t)step->reduced;
   word = append(word, step->shape, per_dimension);
+  if (step_has_boxes(step)) word = append(word, step->box, per_dimension);
   for (int i = 0; i < step->program.operand_count; i++) {
     *word++ = (uint64_t)step->operands[i].start;
     word = append(word, step->operands[i].stride, per_dimension);

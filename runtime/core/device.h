@@ -48,7 +48,13 @@ typedef struct {
   Status (*prepare)(Device *device, const Preparation *preparation);
   Status (*run)(Device *device, const Dispatch *dispatch);
 
+  // For a step with boxes: how many of its points box_pieces.h may hold at a time, or 0 if it is
+  // better to store the product whole.
+  int64_t (*piece_points)(const Device *device, const Step *step);
+
   // Optional: only a GPU has them.
+  // Whether the primitive's own kernels take a step with boxes, and gain by it.
+  bool (*takes_boxes)(const Device *device, const Step *step);
   // Any thread may compile. With no binary, loading only finds a kernel that is loaded, or NULL.
   Status (*compile_kernel)(const Device *device, const KernelSource *source, Binary *binary);
   Status (*load_kernel)(Device *device, const KernelSource *source, const Binary *binary,

@@ -33,42 +33,18 @@ int64_t pieces_place_sums(Pieces *pieces, const Step *step) {
   return elements * (int64_t)dtype_size(pieces->scratch.dtype);
 }
 
-// The piece that starts at coordinates `at`.
-static void cut_piece(const Pieces *pieces, const Step *step, const int64_t *at, Step *piece) {
-  *piece = *step;
-  uint64_t positions = step_positions(step);
-  for (int i = 0; i < step_buffer_count(step); i++) {
-    Operand *operand = step_buffer(piece, i);
-    int64_t unit = positions >> i & 1 ? 1 : (int64_t)dtype_size(operand->dtype);
-    for (int d = 0; d < step->rank; d++) operand->start += at[d] * operand->stride[d] * unit;
-  }
-  for (int d = 0; d < step->rank; d++)
-    piece->shape[d] = min_i64(pieces->extent[d], step->shape[d] - at[d]);
-  for (int axis = 0; step_has_window(step) && axis < WINDOW_AXES; axis++)
-    window_skip(&piece->product.window, axis, at[CONV_FIRST_AXIS + axis]);
-}
-
-static bool next_piece(const Pieces *pieces, const Step *step, int64_t *at) {
-  for (int d = step->rank - 1; d >= 0; d--) {
-    at[d] += pieces->extent[d];
-    if (at[d] < step->shape[d]) return true;
-    at[d] = 0;
-  }
-  return false;
-}
-
 Status pieces_run(const Pieces *pieces, const Step *step, char *scratch, ProductLibrary *library) {
   bool needs_map = pieces->output < 0 || !step_bare_product_target(step);
   int64_t at[STEP_MAX_RANK] = {0};
   do {
     Step piece, map;
-    cut_piece(pieces, step, at, &piece);
+    step_cut(&piece, step, at, pieces->extent);
     Operand sums = pieces->output < 0 ? pieces->scratch : piece.operands[pieces->output];
     if (pieces->output < 0) sums.data = scratch;
     TRY(library->multiply(library, &piece, &sums));
     if (!needs_map) continue;
     step_init_epilogue(&map, &piece, &sums);
     TRY(library->map(library, &map));
-  } while (next_piece(pieces, step, at));
+  } while (step_next_piece(step, pieces->extent, at));
   return STATUS_OK;
 }

@@ -19,6 +19,7 @@ static void trace_add_step(Trace *trace, const Step *step) {
     digest = XXH64(&product->window, sizeof product->window, digest);
     digest = XXH64(product->b.stride, size, XXH64(product->a.stride, size, digest));
   }
+  if (step_has_boxes(step)) digest = XXH64(step->box, size, digest);
   trace->step_digest = XXH64(step->shape, size, digest);
 }
 

@@ -24,6 +24,7 @@ static void swap(int64_t *values, int d) {
 
 static void swap_with_next(const Dimensions *dims, int d) {
   swap(dims->step->shape, d);
+  swap(dims->step->box, d);
   for (int i = 0; i < dims->count; i++) swap(dims->strides[i], d);
 }
 
@@ -33,12 +34,15 @@ static void remove_dimension(const Dimensions *dims, int d) {
 
 static void prepend_unit_dimension(const Dimensions *dims) {
   int last = dims->step->rank++;
-  dims->step->shape[last] = 1;
+  dims->step->shape[last] = dims->step->box[last] = 1;
   for (int i = 0; i < dims->count; i++) dims->strides[i][last] = 0;
   for (int d = last - 1; d >= 0; d--) swap_with_next(dims, d);
 }
 
 static bool merges_with_next(const Dimensions *dims, int d) {
+  const int64_t *shape = dims->step->shape + d, *box = dims->step->box + d;
+  if (step_has_boxes(dims->step) && box[0] * box[1] != 1 && box[0] * box[1] != shape[0] * shape[1])
+    return false;
   for (int i = 0; i < dims->count; i++)
     if (dims->strides[i][d] != dims->strides[i][d + 1] * dims->step->shape[d + 1]) return false;
   return true;
@@ -50,6 +54,7 @@ static int merge_dimensions(const Dimensions *dims, int first, int end) {
   for (int d = end - 1; d >= first; d--) {
     bool merges = shape[d] != 1 && d + 1 < end && merges_with_next(dims, d);
     if (merges) shape[d + 1] *= shape[d];
+    if (merges && step_has_boxes(dims->step)) dims->step->box[d + 1] *= dims->step->box[d];
     if (merges || shape[d] == 1) {
       remove_dimension(dims, d);
       end--;
@@ -102,9 +107,10 @@ static bool is_constant_along_row(const Step *step, const Operand *operand) {
   return true;
 }
 
-static void assign_phases(Step *step) {
-  Program *program = &step->program;
+void program_assign_phases(Program *program, uint64_t per_row_operands) {
+  program->phases = 0;
   for (Instruction *at = program->code; at < program->code + program->length; at++) {
+    at->phase = 0;
     at->per_row = true;
     for (int i = 0; i < OP_INFO[at->op].arity; i++) {
       const Instruction *input = &program->code[at->in[i]];
@@ -112,10 +118,11 @@ static void assign_phases(Step *step) {
       at->per_row &= input->per_row;
     }
     if (at->op == OP_LOAD || at->op == OP_POSITION || at->op == OP_STORE)
-      at->per_row = is_constant_along_row(step, &step->operands[at->slot]);
-    if (at->op == OP_FETCH) at->per_row &= is_constant_along_row(step, &step->operands[at->slot]);
+      at->per_row = per_row_operands >> at->slot & 1;
+    if (at->op == OP_FETCH) at->per_row &= per_row_operands >> at->slot & 1;
+    if (at->op == OP_PRODUCT) at->per_row = false;
     if (op_is_reduction(at->op)) {
-      at->per_row = step_info(step)->results == RESULTS_EACH_ROW;
+      at->per_row = program->primitive != PRIMITIVE_SCAN;
       at->phase += at->per_row; // a running total is known as soon as its point is reached
     }
     if (at->phase > program->phases) program->phases = at->phase;
@@ -130,14 +137,17 @@ static void normalize_rows(const Dimensions *dims, unsigned reduced_dims) {
   int rows = step->rank - __builtin_popcount(reduced_dims);
   step->reduced = merge_dimensions(dims, rows, step->rank);
   if (!merge_dimensions(dims, 0, rows)) prepend_unit_dimension(dims);
-  assign_phases(step);
+  uint64_t per_row = 0;
+  for (int i = 0; i < step->program.operand_count; i++)
+    per_row |= (uint64_t)is_constant_along_row(step, &step->operands[i]) << i;
+  program_assign_phases(&step->program, per_row);
 }
 
 void step_normalize(Step *step, unsigned reduced_dims) {
   Dimensions dims;
   collect_dimensions(&dims, step);
   step->reduced = 0;
-  step->program.phases = 0;
+  if (!step_has_boxes(step)) step->program.phases = 0;
   switch (step_info(step)->domain) {
   case DOMAIN_NONE:
   case DOMAIN_TENSORS: break;
@@ -163,6 +173,15 @@ uint64_t step_positions(const Step *step) {
   return positions;
 }
 
+uint64_t step_per_row_operands(const Step *step) {
+  uint64_t operands = 0;
+  const Program *program = &step->program;
+  for (const Instruction *at = program->code; at < program->code + program->length; at++)
+    if (at->op == OP_LOAD || at->op == OP_POSITION || at->op == OP_STORE)
+      operands |= (uint64_t)at->per_row << at->slot;
+  return operands;
+}
+
 uint64_t step_reach(const Step *step) {
   uint64_t most = 0;
   for (int i = 0; i < step->program.operand_count; i++) {
@@ -178,6 +197,40 @@ void step_pad(Step *step, int rank) {
   Dimensions dims;
   collect_dimensions(&dims, step);
   while (step->rank < rank) prepend_unit_dimension(&dims);
+}
+
+void step_cut(Step *piece, const Step *step, const int64_t *at, const int64_t *extent) {
+  *piece = *step;
+  uint64_t positions = step_positions(step), per_row = step_per_row_operands(step);
+  for (int i = 0; i < step_buffer_count(step); i++) {
+    Operand *operand = step_buffer(piece, i);
+    int64_t unit = positions >> i & 1 ? 1 : (int64_t)dtype_size(operand->dtype);
+    for (int d = 0; d < step->rank; d++)
+      operand->start += at[d] / (per_row >> i & 1 ? step->box[d] : 1) * operand->stride[d] * unit;
+  }
+  for (int d = 0; d < step->rank; d++) {
+    piece->shape[d] = min_i64(extent[d], step->shape[d] - at[d]);
+    piece->box[d] = min_i64(step->box[d], piece->shape[d]);
+  }
+  for (int axis = 0; step_has_window(step) && axis < WINDOW_AXES; axis++)
+    window_skip(&piece->product.window, axis, at[CONV_FIRST_AXIS + axis]);
+}
+
+bool step_next_piece(const Step *step, const int64_t *extent, int64_t *at) {
+  for (int d = step->rank - 1; d >= 0; d--) {
+    at[d] += extent[d];
+    if (at[d] < step->shape[d]) return true;
+    at[d] = 0;
+  }
+  return false;
+}
+
+Operand packed_operand(char *data, DType dtype, const Step *step) {
+  Operand operand = {.data = data, .dtype = dtype};
+  int64_t stride = 1;
+  for (int d = step->rank - 1; d >= 0; stride *= step->shape[d--])
+    operand.stride[d] = step->shape[d] > 1 ? stride : 0;
+  return operand;
 }
 
 void step_init_copy(Step *step, int rank, const int64_t *shape, const Operand *from,
@@ -221,14 +274,18 @@ void step_init_zeros(Step *step, int rank, const int64_t *shape, const Operand *
   step_normalize(step, 0);
 }
 
-void step_init_epilogue(Step *step, const Step *matmul, const Operand *product) {
-  *step = *matmul;
+void step_load_product(Step *step, const Operand *product) {
   Program *program = &step->program;
-  program->primitive = PRIMITIVE_MAP;
   Instruction *at = program->code;
   while (at->op != OP_PRODUCT) at++;
   *at = (Instruction){.op = OP_LOAD, .dtype = product->dtype, .slot = program->operand_count};
   step->operands[program->operand_count++] = *product;
+}
+
+void step_init_epilogue(Step *step, const Step *matmul, const Operand *product) {
+  *step = *matmul;
+  step->program.primitive = PRIMITIVE_MAP;
+  step_load_product(step, product);
   step_normalize(step, 0);
 }
 

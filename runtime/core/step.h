@@ -21,7 +21,7 @@ typedef struct {
   uint8_t dtype; // DType
   uint8_t slot;
   uint8_t in[3];
-  // In a reduction step, else 0:
+  // In a step with reductions, else 0:
   uint8_t phase;   // how many passes over the row must end before the value is known
   uint8_t per_row; // the value is the same along the row; for a store, it happens once a row
 } Instruction;
@@ -78,6 +78,7 @@ typedef struct {
   Program program;
   int rank, reduced;
   int64_t shape[STEP_MAX_RANK];
+  int64_t box[STEP_MAX_RANK]; // if it has a product and reductions: see boxes.h
   Operand operands[STEP_MAX_OPERANDS];
   Scalar scalars[STEP_MAX_SCALARS];
   Product product;
@@ -88,6 +89,9 @@ static inline const PrimitiveInfo *step_info(const Step *step) {
 }
 static inline bool step_has_product(const Step *step) {
   return domain_has_product(step_info(step)->domain);
+}
+static inline bool step_has_boxes(const Step *step) {
+  return step_has_product(step) && step->program.reduction_count;
 }
 static inline bool step_has_window(const Step *step) {
   return step_info(step)->domain == DOMAIN_WINDOWS;
@@ -110,6 +114,10 @@ static inline Operand *step_buffer(Step *step, int i) {
 }
 // The set of the operands that are positions, and so no memory.
 uint64_t step_positions(const Step *step);
+// The set of those whose instructions are per_row.
+uint64_t step_per_row_operands(const Step *step);
+// Sets `phase` and `per_row`, given the set of the operands that are the same along a row.
+void program_assign_phases(Program *program, uint64_t per_row_operands);
 
 // Brings a step whose program, shape and operands are filled in to the form described above.
 // Bit d of `reduced_dims` marks dimension d as reduced.
@@ -118,6 +126,12 @@ void step_normalize(Step *step, unsigned reduced_dims);
 uint64_t step_reach(const Step *step);
 // Puts sizes of 1 before the shape, until it has that rank.
 void step_pad(Step *step, int rank);
+// The part of a product's step that starts at coordinates `at`, where a box starts too.
+void step_cut(Step *piece, const Step *step, const int64_t *at, const int64_t *extent);
+// Moves `at` to the next such piece, or returns false after the last.
+bool step_next_piece(const Step *step, const int64_t *extent, int64_t *at);
+// One element for each point of the step, in row-major order.
+Operand packed_operand(char *data, DType dtype, const Step *step);
 // A map step that copies `from` to `to`, which have strides over `shape`, casting if need be.
 void step_init_copy(Step *step, int rank, const int64_t *shape, const Operand *from,
                     const Operand *to);
@@ -128,5 +142,7 @@ void step_init_scalar_stores(Step *step, DType dtype, int count);
 // The map step that finishes a matmul step whose bare product has been written to `product`.
 // The matmul step always leaves one operand free for this.
 void step_init_epilogue(Step *step, const Step *matmul, const Operand *product);
+// Its first half, which makes OP_PRODUCT a load.
+void step_load_product(Step *step, const Operand *product);
 // The operand that a matmul step stores its product to, if that is all its program does.
 const Operand *step_bare_product_target(const Step *step);

@@ -66,6 +66,12 @@ static Status cpu_stop_timer(Device *device, double *seconds) {
   return STATUS_OK;
 }
 
+// A short product is quick beside a trip to memory, so its pieces are to stay in the cache.
+static int64_t piece_points(const Device *device, const Step *step) {
+  (void)device;
+  return step_terms(step) <= 128 ? 1 << 20 : 1 << 22;
+}
+
 static const Backend CPU_BACKEND = {
     .close = cpu_close,
     .allocate = cpu_allocate,
@@ -73,6 +79,7 @@ static const Backend CPU_BACKEND = {
     .wait = cpu_wait,
     .prepare = cpu_prepare,
     .run = cpu_run,
+    .piece_points = piece_points,
     .start_timer = cpu_start_timer,
     .stop_timer = cpu_stop_timer,
 };

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "core/box_pieces.h"
 #include "core/host_call.h"
 #include "core/transfer.h"
 
@@ -58,6 +59,15 @@ static Status run_host_call(Cpu *cpu, const Dispatch *dispatch) {
   return host_call_run(dispatch, NULL);
 }
 
+static Status prepare_pieces(Cpu *cpu, const Preparation *preparation) {
+  return box_pieces_prepare(&cpu->device, preparation);
+}
+
+static Status run_pieces(Cpu *cpu, const Dispatch *dispatch) {
+  return box_pieces_run(&cpu->device, dispatch);
+}
+
+const CpuPrimitive cpu_pieces = {prepare_pieces, run_pieces};
 const CpuPrimitive cpu_host_call = {prepare_host_call, run_host_call};
 const CpuPrimitive cpu_transfer = {.run = transfer};
 const CpuPrimitive cpu_user_kernel = {.run = refuse_gpu_work};

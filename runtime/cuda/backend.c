@@ -10,6 +10,7 @@
 
 static Status push_context(Gpu *gpu) {
   TRY(DRIVER(cuCtxPushCurrent, gpu->context));
+  if (gpu->entries++) return STATUS_OK;
   // Else allocating or waiting would break a capture that the host is making on another stream.
   gpu->callers_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
   driver.cuThreadExchangeStreamCaptureMode(&gpu->callers_mode);
@@ -26,7 +27,7 @@ static Status enter(Gpu *gpu) {
 
 static Status leave(Gpu *gpu, Status status) {
   CUcontext popped;
-  driver.cuThreadExchangeStreamCaptureMode(&gpu->callers_mode);
+  if (--gpu->entries == 0) driver.cuThreadExchangeStreamCaptureMode(&gpu->callers_mode);
   driver.cuCtxPopCurrent(&popped);
   if (status == STATUS_DEVICE && !*gpu->lost && driver_failure_was_fatal())
     snprintf(gpu->lost, sizeof gpu->lost, "%.250s", failure_message());
@@ -250,6 +251,8 @@ Status gpu_start(Gpu *gpu) {
       .wait = wait_for_work,
       .prepare = prepare,
       .run = run,
+      .piece_points = gpu_piece_points,
+      .takes_boxes = gpu_takes_boxes,
       .compile_kernel = compile_kernel,
       .load_kernel = load_kernel,
       .record = record,

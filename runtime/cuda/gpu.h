@@ -41,6 +41,7 @@ typedef struct {
   FaultReport *report;
   Storage halt;
   CUstreamCaptureMode callers_mode;
+  int entries;    // that have not been left: one command may run others
   char lost[256]; // why the device can no longer be used, or empty
   bool hung;      // lost with work still running, which nothing may wait for
 
@@ -84,6 +85,10 @@ void user_kernels_close(Gpu *gpu);
 
 // attention/attention.c
 bool gpu_has_attention(const Device *device, const AttentionSize *size);
+
+// boxes.c
+bool gpu_takes_boxes(const Device *device, const Step *step);
+int64_t gpu_piece_points(const Device *device, const Step *step);
 
 // replay.c
 Status gpu_record(Gpu *gpu, const Dispatch *dispatches, size_t count, CUgraphExec *result);

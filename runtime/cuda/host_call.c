@@ -12,4 +12,4 @@ static Status run(Gpu *gpu, const Dispatch *dispatch) {
   return host_call_run(dispatch, gpu->stream);
 }
 
-const GpuPrimitive gpu_host_call = {prepare, run};
+const GpuPrimitive gpu_host_call = {.prepare = prepare, .run = run};

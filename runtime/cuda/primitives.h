@@ -7,19 +7,24 @@ typedef struct {
   Status (*prepare)(Gpu *gpu, const Preparation *preparation);
   // Queues the work on gpu->stream, which may be capturing.
   Status (*run)(Gpu *gpu, const Dispatch *dispatch);
+  // For a product, or NULL: see Backend. Only if this says so is `prepare` given a step with boxes.
+  bool (*takes_boxes)(const Gpu *gpu, const Step *step);
 } GpuPrimitive;
 
 #define PRIMITIVE(identifier, name, ...) extern const GpuPrimitive gpu_##name;
 #include "core/primitives.def"
 #undef PRIMITIVE
 
-static inline const GpuPrimitive *gpu_primitive(const Prepared *prepared) {
+static inline const GpuPrimitive *gpu_primitive_row(Primitive primitive) {
   static const GpuPrimitive *const TABLE[] = {
 #define PRIMITIVE(identifier, name, ...) [identifier] = &gpu_##name,
 #include "core/primitives.def"
 #undef PRIMITIVE
   };
-  return TABLE[prepared->command.primitive];
+  return TABLE[primitive];
+}
+static inline const GpuPrimitive *gpu_primitive(const Prepared *prepared) {
+  return gpu_primitive_row(prepared->command.primitive);
 }
 
 // A map that is part of another command, such as the copy of an operand. The first takes stand-ins

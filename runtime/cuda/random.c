@@ -67,7 +67,7 @@ static Status run(Gpu *gpu, const Dispatch *dispatch) {
   return STATUS_OK;
 }
 
-const GpuPrimitive gpu_normal = {prepare, run};
+const GpuPrimitive gpu_normal = {.prepare = prepare, .run = run};
 
 void curand_close(Gpu *gpu) {
   if (gpu->curand) curand.curandDestroyGenerator(gpu->curand);

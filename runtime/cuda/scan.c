@@ -157,4 +157,4 @@ static Status run(Gpu *gpu, const Dispatch *dispatch) {
   return gpu_launch(gpu, launch->kernel, &shape, (void *[]){&arguments, &launch->extents, &grid});
 }
 
-const GpuPrimitive gpu_scan = {prepare, run};
+const GpuPrimitive gpu_scan = {.prepare = prepare, .run = run};

@@ -185,4 +185,4 @@ static Status run(Gpu *gpu, const Dispatch *dispatch) {
                         &arguments);
 }
 
-const GpuPrimitive gpu_scatter = {prepare, run};
+const GpuPrimitive gpu_scatter = {.prepare = prepare, .run = run};

@@ -215,4 +215,4 @@ static Status run(Gpu *gpu, const Dispatch *dispatch) {
   return sort_launch(gpu, &sort->plan, &sort->arguments, dispatch->scratch);
 }
 
-const GpuPrimitive gpu_sort = {prepare, run};
+const GpuPrimitive gpu_sort = {.prepare = prepare, .run = run};

@@ -185,4 +185,4 @@ static Status launch_kernel(Gpu *gpu, const Dispatch *dispatch) {
   return STATUS_OK;
 }
 
-const GpuPrimitive gpu_user_kernel = {check_shape, launch_kernel};
+const GpuPrimitive gpu_user_kernel = {.prepare = check_shape, .run = launch_kernel};

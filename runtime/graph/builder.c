@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "graph/boxes.h"
 #include "graph/ops.h"
 #include "graph/reading.h"
 
@@ -57,42 +58,63 @@ static Obstacle add_product(Builder *builder, Node *node, int *value) {
   return finish_value(builder, node, value);
 }
 
-// Fixes the step's rows, or checks that they are the ones that this reduction wants.
-static Obstacle agree_on_rows(Builder *builder, const Node *node) {
-  const Layout *shape = &node->inputs[0]->view.layout;
+bool address_rows(const Builder *builder, const Node *reduction, const Addressing *of_input,
+                  Addressing *result) {
+  const Layout *shape = &reduction->inputs[0]->view.layout;
   int64_t kept[MAX_RANK] = {0};
-  for (int d = 0; d < shape->rank; d++) kept[d] = node->reduced_dims >> d & 1 ? 1 : shape->shape[d];
+  for (int d = 0; d < shape->rank; d++)
+    kept[d] = reduction->reduced_dims >> d & 1 ? 1 : shape->shape[d];
   Layout rows;
   layout_init(&rows, shape->rank, kept);
+  return addressing_follow(of_input, &builder->domain, shape, &rows, result);
+}
+
+// Fixes the step's rows, or checks that they are the ones that this reduction wants.
+static Obstacle agree_on_rows(Builder *builder, const Node *node) {
   Addressing each_row;
-  if (layout_count(shape) != builder->points ||
-      !addressing_follow(&builder->each_point, &builder->domain, shape, &rows, &each_row))
+  if (node_count(node->inputs[0]) != builder->points ||
+      !address_rows(builder, node, &builder->each_point, &each_row))
     return OBSTACLE_OTHER_AXIS;
   if (builder->state.reduced_dims)
     return addressing_equal(&each_row, &builder->each_row, &builder->domain) ? OBSTACLE_NONE
                                                                              : OBSTACLE_OTHER_AXIS;
   builder->each_row = each_row;
-  builder->rows = layout_count(&rows);
-  for (int d = 0; d < builder->domain.rank; d++)
-    if (each_row.stride[d] == 0) builder->state.reduced_dims |= 1U << d;
+  builder->rows = 1;
+  for (int d = 0; d < builder->domain.rank; d++) {
+    if (each_row.stride[d])
+      builder->rows *= builder->domain.shape[d];
+    else
+      builder->state.reduced_dims |= 1U << d;
+  }
   return OBSTACLE_NONE;
 }
 
-static Obstacle add_along_rows(Builder *builder, Node *node, int *value) {
+static Obstacle emit_reduction(Builder *builder, Node *node, const Addressing *of_input,
+                               int *value) {
   Program *program = &builder->step.program;
-  if (builder->state.has_check) return OBSTACLE_CHECKED;
-  ATTEMPT(agree_on_rows(builder, node));
   if (program->reduction_count == STEP_MAX_REDUCTIONS) return OBSTACLE_FULL;
   Instruction reduction = {.op = node->op, .slot = program->reduction_count++};
   for (int i = 0; i < node->input_count; i++) {
     Node *input = node->inputs[i];
     reduction.dtype = i == 0 ? node->operand_type : input->view.dtype;
-    ATTEMPT(read_input(builder, &node->inputs[0]->view.layout, &builder->each_point, input,
-                       reduction.dtype, value));
+    ATTEMPT(read_input(builder, &node->inputs[0]->view.layout, of_input, input, reduction.dtype,
+                       value));
     reduction.in[i] = *value;
   }
   ATTEMPT(emit(builder, reduction, value));
   return finish_value(builder, node, value);
+}
+
+static Obstacle add_along_rows(Builder *builder, Node *node, int *value) {
+  if (builder->state.has_check) return OBSTACLE_CHECKED;
+  ATTEMPT(agree_on_rows(builder, node));
+  return emit_reduction(builder, node, &builder->each_point, value);
+}
+
+static Obstacle add_over_boxes(Builder *builder, Node *node, Member *member) {
+  Addressing of_input;
+  ATTEMPT(place_box_reduction(builder, node, member, &of_input));
+  return emit_reduction(builder, node, &of_input, &member->value);
 }
 
 // A map step becomes the primitive's, unless that has to be first or the step is another's already.
@@ -139,7 +161,7 @@ static Obstacle hold_back(Builder *builder, Node *node, Member *member) {
   if (member->per_row) return OBSTACLE_OVERLAP;
   Instruction choice = {.op = OP_WHERE, .dtype = node->operand_type, .in[2] = member->value};
   for (int i = 0; i < 2; i++) {
-    ATTEMPT(read_input(builder, &node->view.layout, &builder->each_point, node->inputs[2 - i],
+    ATTEMPT(read_input(builder, &node->view.layout, &member->home, node->inputs[2 - i],
                        node->operand_type, &member->value));
     choice.in[i] = member->value;
   }
@@ -148,7 +170,7 @@ static Obstacle hold_back(Builder *builder, Node *node, Member *member) {
 
 static Obstacle add_write(Builder *builder, Node *node, Member *member) {
   const Layout *shape = &node->view.layout;
-  const Addressing *home = home_of(builder, member);
+  const Addressing *home = &member->home;
   member->target_source = node_source(builder->graph, node->inputs[1]);
   if (!node_is_in_memory(member->target_source)) return OBSTACLE_UNFINISHED;
   if (builder->state.has_check) return OBSTACLE_CHECKED;
@@ -165,24 +187,37 @@ static Obstacle add_write(Builder *builder, Node *node, Member *member) {
   return OBSTACLE_NONE;
 }
 
-static Obstacle add_member(Builder *builder, Node *node, Member *member) {
-  if (node->primitive != PRIMITIVE_MAP) {
-    member->per_row = primitive_info(node->primitive)->results == RESULTS_EACH_ROW;
-    return add_primitive(builder, node, &member->value);
-  }
+static Obstacle place_by_count(const Builder *builder, const Node *node, Member *member) {
   member->per_row = node_count(node) != builder->points;
   if (member->per_row && (!builder_has_row_results(builder) || node_count(node) != builder->rows))
     return OBSTACLE_SHAPE;
+  member->home = member->per_row ? builder->each_row : builder->each_point;
+  return OBSTACLE_NONE;
+}
+
+static Obstacle add_member(Builder *builder, Node *node, Member *member) {
+  if (node->primitive == PRIMITIVE_REDUCE && builder->boxes)
+    return add_over_boxes(builder, node, member);
+  if (node->primitive != PRIMITIVE_MAP) {
+    member->per_row = primitive_info(node->primitive)->results == RESULTS_EACH_ROW;
+    ATTEMPT(add_primitive(builder, node, &member->value));
+    member->home = member->per_row ? builder->each_row : builder->each_point;
+    return OBSTACLE_NONE;
+  }
+  ATTEMPT(builder->boxes ? place_among_boxes(builder, node, member)
+                         : place_by_count(builder, node, member));
   if (node->kind == NODE_CHECKED) return add_checked(builder, node, &member->value);
   if (node->kind == NODE_WRITE) return add_write(builder, node, member);
-  return compute(builder, node, home_of(builder, member), &member->value);
+  return compute(builder, node, &member->home, &member->value);
 }
 
 Obstacle builder_add(Builder *builder, Node *node) {
   if (builder->state.members == COUNT_OF(builder->members)) return OBSTACLE_FULL;
   Member *member = &builder->members[builder->state.members];
   member->node = node;
+  member->is_late = false;
   ATTEMPT(add_member(builder, node, member));
+  if (builder->boxes && builder->must_split) ATTEMPT(keep_splittable(builder, member));
   member->input_count = 0;
   for (int i = 0; i < node->input_count; i++) {
     int input = member_under(builder->graph, node->inputs[i]);
@@ -196,10 +231,11 @@ Obstacle builder_start(Builder *builder, Graph *graph, Node *seed) {
   builder->graph = graph;
   bool covers_input = primitive_info(seed->primitive)->domain == DOMAIN_ROWS;
   builder->domain = (covers_input ? seed->inputs[0] : seed)->view.layout;
-  builder->reach = reach_of(&builder->domain);
-  builder->points = layout_count(&builder->domain);
   addressing_init(&builder->each_point, &builder->domain);
   builder->state = (BuilderState){0};
+  if (builder->boxes) lay_out_boxes(builder, seed);
+  builder->reach = reach_of(&builder->domain);
+  builder->points = layout_count(&builder->domain);
   builder->cut = builder->largest = NULL;
   builder->largest_span = 0;
   memset(&builder->step.program, 0, offsetof(Program, code));
@@ -229,7 +265,7 @@ void builder_clear(Builder *builder) {
 void builder_store(Builder *builder, const Member *member) {
   int slot = member->node->kind == NODE_WRITE
                  ? add_operand(builder, member->target_source, &member->target)
-                 : add_operand(builder, member->node, home_of(builder, member));
+                 : add_operand(builder, member->node, &member->home);
   Program *program = &builder->step.program;
   program->code[program->length++] = (Instruction){.op = OP_STORE,
                                                    .dtype = builder->step.operands[slot].dtype,
@@ -241,6 +277,7 @@ Step *builder_finish(Builder *builder) {
   Step *step = &builder->step;
   step->rank = builder->domain.rank;
   memcpy(step->shape, builder->domain.shape, sizeof builder->domain.shape);
+  if (builder->boxes && !fold_boxes(builder)) return NULL;
   step_normalize(step, builder->state.reduced_dims);
   return step;
 }

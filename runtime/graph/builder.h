@@ -17,6 +17,7 @@ typedef enum {
   OBSTACLE_UNFINISHED,
   OBSTACLE_IN_MEMORY,
   OBSTACLE_EPILOGUE,
+  OBSTACLE_WHOLE_ROWS,
   OBSTACLE_OTHER_AXIS,
   OBSTACLE_CHECKED,
   OBSTACLE_OVERLAP,
@@ -61,8 +62,10 @@ typedef struct {
   Node *node;
   int value;
   int input_count, inputs[NODE_MAX_INPUTS]; // the members that it reads
+  Addressing home;                          // of the node's own elements
   bool per_row;
-  bool stored; // chosen by the planner
+  bool is_late; // in a step that must split: it is per point, and needs a reduction's result
+  bool stored;  // chosen by the planner
   // Of a write:
   const Node *target_source;
   Addressing target;
@@ -75,6 +78,8 @@ typedef struct {
   bool has_check, has_write;
 } BuilderState;
 
+typedef struct Boxes Boxes;
+
 typedef struct {
   Graph *graph;
   Layout domain;
@@ -83,8 +88,10 @@ typedef struct {
   int64_t points, rows;
   Addressing each_point, each_row;
   BuilderState state;
-  bool takes_scores; // it may read symbolic nodes
-  Node *cut;         // after a seed has failed: the node to store so that it will not
+  bool takes_scores;  // it may read symbolic nodes
+  const Boxes *boxes; // if a product is to take reductions
+  bool must_split;    // and its boxes may be larger than a tile or a piece
+  Node *cut;          // after a seed has failed: the node to store so that it will not
 
   int largest_span;
   Node *largest;
@@ -116,11 +123,15 @@ void builder_roll_back(Builder *builder, const Checkpoint *checkpoint);
 // Takes the members' marks off their nodes.
 void builder_clear(Builder *builder);
 
+// The addressing of a reduction's results, given that of its input.
+bool address_rows(const Builder *builder, const Node *reduction, const Addressing *of_input,
+                  Addressing *result);
+
 static inline bool builder_has_row_results(const Builder *builder) {
   return step_info(&builder->step)->results == RESULTS_EACH_ROW;
 }
 bool builder_has_room(const Builder *builder, int stores);
 // Stores a member to the address in its node's plan, or for a write, to its target.
 void builder_store(Builder *builder, const Member *member);
-// Completes the step, after the last store.
+// Completes the step, after the last store. Only one with boxes may turn out impossible, and NULL.
 Step *builder_finish(Builder *builder);

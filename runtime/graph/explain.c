@@ -7,7 +7,8 @@ static const char *const OBSTACLES[] = {
     [OBSTACLE_REMAP] = "the next step cannot read its result at shifted places",
     [OBSTACLE_UNFINISHED] = "what reads its result has to wait for another step",
     [OBSTACLE_IN_MEMORY] = "what reads its result needs that in memory",
-    [OBSTACLE_EPILOGUE] = "work along rows, such as a reduction, cannot be part of an epilogue",
+    [OBSTACLE_EPILOGUE] = "the work along rows that follows is better done in a step of its own",
+    [OBSTACLE_WHOLE_ROWS] = "what follows needs the results of whole rows",
     [OBSTACLE_OTHER_AXIS] = "the next reduction runs along another axis",
     [OBSTACLE_CHECKED] = "indices and divisors are checked in a map step with no writes",
     [OBSTACLE_OVERLAP] = "a write overlaps what the step reads",
@@ -59,8 +60,9 @@ static Status describe(Explanation *explanation, const Submission *work) {
   const Step *step = work->command->step;
   TRY(ARRAY_RESERVE(explanation->steps, 1));
   ExplainedStep *entry = &explanation->steps.items[explanation->steps.count++];
-  *entry = (ExplainedStep){.kind = primitive_info(work->command->primitive)->name,
-                           .reason = work->ending};
+  Primitive kind =
+      step && step_has_product(step) ? step->program.primitive : work->command->primitive;
+  *entry = (ExplainedStep){.kind = primitive_info(kind)->name, .reason = work->ending};
   if (step) {
     describe_shape(&entry->shape, step);
     describe_operations(&entry->operations, &step->program);

@@ -1,6 +1,7 @@
 graph_sources = files(
   'addressing.c',
   'attention.c',
+  'boxes.c',
   'builder.c',
   'capture.c',
   'capture_memory.c',

@@ -2,6 +2,8 @@
 // a check or a write) or needed in memory, and takes in every later node that fits.
 #include "graph/planner.h"
 
+#include "core/box_pieces.h"
+#include "graph/boxes.h"
 #include "graph/explain.h"
 
 // How many nodes a search passes without a find before it gives up. It keeps planning linear.
@@ -10,7 +12,8 @@ enum { LOOKAHEAD = 64 };
 typedef struct {
   Graph *graph;
   Occasion occasion;
-  Node *due;      // the first node that must run
+  Node *due; // the first node that must run
+  bool has_reductions;
   bool went_back; // a step had to be cut, which may have made an earlier node due
   uint64_t searches;
   Obstacle obstacle; // the first thing that kept a reader of the step's work out of it
@@ -40,8 +43,8 @@ static int choose_stores(Builder *builder) {
     const Member *member = &builder->members[m];
     const Node *node = member->node;
     // After a reduction it is the rows that are worth storing: the rest can be redone from them.
-    bool redone =
-        builder_has_row_results(builder) && !member->per_row && !node->plan.need && readers[m];
+    bool follows_rows = builder_has_row_results(builder) ? !member->per_row : member->is_late;
+    bool redone = follows_rows && !node->plan.need && readers[m];
     if (redone) readers[m] = 0;
     for (int i = 0; i < member->input_count && !redone; i++) readers[member->inputs[i]]--;
   }
@@ -123,12 +126,12 @@ static void drop_idle_members(Builder *builder) {
   }
 }
 
-static void store_member(Planner *planner, const Member *member) {
+static void store_member(Builder *builder, const Member *member, uintptr_t *next_address) {
   Node *node = member->node;
   bool stays_wide =
       dtype_is_narrow(node->view.dtype) && node->plan.need != NEED_EXACT && !node->rounds;
-  place_in_memory(node, stays_wide ? DTYPE_F32 : node->view.dtype, &planner->next_address);
-  builder_store(&planner->builder, member);
+  place_in_memory(node, stays_wide ? DTYPE_F32 : node->view.dtype, next_address);
+  builder_store(builder, member);
 }
 
 // Says where each buffer comes from, and leaves stand-ins in the step for their addresses.
@@ -185,22 +188,65 @@ static void retire_stored(Builder *builder) {
     if (builder->members[m].stored) retire(builder->graph, builder->members[m].node);
 }
 
-static Status schedule_step(Planner *planner) {
+// Completes the step that has grown. It is NULL if its boxes turn out impossible.
+static void bind_step(Planner *planner, BoundStep *bound) {
   Builder *builder = &planner->builder;
   choose_stores(builder);
   drop_idle_members(builder);
   for (int m = 0; m < builder->state.members; m++)
-    if (builder->members[m].stored) store_member(planner, &builder->members[m]);
-  Command command = step_command(builder_finish(builder));
-  BufferSlot buffers[STEP_MAX_BUFFERS];
-  ScalarSlot scalars[STEP_MAX_SCALARS];
-  take_addresses(builder, buffers);
-  mark_stores(builder, buffers);
-  take_scalars(builder, scalars);
+    if (builder->members[m].stored)
+      store_member(builder, &builder->members[m], &planner->next_address);
   builder_clear(builder);
+  if (!(bound->step = builder_finish(builder))) return;
+  take_addresses(builder, bound->buffers);
+  mark_stores(builder, bound->buffers);
+  take_scalars(builder, bound->scalars);
+}
+
+static Status schedule_step(Planner *planner, const Command *command, const BoundStep *bound) {
+  Builder *builder = &planner->builder;
   retire_stored(builder);
-  return schedule_add(planner->schedule, builder->members[0].node->device, &command, buffers,
-                      scalars, step_ending(planner->obstacle, planner->occasion));
+  return schedule_add(planner->schedule, builder->members[0].node->device, command, bound->buffers,
+                      bound->scalars, step_ending(planner->obstacle, planner->occasion));
+}
+
+// Builds the product's step with reductions, and returns whether that is possible.
+static bool build_with_boxes(Planner *planner, Node *product, const Boxes *boxes, bool must_split,
+                             BoundStep *bound) {
+  Builder *builder = &planner->builder;
+  builder->boxes = boxes;
+  builder->must_split = must_split;
+  planner->obstacle = OBSTACLE_NONE;
+  builder_start(builder, planner->graph, product);
+  grow(planner, product);
+  bind_step(planner, bound);
+  builder->boxes = NULL;
+  return bound->step != NULL;
+}
+
+// Offers the back end all that can follow the product over its boxes, and then as much as can be
+// had from parts of them. Its own kernels are asked before pieces are.
+static Status schedule_with_boxes(Planner *planner, Node *product, bool *is_scheduled) {
+  const Device *device = product->device;
+  Boxes boxes;
+  *is_scheduled = false;
+  if (!find_boxes(planner->graph, product, LOOKAHEAD, ++planner->searches, &boxes))
+    return STATUS_OK;
+  for (int must_split = 0; must_split < 2; must_split++) {
+    BoundStep bound;
+    if (!build_with_boxes(planner, product, &boxes, must_split, &bound)) continue;
+    Command command = step_command(bound.step);
+    int64_t points = device->backend->piece_points(device, bound.step);
+    if (!device->backend->takes_boxes || !device->backend->takes_boxes(device, bound.step)) {
+      if (!points || !box_pieces_suit(bound.step, points)) continue;
+      command.primitive = PRIMITIVE_PIECES;
+      command.attributes = &points;
+      command.attribute_size = sizeof points;
+    }
+    *is_scheduled = true;
+    return schedule_step(planner, &command, &bound);
+  }
+  return STATUS_OK;
 }
 
 // The step's store stands for handing the scores back, so it has no memory.
@@ -225,6 +271,11 @@ static Status advance_towards(Planner *planner, Node *wanted) {
   if (primitive_info(wanted->primitive)->domain == DOMAIN_TENSORS && !builder->takes_scores)
     return schedule_whole_tensors(planner->graph, wanted, NULL, &planner->next_address,
                                   planner->schedule);
+  if (planner->has_reductions && domain_has_product(primitive_info(wanted->primitive)->domain)) {
+    bool is_scheduled;
+    TRY(schedule_with_boxes(planner, wanted, &is_scheduled));
+    if (is_scheduled) return STATUS_OK;
+  }
   Node *seed = builder->takes_scores ? wanted->inputs[wanted->input_count - 1] : wanted;
   planner->obstacle = OBSTACLE_NONE;
   for (Obstacle obstacle; (obstacle = builder_start(builder, planner->graph, seed));) {
@@ -240,7 +291,10 @@ static Status advance_towards(Planner *planner, Node *wanted) {
   }
   if (builder->takes_scores) return schedule_with_scores(planner, wanted);
   grow(planner, seed);
-  return schedule_step(planner);
+  BoundStep bound;
+  bind_step(planner, &bound);
+  Command command = step_command(bound.step);
+  return schedule_step(planner, &command, &bound);
 }
 
 // A later reduction that can run before this matmul, whose epilogue may then use its result.
@@ -275,12 +329,14 @@ Status plan_graph(Graph *graph, Occasion occasion, Schedule *schedule) {
   planner.searches = 0;
   planner.schedule = schedule;
   planner.next_address = PLANNED_ADDRESSES;
-  bool has_reductions = mark_needs(graph, occasion) > 0;
+  planner.builder.boxes = NULL;
+  planner.has_reductions = mark_needs(graph, occasion) > 0;
   for (Node *due = first_due(graph, graph->pending.next); due;) {
     planner.due = due;
     planner.went_back = false;
     bool has_epilogue = domain_has_product(primitive_info(due->primitive)->domain);
-    Node *hoisted = has_reductions && has_epilogue ? reduction_to_hoist(&planner, due) : NULL;
+    Node *hoisted =
+        planner.has_reductions && has_epilogue ? reduction_to_hoist(&planner, due) : NULL;
     TRY(advance_towards(&planner, hoisted ? hoisted : due));
     due = first_due(graph, planner.went_back ? graph->pending.next : due);
   }

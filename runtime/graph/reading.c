@@ -167,8 +167,7 @@ static Obstacle read(Builder *builder, Node *node, const Addressing *addressing,
   if (node_is_pending(node) && node->plan.member) {
     const Member *member = &builder->members[node->plan.member - 1];
     *value = member->value;
-    return !wanted.shifts.count &&
-                   addressing_equal(addressing, home_of(builder, member), &builder->domain)
+    return !wanted.shifts.count && addressing_equal(addressing, &member->home, &builder->domain)
                ? OBSTACLE_NONE
                : OBSTACLE_VIEW;
   }

@@ -41,7 +41,3 @@ Obstacle compute_remap(Builder *builder, Node *node, const Addressing *addressin
 Obstacle find_shifts(Builder *builder, const Addressing *addressing, Shifts *shifts);
 // Their sum, of which there must be one or more.
 Obstacle emit_offset(Builder *builder, const Shifts *shifts, DType type, int *offset);
-
-static inline const Addressing *home_of(const Builder *builder, const Member *member) {
-  return member->per_row ? &builder->each_row : &builder->each_point;
-}

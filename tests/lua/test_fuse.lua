@@ -314,7 +314,7 @@ local CUTS = {
     end,
   },
   norm_of_product = {
-    "matmul reduction",
+    lf.device() == "cpu" and "matmul" or "matmul reduction", -- it is too small for a GPU to gain
     function(x, w, b)
       return lf.linear(x, w, b):rms_norm(b)
     end,
@@ -347,10 +347,10 @@ end
 
 function tests.test_explain_says_what_runs_and_why()
   local steps = expect.steps("matmul reduction", function(x, w, b)
-    return lf.linear(x, w, b):gelu():sum(2)
+    return lf.linear(x, w, b):gelu():prod(2)
   end, layer_inputs())
   lu.assertEquals(steps[1].operations, "matmul, add, gelu")
-  lu.assertStrContains(steps[1].reason, "reduction")
+  lu.assertStrContains(steps[1].reason, "along rows")
   lu.assertNotEquals(steps[1].source, "")
   lu.assertStrContains(tostring(steps), "step 1: matmul, 6 x 8 x 4")
   lu.assertStrContains(tostring(steps), steps[2].kernel)
@@ -401,7 +401,7 @@ function tests.test_a_long_function_is_cut_only_where_its_steps_end_anyway()
     kinds = kinds + (seen[step.operations] and 0 or 1)
     seen[step.operations] = true
   end
-  lu.assertEquals({ #steps, kinds }, { 2000, 2 })
+  lu.assertEquals({ #steps, kinds }, lf.device() == "cpu" and { 1000, 1 } or { 2000, 2 })
   lf.check(lf.fuse(deep)(lf.ones { 3, 4 }), lf.full({ 3, 4 }, 0.25))
 end
 

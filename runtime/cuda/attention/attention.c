@@ -93,4 +93,4 @@ static Status run(Gpu *gpu, const Dispatch *dispatch) {
                                                                        &score, dispatch->scratch);
 }
 
-const GpuPrimitive gpu_attention = {prepare, run};
+const GpuPrimitive gpu_attention = {.prepare = prepare, .run = run};

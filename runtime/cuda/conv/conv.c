@@ -42,4 +42,4 @@ static Status run(Gpu *gpu, const Dispatch *dispatch) {
   return state->route->primitive.run(gpu, dispatch);
 }
 
-const GpuPrimitive gpu_conv = {prepare, run};
+const GpuPrimitive gpu_conv = {.prepare = prepare, .run = run};

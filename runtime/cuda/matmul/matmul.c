@@ -66,4 +66,4 @@ static Status run(Gpu *gpu, const Dispatch *dispatch) {
   return run_dynamic(gpu, &problem, matmul, dispatch->scratch);
 }
 
-const GpuPrimitive gpu_matmul = {prepare, run};
+const GpuPrimitive gpu_matmul = {.prepare = prepare, .run = run};

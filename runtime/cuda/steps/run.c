@@ -121,5 +121,5 @@ static Status run_reduction(Gpu *gpu, const Dispatch *dispatch) {
   return launch_step(gpu, launch, choice->tiling.stores_whole_rows ? choice->parts : 1, &split);
 }
 
-const GpuPrimitive gpu_map = {prepare_map, run_map};
-const GpuPrimitive gpu_reduction = {prepare_reduction, run_reduction};
+const GpuPrimitive gpu_map = {.prepare = prepare_map, .run = run_map};
+const GpuPrimitive gpu_reduction = {.prepare = prepare_reduction, .run = run_reduction};

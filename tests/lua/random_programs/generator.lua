@@ -210,6 +210,20 @@ function propose:matmul(a, t)
   return ("lf.matmul(%s, %s)"):format(table.unpack(pick { { a, b }, { b, a } }))
 end
 
+-- A product, and at once work along its rows or over windows of it, which may join its step.
+function propose:reduced_product(a, t)
+  local code = ("(%s)"):format(propose.matmul(self, a, t))
+  local v = assert(load("return " .. code, code, "t", self.scope))()
+  local d, size = dimension(v)
+  local window = (position(size) + 1) // 2
+  code = pick {
+    "%s", "%s", "%s:t()", ("%%s:unfold(%d, %d, %d)"):format(d, window, window),
+    ("%%s:narrow(%d, 1, %d)"):format(d, window),
+  }:format(pick { code, code .. ":abs()", ("(%s + %s)"):format(code, self:partner(v)) })
+  v = assert(load("return " .. code, code, "t", self.scope))()
+  return propose[pick { "reduction", "reduction", "layer", "order" }](self, code, v)
+end
+
 function propose:indexing(a, t)
   local d, size = dimension(t)
   local kind = random(4)
@@ -267,7 +281,7 @@ for _, weighted in ipairs {
   { "unary", 6 }, { "binary", 12 }, { "selection", 2 }, { "view", 7 }, { "reshape", 2 },
   { "reduction", 6 }, { "layer", 2 }, { "matmul", 6 }, { "indexing", 3 }, { "write", 6 },
   { "read", 2 }, { "output", 2 }, { "rounding", 1 }, { "rearrangement", 5 },
-  { "scan", 3 }, { "order", 3 }, { "scatter", 5 },
+  { "scan", 3 }, { "order", 3 }, { "scatter", 5 }, { "reduced_product", 6 },
 } do
   for _ = 1, weighted[2] do KINDS[#KINDS + 1] = weighted[1] end
 end

@@ -1,0 +1,202 @@
+-- Reductions that are part of a product's step. Each is held to the same work in f64, unfused.
+local lf = require "lunafuse"
+local lu = require "luaunit"
+local expect = require "support.expect"
+
+local KEEP = { keepdim = true }
+local ON_CPU = lf.device() == "cpu"
+
+local tests = {}
+
+-- Small integers, so that the product is exact and has ties.
+local function factors(m, k, n, dtype)
+  local function draw(shape) return (lf.randn(shape) * 2):round():to(dtype or "f32") end
+  return draw { m, k }, draw { n, k }
+end
+
+local function widened(list)
+  local wide = {}
+  for i, t in ipairs(list) do wide[i] = t:to "f64" end
+  return table.unpack(wide)
+end
+
+-- Elements must agree to within `tolerance` of the largest, and where they are not finite.
+local function expect_close(actual, wanted, tolerance, what)
+  lu.assertEquals(actual:shape(), wanted:shape(), what)
+  actual, wanted = actual:to "f64", wanted:to "f64"
+  local largest = lf.where(wanted:isfinite(), wanted, 0):abs():max():item()
+  local close = (actual - wanted):abs():le(tolerance * largest)
+  local agree = close | actual:eq(wanted) | (actual:isnan() & wanted:isnan())
+  if not agree:all() then
+    lu.fail(("%s: %d elements differ, by up to %g of %g")
+      :format(what, agree:eq(0):sum():item(), (actual - wanted):abs():max():item(), largest))
+  end
+end
+
+local function check(what, f, tolerance, ...)
+  local actual, wanted = { lf.fuse(f)(...) }, { f(widened { ... }) }
+  for i, result in ipairs(actual) do
+    local exact = result:dtype() == "i64"
+    expect_close(result, wanted[i], exact and 0 or tolerance, ("%s, result %d"):format(what, i))
+  end
+end
+
+local function after_linear(finish)
+  return function(x, w, ...) return finish(x:linear(w), ...) end
+end
+
+local function groups(v, size) return v:reshape { #v, -1, size } end
+
+-- Each needs only the rows' results.
+local ALONG = {
+  sum = function(v, d) return (v * 0.5):relu():sum(d) + 1 end,
+  extremes = function(v, d) return v:max(d, KEEP) - v:min(d, KEEP), v:argmax(d), v:argmin(d) end,
+  logsumexp = function(v, d) return v:logsumexp(d) end,
+  var = function(v, d) return (v + 10000):var(d) end,
+  count = function(v, d) return v:gt(1):sum(d), v:gt(40):any(d) end,
+}
+
+function tests.test_rows_and_columns_of_any_length()
+  -- The last three are larger than a piece on the CPU, and have ragged tiles on a GPU.
+  for _, size in ipairs { { 5, 7 }, { 2100, 600 }, { 70, 20001 }, { 20001, 70 } } do
+    local x, w = factors(size[1], 8, size[2])
+    for name, finish in pairs(ALONG) do
+      for d = 1, 2 do
+        check(("%s along %d of %d x %d"):format(name, d, size[1], size[2]),
+          after_linear(function(v) return finish(v, d) end), 2e-6, x, w)
+      end
+    end
+  end
+end
+
+function tests.test_a_product_that_only_feeds_reductions_is_never_stored()
+  local x, w = factors(6000, 4, 6000)
+  for name, finish in pairs(ALONG) do
+    local f = after_linear(function(v) return finish(v, 2) end)
+    lu.assertEquals(#lf.explain(f, x, w), 1, name)
+  end
+  x, w = factors(16384, 4, 16384)
+  local peak = lf.memory().peak
+  lf.fuse(after_linear(function(v) return v:max(1) end))(x, w)
+  lu.assertTrue(lf.memory().peak < math.max(peak + 1, 1 << 27), "the product has 1 GiB")
+end
+
+function tests.test_groups_batches_and_views()
+  local x, w = factors(1200, 8, 960)
+  for name, finish in pairs {
+    pairs = function(v) return groups(v, 2):max(3) end,
+    ["groups of 48"] = function(v) return groups(v, 48):logsumexp(3), groups(v, 48):argmax(3) end,
+    ["groups of 320"] = function(v) return groups(v, 320):var(3) end,
+    ["groups of rows"] = function(v) return v:reshape { 4, 300, -1 }:mean(2) end,
+    everything = function(v) return v:abs():sum(), v:argmax(), v:var() end,
+    transposed = function(v) return (v:t() * 2):logsumexp(2), v:t():argmin(2) end,
+    windows = function(v) return v:relu():unfold(1, 7, 7):unfold(2, 9, 9):sum { 3, 4 } end,
+    ["a remainder that is wanted"] = function(v) return v:unfold(2, 7, 7):max(3), v end,
+    ["windows that overlap"] = function(v) return v:unfold(2, 4, 2):max(3) end,
+    ["two axes"] = function(v) return v:sum(1), v:max(2) end,
+    ["one after another"] = function(v) return groups(v, 16):mean(3):gelu():max(2) end,
+  } do
+    check(name, after_linear(finish), 2e-6, x, w)
+  end
+  local by_group = after_linear(function(v, p) return groups(v, 64):sum(3) * p end)
+  check("a factor for each group", by_group, 1e-6, x, w, lf.randn { 15 })
+  local within = after_linear(function(v, p) return (groups(v, 64) * p):sum(3) end)
+  check("a factor within groups", within, 1e-6, x, w, lf.randn { 64 })
+  check("a factor of each group's points", within, 1e-6, x, w, lf.randn { 15, 1 })
+  for _, dims in ipairs { { 3 }, { 1 }, { 1, 3 }, { 2, 3 } } do
+    check("batches", function(a, b) return a:matmul(b:t()):logsumexp(dims) end, 2e-6,
+      x:reshape { 3, 400, 8 }, (factors(3000, 8, 1)):reshape { 3, 1000, 8 })
+  end
+end
+
+function tests.test_norms_and_softmax_after_a_product()
+  for _, size in ipairs { { 40, 96 }, { 130, 9600 }, { 9600, 160 } } do
+    local x, w = factors(size[1], 8, size[2])
+    local scale, shift = lf.randn { size[2] }, lf.randn { size[2] }
+    for name, finish in pairs {
+      layer_norm = function(v, p, q) return (v + 1e6):layer_norm(p, q) end,
+      rms_norm = function(v, p) return v:rms_norm(p, { eps = 1e-6 }) end,
+      group_norm = function(v, p, q) return v:group_norm(size[2] // 32, p, q):silu() end,
+      batch_norm = function(v, p, q) return (v - 3e5):batch_norm(p, q) end,
+      softmax = function(v) return (v + 1e4):softmax(2), v end,
+      ["a norm and a minimum"] = function(v) return v:group_norm(size[2] // 16):min(2) end,
+    } do
+      check(("%s of %d x %d"):format(name, size[1], size[2]), after_linear(finish), 3e-6, x, w,
+        scale, shift)
+    end
+  end
+  if ON_CPU then
+    expect.steps("matmul", after_linear(function(v) return v:layer_norm() end), factors(9, 4, 50))
+    expect.steps("matmul map", after_linear(function(v) return v:layer_norm() end),
+      factors(130, 4, 9600))
+  end
+end
+
+function tests.test_statistics_from_parts_survive_overflow_and_underflow()
+  local x, w = factors(130, 4, 9600)
+  for _, scale in ipairs { 2 ^ 100, 2 ^ 121, 2 ^ -80, 2 ^ -120 } do
+    check("scaled by " .. scale, after_linear(function(v)
+      return (v * scale):layer_norm(nil, nil, { eps = 0 })
+    end), 3e-6, x, w)
+  end
+  check("tiny and far from zero", after_linear(function(v)
+    return ((v + 1e6) * 2 ^ -120):layer_norm(nil, nil, { eps = 0 })
+  end), 3e-6, x, w)
+  for _, value in ipairs { 0.1, 12345678901, 1.1e30 } do
+    local variance = lf.fuse(after_linear(function(v) return (v * 0 + value):var(2) end))(x, w)
+    lu.assertEquals(variance:abs():max():item(), 0, "of the constant " .. value)
+  end
+end
+
+function tests.test_values_that_are_not_finite()
+  local x, w = factors(130, 4, 9600)
+  local extra = lf.zeros { 130, 9600 }
+  extra[1][9000], extra[2][17], extra[3][5000] = 0 / 0, math.huge, -math.huge
+  extra[4]:fill(-math.huge)
+  extra[5]:narrow(1, 1, 9599):fill(-math.huge)
+  extra[6][9599], extra[6][300], extra[7][1], extra[7][9600] = 0 / 0, 0 / 0, math.huge, -math.huge
+  for name, finish in pairs(ALONG) do
+    check(name, after_linear(function(v, p) return finish(v + p, 2) end), 2e-6, x, w, extra)
+  end
+  check("softmax", after_linear(function(v, p) return (v + p):softmax(2) end), 2e-6, x, w, extra)
+end
+
+function tests.test_other_dtypes()
+  for _, dtype in ipairs { "bf16", "f16", "f64" } do
+    local x, w = factors(300, 8, 4100, dtype)
+    for _, name in ipairs { "sum", "extremes", "logsumexp" } do
+      check(name .. " in " .. dtype, after_linear(function(v) return ALONG[name](v, 2) end),
+        dtype == "f64" and 1e-13 or 2 ^ -8, x, w)
+    end
+  end
+end
+
+function tests.test_a_product_may_update_a_tensor_that_it_reduces()
+  local x, w = factors(130, 8, 9600)
+  local state = (lf.randn { 130, 9600 } * 4):round()
+  local wanted = state + x:linear(w)
+  local sums = lf.fuse(function() return state:copy(state + x:linear(w)):logsumexp(2) end)()
+  expect_close(state, wanted, 0, "the state")
+  expect_close(sums, wanted:to("f64"):logsumexp(2), 2e-6, "the result")
+end
+
+function tests.test_convolutions()
+  local x, w = (lf.randn { 2, 3, 203, 190 } * 2):round(), (lf.randn { 32, 3, 3, 3 } * 2):round()
+  for name, finish in pairs {
+    max_pool = function(v) return v:relu():max_pool(2):avg_pool(3) end,
+    avg_pool = function(v) return v:avg_pool { 4, 3 }:sum { 2, 3, 4 } end,
+    mean = function(v) return v:abs():mean { 3, 4 } end,
+    channels = function(v) return v:min(2, KEEP), v:logsumexp(2) end,
+    softmax = function(v) return v:softmax(2) end,
+    group_norm = function(v) return (v + 1000):group_norm(4) end,
+    batch_norm = function(v) return v:batch_norm() end,
+  } do
+    check(name, function(a, b) return finish(a:conv(b, nil, { padding = 1 })) end, 3e-6, x, w)
+    check(name .. ", transposed", function(a, b)
+      return finish(a:narrow(3, 1, 100):conv_transpose(b:transpose(1, 2), nil, { stride = { 2, 1 } }))
+    end, 3e-6, x, w)
+  end
+  if ON_CPU then expect.steps("conv", function() return x:conv(w):relu():max_pool(2) end) end
+end
+
+return tests
