@@ -156,7 +156,8 @@ def select(options: argparse.Namespace) -> list[Task]:
             for problem in runtime.eval(SELECT, name, dtype or options.dtype, options.size):
                 level, number = problem["name"].split(".")
                 # The levels alternate, so that the GPU has work while level 2 compiles.
-                problems[problem["dtype"] != "f32", int(number), level] = problem
+                place = problem["dtype"] != "f32", "matmul" in problem["group"], int(number), level
+                problems[place] = problem
     sent = argparse.Namespace(**{**vars(options), "log": None})
     return [Task(sent, problems[key]) for key in sorted(problems)]
 
