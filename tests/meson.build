@@ -30,6 +30,7 @@ lua_tests = [
   'checker',
   'conv',
   'conv_contract',
+  'conv_epilogues',
   'errors',
   'examples',
   'experiment',
@@ -76,7 +77,7 @@ foreach name : lua_tests
 endforeach
 if has_cuda
   # Their small shapes would otherwise reach only the dynamic kernels.
-  foreach name : ['maps', 'matmul', 'product_reductions', 'random_programs', 'reductions', 'transposes']
+  foreach name : ['conv', 'conv_epilogues', 'maps', 'matmul', 'product_reductions', 'random_programs', 'reductions', 'transposes']
     test(name + '_specialized', command, args: files('run.lua', 'lua/test_@0@.lua'.format(name)),
       env: {'LUNAFUSE_SPECIALIZE': 'always'}, suite: 'lua', timeout: 900)
   endforeach

@@ -3,7 +3,7 @@
 //
 // runtime/cuda/conv/epilogue.c writes the struct Epilogue.
 #pragma once
-#include "conv/tile_io.cuh"
+#include "conv/tile_reduce.cuh"
 
 template <class Program> using EpilogueArguments = ArgumentsOf<Program, CONV_RANK>;
 
@@ -13,7 +13,7 @@ template <class Program, class Epilogue> struct TileFinisher : ConvTileIo<Progra
 
   static DEVICE constexpr int unit_size(int d) {
     constexpr TileWalk WALK = Epilogue::WALK;
-    return d == FAST ? greatest(WALK.part[d], VECTOR) : WALK.part[d];
+    return d == FAST ? greatest(WALK.box[d], VECTOR) : WALK.box[d];
   }
   static DEVICE constexpr int count_in_plane(bool units) {
     constexpr TileWalk WALK = Epilogue::WALK;
@@ -21,50 +21,68 @@ template <class Program, class Epilogue> struct TileFinisher : ConvTileIo<Progra
     for (int d : WALK.plane) count *= units ? WALK.tile.size[d] / unit_size(d) : unit_size(d);
     return count;
   }
-  static constexpr int UNIT_COUNT = count_in_plane(true), UNIT_RUNS = count_in_plane(false) / VECTOR;
+  static constexpr int UNIT_COUNT = count_in_plane(true),
+                       UNIT_RUNS = count_in_plane(false) / VECTOR;
   static constexpr int LANES = Epilogue::WALK.lanes, TEAMS = Epilogue::WALK.teams;
   static constexpr int TURNS = Epilogue::WALK.tile.threads / (LANES * TEAMS);
+  static constexpr int ROUNDS = (UNIT_RUNS + RUNS * LANES - 1) / (RUNS * LANES);
+  static constexpr int STRIDE = greatest(Epilogue::WALK.box[LOOP], DEPTH); // of a turn
+
+  u32 lane; // in its team
+  BoxPartials<PackRows<Io, Epilogue>::COUNT> partials;
 
   // Gives the thread its places: RUNS of each of UNITS units.
   DEVICE void take_places(u32 first_unit, u32 first_run) {
-    constexpr TileWalk WALK = Epilogue::WALK;
 #pragma unroll
     for (int place = 0; place < PLACES; place++) {
       u32 unit = first_unit + place / RUNS * TEAMS, run = first_run + place % RUNS * LANES;
       bool inside = (UNIT_COUNT % (UNITS * TEAMS) == 0 || unit < UNIT_COUNT) &
                     (UNIT_RUNS % (RUNS * LANES) == 0 || run < UNIT_RUNS);
       u32 point = run * VECTOR;
-#pragma unroll
-      for (int d : WALK.plane) {
-        u32 size = unit_size(d), units = WALK.tile.size[d] / size;
-        int at = this->places[place].at[d] = unit % units * size + point % size;
-        if (WALK.tile.size[d] > 1) inside &= at < this->extent.at[d];
-        unit /= units, point /= size;
-      }
-      this->in_plane[place] = inside;
+      ConvPoint in_tile = {};
+      for_each<PLANE_RANK>([&](auto i) {
+        constexpr int D = Epilogue::WALK.plane[i.VALUE];
+        constexpr u32 SIZE = unit_size(D), COUNT = Epilogue::WALK.tile.size[D] / SIZE;
+        in_tile.at[D] = unit % COUNT * SIZE + point % SIZE;
+        unit /= COUNT, point /= SIZE;
+      });
+      this->set_place(place, in_tile, inside);
     }
   }
 
   // A team that has nothing left still reads, at the start of the loop.
   DEVICE void take_turn(int along) {
-    constexpr int STRIDE = greatest(Epilogue::WALK.part[LOOP], DEPTH);
     bool is_left = Epilogue::WALK.tile.size[LOOP] % (TURNS * STRIDE) == 0 ||
                    along < Epilogue::WALK.tile.size[LOOP];
     this->along = is_left ? along : 0;
     this->along_end = is_left ? this->extent.at[LOOP] : 0;
   }
 
-  template <int OPERAND, class T, bool PER_ROW, class Values>
-  DEVICE void store(const Values &values) const {
-#pragma unroll
-    for (int i = 0; i < DEPTH * PLACES; i++)
-      this->template store_run<OPERAND, T, VECTOR>(values, i / PLACES, i % PLACES);
+  template <BoxStep STEP, int PASS = 0> DEVICE void run() {
+    BoxPass<Program, Epilogue, STEP, PASS> io{*this, partials, lane == 0};
+    Program::run(io);
+  }
+
+  // Goes over the boxes that start at `first` in the loop, of which some team has `left`.
+  template <int PASS> DEVICE void make_passes(u32 unit, int first, int left) {
+    run<BOX_START, PASS>();
+#pragma unroll 1
+    for (int round = 0; round < ROUNDS; round++) {
+      if (ROUNDS > 1) take_places(unit, lane + round * RUNS * LANES);
+#pragma unroll 1
+      for (int i = 0; i < (STRIDE > DEPTH ? min(STRIDE, left) : 1); i += DEPTH) {
+        this->along = first + i;
+        run<BOX_ADD, PASS>();
+      }
+    }
+    run<BOX_MERGE, PASS>();
+    if constexpr (PASS < Epilogue::WALK.last_pass) make_passes<PASS + 1>(unit, first, left);
   }
 
   // Every loop has the same length in all lanes, so they can shuffle.
   DEVICE void finish(u32 thread) {
-    constexpr int STRIDE = greatest(Epilogue::WALK.part[LOOP], DEPTH);
-    u32 lane = thread % LANES, team = thread / LANES % TEAMS;
+    lane = thread % LANES;
+    u32 team = thread / LANES % TEAMS;
     int turn = TURNS == 1 ? 0 : thread / (LANES * TEAMS);
 #pragma unroll 1
     for (u32 unit = 0; unit < UNIT_COUNT; unit += UNITS * TEAMS) {
@@ -72,7 +90,15 @@ template <class Program, class Epilogue> struct TileFinisher : ConvTileIo<Progra
 #pragma unroll 1
       for (int along = 0; along < this->extent.at[LOOP]; along += TURNS * STRIDE) {
         take_turn(along + turn * STRIDE);
-        Program::run(*this);
+        if constexpr (ROUNDS == 1 && STRIDE == DEPTH) {
+          run<BOX_AT_ONCE>();
+        } else {
+          int first = this->along;
+          make_passes<1>(unit + team, first, this->extent.at[LOOP] - along);
+          if (ROUNDS > 1) take_places(unit + team, lane);
+          this->along = first;
+          run<BOX_STORE_ROWS>();
+        }
       }
     }
   }
@@ -86,13 +112,15 @@ DEVICE void finish_tile(const EpilogueArguments<Program> &arguments,
                         u32 thread) {
   constexpr StagedTile TILE = Epilogue::WALK.tile;
   __builtin_assume(thread < TILE.threads);
-  TileFinisher<Program, Epilogue> finisher{{arguments, staged, origin}};
+  TileFinisher<Program, Epilogue> finisher{{arguments, staged}};
 #pragma unroll
   for (int d = 0; d < CONV_RANK; d++) {
     int left = (int)arguments.shape[d] - origin.at[d];
     if (d == CONV_CHANNEL) left = min(left, channel_end - origin.at[d]);
     if (left <= 0) return;
-    finisher.extent.at[d] = min(left, TILE.size[d]);
+    bool is_full = d == Epilogue::WALK.loop && !Epilogue::WALK.loop_overhangs;
+    finisher.extent.at[d] = is_full ? TILE.size[d] : min(left, TILE.size[d]);
   }
+  finisher.start_at(origin);
   finisher.finish(thread);
 }

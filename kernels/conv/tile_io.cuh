@@ -1,7 +1,12 @@
 // What a program loads and stores at a thread's places in a convolution's tile.
+//
+// There are no branches, into which the compiler would sink the work on addresses. A load past the
+// output's edge reads a point inside it instead, and a store there is predicated off.
 #pragma once
 #include "conv/tile_walk.h"
+#include "for_each.cuh"
 #include "program.cuh"
+#include "ptx/global.cuh"
 #include "steps/vector.cuh"
 
 struct ConvPoint {
@@ -19,25 +24,61 @@ template <class Program, class Epilogue> struct ConvTileIo {
 
   const ArgumentsOf<Program, CONV_RANK> &step;
   const Staged *staged;
-  ConvPoint origin;
-  ConvPoint extent;         // how much of the tile lies in the output
-  ConvPoint places[PLACES]; // in the tile, at the start of the loop
+  ConvPoint extent;              // how much of the tile lies in the output
+  u64 starts[Program::OPERANDS]; // at the tile's origin
+  // For each place, at the start of the loop:
   bool in_plane[PLACES];
+  int staged_offsets[PLACES];
+  Offset offsets[Program::OPERANDS][PLACES];
   int along, along_end; // in the loop; the end is 0 for a team that has nothing left
 
   static DEVICE constexpr int element(int depth, int place, int lane) {
     return (depth * PLACES + place) * VECTOR + lane;
   }
-  DEVICE bool in_loop(int depth) const { return along + depth < along_end; }
+  DEVICE bool in_loop(int depth) const {
+    return !Epilogue::WALK.loop_overhangs || along + depth < along_end;
+  }
+
+  DEVICE void start_at(const ConvPoint &origin) {
+    for_each<Program::OPERANDS>([&](auto operand) {
+      constexpr int I = operand.VALUE, BYTES = Epilogue::WALK.element_bytes[I];
+      i64 offset = 0;
+      for_each<CONV_RANK>([&](auto d) {
+        offset += (u32)origin.at[d.VALUE] / BOX<I, d.VALUE> * step.operands[I].stride[d.VALUE];
+      });
+      starts[I] = (u64)step.operands[I].data + offset * BYTES;
+      asm volatile("" : "+l"(starts[I])); // or the compiler spreads these terms over every access
+    });
+  }
+
+  DEVICE void set_place(int place, const ConvPoint &point, bool inside) {
+    staged_offsets[place] = 0;
+    for_each<PLANE_RANK>([&](auto i) {
+      constexpr int D = Epilogue::WALK.plane[i.VALUE], PITCH = Epilogue::WALK.tile.pitch[D];
+      if constexpr (Epilogue::WALK.tile.size[D] > 1) inside &= point.at[D] < extent.at[D];
+      staged_offsets[place] += point.at[D] * PITCH;
+    });
+    in_plane[place] = inside;
+    for_each<Program::OPERANDS>([&](auto operand) {
+      Offset offset = 0;
+      bool exists = true;
+      for_each<PLANE_RANK>([&](auto i) {
+        constexpr int I = decltype(operand)::VALUE, D = Epilogue::WALK.plane[i.VALUE];
+        int at = (u32)point.at[D] / BOX<I, D>;
+        offset += at * stride<I, D>();
+        if constexpr (Epilogue::WALK.tile.size[D] > BOX<I, D>)
+          exists &= at * (int)BOX<I, D> < extent.at[D];
+      });
+      offsets[operand.VALUE][place] = exists ? offset : 0;
+    });
+  }
 
   template <class T> DEVICE auto product() const {
-    constexpr TileWalk WALK = Epilogue::WALK;
+    constexpr int PITCH = Epilogue::WALK.tile.pitch[LOOP];
     Pack<Staged, SIZE> sums;
 #pragma unroll
     for (int i = 0; i < DEPTH * PLACES; i++) {
-      const Staged *first = staged + (along + i / PLACES) * WALK.tile.pitch[LOOP];
-#pragma unroll
-      for (int d : WALK.plane) first += places[i % PLACES].at[d] * WALK.tile.pitch[d];
+      const Staged *first = staged + staged_offsets[i % PLACES] + (along + i / PLACES) * PITCH;
       Vector<Staged, VECTOR> run = *(const Vector<Staged, VECTOR> *)first;
 #pragma unroll
       for (int lane = 0; lane < VECTOR; lane++) sums[i * VECTOR + lane] = run.get(lane);
@@ -53,113 +94,86 @@ template <class Program, class Epilogue> struct ConvTileIo {
     Pack<T, SIZE> values;
 #pragma unroll
     for (int i = 0; i < SIZE; i++)
-      values[i] = (T)locate<OPERAND>((i64)step.operands[OPERAND].data, i / VECTOR / PLACES,
-                                     i / VECTOR % PLACES, i % VECTOR);
+      values[i] =
+          (T)locate<OPERAND, 1>(along + i / VECTOR / PLACES, i / VECTOR % PLACES, i % VECTOR);
     return values;
   }
 
-  // Loads that come to the same are left for the compiler to merge.
+  // Each element is loaded once, and the compiler then merges the equal work on its copies.
   template <int OPERAND, class T> DEVICE auto load() const {
-    const T *data = (const T *)step.operands[OPERAND].data;
+    constexpr bool IN_PLANE = Epilogue::WALK.in_plane >> OPERAND & 1;
+    constexpr bool IS_PER_ROW = Epilogue::WALK.per_row >> OPERAND & 1;
+    constexpr int DEPTHS = VARIES<OPERAND, LOOP> && BOX<OPERAND, LOOP> == 1 ? DEPTH : 1;
+    constexpr int LANES = VARIES<OPERAND, FAST> && BOX<OPERAND, FAST> == 1 ? VECTOR : 1;
+    constexpr int WIDTH = Epilogue::WALK.packed >> OPERAND & 1 ? LANES : 1;
     Pack<Value<T>, SIZE> values;
 #pragma unroll
-    for (int i = 0; i < DEPTH * PLACES; i++) {
-      int depth = has<OPERAND>(Epilogue::WALK.along_loop) ? i / PLACES : 0;
-      int place = has<OPERAND>(Epilogue::WALK.in_plane) ? i % PLACES : 0;
-      Vector<T, VECTOR> run = {};
-      if (exists<OPERAND>(depth, place)) {
-        if constexpr (has<OPERAND>(Epilogue::WALK.packed)) {
-          run = *(const Vector<T, VECTOR> *)locate<OPERAND>(data, depth, place, 0);
-        } else {
+    for (int i = 0; i < SIZE; i += WIDTH) {
+      int depth = i / VECTOR / PLACES, place = i / VECTOR % PLACES, lane = i % VECTOR;
+      int same = element(depth % DEPTHS,
+                         !IN_PLANE    ? 0
+                         : IS_PER_ROW ? place / RUNS * RUNS
+                                      : place,
+                         lane % LANES);
+      int at = along + depth;
+      if (Epilogue::WALK.loop_overhangs) at = min(at, extent.at[LOOP] - 1);
+      Vector<T, WIDTH> run;
+      if (same == i) run = load_global<decltype(run)>(locate<OPERAND, sizeof(T)>(at, place, lane));
 #pragma unroll
-          for (int lane = 0; lane < VECTOR; lane++)
-            run.set(lane, *locate<OPERAND>(data, depth, place, lane));
-        }
-      }
-#pragma unroll
-      for (int lane = 0; lane < VECTOR; lane++) values[i * VECTOR + lane] = widen(run.get(lane));
+      for (int j = 0; j < WIDTH; j++)
+        values[i + j] = same == i ? widen(run.get(j)) : values[same + j];
     }
     return values;
   }
 
   // Stores the first LANES values of one run.
   template <int OPERAND, class T, int LANES, class Values>
-  DEVICE void store_run(const Values &values, int depth, int place) const {
-    Pack<Value<T>, LANES> part;
+  DEVICE void store_run(const Values &values, int depth, int place, bool is_wanted) const {
+    constexpr int WIDTH = Epilogue::WALK.packed >> OPERAND & 1 ? LANES : 1;
 #pragma unroll
-    for (int lane = 0; lane < LANES; lane++) part[lane] = values[element(depth, place, lane)];
-    Vector<T, LANES> run;
-    run.assign(part);
-    T *data = (T *)step.operands[OPERAND].data;
-    if (!in_loop(depth) || !in_plane[place] || !is_in_grid<OPERAND>(depth, place)) return;
-    if constexpr (LANES == 1 || has<OPERAND>(Epilogue::WALK.packed)) {
-      write((Vector<T, LANES> *)locate<OPERAND>(data, depth, place, 0), run);
-    } else {
+    for (int first = 0; first < LANES; first += WIDTH) {
+      Pack<Value<T>, WIDTH> part;
 #pragma unroll
-      for (int lane = 0; lane < LANES; lane++)
-        *locate<OPERAND>(data, depth, place, lane) = run.get(lane);
+      for (int i = 0; i < WIDTH; i++) part[i] = values[element(depth, place, first + i)];
+      Vector<T, WIDTH> run;
+      run.assign(part);
+      store_if<Epilogue::WALK.streams>(in_loop(depth) & in_plane[place] & is_wanted,
+                                       locate<OPERAND, sizeof(T)>(along + depth, place, first),
+                                       run);
     }
-  }
-
-  // Whether a point is in a box, and not in a remainder that the boxes drop.
-  DEVICE bool is_in_box(int depth, int place) const {
-    constexpr TileWalk WALK = Epilogue::WALK;
-    bool inside = true;
-#pragma unroll
-    for (int d = 0; d < CONV_RANK; d++)
-      if (WALK.box[d] > 1)
-        inside &= coordinate(d, depth, place) < (u32)step.shape[d] / WALK.box[d] * WALK.box[d];
-    return inside;
-  }
-
-  DEVICE u32 coordinate(int d, int depth, int place) const {
-    return origin.at[d] + (d == LOOP ? along + depth : places[place].at[d]);
   }
 
 private:
-  template <int OPERAND> static DEVICE constexpr bool has(u32 operands) {
-    return operands >> OPERAND & 1;
+  // How many points one stride of an operand stands for.
+  template <int OPERAND, int D>
+  static constexpr u32 BOX = Epilogue::WALK.per_row >> OPERAND & 1 ? Epilogue::WALK.box[D] : 1;
+  template <int OPERAND, int D>
+  static constexpr bool
+      VARIES = (D == LOOP ? Epilogue::WALK.along_loop : Epilogue::WALK.in_plane) >> OPERAND & 1 &&
+               Epilogue::WALK.tile.size[D] > BOX<OPERAND, D>;
+  template <int OPERAND, int D>
+  static constexpr bool IS_DENSE = (D == LOOP   ? Epilogue::WALK.dense_loop
+                                    : D == FAST ? Epilogue::WALK.packed
+                                                : 0) >>
+                                       OPERAND
+                                   & 1;
+
+  // Within the tile.
+  template <int OPERAND, int D> DEVICE Offset stride() const {
+    return !VARIES<OPERAND, D> ? 0 : IS_DENSE<OPERAND, D> ? 1 : step.operands[OPERAND].stride[D];
   }
 
-  template <int OPERAND> DEVICE bool is_in_grid(int depth, int place) const {
-    return !has<OPERAND>(Epilogue::WALK.per_row) || is_in_box(depth, place);
-  }
-  template <int OPERAND> DEVICE bool exists(int depth, int place) const {
-    return (!has<OPERAND>(Epilogue::WALK.along_loop) || in_loop(depth)) &
-           (!has<OPERAND>(Epilogue::WALK.in_plane) || in_plane[place]) &
-           is_in_grid<OPERAND>(depth, place);
-  }
-
-  // The sum of three terms: one for the tile, one for the loop, and a narrow one for the plane.
-  template <int OPERAND, class Pointer>
-  DEVICE Pointer locate(Pointer data, int depth, int place, int lane) const {
-    constexpr TileWalk WALK = Epilogue::WALK;
-    const i64 *stride = step.operands[OPERAND].stride;
-    i64 of_tile = 0, of_loop = 0;
-    Offset of_plane = 0;
-#pragma unroll
-    for (int d = 0; d < CONV_RANK; d++) {
-      u32 box = has<OPERAND>(WALK.per_row) ? WALK.box[d] : 1, first = origin.at[d];
-      if (box == 0) continue;
-      u32 in_tile = d == LOOP ? along + depth : places[place].at[d] + (d == FAST ? lane : 0);
-      u32 further = (first % box + in_tile) / box;
-      of_tile += first / box * stride[d];
-      if (d == LOOP && has<OPERAND>(WALK.along_loop)) of_loop = further * stride[d];
-      if (d == FAST && has<OPERAND>(WALK.packed))
-        of_plane += further;
-      else if (d != LOOP && has<OPERAND>(WALK.in_plane) && WALK.tile.size[d] > 1)
-        of_plane += (Offset)further * (Offset)stride[d];
+  template <int OPERAND, int BYTES> DEVICE u64 locate(int at, int place, int lane) const {
+    u64 address = starts[OPERAND];
+    if constexpr (BOX < OPERAND, LOOP >> 1) at = (u32)at / BOX<OPERAND, LOOP>;
+    if constexpr (IS_DENSE<OPERAND, LOOP>)
+      address += (i64)at * BYTES;
+    else if constexpr (VARIES<OPERAND, LOOP>)
+      address = advance(address, (Offset)at, stride<OPERAND, LOOP>() * BYTES);
+    if constexpr (Epilogue::WALK.in_plane >> OPERAND & 1) {
+      Offset further = (int)(lane / BOX<OPERAND, FAST>)*stride<OPERAND, FAST>();
+      address = advance(address, offsets[OPERAND][place] + further, (Offset)BYTES);
     }
-    return data + of_tile + of_loop + of_plane;
-  }
-
-  template <class Run> static DEVICE void write(Run *to, Run run) {
-    if constexpr (Epilogue::WALK.streams && (sizeof run == 16 || sizeof run == 8)) {
-      typename Choose<sizeof run == 16, uint4, uint2>::Type words;
-      memcpy(&words, &run, sizeof run);
-      __stcs((decltype(words) *)to, words);
-    } else {
-      *to = run;
-    }
+    return address;
   }
 };

@@ -2,17 +2,8 @@
 // no load has to wait for a store that might alias it.
 #pragma once
 #include "fault.h"
+#include "for_each.cuh"
 #include "steps/operands.cuh"
-
-template <int N> struct Constant { static constexpr int VALUE = N; };
-
-// Calls body(Constant<0>()) and so on, up to COUNT - 1.
-template <int COUNT, class Body> DEVICE void for_each(Body body) {
-  if constexpr (COUNT > 0) {
-    for_each<COUNT - 1>(body);
-    body(Constant<COUNT - 1>());
-  }
-}
 
 template <Role ROLE, class Body> DEVICE void for_each_operand(Body body) {
   for_each<Program::OPERANDS>([&](auto operand) {

@@ -172,7 +172,7 @@ static void lay_out_partials(Splitter *splitter, const Step *step, const BoxPart
   }
 }
 
-static bool has_only_splittable_work(const Program *program) {
+bool program_can_split(const Program *program) {
   for (const Instruction *at = program->code; at < program->code + program->length; at++) {
     if (at->op == OP_STORE && !at->per_row && at->phase) return false;
     if (op_is_reduction(at->op) && !reduction_can_split(program, at)) return false;
@@ -182,7 +182,7 @@ static bool has_only_splittable_work(const Program *program) {
 
 bool box_split(const Step *step, const BoxParts *parts, char *scratch, BoxSplit *split) {
   const Program *program = &step->program;
-  if (box_parts_are_whole(step, parts) || !has_only_splittable_work(program)) return false;
+  if (box_parts_are_whole(step, parts) || !program_can_split(program)) return false;
   Splitter splitter = {.partials.data = scratch};
   Rewriter *part = &splitter.part, *merge = &splitter.merge;
   rewriter_init(part, step, &split->part);

@@ -46,6 +46,14 @@ for _, dtype in ipairs { "f32", "f64", "bf16" } do
   end
 end
 
+for _, case in ipairs { { "f32", 1, 1 }, { "bf16", 64, 64 }, { "f64", 64, 1 } } do
+  local dtype, images, groups = table.unpack(case)
+  run(function(x, w)
+    local y = lf.conv(x, w, { groups = groups, engine = "direct" })
+    return groups > 1 and y:relu() or y:var { 3, 4 }
+  end, empty(dtype, images, math.max(groups, 3), 64, 64), empty(dtype, 64, groups > 1 and 1 or 3, 3, 3))
+end
+
 local function relative(s, i, j)
   return s + i - j
 end

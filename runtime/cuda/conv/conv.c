@@ -2,21 +2,26 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "core/box_split.h"
 #include "cuda/conv/routes.h"
+#include "cuda/matmul/choice.h"
+
+enum { REDUCE_MICROSECONDS = 3 }; // the least that one takes
 
 static const ConvRoute *const ROUTES[] = {
     &CONV_CUBLAS,
+    &CONV_DIRECT,
 };
 
 // The route that the step's engine names, if that can take it, or else the fastest. Those in the
-// set `refused` are passed over. Returns its place, or -1.
-static int choose(const Step *step, const GpuTraits *traits, unsigned refused) {
+// set `refused` are passed over. Returns its place, or -1; and the fastest's estimate.
+static int choose(const Step *step, const GpuTraits *traits, unsigned refused, double *least) {
   int best = -1;
-  double least = INFINITY;
+  *least = INFINITY;
   for (int i = 0; i < COUNT_OF(ROUTES); i++) {
     double microseconds = refused >> i & 1 ? INFINITY : ROUTES[i]->estimate(step, traits);
     if (microseconds < INFINITY && ROUTES[i]->engine == step->product.engine) return i;
-    if (microseconds < least) least = microseconds, best = i;
+    if (microseconds < *least) *least = microseconds, best = i;
   }
   return best;
 }
@@ -25,7 +30,8 @@ static int choose(const Step *step, const GpuTraits *traits, unsigned refused) {
 static Status prepare(Gpu *gpu, const Preparation *preparation) {
   Prepared *prepared = preparation->prepared;
   unsigned refused = 0;
-  for (int i; (i = choose(prepared->command.step, &gpu->traits, refused)) >= 0;
+  double microseconds;
+  for (int i; (i = choose(prepared->command.step, &gpu->traits, refused, &microseconds)) >= 0;
        refused |= 1U << i) {
     free(prepared->state);
     prepared->state = NULL;
@@ -42,4 +48,21 @@ static Status run(Gpu *gpu, const Dispatch *dispatch) {
   return state->route->primitive.run(gpu, dispatch);
 }
 
-const GpuPrimitive gpu_conv = {.prepare = prepare, .run = run};
+// Unless an engine is named, only if that beats storing the sums and reducing them apart.
+static bool takes_boxes(const Gpu *gpu, const Step *step) {
+  if (program_can_split(&step->program) && !boxes_can_split(step)) return false;
+  double fused, apart;
+  int route = choose(step, &gpu->traits, 0, &fused);
+  if (route < 0) return false;
+  if (step->product.engine != ENGINE_AUTO) return ROUTES[route]->engine == step->product.engine;
+  Step bare;
+  Operand sums = packed_operand(SCRATCH_STAND_IN, step->product.a.dtype, step);
+  step_init_bare(&bare, step, &sums);
+  choose(&bare, &gpu->traits, 0, &apart);
+  int64_t bytes = product_of(step->shape, CONV_RANK) * (int64_t)dtype_size(sums.dtype);
+  // A reduction that stores each point reads and writes them, and seldom at the full rate.
+  return fused < apart + REDUCE_MICROSECONDS +
+                     1.25 * memory_microseconds(step_stores_points(step) ? 2 * bytes : bytes);
+}
+
+const GpuPrimitive gpu_conv = {.prepare = prepare, .run = run, .takes_boxes = takes_boxes};

@@ -1,4 +1,6 @@
 // Any convolution, on any GPU: cuBLAS on unfolded pieces, and then the program.
+#include <math.h>
+
 #include "core/library_conv.h"
 #include "cuda/conv/routes.h"
 #include "cuda/matmul/choice.h"
@@ -113,6 +115,7 @@ static Status run(Gpu *gpu, const Dispatch *dispatch) {
 // The columns and the sums are each written and read, and then the results are written.
 static double estimate(const Step *step, const GpuTraits *traits) {
   (void)traits;
+  if (step_has_boxes(step)) return INFINITY;
   const Product *product = &step->product;
   const Window *window = &product->window;
   DType dtype = product->a.dtype;
@@ -131,4 +134,4 @@ static double estimate(const Step *step, const GpuTraits *traits) {
          pieces * (4 + phases * (phases > 1 ? 16 : 8));
 }
 
-const ConvRoute CONV_CUBLAS = {ENGINE_CUBLAS, estimate, {prepare, run}};
+const ConvRoute CONV_CUBLAS = {ENGINE_CUBLAS, estimate, {.prepare = prepare, .run = run}};

@@ -4,6 +4,7 @@
 // size. Channels count from the start of their group for this, unless a tile holds whole groups.
 #pragma once
 #include "conv/tile_walk.h"
+#include "core/box_split.h"
 #include "cuda/primitives.h"
 
 enum { CONV_LONGEST = 1 << 30 };
@@ -16,16 +17,34 @@ typedef struct {
 } ConvEpilogue;
 
 // tile_walk.c; these are pure.
-// Unless it is `specialized`, the result does not depend on the step's alignment.
+// The step is the one that conv_split_boxes gives. Unless the kernel is `specialized`, the result
+// does not depend on its alignment.
 void conv_epilogue_init(ConvEpilogue *epilogue, const Step *step, const StagedTile *tile,
                         bool specialized);
-// The instructions that threads issue, for each point of the tile.
+// The instructions that threads issue for each point of the tile, with the merge of any split boxes
+// counted in. INFINITY if the program needs whole boxes, and the tile cannot hold them.
 double conv_epilogue_cost(const Step *step, const StagedTile *tile);
+
+// tile_boxes.c; these are pure.
 // The dimension that lanes run along: the width, or the channels if they are last in the output.
 int conv_epilogue_lane_dimension(const Step *step);
 // What the program loads and stores.
 int64_t conv_epilogue_bytes(const Step *step);
+// Every tile's origin along `d` is a multiple of this.
+int tile_origin_unit(const Step *step, const StagedTile *tile, int d);
+// How the tiles cut the boxes of a step that has some.
+void cut_boxes(const Step *step, const StagedTile *tile, BoxParts *parts);
 
 // epilogue.c
 // Writes the include and `struct Epilogue`. pack_arguments makes the EpilogueArguments.
 void conv_epilogue_write(Text *source, const ConvEpilogue *epilogue);
+
+// The step whose program the kernel runs: `step`, or if the tiles cut its boxes, one in `split`.
+// That leaves partial results in the first split->bytes of the scratch memory, which are otherwise
+// 0.
+const Step *conv_split_boxes(const Step *step, const StagedTile *tile, char *scratch,
+                             BoxSplit *split);
+// These follow the kernel, and do nothing if no boxes were split. The merge may use all the scratch
+// memory after the partial results; the first raises the prepared command's to what that takes.
+Status conv_prepare_merge(Gpu *gpu, const Preparation *preparation, const BoxSplit *split);
+Status conv_run_merge(Gpu *gpu, const BoxSplit *split, char *scratch);

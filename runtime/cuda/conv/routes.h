@@ -15,3 +15,4 @@ typedef struct {
 } ConvState;
 
 extern const ConvRoute CONV_CUBLAS;
+extern const ConvRoute CONV_DIRECT;

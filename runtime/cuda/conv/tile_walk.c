@@ -8,39 +8,20 @@ enum {
   WIDEST_VECTOR = 4,
   PACK = 16, // values that a thread works on at once
   STREAMED_BYTES = 48 << 20,
+  SPARE_BYTES = 24 << 20, // for partial results, beyond half of the input's size
 };
+_Static_assert((int)WALK_OPERANDS == STEP_MAX_OPERANDS, "a walk has room for every operand");
 
-// What the program does, in instructions and in accesses.
+// What the program does, in instructions and in accesses that vary in the plane.
 typedef struct {
-  double at_point;
-  int accesses;
+  double at_point, at_row;
+  double repeated; // at each point, for each further pass
+  int point_accesses, row_accesses, reductions;
+  bool stores_points;
 } Work;
 
 static bool is_access(const Instruction *at) {
   return at->op == OP_LOAD || at->op == OP_STORE || at->op == OP_POSITION;
-}
-
-static const Operand *last_store(const Step *step) {
-  return &step->operands[step->program.code[step->program.length - 1].slot];
-}
-
-int conv_epilogue_lane_dimension(const Step *step) {
-  const int64_t *stride = last_store(step)->stride;
-  bool channels_last = stride[CONV_CHANNEL] && stride[CONV_CHANNEL] < stride[CONV_WIDTH];
-  return channels_last ? CONV_CHANNEL : CONV_WIDTH;
-}
-
-int64_t conv_epilogue_bytes(const Step *step) {
-  int64_t total = 0;
-  for (const Instruction *at = step->program.code; at < step->program.code + step->program.length;
-       at++) {
-    if (at->op != OP_LOAD && at->op != OP_STORE) continue;
-    const Operand *operand = &step->operands[at->slot];
-    int64_t bytes = (int64_t)dtype_size(operand->dtype);
-    for (int d = 0; d < CONV_RANK; d++) bytes *= operand->stride[d] ? step->shape[d] : 1;
-    total += bytes;
-  }
-  return total;
 }
 
 static void order_dimensions(TileWalk *walk, const Step *step) {
@@ -53,11 +34,19 @@ static void order_dimensions(TileWalk *walk, const Step *step) {
     if (d != fast && d != walk->loop) walk->plane[count++] = d;
 }
 
-// Every tile's origin along `d` is a multiple of this many of its points.
-static int origin_unit(const Step *step, const StagedTile *tile, int d) {
-  int64_t groups = step->product.window.groups, outputs = step->shape[CONV_CHANNEL] / groups;
-  bool starts_anew = d == CONV_CHANNEL && groups > 1 && tile->size[d] % outputs;
-  return starts_anew ? (int)greatest_common_divisor(tile->size[d], outputs) : tile->size[d];
+// Makes the boxes divide the tile. Where they do not already, one tile covers the dimension.
+static void fit_boxes(TileWalk *walk, const Step *step, const int64_t *box, bool specialized) {
+  for (int d = 0; d < CONV_RANK; d++) {
+    int *size = &walk->tile.size[d];
+    int64_t length = step->shape[d];
+    walk->box[d] = !box || box[d] == 1 ? 1 : box[d] == length ? *size : (int)box[d];
+    if (*size % walk->box[d]) *size = (int)length;
+    bool is_ragged = walk->box[d] > 1 && (!specialized || length % walk->box[d]);
+    *(d == walk->loop ? &walk->ragged_loop : &walk->ragged_plane) |= is_ragged;
+  }
+  int size = walk->tile.size[walk->loop];
+  walk->loop_overhangs = !specialized || step->shape[walk->loop] % size ||
+                         tile_origin_unit(step, &walk->tile, walk->loop) < size;
 }
 
 static bool is_packed(const Operand *operand, int fast, int vector) {
@@ -67,55 +56,91 @@ static bool is_packed(const Operand *operand, int fast, int vector) {
   return operand->stride[fast] == 1 && starts % (uint64_t)min_i64(vector * (int64_t)size, 16) == 0;
 }
 
-// Without vectors that the store can take, neighbouring lanes take neighbouring points.
-static int choose_vector(const TileWalk *walk, const Step *step) {
+// Without vectors that the stores can take, neighbouring lanes take neighbouring points.
+static int widest_vector(const TileWalk *walk, const Step *step) {
   const StagedTile *tile = &walk->tile;
+  const Program *program = &step->program;
   int fast = walk->plane[0];
   if (tile->pitch[fast] != 1) return 1;
-  int64_t lengths = WIDEST_VECTOR | origin_unit(step, tile, fast) | step->shape[fast];
+  int64_t lengths = WIDEST_VECTOR | tile_origin_unit(step, tile, fast) | step->shape[fast];
+  if (walk->box[fast] > 1) lengths |= walk->box[fast];
   for (int d = 0; d < CONV_RANK; d++)
     if (d != fast && tile->size[d] > 1) lengths |= tile->pitch[d];
   int vector = (int)(lengths & -lengths);
-  while (vector > 1 && !is_packed(last_store(step), fast, vector)) vector /= 2;
+  for (const Instruction *at = &program->code[program->length - 1]; at->op == OP_STORE; at--)
+    while (vector > 1 && !at->per_row && !is_packed(&step->operands[at->slot], fast, vector))
+      vector /= 2;
   return vector;
 }
 
-static Work describe_operands(ConvEpilogue *epilogue, const Step *step) {
+static void describe_operand(ConvEpilogue *epilogue, const Step *step, const Instruction *at) {
   TileWalk *walk = &epilogue->walk;
-  Work work = {0};
-  for (const Instruction *at = step->program.code; at < step->program.code + step->program.length;
-       at++) {
-    if (op_is_elementwise(at->op)) work.at_point += OP_INFO[at->op].cost;
+  const Operand *operand = &step->operands[at->slot];
+  int bit = 1 << at->slot;
+  int size = walk->element_bytes[at->slot] = at->op == OP_POSITION ? 1 : (int)dtype_size(at->dtype);
+  double reach = 0;
+  for (int d = 0; d < CONV_RANK; d++) {
+    // A dimension of size 1 has no stride, and must not make a kernel of its own.
+    bool varies = operand->stride[d] || at->op == OP_STORE;
+    int box = at->per_row ? walk->box[d] : 1;
+    if (!varies || walk->tile.size[d] == box) continue;
+    *(d == walk->loop ? &walk->along_loop : &walk->in_plane) |= bit;
+    reach += fabs((double)operand->stride[d]) * (d == walk->loop ? size : walk->tile.size[d]);
+    if (d == walk->loop && operand->stride[d] == 1 && at->op == OP_LOAD) walk->dense_loop |= bit;
+  }
+  epilogue->wide |= reach > INT32_MAX;
+  walk->per_row |= at->per_row ? bit : 0;
+}
+
+static Work describe_program(ConvEpilogue *epilogue, const Step *step) {
+  TileWalk *walk = &epilogue->walk;
+  const Program *program = &step->program;
+  Work work = {.reductions = program->reduction_count};
+  walk->last_pass = program->phases;
+  for (const Instruction *at = program->code; at < program->code + program->length; at++) {
+    int cost = op_is_elementwise(at->op) ? OP_INFO[at->op].cost : 0;
+    *(at->per_row ? &work.at_row : &work.at_point) += cost;
+    if (!at->per_row && at->phase < program->phases) work.repeated += at->phase ? cost / 2.0 : cost;
     if (!is_access(at)) continue;
-    const Operand *operand = &step->operands[at->slot];
-    int bit = 1 << at->slot;
-    double reach = 0;
-    for (int d = 0; d < CONV_RANK; d++) {
-      // A dimension of size 1 has no stride, and must not make a kernel of its own.
-      bool varies = operand->stride[d] || at->op == OP_STORE;
-      if (!varies || walk->tile.size[d] == 1) continue;
-      *(d == walk->loop ? &walk->along_loop : &walk->in_plane) |= bit;
-      if (d != walk->loop)
-        reach += fabs((double)operand->stride[d]) * walk->tile.size[d];
-    }
-    epilogue->wide |= reach > INT32_MAX;
-    if (walk->vector > 1 && at->op != OP_POSITION &&
-        is_packed(operand, walk->plane[0], walk->vector))
-      walk->packed |= bit;
-    work.accesses += (walk->in_plane & bit) != 0;
+    describe_operand(epilogue, step, at);
+    *(at->per_row ? &work.row_accesses : &work.point_accesses) += walk->in_plane >> at->slot & 1;
+    if (at->op != OP_STORE || at->per_row) continue;
+    work.stores_points = true;
+    walk->last_pass = (int)max_i64(walk->last_pass, at->phase + 1);
   }
   return work;
 }
 
+typedef struct {
+  TileWalk trial, *best;
+  const Work *work;
+  int pack;
+  int units, unit_runs; // in the plane, and in a unit
+  double least;
+} Dealing;
+
 // The instructions that one thread issues for a tile.
-static double thread_cost(const TileWalk *walk, const Work *work, int units) {
+static double thread_cost(const Dealing *dealing) {
+  const TileWalk *walk = &dealing->trial;
+  const Work *work = dealing->work;
+  int box = walk->box[walk->loop], stride = (int)max_i64(box, walk->depth);
   int turns = walk->tile.threads / (walk->teams * walk->lanes);
   int places = walk->units * walk->runs, runs = places * walk->depth;
-  double batches = (double)divide_up(units, (int64_t)walk->units * walk->teams);
-  double trips = (double)divide_up(walk->tile.size[walk->loop], (int64_t)turns * walk->depth);
+  int rounds = (int)divide_up(dealing->unit_runs, (int64_t)walk->runs * walk->lanes);
+  int packs = rounds * stride / walk->depth, passes = packs > 1 ? walk->last_pass : 1;
+  int rows = walk->units * stride / box * (walk->box[walk->plane[0]] == 1 ? walk->vector : 1);
+
+  double at_point = work->at_point + work->reductions + (passes - 1) * work->repeated;
+  double at_run = passes + 3 * work->point_accesses + walk->ragged_plane * work->reductions;
   // The constant stands for the latency of a pack's loads too.
-  double trip = 24 + 4 * walk->depth + runs * (1 + 3 * work->accesses + walk->vector * work->at_point);
-  return 40 + batches * (14 * places + trips * trip);
+  double pack =
+      passes * (24 + 3 * walk->depth + (rounds > 1) * 14.0 * places * walk->depth / stride) +
+      runs * (at_run + walk->vector * at_point);
+  double at_row = work->at_row + 4 * work->row_accesses +
+                  work->reductions * 3 * __builtin_ctz((unsigned)walk->lanes);
+  double batches = (double)divide_up(dealing->units, (int64_t)walk->units * walk->teams);
+  double trips = (double)divide_up(walk->tile.size[walk->loop], (int64_t)turns * stride);
+  return 40 + batches * (14 * places + trips * (packs * pack + rows * at_row));
 }
 
 // The next divisor down.
@@ -126,41 +151,101 @@ static int fewer_teams(int teams) {
   return teams % factor ? 0 : teams / factor;
 }
 
-// Returns the cost for each point.
-static double deal_out(ConvEpilogue *epilogue, const Step *step, const StagedTile *tile,
-                       bool specialized) {
-  *epilogue = (ConvEpilogue){.walk = {.tile = *tile, .lanes = 1, .runs = 1},
-                             .staged = dtype_compute(step->product.a.dtype)};
-  TileWalk *walk = &epilogue->walk;
-  for (int d = 0; d < CONV_RANK; d++) walk->box[d] = walk->part[d] = 1;
-  order_dimensions(walk, step);
-  walk->vector = specialized ? choose_vector(walk, step) : 1;
-  walk->streams = specialized && conv_epilogue_bytes(step) > STREAMED_BYTES;
-  Work work = describe_operands(epilogue, step);
-
-  int points = 1, length = tile->size[walk->loop];
-  for (int d = 0; d < CONV_RANK; d++) points *= tile->size[d];
-  int units = points / length / walk->vector, pack = specialized ? PACK : PACK / 4;
-  double least = INFINITY;
-  TileWalk trial = *walk;
-  for (trial.teams = tile->threads; trial.teams >= min_i64(WARP, units);
-       trial.teams = fewer_teams(trial.teams)) {
-    for (trial.units = 1; trial.units * walk->vector <= pack; trial.units *= 2) {
-      trial.depth = pack / (trial.units * walk->vector);
-      while (length % trial.depth) trial.depth--;
-      double cost = thread_cost(&trial, &work, units);
-      if (cost < least) least = cost, *walk = trial;
+static void try_teams(Dealing *dealing) {
+  TileWalk *trial = &dealing->trial;
+  int size = trial->tile.size[trial->loop], box = trial->box[trial->loop];
+  int runs = (int)divide_up(dealing->unit_runs, trial->lanes);
+  // A lane's runs of a unit of its own are at fixed distances, and need no registers to find.
+  int most = (int)max_i64((trial->lanes == 1 ? 2 * PACK : PACK) / trial->vector, 1);
+  trial->runs = (int)divide_up(runs, divide_up(runs, most));
+  int room = (int)max_i64(dealing->pack / (trial->runs * trial->vector), 1);
+  for (trial->teams = trial->tile.threads / trial->lanes;
+       trial->teams >= min_i64(WARP / trial->lanes, dealing->units);
+       trial->teams = fewer_teams(trial->teams)) {
+    for (trial->units = 1; trial->units <= room; trial->units *= 2) {
+      trial->depth = room / trial->units;
+      while ((box > 1 ? box : size) % trial->depth) trial->depth--;
+      double cost = thread_cost(dealing);
+      if (cost < dealing->least) dealing->least = cost, *dealing->best = *trial;
+      if (trial->units * trial->teams >= dealing->units) break;
     }
   }
-  return least * tile->threads / points;
+}
+
+static void try_lanes(Dealing *dealing) {
+  TileWalk *trial = &dealing->trial;
+  int fast = trial->plane[0], width = (int)max_i64(trial->box[fast], trial->vector);
+  int points = 1, unit = 1;
+  for (int i = 0; i < PLANE_RANK; i++) {
+    points *= trial->tile.size[trial->plane[i]];
+    unit *= i ? trial->box[trial->plane[i]] : width;
+  }
+  dealing->units = points / unit, dealing->unit_runs = unit / trial->vector;
+  // Lanes must cover a box's row to coalesce its stores, or if it is long, to spare the banks.
+  bool covers = dealing->work->stores_points || width > 8;
+  int fewest = covers ? (int)min_i64(width / trial->vector, WARP) : 1;
+  if (dealing->units == 1) fewest = (int)min_i64(dealing->unit_runs, WARP / trial->vector);
+  for (trial->lanes = 1; trial->lanes <= WARP && trial->lanes < 2 * dealing->unit_runs;
+       trial->lanes *= 2)
+    if (trial->lanes >= fewest) try_teams(dealing);
+}
+
+// Returns the cost for each point.
+static double deal_out(TileWalk *walk, const Step *step, const Work *work, bool specialized) {
+  int pack = !specialized ? PACK / 4 : work->point_accesses > 2 ? PACK / 2 : PACK;
+  Dealing dealing = {*walk, walk, work, pack, .least = INFINITY};
+  // Narrower vectors give more threads a box.
+  int *vector = &dealing.trial.vector;
+  for (*vector = specialized ? widest_vector(walk, step) : 1; *vector;
+       *vector = work->reductions && walk->box[walk->plane[0]] == 1 ? *vector / 2 : 0)
+    try_lanes(&dealing);
+  return dealing.least * walk->tile.threads;
+}
+
+static Work describe(ConvEpilogue *epilogue, const Step *step, const int64_t *box,
+                     const StagedTile *tile, bool specialized) {
+  *epilogue = (ConvEpilogue){.walk.tile = *tile, .staged = dtype_compute(step->product.a.dtype)};
+  order_dimensions(&epilogue->walk, step);
+  fit_boxes(&epilogue->walk, step, box, specialized);
+  return describe_program(epilogue, step);
 }
 
 void conv_epilogue_init(ConvEpilogue *epilogue, const Step *step, const StagedTile *tile,
                         bool specialized) {
-  deal_out(epilogue, step, tile, specialized);
+  Work work = describe(epilogue, step, step_has_boxes(step) ? step->box : NULL, tile, specialized);
+  TileWalk *walk = &epilogue->walk;
+  deal_out(walk, step, &work, specialized);
+  int fast = walk->plane[0], turns = tile->threads / (walk->teams * walk->lanes);
+  int64_t stride = max_i64(walk->box[walk->loop], walk->depth);
+  walk->loop_overhangs |= walk->tile.size[walk->loop] % (turns * stride) != 0;
+  int64_t unit_runs = walk->box[fast] > 1 ? walk->box[fast] / walk->vector : 1;
+  for (int i = 1; i < PLANE_RANK; i++) unit_runs *= walk->box[walk->plane[i]];
+  walk->ragged_plane |= unit_runs % ((int64_t)walk->runs * walk->lanes) != 0;
+  walk->streams = specialized && conv_epilogue_bytes(step) > STREAMED_BYTES;
+  for (const Instruction *at = step->program.code; at < step->program.code + step->program.length;
+       at++)
+    if ((at->op == OP_LOAD || at->op == OP_STORE) && (!at->per_row || walk->box[fast] == 1) &&
+        walk->vector > 1 && is_packed(&step->operands[at->slot], fast, walk->vector))
+      walk->packed |= 1 << at->slot;
 }
 
 double conv_epilogue_cost(const Step *step, const StagedTile *tile) {
+  BoxParts parts;
+  if (step_has_boxes(step)) cut_boxes(step, tile, &parts);
   ConvEpilogue epilogue;
-  return deal_out(&epilogue, step, tile, true);
+  Work work = describe(&epilogue, step, step_has_boxes(step) ? parts.extent : NULL, tile, true);
+  double points = 1, merge = 0;
+  for (int d = 0; d < CONV_RANK; d++) points *= tile->size[d];
+  if (step_has_boxes(step) && !box_parts_are_whole(step, &parts)) {
+    if (!program_can_split(&step->program)) return INFINITY;
+    // A part saves about one value for each reduction, and the merge reads them.
+    work.row_accesses = work.reductions += step->program.phases > 1;
+    work.at_row = step->program.phases > 1 ? 20 : 0;
+    double saved = work.reductions / (double)product_of(parts.extent, CONV_RANK);
+    double bytes =
+        saved * (double)product_of(step->shape, CONV_RANK) * (double)dtype_size(epilogue.staged);
+    if (bytes > (double)conv_input_bytes(step) / 2 + SPARE_BYTES) return INFINITY;
+    merge = 300 * saved;
+  }
+  return deal_out(&epilogue.walk, step, &work, true) / points + merge;
 }

@@ -1,0 +1,39 @@
+// Choosing the tile of the direct convolution kernel, as a pure function.
+#pragma once
+#include "conv/direct_plan.h"
+#include "cuda/conv/epilogue.h"
+
+typedef struct {
+  DirectPlan plan;
+  StagedTile tile;
+  int blocks_per_sm; // that the kernel's registers must allow
+  bool specialized;  // otherwise the plan and the tile do not depend on lengths or alignment
+  double microseconds;
+} DirectChoice;
+
+// The time is INFINITY if the kernel cannot take the step.
+void choose_direct(const Step *step, const GpuTraits *traits, DirectChoice *choice);
+
+// direct_tile.c
+// Completes a choice whose plan has its cells, lanes, images, groups, bands, outputs and planes.
+// Returns false if it does not fit.
+bool direct_lay_out(const Step *step, const GpuTraits *traits, DirectChoice *choice);
+// How many there are for each digit of a block's number. Returns their product.
+int64_t direct_count_tiles(const Step *step, const DirectChoice *choice, unsigned *tiles);
+// Where in the input the first tile's patch starts.
+int64_t direct_patch_start(const Step *step, const DirectPlan *plan, int axis);
+// direct_cost.c
+double direct_microseconds(const Step *step, const GpuTraits *traits, const DirectChoice *choice,
+                           double epilogue_cost);
+
+static inline int64_t group_outputs(const Step *step) {
+  return step->shape[CONV_CHANNEL] / step->product.window.groups;
+}
+static inline int direct_thread_sums(const DirectPlan *plan) {
+  return plan->outputs * plan->axes[1].cells * plan->axes[2].cells * plan->axes[2].phases;
+}
+// The threads that multiply.
+static inline int direct_workers(const DirectPlan *plan) {
+  return plan->images * plan->groups * plan->bands * plan->axes[0].lanes * plan->axes[1].lanes *
+         plan->axes[2].lanes;
+}

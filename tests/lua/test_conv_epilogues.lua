@@ -1,0 +1,151 @@
+-- Maps and reductions that are fused after a convolution, on every route. Each is held to the same
+-- work, unfused and in f64 on the CPU. LUNAFUSE_TEST_SEED changes the layers that they follow.
+local lf = require "lunafuse"
+local lu = require "luaunit"
+local matmul = require "matmul_reference"
+local reference = require "conv_reference"
+
+local SEED = tonumber(os.getenv "LUNAFUSE_TEST_SEED") or 1
+local KEEP = { keepdim = true }
+
+-- Their outputs have odd, even and aligned widths, and take several tiles along each dimension.
+local LAYERS = {
+  { x = { 2, 8, 38, 128 }, w = { 24, 8, 3, 3 } },
+  { x = { 3, 3, 11, 14, 33 }, w = { 12, 3, 3, 3, 3 } },
+  {
+    x = { 2, 8, 5, 7, 32 },
+    w = { 8, 16, 3, 3, 3 },
+    stride = { 2, 2, 2 },
+    padding = { 1, 1, 1 },
+    transposed = true,
+  },
+  { x = { 5, 20, 24, 48 }, w = { 20, 1, 3, 3 }, groups = 20, padding = { 1, 1 } },
+  { x = { 3, 16, 1500 }, w = { 36, 8, 2 }, groups = 2, stride = { 2 } },
+  { x = { 19, 16, 6, 6 }, w = { 8, 16, 1, 1 } },
+}
+
+local function image_dims(v)
+  return { table.unpack({ 3, 4, 5 }, 1, v:dim() - 2) }
+end
+
+-- A function of v, a value for each channel and one for each point; and the most steps it may take.
+local EPILOGUES = {
+  residual = { function(v, scale, other) return (v * scale + other):gelu() end, 1 },
+  several_dtypes = {
+    function(v, _, other) return v:to "f16", v:gt(other), (v * 64):to "i64", v:to "f64" end,
+    1,
+  },
+  positions = { function(v) return v + lf.arange(1, v:size(-1), { device = v:device() }) end, 1 },
+  max_pool = { function(v, scale) return (lf.max_pool((v * scale):tanh(), 2) + scale):mish() end, 1 },
+  avg_pool = { function(v) return lf.avg_pool(v, 4) end, 1 },
+  odd_pool = { function(v) return lf.max_pool(v, 3) end, 1 },
+  image_mean = { function(v) return v:gelu():mean(image_dims(v)) end, 1 },
+  first_axis = { function(v) return v:min(3), v:sum(3) end, 1 },
+  channel_extremes = { function(v) return v:min(2, KEEP):tanh(), v:argmax(2) end, 1 },
+  channel_logsumexp = { function(v) return v:logsumexp(2) end, 1 },
+  channel_softmax = { function(v, scale) return v:softmax(2) * scale end, 2 },
+  row_norm = { function(v) return v:layer_norm() end, 2 },
+  batch_norm = { function(v) return (v + 1000):batch_norm() end, 2 },
+  group_norm = { function(v) return v:sigmoid():group_norm(4) end, 2 },
+  kept_and_summed = { function(v) return v, v:gt(0):sum { 1, 3 } end, 1 },
+  everything = { function(v) return v:abs():sum() end, 1 },
+}
+
+-- Multiples of a quarter, so that the sums are exact and have ties.
+local function draw(shape, dtype)
+  return ((lf.randn(shape, { device = "cpu" }) * 1.5):round() / 4):to(dtype or "f32"):to(lf.device())
+end
+
+local function expect_close(actual, wanted, label)
+  lu.assertEquals(actual:shape(), wanted:shape(), label)
+  local tolerance = ({ f32 = 1e-5, f64 = 1e-12, f16 = 2e-3, bf16 = 2e-2 })[actual:dtype()] or 0
+  actual, wanted = matmul.widen(actual), matmul.widen(wanted)
+  local largest = lf.where(wanted:isfinite(), wanted, 0):abs():max():item()
+  local close = (actual - wanted):abs():le(tolerance * largest)
+  local wrong = (close | actual:eq(wanted) | (actual:isnan() & wanted:isnan())):eq(0):sum():item()
+  lu.assertEquals(wrong, 0, label .. ": wrong elements")
+end
+
+local function check(name, layer, dtype, prepare_input)
+  local epilogue, most_steps = table.unpack(EPILOGUES[name])
+  local shape, channels = reference.output_shape(layer), {}
+  for d = 2, #shape do
+    channels[d - 1] = d == 2 and shape[d] or 1
+  end
+  local x, w, b = draw(layer.x, dtype), draw(layer.w, dtype), draw({ shape[2] }, dtype)
+  local scale, other = draw(channels, dtype), draw(shape, dtype)
+  if prepare_input then
+    prepare_input(x)
+  end
+  local sums = reference.convolve(x, w, layer) + matmul.widen(b):reshape(channels)
+  local wanted = { epilogue(sums, matmul.widen(scale), matmul.widen(other)) }
+  for _, engine in ipairs(reference.ENGINES) do
+    local function block()
+      return epilogue(reference.run(layer, x, w, b, engine), scale, other)
+    end
+    local label = reference.label(layer, name, x:dtype(), engine)
+    if engine == "direct" and lf.device() ~= "cpu" then
+      local steps = lf.explain(block)
+      lu.assertStrContains(steps[1].kernel, "conv_direct", false, label)
+      lu.assertTrue(#steps <= most_steps, label .. "\n" .. tostring(steps))
+    end
+    for i, result in ipairs { lf.fuse(block)() } do
+      expect_close(result, wanted[i], ("%s, result %d"):format(label, i))
+    end
+  end
+end
+
+local tests = {}
+
+local names = {}
+for name in pairs(EPILOGUES) do
+  names[#names + 1] = name
+end
+table.sort(names)
+for i, name in ipairs(names) do
+  tests["test_" .. name] = function()
+    for _, shift in ipairs { 0, 3 } do
+      check(name, LAYERS[(SEED + i + shift) % #LAYERS + 1])
+    end
+  end
+end
+
+function tests.test_other_dtypes()
+  check("residual", LAYERS[1], "bf16")
+  check("max_pool", LAYERS[2], "f16")
+  check("channel_softmax", LAYERS[3], "bf16")
+  check("group_norm", LAYERS[4], "f64")
+  check("channel_extremes", LAYERS[5], "f64")
+end
+
+-- A tile's sums past the output's edge see these inputs too, and so does a dropped remainder.
+function tests.test_a_nan_reaches_only_its_own_boxes()
+  for _, name in ipairs { "avg_pool", "image_mean", "first_axis" } do
+    check(name, LAYERS[1], "f32", function(x)
+      x[{ 1, 1, -1, -1 }] = 0 / 0
+    end)
+  end
+end
+
+function tests.test_targets_with_channels_last_or_gaps()
+  for _, layer in ipairs { LAYERS[1], LAYERS[4], LAYERS[5] } do
+    local shape = reference.output_shape(layer)
+    local x, w, start = draw(layer.x), draw(layer.w), draw(shape)
+    local wanted = reference.convolve(x, w, layer) + matmul.widen(start)
+    shape[2], shape[#shape] = shape[2] + 2, shape[#shape] + 2
+    for _, engine in ipairs(reference.ENGINES) do
+      for _, whole in ipairs { lf.zeros(shape), reference.channels_last(lf.zeros(shape)) } do
+        local target = whole:narrow(2, 1, start:size(2)):narrow(-1, 2, start:size(-1))
+        target:copy(start)
+        lf.fuse(function()
+          target:copy(reference.run(layer, x, w, nil, engine) + target)
+        end)()
+        expect_close(target, wanted, reference.label(layer, engine))
+        target:fill(0)
+        lu.assertFalse(whole:any(), "a store missed the target")
+      end
+    end
+  end
+end
+
+return tests
