@@ -12,13 +12,13 @@ static Status flip(const Call *call, Node **result) {
   return STATUS_OK;
 }
 
-static Status rolled(const Call *call, Node **result) {
+static Status roll(const Call *call, Node **result) {
   Node *input = tensor_argument(call, 1);
   int dim = dim_argument(call, 2, &input->view.layout, 0);
   return op_roll(call->graph, input, dim, integer_argument(call, 3, "the shift"), result);
 }
 
-static Status padded(const Call *call, Node **result) {
+static Status pad(const Call *call, Node **result) {
 
   static const char *const MODES[] = {[BOUNDARY_WRAP] = "circular",
                                       [BOUNDARY_CLAMP] = "replicate",
@@ -43,15 +43,6 @@ static Status padded(const Call *call, Node **result) {
     value = constant_argument(call, given);
   return op_pad_with(call->graph, input, dim, before, after, value, result);
 }
-
-static Status remapped(const Call *call, Operation operation, Node **result) {
-  TRY(operation(call, result));
-  bool may_have_reader = call->runtime->scope.id;
-  return may_have_reader ? STATUS_OK : op_store_remap(call->graph, *result, result);
-}
-
-static Status roll(const Call *call, Node **result) { return remapped(call, rolled, result); }
-static Status pad(const Call *call, Node **result) { return remapped(call, padded, result); }
 
 const Export REARRANGE_METHODS[] = {
     {.name = "flip", .operation = flip, .arity = 2},

@@ -1,7 +1,6 @@
 #include "cpu/cpu.h"
 
 #include <stdlib.h>
-
 #include <sys/mman.h>
 
 #include "core/clock.h"

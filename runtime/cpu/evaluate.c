@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "cpu/regions.h"
 #include "cpu/small_product.h"
 #include "cpu/tile_io.h"
 
@@ -40,8 +41,8 @@ static const void *in_full(const Evaluator *evaluator, const Tile *tile, int ind
   return values->data;
 }
 
-static Values fetch_lines(const Evaluator *evaluator, const Tile *tile, const Action *action,
-                          const char *from, const int64_t *stride) {
+static Values load_lines(const Evaluator *evaluator, const Tile *tile, const Action *action,
+                         const char *from, const int64_t *stride) {
   const int along = tile->dimension[0], between = tile->dimension[1];
   if (stride[along]) return (Values){from, LANES, (int32_t)stride[between]};
   char *to = register_of(evaluator, action);
@@ -51,13 +52,13 @@ static Values fetch_lines(const Evaluator *evaluator, const Tile *tile, const Ac
 }
 
 // Memory that is packed already is read where it lies, unless a loop would run off its end.
-static Values fetch(const Evaluator *evaluator, const Tile *tile, const Action *action,
-                    const char *from, const int64_t *stride) {
+static Values load(const Evaluator *evaluator, const Tile *tile, const Action *action,
+                   const char *from, const int64_t *stride) {
   if (tile_is_one_element(tile, stride)) return uniform(evaluator, action, from);
   if (tile->count >= LANES && !evaluator->plan->buffered) {
     if (tile_is_packed(tile, stride)) return values_at(from, LANES);
     if (!action->must_pack && tile_lies_in_lines(tile, stride))
-      return fetch_lines(evaluator, tile, action, from, stride);
+      return load_lines(evaluator, tile, action, from, stride);
   }
   char *to = register_of(evaluator, action);
   tile_copy(evaluator->plan->loops, tile, dtype_size(action->dtype), to, tile->packed, from,
@@ -71,7 +72,7 @@ static Values spread(const Evaluator *evaluator, const Tile *tile, const Action 
   const Plan *plan = evaluator->plan;
   int64_t stride[STEP_MAX_RANK] = {0};
   memcpy(stride, evaluator->rows.packed, (size_t)plan->row_rank * sizeof *stride);
-  return fetch(evaluator, tile, action, rows->data, stride);
+  return load(evaluator, tile, action, rows->data, stride);
 }
 
 static Values position(const Evaluator *evaluator, const Tile *tile, const Action *action) {
@@ -199,57 +200,39 @@ static Values gather(const Evaluator *evaluator, const Tile *tile, const Action 
   if (chosen->step) {
     const Loops *loops = evaluator->plan->loops;
     char *out = register_of(evaluator, action);
+    const bool is_one_row = tile_is_one_element(tile, operand->stride);
     // Picks from one short row touch nearly all of it, and would miss the cache in no order.
     const int64_t span = choices.size * choices.stride * (int64_t)size;
-    if (span <= tile->count * (CACHE_LINE / 4) && tile_is_one_element(tile, operand->stride))
+    if (is_one_row && span <= tile->count * (CACHE_LINE / 4))
       for (int64_t at = 0; at < span; at += CACHE_LINE) __builtin_prefetch(from + at);
-    tile_positions(loops, tile, DTYPE_I64, out, 0, operand->stride);
-    if (loops->gather(tile->count, out, from, size, indices, choices)) return values_at(out, LANES);
+    if (!is_one_row) tile_positions(loops, tile, DTYPE_I64, out, 0, operand->stride);
+    if (loops->gather(tile->count, out, from, size, indices, choices, !is_one_row))
+      return values_at(out, LANES);
     while (place_of(*indices, choices.size) < (uint64_t)choices.size) indices++;
   } else {
     const uint64_t place = place_of(*indices, choices.size);
     if (place < (uint64_t)choices.size)
-      return fetch(evaluator, tile, action, from + place * (uint64_t)choices.stride * size,
-                   operand->stride);
+      return load(evaluator, tile, action, from + place * (uint64_t)choices.stride * size,
+                  operand->stride);
   }
   fault_report(evaluator->faults, (Fault){FAULT_INDEX, *indices, choices.size});
   return uniform(evaluator, action, &(int64_t){0});
 }
 
-// A line of the tile at a time.
-static Values fetch_at_offsets(const Evaluator *evaluator, const Tile *tile, const Action *action) {
-  const Values *offsets = values_of(evaluator, action->in[0]);
-  const DType type = evaluator->plan->actions[action->in[0]].dtype;
-  const int64_t size = (int64_t)dtype_size(action->dtype), *stride = action->operand->stride;
-  const char *from = address_in(evaluator, tile, action->operand);
-  if ((!offsets->step && offsets->pitch == PACKED) || !tile->rank)
-    return fetch(evaluator, tile, action, from + element_to_integer(type, offsets->data) * size,
-                 stride);
+static Values copy_regions(const Evaluator *evaluator, const Tile *tile, const Action *action) {
+  const Values *values = values_of(evaluator, 0);
+  const Operand *target = tile->count >= LANES ? action->operand : NULL;
+  const bool is_packed = target && tile_is_packed(tile, target->stride);
+  if (is_packed || (target && !action->must_pack && tile_lies_in_lines(tile, target->stride))) {
+    char *out = address_in(evaluator, tile, target);
+    regions_copy(evaluator->plan, tile, action, values, out, target->stride, NULL);
+    return (Values){out, LANES, is_packed ? PACKED : (int32_t)target->stride[tile->dimension[1]]};
+  }
   char *out = register_of(evaluator, action);
-  const int64_t length = tile->extent[tile->dimension[0]];
-  int64_t out_pitch = length, at[STEP_MAX_RANK] = {0};
-  const Operand *target = tile->count >= LANES ? action->target : NULL;
-  if (target && tile_is_packed(tile, target->stride)) {
-    out = address_in(evaluator, tile, target);
-  } else if (target && !action->must_pack && tile_lies_in_lines(tile, target->stride)) {
-    out = address_in(evaluator, tile, target);
-    out_pitch = target->stride[tile->dimension[1]];
-  }
-  const int64_t pitch = offsets->pitch == PACKED ? length : offsets->pitch;
-  for (int64_t line = 0; line * length < tile->count; line++) {
-    const Values of_line =
-        values_at(offsets->data + line * pitch * (int64_t)dtype_size(type), offsets->step);
-    evaluator->plan->loops->fetch(length, out + line * out_pitch * size, from,
-                                  stride[tile->dimension[0]], (size_t)size, of_line, type);
-    for (int i = 1; i < tile->rank; i++) {
-      const int d = tile->dimension[i];
-      from += stride[d] * size;
-      if (++at[i] < tile->extent[d]) break;
-      from -= at[i] * stride[d] * size;
-      at[i] = 0;
-    }
-  }
-  return (Values){out, LANES, out_pitch == length ? PACKED : (int32_t)out_pitch};
+  Strided whole;
+  if (regions_copy(evaluator->plan, tile, action, values, out, tile->packed, &whole))
+    return values_at(out, LANES);
+  return load(evaluator, tile, action, whole.data, whole.stride);
 }
 
 static void check_nonzero(const Evaluator *evaluator, const Tile *tile, const Action *action) {
@@ -289,8 +272,8 @@ static Fold fold_of(const Evaluator *evaluator, const Tile *tile, const Action *
     fold.values = in_full(evaluator, tile, action->in[0]);
     fold.pitch = plan->across ? fold.rows : fold.length;
   }
-  if (fold.terms & TERMS_CENTRED)
-    fold.centres = in_full(evaluator, &evaluator->rows, action->in[action->input_count - 1]);
+  if (fold.terms & (TERMS_CENTRED | TERMS_SCALED))
+    fold.of_rows = in_full(evaluator, &evaluator->rows, action->in[action->input_count - 1]);
   if (reduction->counter)
     fold.first_position =
         reduction->counter->start + offset_in(evaluator, tile, reduction->counter);
@@ -327,15 +310,15 @@ void evaluate(Evaluator *evaluator, const Tile *tile, Stage stage) {
     if (!action->is_needed) continue;
     switch ((ActionKind)action->kind) {
     case ACTION_LOAD:
-      *values = fetch(evaluator, tile, action, address_in(evaluator, tile, action->operand),
-                      action->operand->stride);
+      *values = load(evaluator, tile, action, address_in(evaluator, tile, action->operand),
+                     action->operand->stride);
       break;
     case ACTION_POSITION: *values = position(evaluator, tile, action); break;
     case ACTION_SCALAR: *values = uniform(evaluator, action, action->scalar); break;
     case ACTION_LOOP:
     case ACTION_CHAIN: *values = run_loop(evaluator, tile, action); break;
     case ACTION_GATHER: *values = gather(evaluator, tile, action); break;
-    case ACTION_FETCH: *values = fetch_at_offsets(evaluator, tile, action); break;
+    case ACTION_REGIONS: *values = copy_regions(evaluator, tile, action); break;
     case ACTION_CHECK_NONZERO: check_nonzero(evaluator, tile, action); break;
     case ACTION_PRODUCT:
       small_product(evaluator->plan, tile, register_of(evaluator, action),

@@ -50,9 +50,14 @@ typedef struct {
 
 static inline bool yields_position(Op op) { return op == OP_ARGMAX || op == OP_ARGMIN; }
 
-// What a sum of floats may do to each value on the way, in this order. Variances and norms then
-// need not store anything.
-enum { TERMS_CENTRED = 1, TERMS_SQUARED = 2 };
+// What a fold does to each value on the way, so that variances and norms need not store anything.
+enum {
+  // For a sum of floats: subtracts its row's number, and then squares it.
+  TERMS_CENTRED = 1,
+  TERMS_SQUARED = 2,
+  TERMS_SCALED = 4, // or instead of those two, multiplies by that number
+  TERMS_BF16 = 8,   // for a sum, max or min of f32: first widens it from bf16
+};
 
 // Adds `length` values to each of `rows` totals.
 typedef struct {
@@ -66,7 +71,7 @@ typedef struct {
   const int64_t *positions;
   int64_t first_position;
   unsigned terms;
-  const void *centres; // one for each row
+  const void *of_rows; // a number for each row, if the terms need one
   // If set, each term is multiplied by this before it is squared, and `unscaled` already holds the
   // sums without it.
   const Scalar *scale;
@@ -98,6 +103,7 @@ typedef struct {
 } ShiftedProduct;
 
 #define IS_DIVISION(op) ((op) == OP_FLOOR_DIV || (op) == OP_MOD)
+#define IS_ROOT(op) ((op) == OP_SQRT || (op) == OP_RSQRT) // heavy, yet only an instruction or two
 
 enum { UNUSED_INPUT = DTYPE_COUNT }; // the dtype of the second input of a link that takes one
 
@@ -109,15 +115,14 @@ typedef struct {
   uint8_t length, links[MAX_LINKS];
   // The DTypes of its inputs and its result. A chain of f32 reads and writes f16 and bf16 too.
   uint8_t inputs[MAX_LINKS + 1], result;
-  bool has_halves;
 } Chain;
 _Static_assert(LINK(ELEMENTWISE_OP_COUNT, 0) <= UINT8_MAX, "a link is one byte");
 
 // The loops that read one type.
 typedef struct {
-  ElementLoop *op[ELEMENTWISE_OP_COUNT];
-  ElementLoop *cast[DTYPE_COUNT]; // never to a narrow float, and from one only to f32
-  ElementLoop *from_f32;          // for a narrow float
+  ElementLoop *op[ELEMENTWISE_OP_COUNT]; // for f16 and bf16, only those that set the sign
+  ElementLoop *cast[DTYPE_COUNT];        // never to a narrow float, and from one only to f32
+  ElementLoop *from_f32;                 // for a narrow float
   // Not for bytes. Starts from in[0]; in[i + 1] is the other input of link i. Writes exactly
   // `count` values, at least LANES.
   void (*chain)(const Chain *chain, int64_t count, void *out, const Values *const *in,
@@ -147,12 +152,10 @@ typedef struct Loops {
   void (*shift)(DType dtype, int64_t count, void *out, const void *from, int64_t shift);
   // out[i] = start + i * step, likewise.
   void (*count_up)(DType dtype, int64_t count, void *out, int64_t start, int64_t step);
-  // `out` arrives holding each element's own offset, as i64. Fails if an index is out of range.
+  // With `has_offsets`, `out` arrives holding each element's own offset, as i64. It always has room
+  // for those. Fails if an index is out of range.
   bool (*gather)(int64_t count, char *out, const char *from, size_t element_size,
-                 const int64_t *indices, Choices choices);
-  // out[i] = from[i * stride + offsets[i]], where the offsets are i32 or i64.
-  void (*fetch)(int64_t count, char *out, const char *from, int64_t stride, size_t element_size,
-                Values offsets, DType offset_type);
+                 const int64_t *indices, Choices choices, bool has_offsets);
   // The places of strided i32 or i64 indices, as place_of gives them for `end`. Fails unless all
   // are below `size`.
   bool (*places)(int64_t count, uint64_t *out, const char *ids, int64_t stride, size_t id_size,

@@ -8,9 +8,8 @@ enum {
   TILES_PER_THREAD = 4, // of those
   PRODUCT_TILE = 4096,  // larger, as each tile packs its part of b
   BLOCKED_TILE = 16384, // at most, when transposing
-  FETCH_TILE = 4096,
-  FETCH_LINE = 512, // several lines, which share the arithmetic of their offsets
-  SHORT_RUN = 512,  // bytes: too few for the processor to notice a stream
+  FETCH_TILE = 4096,    // larger, as each tile works out where its values lie
+  SHORT_RUN = 512,      // bytes: too few for the processor to notice a stream
 };
 
 typedef struct {
@@ -19,21 +18,13 @@ typedef struct {
   unsigned prefetched; // a set of operands
 } Job;
 
-static bool has_op(const Step *step, Op op) {
-  for (int i = 0; i < step->program.length; i++)
-    if (step->program.code[i].op == op) return true;
-  return false;
-}
-
 static void choose_tiles(Tiling *tiling, const Step *step, int64_t volume, int64_t most) {
   const int64_t count = product_of(step->shape, step->rank);
   tiles_init(tiling, step, 0);
   // Smaller blocks leave room in the cache for the next one to be prefetched.
   if (step->program.primitive == PRIMITIVE_MAP && step->rank > 1 && count > volume)
     tiling_cover_runs(tiling, count < UNCACHED ? 4 * CACHE_LINE : 2 * CACHE_LINE, most);
-  const bool in_lines = step->rank > 1 && has_op(step, OP_FETCH);
-  if (in_lines) tiling_fill(tiling, step->rank - 1, step->rank, min_i64(FETCH_LINE, most));
-  tiling_fill(tiling, 0, step->rank - in_lines, min_i64(volume, most));
+  tiling_fill(tiling, 0, step->rank, min_i64(volume, most));
 }
 
 static void lower_in_tiles(Plan *plan, const Step *step, int64_t volume) {
@@ -47,8 +38,8 @@ static int64_t tile_volume(const Step *step) {
   if (step->program.primitive != PRIMITIVE_MAP) return PRODUCT_TILE;
   // An index often chooses a whole row, which a tile of its own then reads where it lies.
   const int64_t row = step->shape[step->rank - 1];
-  if (row >= LONG_LINE && has_op(step, OP_GATHER)) return min_i64(row, MAP_TILE);
-  return has_op(step, OP_FETCH) ? FETCH_TILE : MAP_TILE;
+  if (row >= LONG_LINE && step_has_op(step, OP_GATHER)) return min_i64(row, FETCH_TILE);
+  return step_has_op(step, OP_FETCH) ? FETCH_TILE : MAP_TILE;
 }
 
 void map_plan(Cpu *cpu, const Step *step) {
@@ -58,7 +49,9 @@ void map_plan(Cpu *cpu, const Step *step) {
   plan->across = false;
   lower_in_tiles(plan, step, tile_volume(step));
   if (!plan_gains_by_larger_tiles(plan)) return;
-  const int64_t share = product_of(step->shape, step->rank) / cpu->pool.threads / TILES_PER_THREAD;
+  int64_t share = product_of(step->shape, step->rank) / cpu->pool.threads / TILES_PER_THREAD;
+  // Only a tile of two dimensions is worked on where it lies.
+  if (step->rank > 2) share = min_i64(share, product_of(step->shape + step->rank - 2, 2));
   lower_in_tiles(plan, step, min_i64(max_i64(share, PRODUCT_TILE), DENSE_TILE));
 }
 

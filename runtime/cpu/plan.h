@@ -10,7 +10,7 @@ typedef enum {
   ACTION_LOOP,
   ACTION_CHAIN,
   ACTION_GATHER,
-  ACTION_FETCH,
+  ACTION_REGIONS,
   ACTION_CHECK_NONZERO,
   ACTION_PRODUCT,
   ACTION_STORE,
@@ -21,6 +21,28 @@ typedef enum {
 } ActionKind;
 
 enum { NO_ACTION = -1, MAX_INPUTS = MAX_LINKS + 1 };
+
+static inline bool instruction_has_operand(const Instruction *at) {
+  return at->op == OP_LOAD || at->op == OP_STORE || at->op == OP_GATHER || at->op == OP_FETCH ||
+         at->op == OP_POSITION;
+}
+
+static inline bool step_has_op(const Step *step, Op op) {
+  for (int i = 0; i < step->program.length; i++)
+    if (step->program.code[i].op == op) return true;
+  return false;
+}
+
+// A fetch, or a tree of `where`s that choose by position among fetches and other values. On each of
+// a few regions of a tile that is one strided copy; see regions.h.
+typedef struct {
+  uint32_t arithmetic[STEP_MAX_INSTRUCTIONS / 32]; // a set: the offsets and conditions, with inputs
+  uint8_t root, inputs[MAX_INPUTS];                // the instructions of the action and its inputs
+} Regions;
+
+static inline bool regions_compute(const Regions *regions, int index) {
+  return regions->arithmetic[index / 32] >> index % 32 & 1;
+}
 
 // Unlike an instruction, an action holds narrow floats as they are stored, and converts explicitly.
 typedef struct {
@@ -37,9 +59,9 @@ typedef struct {
     ElementLoop *loop;
     Chain chain;
     const Scalar *scalar;
-    const Operand *target; // to which a fetch may write straight
+    Regions regions;
   };
-  const Operand *operand; // a loop that has one may write straight to it
+  const Operand *operand; // an action that computes values may write them straight to it
 } Action;
 
 static inline bool action_is_elementwise(const Action *action) {

@@ -11,11 +11,10 @@ void list_program(Text *text, const Program *program) {
   for (int i = 0; i < program->length; i++) {
     const Instruction *at = &program->code[i];
     const OpInfo *info = &OP_INFO[at->op];
-    const bool has_operand = at->op == OP_LOAD || at->op == OP_STORE || at->op == OP_GATHER ||
-                             at->op == OP_FETCH || at->op == OP_POSITION;
     if (at->op != OP_STORE) text_append(text, "%s v%d = ", dtype_name(at->dtype), i);
     text_append(text, "%s(", info->name);
-    if (has_operand) text_append(text, "operand %d%s", at->slot, info->arity ? ", " : "");
+    if (instruction_has_operand(at))
+      text_append(text, "operand %d%s", at->slot, info->arity ? ", " : "");
     if (at->op == OP_SCALAR) text_append(text, "%d", at->slot);
     for (int j = 0; j < info->arity; j++) text_append(text, "%sv%d", j ? ", " : "", at->in[j]);
     text_append(text, ")%s\n", at->per_row ? " once a row" : "");

@@ -17,6 +17,7 @@ enum {
   LARGE_TILE = 65536,
   RUN_BYTES = 4 * CACHE_LINE,
   LEAST_ACROSS = LONG_LINE, // rows in a tile, when they are what lies close in memory
+  MOST_SWEPT_ACROSS = 2048, // so that the values of the rows stay in cache between tiles
   SHORT_ROW = 2 * LANES,
   ENOUGH_TASKS = 64,
   SEGMENT_ELEMENTS = 32768, // at least, over a group's rows
@@ -37,7 +38,7 @@ static const Operand *largest_operand(const Step *step) {
   const Operand *largest = NULL;
   int64_t most = 0;
   for (const Instruction *at = program->code; at < program->code + program->length; at++) {
-    if ((at->op != OP_LOAD && at->op != OP_STORE) || at->per_row) continue;
+    if ((at->op != OP_LOAD && at->op != OP_FETCH && at->op != OP_STORE) || at->per_row) continue;
     const Operand *operand = &step->operands[at->slot];
     int64_t count = 1;
     for (int d = 0; d < step->rank; d++) count *= operand->stride[d] ? step->shape[d] : 1;
@@ -46,12 +47,25 @@ static const Operand *largest_operand(const Step *step) {
   return largest;
 }
 
+// The dimension of the rows along which memory runs for whole vectors, or -1.
+static int dense_row_dimension(const Step *step, int row_rank) {
+  const Operand *operand = largest_operand(step);
+  const int d = operand ? fastest_dimension(step, operand, 0) : -1;
+  // A fetch has no stride along the dimensions that it moves along by its offsets.
+  const bool is_dense = d >= 0 && (operand->stride[d] == 1 || !step_has_op(step, OP_FETCH));
+  return is_dense && d < row_rank && step->shape[d] >= LANES ? d : -1;
+}
+
+// As the windows of a pooling have, which are small along each dimension however many they hold.
+static bool has_short_runs(const Step *step, int row_rank) {
+  return step->reduced > 1 && step->shape[step->rank - 1] < LANES &&
+         step->shape[row_rank - 1] > step->shape[step->rank - 1];
+}
+
 // Vectors run across the rows if memory does, or if the rows are too short to fill them.
 static bool runs_across(const Step *step, int row_rank, int64_t length) {
   if (length < SHORT_ROW) return product_of(step->shape, row_rank) > length;
-  const Operand *operand = largest_operand(step);
-  const int fastest = operand ? fastest_dimension(step, operand, 0) : -1;
-  return fastest >= 0 && fastest < row_rank && step->shape[fastest] >= LANES;
+  return dense_row_dimension(step, row_rank) >= 0 || has_short_runs(step, row_rank);
 }
 
 static void choose_tiles(Plan *plan, const Step *step, int64_t length, int64_t most, bool streams) {
@@ -59,6 +73,8 @@ static void choose_tiles(Plan *plan, const Step *step, int64_t length, int64_t m
   const int row_rank = plan->row_rank;
   const int64_t rows = product_of(step->shape, row_rank);
   tiles_init(tiling, step, plan->across ? row_rank : 0);
+  const int dense = plan->across ? dense_row_dimension(step, row_rank) : -1;
+  if (dense >= 0) tiling_put_innermost(tiling, dense);
   // Whole rows go in a tile if they are swept more than once and still leave it long enough runs.
   const bool swept_again =
       step->program.phases > 1 || !step->program.code[step->program.length - 1].per_row;
@@ -68,6 +84,11 @@ static void choose_tiles(Plan *plan, const Step *step, int64_t length, int64_t m
     tiling_fill(tiling, 0, row_rank, length * least_rows);
   }
   tiling_cover_runs(tiling, RUN_BYTES, min_i64(most, max_i64(tiling->volume, BLOCKED_TILE)));
+  if (swept_again && plan->across && length >= SEGMENT_LENGTH && tiling->volume < SWEPT_TILE) {
+    const int64_t along = product_of(tiling->extent + row_rank, step->reduced);
+    tiling_fill(tiling, 0, row_rank, min_i64(most, MOST_SWEPT_ACROSS * along));
+    tiling_fill(tiling, row_rank, step->rank, min_i64(most, 2L * SWEPT_TILE));
+  }
   tiling_fill(tiling, 0, step->rank,
               min_i64(most, swept_again || length <= REDUCE_TILE ? SWEPT_TILE : REDUCE_TILE));
   if (!streams) return;
@@ -75,7 +96,7 @@ static void choose_tiles(Plan *plan, const Step *step, int64_t length, int64_t m
   const int64_t share = min_i64(max_i64(rows * length / ENOUGH_TASKS, most / 2), 4 * most);
   // Longer along the row first, so that the totals stay few and are seldom touched.
   tiling_fill(tiling, row_rank, step->rank, plan->across && !swept_again ? share : most / 2);
-  if (!plan->across) tiling_fill(tiling, 0, row_rank, swept_again ? most / 4 : share);
+  if (!plan->across) tiling_fill(tiling, 0, row_rank, swept_again ? most / 2 : share);
 }
 
 static void lower_in_tiles(Plan *plan, const Step *step, int64_t length, bool streams) {

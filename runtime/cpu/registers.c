@@ -26,8 +26,7 @@ static size_t find_uses(Plan *plan) {
       Action *input = &plan->actions[action->in[j]];
       if (!input->is_needed && !input->per_row) action->frees |= 1U << j;
       input->is_needed = true;
-      input->must_pack |= !action_is_elementwise(action) && action->kind != ACTION_STORE &&
-                          action->kind != ACTION_FETCH;
+      input->must_pack |= !action_is_elementwise(action) && action->kind != ACTION_STORE;
     }
   }
   return widest;
@@ -63,19 +62,35 @@ bool plan_assign_registers(Plan *plan) {
   return used <= WORKSPACE_BYTES;
 }
 
-static bool action_streams(const Plan *plan, const Action *action) {
+// Whether an action has one value for each line of a tile, given the same of those before it.
+static bool is_level(const Plan *plan, const Action *action, int along, const bool *level) {
+  if (action->kind == ACTION_LOAD) return !action->operand->stride[along];
+  if (action->kind == ACTION_SPREAD) return !plan->across;
+  bool inputs_are = action_is_elementwise(action);
+  for (int i = 0; i < action->input_count; i++) inputs_are &= level[action->in[i]];
+  return action->per_row || inputs_are;
+}
+
+static bool action_streams(const Plan *plan, const Action *action, int along, bool level) {
   if (action->kind == ACTION_FOLD) return plan->reductions[action->slot].source;
-  const Tiling *tiling = &plan->tiling;
-  const int along = tiling->order[tiling->step->rank - 1];
-  if (tiling->extent[along] < LONG_LINE) return false;
+  if (action->kind == ACTION_REGIONS) return action->operand;
+  if (plan->tiling.extent[along] < LONG_LINE) return false;
   if (action->kind == ACTION_LOAD || action->kind == ACTION_STORE)
     return action->operand->stride[along] <= 1;
-  return action->kind == ACTION_SPREAD || (action_is_elementwise(action) && action->operand);
+  return level || action->kind == ACTION_SPREAD ||
+         (action_is_elementwise(action) && action->operand);
 }
 
 bool plan_gains_by_larger_tiles(const Plan *plan) {
-  if (tiling_count(&plan->tiling, 0, plan->tiling.step->rank) <= FEW_TILES) return false;
-  for (const Action *action = plan->actions; action < plan->actions + plan->count; action++)
-    if (action->is_needed && !action->per_row && !action_streams(plan, action)) return false;
+  const Tiling *tiling = &plan->tiling;
+  if (tiling_count(tiling, 0, tiling->step->rank) <= FEW_TILES) return false;
+  const int along = tiling->order[tiling->step->rank - 1];
+  bool level[MAX_ACTIONS];
+  for (int i = 0; i < plan->count; i++) {
+    const Action *action = &plan->actions[i];
+    level[i] = is_level(plan, action, along, level);
+    if (action->is_needed && !action->per_row && !action_streams(plan, action, along, level[i]))
+      return false;
+  }
   return true;
 }

@@ -8,9 +8,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "core/numbers.h"
-
 #include "core/clock.h"
+#include "core/numbers.h"
 
 // A thread is given at least this many nanoseconds of work, to repay the cost of waking it.
 #define LEAST_SHARE 4e3

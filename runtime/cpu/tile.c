@@ -30,6 +30,14 @@ void tiles_init(Tiling *tiling, const Step *step, int first) {
   }
 }
 
+void tiling_put_innermost(Tiling *tiling, int d) {
+  const int last = tiling->step->rank - 1;
+  int i = 0;
+  while (tiling->order[i] != d) i++;
+  for (; i < last; i++) tiling->order[i] = tiling->order[i + 1];
+  tiling->order[last] = d;
+}
+
 int fastest_dimension(const Step *step, const Operand *operand, unsigned skipped) {
   int fastest = -1;
   for (int d = 0; d < step->rank; d++) {
@@ -82,11 +90,13 @@ bool tiling_strides_evenly(const Tiling *tiling, const Operand *operand, int fir
                            int64_t *stride) {
   int64_t count = 1;
   bool ragged = false; // the tiles at the far edge of an inner dimension leave gaps
-  for (int d = end - 1; d >= first; count *= tiling->extent[d--]) {
-    if (tiling->extent[d] == 1) continue;
+  for (int i = tiling->step->rank - 1; i >= 0; i--) {
+    const int d = tiling->order[i];
+    if (d < first || d >= end || tiling->extent[d] == 1) continue;
     if (count == 1) *stride = operand->stride[d];
     if (ragged || operand->stride[d] != *stride * count) return false;
     ragged = tiling->tiles[d] > 1;
+    count *= tiling->extent[d];
   }
   return true;
 }

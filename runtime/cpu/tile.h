@@ -21,6 +21,7 @@ typedef struct {
 
 // Starts from tiles of one element. The dimensions from `first` on are the outer ones in a tile.
 void tiles_init(Tiling *tiling, const Step *step, int first);
+void tiling_put_innermost(Tiling *tiling, int d);
 // Grows the tiles until each operand is met in runs of that many bytes, which is what makes a
 // transposition blocked. It settles for shorter runs rather than exceed `most` elements.
 void tiling_cover_runs(Tiling *tiling, int64_t bytes, int64_t most);

@@ -60,6 +60,12 @@ static void copy_planes(const Loops *loops, const Axis *axes, int count, int64_t
 
 void tile_copy(const Loops *loops, const Tile *tile, size_t element_size, char *to,
                const int64_t *to_stride, const char *from, const int64_t *from_stride) {
+  if (tile->rank == 1) {
+    const int d = tile->dimension[0];
+    const Plane line = {1, tile->extent[d], to, 0, to_stride[d], from, 0, from_stride[d]};
+    loops->copy_plane(&line, element_size);
+    return;
+  }
   Axis axes[STEP_MAX_RANK] = {{1, 1, 1}, {1, 0, 0}};
   int count = merge_axes(axes, tile, to_stride, from_stride);
   // Short rows that are all alike are repeated by doubling, in long moves.

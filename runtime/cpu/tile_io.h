@@ -38,7 +38,8 @@ enum { LONG_LINE = 128 };
 static inline bool tile_lies_in_lines(const Tile *tile, const int64_t *stride) {
   if (tile->rank != 2) return false;
   const int along = tile->dimension[0], between = tile->dimension[1];
-  return tile->extent[along] >= LONG_LINE && stride[along] <= 1 && stride[between] <= INT32_MAX;
+  return tile->extent[along] >= LONG_LINE && (uint64_t)stride[along] <= 1 &&
+         (uint64_t)stride[between] <= INT32_MAX;
 }
 
 void tile_copy(const Loops *loops, const Tile *tile, size_t element_size, char *to,

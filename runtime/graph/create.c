@@ -85,7 +85,7 @@ Status op_arange(Graph *graph, Device *device, DType dtype, Node *first, Node *l
   Node *values;
   TRY(op_position(graph, device, &layout, &values));
   TRY(op_copy(graph, values, exact, &values));
-  TRY(op_binary(graph, OP_MUL, values, step, &values));
+  if (float_of(step) != 1) TRY(op_binary(graph, OP_MUL, values, step, &values));
   TRY(op_binary(graph, OP_ADD, values, first, &values));
   return op_cast(graph, values, dtype, result);
 }

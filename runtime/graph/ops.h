@@ -89,10 +89,6 @@ Status op_pad(Graph *graph, Node *input, int dim, int64_t before, int64_t after,
 Status op_pad_with(Graph *graph, Node *input, int dim, int64_t before, int64_t after, Node *value,
                    Node **result);
 
-// For a roll or a pad that nothing will read on the way. The CPU copies whole ranges far faster
-// than it works out each element's place, so there it becomes a write for each range.
-Status op_store_remap(Graph *graph, Node *remapped, Node **result);
-
 // join.c: measure every part, then place every part, in the same order.
 typedef struct {
   const Node *first;

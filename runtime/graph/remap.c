@@ -90,26 +90,3 @@ Status op_pad_with(Graph *graph, Node *input, int dim, int64_t before, int64_t a
   TRY(op_full(graph, input->device, input->view.dtype, &(Layout){0}, value, &value));
   return remap(graph, input, (Remap){-before, dim, BOUNDARY_FILL}, length, value, result);
 }
-
-Status op_store_remap(Graph *graph, Node *remapped, Node **result) {
-  enum { LEAST_ELEMENTS = 1 << 12 };
-  *result = remapped;
-  if (remapped->kind != NODE_MAP || remapped->op != OP_REMAP || !remapped->device->is_host ||
-      node_count(remapped) < LEAST_ELEMENTS)
-    return STATUS_OK;
-  const Layout *shape = &remapped->view.layout;
-  const Remap *how = &remapped->remap;
-  int64_t length = shape->shape[how->dim], size = remapped->inputs[0]->view.layout.shape[how->dim];
-  int64_t edges[] = {0, max_i64(-how->start, 0), min_i64(size - how->start, length), length};
-  if (edges[1] >= edges[2]) return STATUS_OK;
-  TRY(op_reserve(graph, remapped->device, remapped->view.dtype, shape, result));
-  for (int i = 0; i < 3; i++) {
-    Layout part = *shape;
-    layout_narrow(&part, how->dim, edges[i], edges[i + 1] - edges[i]);
-    Node *from, *to;
-    TRY(op_view(graph, remapped, &part, &from));
-    TRY(op_view(graph, *result, &part, &to));
-    TRY(op_write(graph, to, from));
-  }
-  return STATUS_OK;
-}

@@ -108,6 +108,27 @@ static void check_gelu(Device *device) {
     assert_true(fabs(out[i] - x[i] * erfc(-x[i] * SQRT_HALF) / 2) <= 0x1p-23 * fabsf(x[i]));
 }
 
+// Over every exponent and both signs, and then close to 1 and to -1.
+static void check_logarithms(Device *device) {
+  enum { COUNT = 1 << 17 };
+  static float x[COUNT], out[COUNT];
+  for (uint32_t i = 0; i < COUNT / 2; i++) {
+    const uint32_t bits = i << 16 | (i % 2 ? (uint32_t)below(1 << 16) : 0);
+    memcpy(&x[i], &bits, sizeof bits);
+    x[COUNT / 2 + i] = (i % 2 ? 1.0F : -1.0F) + 0x1p-23F * (float)(below(1 << i % 23) - 4);
+  }
+  for (Op op = OP_LOG; op <= OP_LOG1P; op++) {
+    apply(device, op, DTYPE_F32, COUNT, x, x, out);
+    for (int i = 0; i < COUNT; i++) {
+      const double exact = op == OP_LOG ? log((double)x[i]) : log1p((double)x[i]);
+      if (isnan(exact) ? isnan(out[i]) : out[i] == exact && !signbit(out[i]) == !signbit(exact))
+        continue;
+      if (!(fabs(out[i] - exact) < ldexp(1.5, ilogb(exact) - 23)) || exact == 0 || isinf(exact))
+        fail_msg("%s(%a) is %a, not %a", OP_INFO[op].name, x[i], out[i], exact);
+    }
+  }
+}
+
 static void test_stand_ins_are_accurate(void **state) {
   (void)state;
   Device *device = open_with("1");
@@ -118,6 +139,7 @@ static void test_stand_ins_are_accurate(void **state) {
     check_integer_division(device, DTYPE_I32, 32);
     check_integer_division(device, DTYPE_I64, 64);
     check_gelu(device);
+    check_logarithms(device);
   }
   device_close(device);
 }

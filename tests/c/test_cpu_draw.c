@@ -5,6 +5,7 @@
 #include "core/toolkit.h"
 #include "cpu/processor.h"
 #include "cpu/state.h"
+#include "philox.h"
 
 static MemoryUse memory;
 
@@ -154,11 +155,30 @@ static void test_one_becomes_zero(void **state) {
   assert_int_equal(compare_draw(UNIFORM, draw), 1);
 }
 
+// The loop has its own form of what the GPU's kernels compute.
+static void test_shuffles_match_the_definition(void **state) {
+  (void)state;
+  enum { COUNT = 5 * LANES };
+  const Loops *loops[MAX_INSTRUCTION_SETS];
+  for (int set = processor_loops(loops) - 1; set >= 0; set--) {
+    for (int64_t n = 1; n < (int64_t)1 << 57; n += n / 2 + below(3)) {
+      const int64_t key = below(1 << 30) * 0x1ffff0001 - ((int64_t)1 << 62);
+      int64_t positions[COUNT], out[COUNT];
+      for (int i = 0; i < COUNT; i++) positions[i] = (n - 1) / (i + 1);
+      const Values in[] = {values_at(positions, LANES), values_at(&key, 0), values_at(&n, 0)};
+      loops[set]->shuffle(COUNT, out, &in[0], &in[1], &in[2]);
+      for (int i = 0; i < COUNT; i++)
+        assert_int_equal(out[i], finish_walk(start_walk(positions[i], key, n), key, n));
+    }
+  }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(test_known_answer),
       cmocka_unit_test(test_matches_curand),
       cmocka_unit_test(test_one_becomes_zero),
+      cmocka_unit_test(test_shuffles_match_the_definition),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -122,6 +122,22 @@ static void build_long_chain(Case *c, int seed) {
   emit_stores(c, 1, &value, NULL);
 }
 
+// All of one 16-bit dtype, which a chain holds in an order of its own.
+static void build_half_chain(Case *c, int seed) {
+  static const Op OPS[] = {OP_ADD, OP_SUB, OP_MUL, OP_NEG};
+  start_case(c, PRIMITIVE_MAP, seed);
+  const DType dtype = below(4) ? DTYPE_BF16 : DTYPE_F16;
+  int value = emit_access(c, OP_LOAD, new_operand(c, dtype, 0), 0);
+  for (int64_t length = 1 + below(4); length > 0; length--) {
+    const Op op = OPS[below(COUNT_OF(OPS))];
+    const int other = op == OP_NEG ? value
+                      : below(3)   ? emit_access(c, OP_LOAD, new_operand(c, dtype, some_dims()), 0)
+                                   : emit_scalar(c, DTYPE_F32, 1 + below(40));
+    value = emit(c, op, DTYPE_F32, value, other, 0);
+  }
+  emit_access(c, OP_STORE, new_operand(c, dtype, 0), value);
+}
+
 static void build_copy(Case *c, int seed) {
   start_case(c, PRIMITIVE_MAP, seed);
   const DType dtype = any_dtype();
@@ -188,6 +204,7 @@ static void build_deviations(Case *c, int seed) {
   const DType dtype = seed % 20 && below(2) ? DTYPE_F32 : DTYPE_F64;
   int term = emit_input(c, dtype);
   if (below(4)) term = emit(c, OP_SUB, dtype, term, emit(c, OP_MAX, dtype, term, 0, 0), 0);
+  if (!below(4)) term = emit(c, OP_MUL, dtype, term, emit_scalar(c, dtype, -1), 0);
   const int squares = emit(c, OP_SUM, dtype, emit(c, OP_MUL, dtype, term, term, 0), 0, 0);
   const int total = emit(c, OP_ADD, dtype, squares, emit(c, OP_SUM, dtype, term, 0, 0), 0);
   const int value =
@@ -262,6 +279,7 @@ static void check_cases(void (*build)(Case *, int), int count) {
 
 static void test_maps(void **state) { (void)state, check_cases(build_map, 1000); }
 static void test_long_chains(void **state) { (void)state, check_cases(build_long_chain, 500); }
+static void test_half_chains(void **state) { (void)state, check_cases(build_half_chain, 300); }
 static void test_copies(void **state) { (void)state, check_cases(build_copy, 1500); }
 static void test_gathers(void **state) { (void)state, check_cases(build_gather, 300); }
 static void test_reductions(void **state) { (void)state, check_cases(build_reduction, 1500); }
@@ -276,15 +294,11 @@ static void test_blocked_matmuls(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(test_maps),
-      cmocka_unit_test(test_long_chains),
-      cmocka_unit_test(test_copies),
-      cmocka_unit_test(test_gathers),
-      cmocka_unit_test(test_reductions),
-      cmocka_unit_test(test_deviations),
-      cmocka_unit_test(test_crowded_reductions),
-      cmocka_unit_test(test_matmuls),
-      cmocka_unit_test(test_blocked_matmuls),
+      cmocka_unit_test(test_maps),        cmocka_unit_test(test_long_chains),
+      cmocka_unit_test(test_half_chains), cmocka_unit_test(test_copies),
+      cmocka_unit_test(test_gathers),     cmocka_unit_test(test_reductions),
+      cmocka_unit_test(test_deviations),  cmocka_unit_test(test_crowded_reductions),
+      cmocka_unit_test(test_matmuls),     cmocka_unit_test(test_blocked_matmuls),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -70,6 +70,17 @@ function tests.test_every_value_and_tie_is_rounded_once()
   end
 end
 
+function tests.test_arithmetic_in_bf16_is_that_of_f32_rounded()
+  local x, y = lf.randn { 1000 }, lf.randn { 1000 }
+  x[70], x[333], y[333], y[501] = 0 / 0, math.huge, math.huge, 3e38
+  x, y = x:to "bf16", y:to "bf16"
+  for _, name in ipairs { "sub", "mul", "div", "maximum", "neg", "abs", "floor", "sqrt" } do
+    local is_binary = not pcall(lf[name], x)
+    local function apply(a, b) return is_binary and lf[name](a, b) or lf[name](a) end
+    lf.check(apply(x, y), apply(x:to "f32", y:to "f32"):to "bf16", { atol = 0, rtol = 0 })
+  end
+end
+
 function tests.test_a_number_is_rounded_once()
   local number, right = 1 + 2 ^ -11 + 2 ^ -40, 1 + 2 ^ -10
   local one, yes = typed("f16", { 1 }), lf.tensor { true }

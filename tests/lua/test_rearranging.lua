@@ -45,18 +45,62 @@ function tests.test_values()
   expect.values(x[{ { 2, 4, math.maxinteger } }], { 2 })
 end
 
-function tests.test_large_tensors_are_the_same_alone_and_fused()
-  local x = counting { 70, 90 }
-  for d = 1, 2 do
-    local calls = { { lf.roll, 5 }, { lf.pad, -2, 3 }, { lf.pad, 3, 0, { value = 4 } } }
-    for _, mode in ipairs { "reflect", "replicate", "circular" } do
-      calls[#calls + 1] = { lf.pad, 6, 2, { mode = mode } }
-      calls[#calls + 1] = { lf.pad, -69, 60, { mode = mode == "circular" and "constant" or mode } }
+-- Each gives a rearrangement of a dimension of n, its length, and where element i comes from.
+local REARRANGEMENTS = {
+  function(n) return { lf.flip }, n, function(i) return n + 1 - i end end,
+  function(n, a) return { lf.roll, a }, n, function(i) return (i - a - 1) % n + 1 end end,
+  function(n, a, b)
+    return { lf.pad, a, b, { value = -2 } }, a + n + b, function(i) return i > a and i - a end
+  end,
+  function(n, a, b)
+    return { lf.pad, a, b, { mode = "replicate" } }, a + n + b,
+      function(i) return math.min(math.max(i - a, 1), n) end
+  end,
+  function(n, a, b)
+    return { lf.pad, a, b, { mode = "reflect" } }, a + n + b,
+      function(i) return n - math.abs(n - 1 - math.abs(i - a - 1)) end
+  end,
+  function(n, a, b)
+    return { lf.pad, a, b, { mode = "circular" } }, a + n + b,
+      function(i) return (i - a - 1) % n + 1 end
+  end,
+}
+
+-- The same by `index`, which shares nothing with them.
+local function rearrange_at_random(t, d)
+  local n = t:size(d)
+  local call, length, source = REARRANGEMENTS[math.random(#REARRANGEMENTS)](
+    n, math.random(0, math.min(n - 1, 9)), math.random(0, math.min(n - 1, 9)))
+  local ids, shape = {}, t:shape()
+  for i = 1, length do ids[i] = math.min(source(i) or n + 1, n + 1) end
+  shape[d] = 1
+  local expected = lf.cat({ t, lf.full(shape, -2, { dtype = t:dtype() }) }, d):index(d, ids)
+  return function(u) return call[1](u, d, table.unpack(call, 2)) end, expected
+end
+
+function tests.test_rearrangements_in_a_row_match_indexing()
+  local shapes = { { 70, 290 }, { 3, 9000 }, { 2100, 5 }, { 6, 7 }, { 20, 17, 33 } }
+  local readers = {
+    function(t) return t end,
+    function(t) return t:t() * 2 end,
+    function(t) return t:unfold(-1, 3, 2):max(-1) end,
+    function(t) return t:unfold(1, 2, 1):unfold(2, 3, 1):to("f32"):sum { -2, -1 } end,
+  }
+  math.randomseed(1)
+  for round = 1, lf.device() == "cpu" and 200 or 12 do
+    local dtype = ({ "f32", "bf16", "i8", "f64" })[math.random(4)]
+    local x = lf.randint(shapes[math.random(#shapes)], 1, 60):to(dtype)
+    if round % 3 == 0 then x = x:t():contiguous():t() end
+    local expected, calls, reader = x, {}, readers[math.random(#readers)]
+    for i = 1, math.random(3) do
+      calls[i], expected = rearrange_at_random(expected, math.random(x:dim()))
     end
-    for _, call in ipairs(calls) do
-      local fused = lf.fuse(call[1])(x, d, table.unpack(call, 2))
-      lu.assertTrue(call[1](x, d, table.unpack(call, 2)):eq(fused):all())
+    local function all(t)
+      for _, call in ipairs(calls) do t = call(round % 2 == 0 and t:abs():minimum(t) or t) end
+      return reader(t)
     end
+    lu.assertTrue(lf.fuse(all)(x):eq(reader(expected)):all(), "round " .. round)
+    lu.assertTrue(all(x):eq(reader(expected)):all(), "round " .. round)
   end
 end
 

@@ -1,6 +1,7 @@
 // Part of the template in typed.h. A light operation takes less time than storing its result, so a
 // chain is interpreted over a block of values that stays in the processor's registers. That also
 // keeps memory busy reading and writing all the while.
+#include "cpu/loops/chain_code.h"
 
 #define IS_F32 _Generic((T)0, float : true, default : false)
 #define WIDTH (VECTOR_BYTES / (int)sizeof(T))
@@ -12,55 +13,69 @@ typedef T VECTOR __attribute__((vector_size(VECTOR_BYTES)));
 SPECIALISED T TYPED(apply)(Op op, T a, T b) {
   const T c = 0;
 #define OP(identifier, name, arity, rule, cost, of_floats, of_integers)                            \
-  if ((cost) < HEAVY_COST && op == (identifier)) return (T)(EXPRESSION(of_floats, of_integers));
+  if (((cost) < HEAVY_COST || IS_ROOT(identifier)) && op == (identifier))                          \
+    return (T)(EXPRESSION(of_floats, of_integers));
 #include "ops.def"
 #undef OP
   return 0;
 }
 
-// The kth vector of a block.
-SPECIALISED const T *TYPED(vector_in)(Values block, int64_t k) {
-  return (const T *)block.data + k * WIDTH / LANES * block.step + k * WIDTH % LANES;
+SPECIALISED void TYPED(load_block)(VECTOR *held, int depth, const char *from, bool is_uniform) {
+  UNROLLED_FOR (int64_t k = 0; k < depth; k++)
+    memcpy(&held[k], from + (is_uniform ? 0 : k * VECTOR_BYTES), VECTOR_BYTES);
 }
 
-SPECIALISED Values TYPED(block_at)(const Values *values, int64_t at, size_t size) {
-  return values_at(values->data + (values->step ? at * (int64_t)size : 0), values->step);
+SPECIALISED void TYPED(store_block)(char *to, int depth, const VECTOR *held) {
+  UNROLLED_FOR (int64_t k = 0; k < depth; k++)
+    memcpy(to + k * VECTOR_BYTES, &held[k], VECTOR_BYTES);
 }
 
-SPECIALISED void TYPED(load_block)(VECTOR *held, int depth, Values from) {
-  UNROLLED_FOR (int k = 0; k < depth; k++)
-    memcpy(&held[k], TYPED(vector_in)(from, k), VECTOR_BYTES);
-}
-
-SPECIALISED void TYPED(store_block)(T *to, int depth, const VECTOR *held) {
-  UNROLLED_FOR (int64_t k = 0; k < depth; k++) memcpy(to + k * WIDTH, &held[k], VECTOR_BYTES);
-}
-
-SPECIALISED void TYPED(widen_block)(DType dtype, VECTOR *held, int depth, Values from) {
-  UNROLLED_FOR (int64_t k = 0; k < depth; k++) {
-    const int64_t offset = k * WIDTH / LANES * from.step + k * WIDTH % LANES;
-    held[k] = (VECTOR)load_halves(dtype, (const uint16_t *)from.data + offset);
+SPECIALISED void TYPED(load_halves)(Form form, VECTOR *held, int depth, const char *from) {
+  if (!IS_F32) return;
+  if (form == FORM_BF16_PAIRS) {
+    UNROLLED_FOR (int64_t k = 0; k + 1 < depth; k += 2) {
+      Floats even, odd;
+      load_bf16_pairs(&even, &odd, from + k / 2 * VECTOR_BYTES);
+      held[k] = (VECTOR)even, held[k + 1] = (VECTOR)odd;
+    }
+  } else if (form == FORM_BF16) {
+    UNROLLED_FOR (int64_t k = 0; k < depth; k++)
+      held[k] = (VECTOR)load_halves(DTYPE_BF16, (const uint16_t *)from + k * WIDTH);
+  } else {
+    UNROLLED_FOR (int64_t k = 0; k < depth; k++)
+      held[k] = (VECTOR)load_halves(DTYPE_F16, (const uint16_t *)from + k * WIDTH);
   }
 }
 
-SPECIALISED void TYPED(load_halves)(DType dtype, VECTOR *held, int depth, Values from) {
-  if (dtype == DTYPE_F16)
-    TYPED(widen_block)(DTYPE_F16, held, depth, from);
-  else
-    TYPED(widen_block)(DTYPE_BF16, held, depth, from);
-}
-
-SPECIALISED void TYPED(narrow_block)(DType dtype, uint16_t *to, int depth, const VECTOR *held) {
+SPECIALISED void TYPED(store_halves)(DType dtype, char *to, int depth, const VECTOR *held) {
+  if (!IS_F32) return;
   UNROLLED_FOR (int64_t k = 0; k < depth; k += LANES / WIDTH) {
-    Floats group[LANES / WIDTH];
-    UNROLLED_FOR (int i = 0; i < LANES / WIDTH; i++) group[i] = (Floats)held[k + i];
-    store_halves(dtype, to + k * WIDTH, group);
+    Floats group[LANES / FLOATS];
+    UNROLLED_FOR (int i = 0; i < LANES / FLOATS; i++) group[i] = (Floats)held[k + i];
+    store_halves(dtype, (uint16_t *)to + k * WIDTH, group);
   }
 }
 
-SPECIALISED void TYPED(apply_light)(int link, VECTOR *held, int depth, Values other) {
-  UNROLLED_FOR (int k = 0; k < depth; k++) {
-    const T *theirs = TYPED(vector_in)(other, k);
+SPECIALISED void TYPED(store_pairs_of)(char *to, int depth, const VECTOR *held, bool has_nan) {
+  UNROLLED_FOR (int64_t k = 0; k + 1 < depth; k += 2)
+    store_bf16_pairs(to + k / 2 * VECTOR_BYTES, (Floats)held[k], (Floats)held[k + 1], has_nan);
+}
+
+// Adding the vectors up is the cheapest way to learn that none has a NaN.
+SPECIALISED void TYPED(store_pairs)(char *to, int depth, const VECTOR *held) {
+  if (!IS_F32) return;
+  Floats sum = {0};
+  UNROLLED_FOR (int k = 0; k + 1 < depth; k += 2) sum += (Floats)held[k] + (Floats)held[k + 1];
+  if (__builtin_expect(byte_mask((ByteVector)(sum != sum)) != 0, 0))
+    TYPED(store_pairs_of)(to, depth, held, true);
+  else
+    TYPED(store_pairs_of)(to, depth, held, false);
+}
+
+SPECIALISED void TYPED(apply_light)(int link, VECTOR *held, int depth, const char *other,
+                                    bool is_uniform) {
+  UNROLLED_FOR (int64_t k = 0; k < depth; k++) {
+    const T *theirs = (const T *)other + (is_uniform ? 0 : k * WIDTH);
     T own[WIDTH];
     memcpy(own, &held[k], sizeof own);
     SIMD_FOR (int i = 0; i < WIDTH; i++)
@@ -70,97 +85,105 @@ SPECIALISED void TYPED(apply_light)(int link, VECTOR *held, int depth, Values ot
 }
 
 // Against one number that is neither NaN nor a zero, as in clamp, one comparison is enough.
-SPECIALISED void TYPED(apply_bound)(Op op, VECTOR *held, int depth, Values other) {
-  const T bound = *(const T *)other.data;
-  if (other.step) {
-    TYPED(apply_light)(LINK(op, 0), held, depth, values_at(other.data, LANES));
-  } else if (bound < 0 || bound > 0) {
-    UNROLLED_FOR (int k = 0; k < depth; k++) {
-      T own[WIDTH];
-      memcpy(own, &held[k], sizeof own);
-      SIMD_FOR (int i = 0; i < WIDTH; i++)
-        own[i] = (op == OP_MINIMUM ? bound < own[i] : bound > own[i]) ? bound : own[i];
-      memcpy(&held[k], own, sizeof own);
-    }
-  } else {
-    TYPED(apply_light)(LINK(op, 0), held, depth, values_at(other.data, 0));
+SPECIALISED void TYPED(apply_bound)(Op op, VECTOR *held, int depth, const char *other) {
+  const T bound = *(const T *)other;
+  if (!(bound < 0 || bound > 0)) {
+    TYPED(apply_light)(LINK(op, 0), held, depth, other, true);
+    return;
+  }
+  UNROLLED_FOR (int k = 0; k < depth; k++) {
+    T own[WIDTH];
+    memcpy(own, &held[k], sizeof own);
+    SIMD_FOR (int i = 0; i < WIDTH; i++)
+      own[i] = (op == OP_MINIMUM ? bound < own[i] : bound > own[i]) ? bound : own[i];
+    memcpy(&held[k], own, sizeof own);
   }
 }
 
 // Other operations take the block by way of memory.
-SPECIALISED void TYPED(apply_by_loop)(int link, VECTOR *held, int depth, Values other) {
-  _Alignas(VECTOR_BYTES) T values[DEPTH * WIDTH];
+SPECIALISED void TYPED(apply_by_loop)(int code, VECTOR *held, int depth, const char *data) {
+  _Alignas(VECTOR_BYTES) char values[DEPTH * VECTOR_BYTES];
+  const int link = (code - FORMS) / 2;
   const Values own = values_at(values, LANES);
+  const Values other = values_at(data, code == LINK_CODE(link, true) ? 0 : LANES);
   TYPED(store_block)(values, depth, held);
   TYPED(LOOPS).op[link / 2]((int64_t)depth * WIDTH, values, link % 2 ? &other : &own,
                             link % 2 ? &own : &other, &own);
-  TYPED(load_block)(held, depth, own);
+  TYPED(load_block)(held, depth, values, false);
 }
 
 // Packed and uniform inputs each get their own code, in which the offsets are constants.
-#define LIGHT(op, side)                                                                            \
-  case LINK(op, side):                                                                             \
-    if (other.step)                                                                                \
-      TYPED(apply_light)(LINK(op, side), held, depth, values_at(other.data, LANES));               \
-    else                                                                                           \
-      TYPED(apply_light)(LINK(op, side), held, depth, values_at(other.data, 0));                   \
+#define LIGHT(op, side, is_uniform)                                                                \
+  case LINK_CODE(LINK(op, side), is_uniform):                                                      \
+    TYPED(apply_light)(LINK(op, side), held, depth, data, is_uniform);                             \
     break;
-#define EITHER_SIDE(op) LIGHT(op, 0) LIGHT(op, 1)
+#define UNARY(op) LIGHT(op, 0, true)
+#define BINARY(op, side) LIGHT(op, side, false) LIGHT(op, side, true)
+#define BOUND(op)                                                                                  \
+  LIGHT(op, 0, false)                                                                              \
+  case LINK_CODE(LINK(op, 0), true):                                                               \
+    TYPED(apply_bound)(op, held, depth, data);                                                     \
+    break;
+#define WIDEN(form)                                                                                \
+  case form: TYPED(load_halves)(form, widened, depth, micro->data + 2 * at); break;
 
-SPECIALISED void TYPED(apply_link)(int link, VECTOR *held, int depth, Values other) {
-  switch (link) {
-    EITHER_SIDE(OP_ADD)
-    EITHER_SIDE(OP_SUB)
-    EITHER_SIDE(OP_MUL)
-    EITHER_SIDE(OP_DIV)
-    LIGHT(OP_RELU, 0)
-    LIGHT(OP_NEG, 0)
-  case LINK(OP_MINIMUM, 0): TYPED(apply_bound)(OP_MINIMUM, held, depth, other); break;
-  case LINK(OP_MAXIMUM, 0): TYPED(apply_bound)(OP_MAXIMUM, held, depth, other); break;
-  default: TYPED(apply_by_loop)(link, held, depth, other);
+// An indirect jump costs as much as a link's arithmetic, so only the links take one.
+SPECIALISED void TYPED(run_block)(int depth, const ChainCode *code, int64_t at, VECTOR *widened,
+                                  char *to) {
+  const int64_t bytes = at * (int64_t)sizeof(T);
+  const MicroOp *micro = &code->first;
+  VECTOR held[DEPTH] = {0};
+  if (micro->code == FORM_PACKED)
+    TYPED(load_block)(held, depth, micro->data + bytes, false);
+  else if (micro->code == FORM_UNIFORM)
+    TYPED(load_block)(held, depth, micro->data, true);
+  else
+    TYPED(load_halves)(micro->code, held, depth, micro->data + 2 * at);
+
+  const MicroOp *end = code->end;
+  for (micro = code->ops; micro < end; micro++) {
+    const char *data = micro->data + (bytes & micro->moves);
+    // clang-format off
+    switch (micro->code) {
+    WIDEN(FORM_F16) WIDEN(FORM_BF16) WIDEN(FORM_BF16_PAIRS)
+    BINARY(OP_ADD, 0) BINARY(OP_SUB, 0) BINARY(OP_SUB, 1) BINARY(OP_MUL, 0)
+    BOUND(OP_MINIMUM) BOUND(OP_MAXIMUM) UNARY(OP_RELU) UNARY(OP_NEG) UNARY(OP_ABS)
+#if IS_FLOAT
+    BINARY(OP_DIV, 0) BINARY(OP_DIV, 1) LIGHT(OP_LEAKY_RELU, 0, true)
+    UNARY(OP_FLOOR) UNARY(OP_CEIL) UNARY(OP_ROUND) UNARY(OP_SQRT) UNARY(OP_RSQRT)
+#endif
+    default: TYPED(apply_by_loop)(micro->code, held, depth, data);
+    }
+    // clang-format on
   }
+
+  if (code->result == FORM_PACKED)
+    TYPED(store_block)(to, depth, held);
+  else if (code->result == FORM_BF16_PAIRS)
+    TYPED(store_pairs)(to, depth, held);
+  else if (code->result == FORM_BF16)
+    TYPED(store_halves)(DTYPE_BF16, to, depth, held);
+  else
+    TYPED(store_halves)(DTYPE_F16, to, depth, held);
 }
 
-// Without `halves`, everything is of type T.
-SPECIALISED void TYPED(run_block)(bool halves, int depth, const Chain *chain, int64_t at, void *to,
-                                  const Values *const *in) {
-  VECTOR held[DEPTH], widened[DEPTH];
-  if (halves && chain->inputs[0] != DTYPE_F32)
-    TYPED(load_halves)(chain->inputs[0], held, depth, TYPED(block_at)(in[0], at, 2));
-  else
-    TYPED(load_block)(held, depth, TYPED(block_at)(in[0], at, sizeof(T)));
-  for (int i = 1; i <= chain->length; i++) {
-    const bool is_half = halves && chain->inputs[i] != DTYPE_F32;
-    Values other = TYPED(block_at)(in[i], at, is_half ? 2 : sizeof(T));
-    if (halves && chain->inputs[i] == UNUSED_INPUT) {
-      static const T NOTHING[LANES];
-      other = values_at(NOTHING, 0);
-    } else if (is_half) {
-      TYPED(load_halves)(chain->inputs[i], widened, depth, other);
-      other = values_at(widened, LANES);
-    }
-    TYPED(apply_link)(chain->links[i - 1], held, depth, other);
-  }
-  if (halves && chain->result == DTYPE_F16)
-    TYPED(narrow_block)(DTYPE_F16, to, depth, held);
-  else if (halves && chain->result == DTYPE_BF16)
-    TYPED(narrow_block)(DTYPE_BF16, to, depth, held);
-  else
-    TYPED(store_block)(to, depth, held);
+SPECIALISED void TYPED(prefetch_block)(int depth, const Lookahead *ahead, int64_t at) {
+  for (const Stream *stream = ahead->streams; stream < ahead->streams + ahead->count; stream++)
+    UNROLLED_FOR (int64_t i = 0; i < (int64_t)depth * WIDTH; i += CACHE_LINE / sizeof(T))
+      __builtin_prefetch(stream->next + (at + i) * stream->element_size, 0, 2);
 }
 
 // A ragged end is one more block that overlaps the others. It is computed first and stored last,
 // since `out` may be an input.
-SPECIALISED void TYPED(chain_in_blocks)(bool halves, int depth, const Chain chain, int64_t count,
-                                        char *out, const Values *const *in, Lookahead *ahead) {
+SPECIALISED void TYPED(run_blocks)(int depth, const ChainCode *code, int64_t count, char *out,
+                                   int64_t size, VECTOR *widened) {
   const int64_t block = (int64_t)depth * WIDTH, last = count - block;
-  const int64_t size = (int64_t)(halves ? dtype_size(chain.result) : sizeof(T));
   const bool ragged = count % block;
   _Alignas(VECTOR_BYTES) char end[DEPTH * VECTOR_BYTES];
   for (int64_t next = ragged ? -block : 0; next <= last; next += block) {
     const int64_t at = next < 0 ? last : next;
-    lookahead_advance(ahead, block);
-    TYPED(run_block)(halves, depth, &chain, at, next < 0 ? end : out + at * size, in);
+    TYPED(prefetch_block)(depth, &code->ahead, at);
+    TYPED(run_block)(depth, code, at, widened, next < 0 ? end : out + at * size);
   }
   for (int64_t i = 0; i < block * size && ragged; i += 2L * LANES)
     memcpy(out + last * size + i, end + i, (size_t)2 * LANES);
@@ -168,16 +191,22 @@ SPECIALISED void TYPED(chain_in_blocks)(bool halves, int depth, const Chain chai
 
 static void TYPED(chain)(const Chain *chain, int64_t count, void *out, const Values *const *in,
                          Lookahead *ahead) {
-  if (count < (int64_t)DEPTH * WIDTH)
-    TYPED(chain_in_blocks)(IS_F32, LANES / WIDTH, *chain, count, out, in, ahead);
-  else if (IS_F32 && chain->has_halves)
-    TYPED(chain_in_blocks)(true, DEPTH, *chain, count, out, in, ahead);
+  const bool is_short = count < (int64_t)DEPTH * WIDTH;
+  const int64_t size = (int64_t)dtype_size(chain->result);
+  VECTOR widened[DEPTH];
+  ChainCode code;
+  chain_compile(&code, chain, in, !is_short, widened, count, ahead);
+  if (is_short)
+    TYPED(run_blocks)(LANES / WIDTH, &code, count, out, size, widened);
   else
-    TYPED(chain_in_blocks)(false, DEPTH, *chain, count, out, in, ahead);
+    TYPED(run_blocks)(DEPTH, &code, count, out, size, widened);
 }
 
 #undef LIGHT
-#undef EITHER_SIDE
+#undef UNARY
+#undef BINARY
+#undef BOUND
+#undef WIDEN
 #undef IS_F32
 #undef WIDTH
 #undef DEPTH

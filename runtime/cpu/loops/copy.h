@@ -10,6 +10,7 @@ SPECIALISED void copy_in_pieces(const Plane plane, int64_t size, int64_t piece, 
     char *to = plane.to + r * plane.to_row * size;
     const char *from = plane.from + r * plane.from_row * size;
     if (!repeat) {
+      PRAGMA(GCC unroll 4)
       for (int64_t at = 0; at < last; at += piece) memcpy(to + at, from + at, (size_t)piece);
       memcpy(to + last, from + last, (size_t)piece);
       continue;
@@ -95,6 +96,40 @@ SPECIALISED void transpose(const Plane plane, int64_t size) {
   }
 }
 
+// One vector of every other element. Its two loads overlap, so as not to pass the last of those.
+SPECIALISED Bytes alternate(const char *from, int64_t size) {
+  Bytes x, y;
+  memcpy(&x, from, sizeof x);
+  memcpy(&y, from + sizeof x - size, sizeof y);
+  return size == 2 ? SHUFFLE(Halves, x, y, 0, 2, 4, 6, 9, 11, 13, 15)
+                   : SHUFFLE(Singles, x, y, 0, 2, 5, 7);
+}
+
+// One vector of elements, from `from` backwards.
+SPECIALISED Bytes reversed(const char *from, int64_t size) {
+  Bytes x;
+  memcpy(&x, from + size - sizeof x, sizeof x);
+  return size == 2 ? SHUFFLE(Halves, x, x, 7, 6, 5, 4, 3, 2, 1, 0)
+                   : SHUFFLE(Singles, x, x, 3, 2, 1, 0);
+}
+
+// Rows of 2-byte or 4-byte elements that are `stride` apart, which is 2 or -1.
+SPECIALISED void copy_shuffled(const Plane plane, int64_t size, int64_t stride) {
+  const int64_t last = plane.columns * size - (int64_t)sizeof(Bytes);
+  for (int64_t r = 0; r < plane.rows; r++) {
+    char *to = plane.to + r * plane.to_row * size;
+    const char *from = plane.from + r * plane.from_row * size;
+    Bytes x;
+    PRAGMA(GCC unroll 2)
+    for (int64_t at = 0; at < last; at += sizeof x) {
+      x = stride == 2 ? alternate(from + 2 * at, size) : reversed(from - at, size);
+      memcpy(to + at, &x, sizeof x);
+    }
+    x = stride == 2 ? alternate(from + 2 * last, size) : reversed(from - last, size);
+    memcpy(to + last, &x, sizeof x);
+  }
+}
+
 SPECIALISED void copy_elements(Plane plane, int64_t size) {
   if (plane.columns < 8 && plane.rows > plane.columns)
     plane = (Plane){plane.columns, plane.rows, plane.to,          plane.to_column,
@@ -110,10 +145,16 @@ SPECIALISED void copy_elements(Plane plane, int64_t size) {
 SPECIALISED void copy_plane_of(const Plane plane, int64_t size) {
   const bool dense = plane.to_column == 1;
   const bool holds_square = min_i64(plane.rows, plane.columns) * size >= (int64_t)sizeof(Bytes);
+  const bool shuffles =
+      dense && (size == 2 || size == 4) && plane.columns * size >= (int64_t)sizeof(Bytes);
   if (dense && plane.from_column == 1)
     copy_rows(plane, size, false);
   else if (dense && plane.from_column == 0)
     copy_rows(plane, size, true);
+  else if (shuffles && plane.from_column == 2)
+    copy_shuffled(plane, size, 2);
+  else if (shuffles && plane.from_column == -1)
+    copy_shuffled(plane, size, -1);
   else if (dense && plane.from_row == 1 && holds_square)
     transpose(plane, size);
   else

@@ -20,20 +20,26 @@ SPECIALISED T TYPED(combine)(Op op, T x, T y) {
   return IS_NAN(y) ? y : better;
 }
 
-SPECIALISED T TYPED(centre_of)(unsigned terms, const Fold *fold, int64_t row) {
-  return terms & TERMS_CENTRED ? ((const T *)fold->centres)[row] : 0;
+SPECIALISED T TYPED(number_of)(unsigned terms, const Fold *fold, int64_t row) {
+  return terms & (TERMS_CENTRED | TERMS_SCALED) ? ((const T *)fold->of_rows)[row] : 0;
 }
 
-SPECIALISED T TYPED(term)(unsigned terms, T centre, T x) {
-  if (terms & TERMS_CENTRED) x -= centre;
-  return terms & TERMS_SQUARED ? x * x : x;
+SPECIALISED const char *TYPED(skip)(unsigned terms, const void *values, int64_t count) {
+  return (const char *)values + count * (int64_t)(terms & TERMS_BF16 ? 2 : sizeof(T));
+}
+
+SPECIALISED T TYPED(term)(unsigned terms, T number, const void *values, int64_t i) {
+  T x = terms & TERMS_BF16 ? (T)f32_of_bf16(((const uint16_t *)values)[i]) : ((const T *)values)[i];
+  if (terms & TERMS_CENTRED) x -= number;
+  return terms & TERMS_SQUARED ? x * x : terms & TERMS_SCALED ? x * number : x;
 }
 
 // In pairs, which keeps most of the work off the running value's chain of dependence.
-SPECIALISED T TYPED(combine_four)(Op op, unsigned terms, T centre, const T *x, int64_t stride) {
-  const T a = TYPED(term)(terms, centre, x[0]), b = TYPED(term)(terms, centre, x[stride]);
-  const T c = TYPED(term)(terms, centre, x[2 * stride]),
-          d = TYPED(term)(terms, centre, x[3 * stride]);
+SPECIALISED T TYPED(combine_four)(Op op, unsigned terms, T number, const void *x, int64_t i,
+                                  int64_t stride) {
+  const T a = TYPED(term)(terms, number, x, i), b = TYPED(term)(terms, number, x, i + stride);
+  const T c = TYPED(term)(terms, number, x, i + 2 * stride);
+  const T d = TYPED(term)(terms, number, x, i + 3 * stride);
   return TYPED(combine)(op, TYPED(combine)(op, a, b), TYPED(combine)(op, c, d));
 }
 
@@ -51,32 +57,32 @@ SPECIALISED void TYPED(accumulate)(Op op, Totals totals, int64_t row, T x) {
 }
 
 // Reduces a row to LANES values.
-SPECIALISED void TYPED(condense)(Op op, unsigned terms, T centre, T *out, const T *row,
+SPECIALISED void TYPED(condense)(Op op, unsigned terms, T number, T *out, const void *row,
                                  int64_t length) {
   const T none = TYPED(identity)(op);
   if (length < LANES) {
-    for (int i = 0; i < LANES; i++) out[i] = i < length ? TYPED(term)(terms, centre, row[i]) : none;
+    for (int i = 0; i < LANES; i++) out[i] = i < length ? TYPED(term)(terms, number, row, i) : none;
     return;
   }
-  const T *last = row + length - LANES;
+  const char *last = TYPED(skip)(terms, row, length - LANES);
   T all[LANES], part[LANES];
   SIMD_FOR (int i = 0; i < LANES; i++) all[i] = none;
-  for (const T *end = row + length / LANES * LANES; row < end;) {
-    const T *stop = row + min_i64(end - row, CASCADE);
+  for (int64_t left = length / LANES * LANES; left > 0; left -= CASCADE) {
+    int64_t count = min_i64(left, CASCADE);
     SIMD_FOR (int i = 0; i < LANES; i++) part[i] = none;
-    for (; stop - row >= 4L * LANES; row += 4L * LANES)
+    for (; count >= 4L * LANES; count -= 4L * LANES, row = TYPED(skip)(terms, row, 4L * LANES))
       SIMD_FOR (int i = 0; i < LANES; i++)
         part[i] =
-            TYPED(combine)(op, part[i], TYPED(combine_four)(op, terms, centre, row + i, LANES));
-    for (; row < stop; row += LANES)
+            TYPED(combine)(op, part[i], TYPED(combine_four)(op, terms, number, row, i, LANES));
+    for (; count > 0; count -= LANES, row = TYPED(skip)(terms, row, LANES))
       SIMD_FOR (int i = 0; i < LANES; i++)
-        part[i] = TYPED(combine)(op, part[i], TYPED(term)(terms, centre, row[i]));
+        part[i] = TYPED(combine)(op, part[i], TYPED(term)(terms, number, row, i));
     SIMD_FOR (int i = 0; i < LANES; i++) all[i] = TYPED(combine)(op, all[i], part[i]);
   }
   // The tail is read as a vector that ends with the row.
   const int counted = LANES - (int)(length % LANES);
   SIMD_FOR (int i = 0; i < LANES; i++) {
-    const T x = TYPED(term)(terms, centre, last[i]);
+    const T x = TYPED(term)(terms, number, last, i);
     out[i] = TYPED(combine)(op, all[i], op == OP_SUM && i < counted ? none : x);
   }
 }
@@ -99,9 +105,11 @@ SPECIALISED void TYPED(collapse)(Op op, T *values, int64_t rows) {
 
 SPECIALISED void TYPED(reduce_rows)(Op op, unsigned terms, T results[LANES * LANES],
                                     const Fold *fold, int64_t first, int64_t rows) {
-  for (int64_t r = first; r < first + rows; r++) TYPED(condense)
-  (op, terms, TYPED(centre_of)(terms, fold, r), results + (r - first) * LANES,
-   (const T *)fold->values + r * fold->pitch, fold->length);
+  for (int64_t r = 0; r < rows; r++) {
+    const T number = TYPED(number_of)(terms, fold, first + r);
+    const char *row = TYPED(skip)(terms, fold->values, (first + r) * fold->pitch);
+    TYPED(condense)(op, terms, number, results + r * LANES, row, fold->length);
+  }
   TYPED(collapse)(op, results, rows);
 }
 
@@ -115,127 +123,58 @@ SPECIALISED void TYPED(fold_along)(Op op, unsigned terms, const Fold fold) {
   }
 }
 
-SPECIALISED void TYPED(fold_across)(Op op, unsigned terms, const Fold fold) {
-  const T *values = fold.values;
-  int64_t left = fold.length;
-  for (; left >= 4; left -= 4, values += 4 * fold.pitch)
-    SIMD_FOR (int64_t r = 0; r < fold.rows; r++) {
-      const T centre = TYPED(centre_of)(terms, &fold, r);
-      TYPED(accumulate)
-      (op, fold.totals, r, TYPED(combine_four)(op, terms, centre, values + r, fold.pitch));
+// Takes `height` values of each row at a time, which is 1, 4 or 8, for as long as that many are
+// left.
+SPECIALISED void TYPED(fold_bands)(Op op, unsigned terms, int height, Fold *fold) {
+  for (; fold->length >= height; fold->length -= height) {
+    const void *values = fold->values, *more = TYPED(skip)(terms, values, height / 2 * fold->pitch);
+    SIMD_FOR (int64_t r = 0; r < fold->rows; r++) {
+      const T number = TYPED(number_of)(terms, fold, r);
+      T x = height == 1 ? TYPED(term)(terms, number, values, r)
+                        : TYPED(combine_four)(op, terms, number, values, r, fold->pitch);
+      if (height == 8)
+        x = TYPED(combine)(op, x, TYPED(combine_four)(op, terms, number, more, r, fold->pitch));
+      TYPED(accumulate)(op, fold->totals, r, x);
     }
-  for (; left > 0; left--, values += fold.pitch)
-    SIMD_FOR (int64_t r = 0; r < fold.rows; r++) {
-      const T centre = TYPED(centre_of)(terms, &fold, r);
-      TYPED(accumulate)(op, fold.totals, r, TYPED(term)(terms, centre, values[r]));
-    }
+    fold->values = TYPED(skip)(terms, values, height * fold->pitch);
+  }
+}
+
+SPECIALISED void TYPED(fold_across)(Op op, unsigned terms, Fold fold) {
+  if (IS_FLOAT && !IS_F64 && op == OP_SUM) TYPED(fold_bands)(op, terms, 8, &fold);
+  TYPED(fold_bands)(op, terms, 4, &fold);
+  TYPED(fold_bands)(op, terms, 1, &fold);
 }
 
 SPECIALISED void TYPED(fold_values)(Op op, unsigned terms, const Fold *fold) {
-  if (fold->across)
+  const bool widens = IS_FLOAT && !IS_F64 && fold->terms & TERMS_BF16;
+  if (fold->across && widens)
+    TYPED(fold_across)(op, terms | TERMS_BF16, *fold);
+  else if (fold->across)
     TYPED(fold_across)(op, terms, *fold);
+  else if (widens)
+    TYPED(fold_along)(op, terms | TERMS_BF16, *fold);
   else
     TYPED(fold_along)(op, terms, *fold);
 }
 
-SPECIALISED bool TYPED(beats)(Op op, T best, T x) {
-  return (op == OP_MAX ? x > best : x < best) | (IS_NAN(x) & !IS_NAN(best));
-}
-
-SPECIALISED void TYPED(offer)(Op op, Totals totals, int64_t row, T x, int64_t at) {
-  const T held = ((T *)totals.value)[row];
-  const int64_t held_at = ((int64_t *)totals.extra)[row];
-  const bool better = TYPED(beats)(op, held, x), worse = TYPED(beats)(op, x, held);
-  const bool wins = better | (!worse & (at < held_at));
-  ((T *)totals.value)[row] = wins ? x : held;
-  ((int64_t *)totals.extra)[row] = wins ? at : held_at;
-}
-
-// The index of the first of the row's values that is `best`.
-static int64_t TYPED(find)(T best, const T *row, int64_t length) {
-  int64_t i = 0;
-  while (i + VECTOR_BYTES / (int)sizeof(T) <= length && !IS_NAN(best)) {
-    typedef T Vector __attribute__((vector_size(VECTOR_BYTES)));
-    Vector values;
-    memcpy(&values, row + i, sizeof values);
-    const uint64_t matches = byte_mask((ByteVector)(values == best));
-    if (matches) return i + __builtin_ctzll(matches) / (int)sizeof(T);
-    i += VECTOR_BYTES / (int)sizeof(T);
-  }
-  while (row[i] != best && !IS_NAN(row[i])) i++;
-  return i;
-}
-
-// A long row is reduced in pieces, so that only the best piece has to be read again.
-SPECIALISED void TYPED(locate_in_long_row)(Op op, const Fold *fold, int64_t r) {
-  const T *row = (const T *)fold->values + r * fold->pitch, *where = row;
-  T best = row[0], bests[LANES * LANES];
-  for (int64_t done = 0; done < fold->length;) {
-    const int64_t count = max_i64(min_i64(LANES, (fold->length - done) / PIECE), 1);
-    const T *first = row + min_i64(done, fold->length - PIECE);
-    const Fold pieces = {.values = first, .length = PIECE, .pitch = PIECE};
-    TYPED(reduce_rows)(op, 0, bests, &pieces, 0, count);
-    for (int64_t i = 0; i < count; i++)
-      if (TYPED(beats)(op, best, bests[i])) best = bests[i], where = first + i * PIECE;
-    done += count * PIECE;
-  }
-  const int64_t at = fold->first_position + (where - row) + TYPED(find)(best, where, PIECE);
-  TYPED(offer)(op, fold->totals, r, best, at);
-}
-
-SPECIALISED void TYPED(locate_along)(Op op, const Fold fold) {
-  if (fold.length >= 4L * PIECE) {
-    for (int64_t r = 0; r < fold.rows; r++) TYPED(locate_in_long_row)(op, &fold, r);
-    return;
-  }
-  for (int64_t first = 0; first < fold.rows; first += LANES) {
-    const int64_t rows = min_i64(LANES, fold.rows - first);
-    const T *row = (const T *)fold.values + first * fold.pitch;
-    T best[LANES * LANES];
-    TYPED(reduce_rows)(op, 0, best, &fold, first, rows);
-    for (int64_t r = 0; r < rows; r++, row += fold.pitch) {
-      if (TYPED(beats)(op, best[r], ((T *)fold.totals.value)[first + r])) continue;
-      const int64_t at = fold.first_position + TYPED(find)(best[r], row, fold.length);
-      TYPED(offer)(op, fold.totals, first + r, best[r], at);
-    }
-  }
-}
-
-SPECIALISED void TYPED(fold_positions)(Op op, const Fold fold) {
-  const T *values = fold.values;
-  const int64_t *positions = fold.positions;
-  if (fold.across) {
-    for (int64_t i = 0; i < fold.length; i++, values += fold.pitch) {
-      if (positions)
-        SIMD_FOR (int64_t r = 0; r < fold.rows; r++)
-          TYPED(offer)(op, fold.totals, r, values[r], positions[i * fold.rows + r]);
-      else
-        SIMD_FOR (int64_t r = 0; r < fold.rows; r++)
-          TYPED(offer)(op, fold.totals, r, values[r], fold.first_position + i);
-    }
-  } else if (positions) {
-    for (int64_t r = 0; r < fold.rows; r++, values += fold.pitch, positions += fold.length) {
-      for (int64_t i = 0; i < fold.length; i++) {
-        TYPED(offer)(op, fold.totals, r, values[i], positions[i]);
-      }
-    }
-  } else {
-    TYPED(locate_along)(op, fold);
-  }
-}
+#include "cpu/loops/locate.h"
 
 #if IS_FLOAT
 static void TYPED(add_scaled_squares)(const Fold *fold, int64_t row, T scale) {
-  const T *x = (const T *)fold->values + row * (fold->across ? 1 : fold->pitch);
-  const T centre = TYPED(centre_of)(fold->terms, fold, row);
+  const unsigned terms = (fold->terms & TERMS_BF16) | TERMS_CENTRED;
+  const char *x = TYPED(skip)(terms, fold->values, row * (fold->across ? 1 : fold->pitch));
+  const T centre = TYPED(number_of)(fold->terms, fold, row);
   const int64_t stride = fold->across ? fold->pitch : 1;
-  for (int64_t left = fold->length; left > 0; left -= PIECE, x += PIECE * stride) {
+  for (int64_t first = 0; first < fold->length; first += PIECE) {
     T scaled[PIECE], lanes[2 * LANES];
-    const int64_t count = min_i64(left, PIECE);
+    const int64_t count = min_i64(fold->length - first, PIECE);
     if (stride == 1)
-      SIMD_FOR (int64_t i = 0; i < count; i++) scaled[i] = (x[i] - centre) * scale;
+      for (int64_t i = 0; i < count; i++)
+        scaled[i] = TYPED(term)(terms, centre, x, first + i) * scale;
     else
-      for (int64_t i = 0; i < count; i++) scaled[i] = (x[i * stride] - centre) * scale;
+      for (int64_t i = 0; i < count; i++)
+        scaled[i] = TYPED(term)(terms, centre, x, (first + i) * stride) * scale;
     TYPED(condense)(OP_SUM, TERMS_SQUARED, 0, lanes, scaled, count);
     TYPED(collapse)(OP_SUM, lanes, 1);
     TYPED(accumulate)(OP_SUM, fold->totals, row, lanes[0]);
@@ -266,7 +205,8 @@ static void TYPED(fold_sum)(const Fold *fold) {
   }
 #endif
   enum { BOTH = TERMS_CENTRED | TERMS_SQUARED };
-  switch (IS_FLOAT ? fold->terms : 0) {
+  switch (IS_FLOAT ? fold->terms & ~TERMS_BF16 : 0) {
+  case TERMS_SCALED: TYPED(fold_values)(OP_SUM, TERMS_SCALED, fold); break;
   case TERMS_CENTRED: TYPED(fold_values)(OP_SUM, TERMS_CENTRED, fold); break;
   case TERMS_SQUARED: TYPED(fold_values)(OP_SUM, TERMS_SQUARED, fold); break;
   case BOTH: TYPED(fold_values)(OP_SUM, BOTH, fold); break;

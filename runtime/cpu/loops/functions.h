@@ -30,7 +30,7 @@ SPECIALISED float exp_in_range(float x) {
 SPECIALISED float exp_f32(float x) {
   const bool vanishes = x < -104;
   const float result = exp_in_range(vanishes ? 0 : x > 89 ? 89 : x);
-  return vanishes ? 0 : result;
+  return f32_of_bits(bits_of_f32(result) & ((uint32_t)vanishes - 1));
 }
 
 // A minimax fit to the logarithm of twice the tail, which is then within 3.4e-9. Its odd and even
@@ -51,6 +51,42 @@ SPECIALISED float normal_cdf_f32(float x) {
 #undef NORMAL_CDF
 #define NORMAL_CDF(x)                                                                              \
   _Generic((x), float : normal_cdf_f32(x), default : (1 + erf((x)*SQRT_HALF)) / 2)
+
+// log(x + rest), where `rest` is what rounding left out of x, to about one unit in the last place.
+// The C library takes a scalar path for each x that is not positive.
+SPECIALISED float log_f32(float x, bool has_rest, float rest) {
+  // x = 2^n (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
+  const uint32_t root_half = 0x3f3504f3, raised = -(uint32_t)(x < 0x1p-126F) & 23;
+  const uint32_t bits = bits_of_f32(x * f32_of_bits((127 + raised) << 23)) - root_half;
+  const int32_t n = ((int32_t)bits >> 23) - (int32_t)raised;
+  const float f = f32_of_bits((bits & 0x7fffff) + root_half) - 1;
+  // A minimax fit, with a relative error of 7e-9, in odd and even powers.
+  const float odd[] = {0x1.055b72p-3F, 0x1.22da1cp-3F, 0x1.99a008p-3F, 0x1.555554p-2F};
+  const float even[] = {-0x1.38b588p-4F, -0x1.0d8544p-3F, -0x1.547244p-3F, -0x1.000226p-2F, -0.5F};
+  const float square = f * f;
+  const float series = MULTIPLY_ADD(f, polynomial(square, odd, COUNT_OF(odd)),
+                                    polynomial(square, even, COUNT_OF(even)));
+  float small = (float)n * 0x1.7f7d1cp-20F;
+  if (has_rest) // over x, for which a rough reciprocal is enough
+    small += rest * (1 - f + square) * f32_of_bits((uint32_t)(127 - (n < 127 ? n : 127)) << 23);
+  const float result =
+      MULTIPLY_ADD((float)n, 0x1.62e4p-1F, f + MULTIPLY_ADD(square, series, small));
+  const float otherwise = x == 0 ? -INFINITY : x < 0 ? NAN : x;
+  return (x > 0) & (x < INFINITY) ? result : otherwise;
+}
+
+SPECIALISED float log1p_f32(float x) {
+  const float sum = 1 + x;
+  return copysign(log_f32(sum, true, x - (sum - 1)), x);
+}
+
+// The call's result is used either way, or the compiler would branch round it and not vectorise.
+SPECIALISED double log_f64(double x) { return log(fabs(x)) + (x < 0 ? NAN : -0.0); }
+
+#undef log
+#define log(x) _Generic((x), float : log_f32(x, false, 0), default : log_f64(x))
+#undef log1p
+#define log1p(x) _Generic((x), float : log1p_f32, default : log1p)(x)
 
 // A negative base gives the power of its size, with the sign put back for an odd exponent.
 #define POWER(T, name)                                                                             \

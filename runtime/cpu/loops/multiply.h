@@ -91,7 +91,7 @@ SPECIALISED void TYPED(multiply_shifted_block)(const ShiftedProduct *product, in
       const T factor = a[i * k + at];
       UNROLLED_FOR (int j = 0; j < width; j++) {
         TYPED(Vector) values, sum = sums[i * width + j];
-        memcpy(&values, line + j * WIDTH, sizeof values);
+        memcpy(&values, line + (int64_t)j * WIDTH, sizeof values);
         UNROLLED_FOR (int lane = 0; lane < WIDTH; lane++)
           sum[lane] = MULTIPLY_ADD(factor, values[lane], sum[lane]);
         sums[i * width + j] = sum;
@@ -101,7 +101,7 @@ SPECIALISED void TYPED(multiply_shifted_block)(const ShiftedProduct *product, in
   T *out = (T *)product->out + row * product->pitch + column;
   UNROLLED_FOR (int i = 0; i < height; i++)
     UNROLLED_FOR (int j = 0; j < width; j++)
-      memcpy(out + i * product->pitch + j * WIDTH, &sums[i * width + j], VECTOR_BYTES);
+      memcpy(out + i * product->pitch + (int64_t)j * WIDTH, &sums[i * width + j], VECTOR_BYTES);
 }
 
 static void TYPED(multiply_shifted)(const ShiftedProduct *shared) {

@@ -6,17 +6,28 @@
 enum { FLOATS = VECTOR_BYTES / sizeof(float) };
 typedef float Floats __attribute__((vector_size(VECTOR_BYTES)));
 
-#ifdef __AVX2__
 typedef uint32_t FloatBits __attribute__((vector_size(VECTOR_BYTES)));
 
-// As bf16_of_f32, which has less to do if it knows that there is no NaN.
-SPECIALISED FloatBits bf16_in_low_halves(Floats values, bool has_nan) {
+// As bf16_of_f32, which has less to do if it knows that there is no NaN. The low halves are junk.
+SPECIALISED FloatBits bf16_in_high_halves(Floats values, bool has_nan) {
   const FloatBits bits = (FloatBits)values, increment = 0x7fff + (bits >> 16 & 1);
-  if (!has_nan) return (bits + increment) >> 16;
+  if (!has_nan) return bits + increment;
   const FloatBits is_number = (FloatBits)(values == values);
-  return ((bits + (increment & is_number)) | (0x400000 & ~is_number)) >> 16;
+  return (bits + (increment & is_number)) | (0x400000 & ~is_number);
 }
-#endif
+
+// Two vectors of bf16 are widened fastest into one of the even elements and one of the odd.
+SPECIALISED void load_bf16_pairs(Floats *even, Floats *odd, const void *from) {
+  FloatBits pairs;
+  memcpy(&pairs, from, sizeof pairs);
+  *even = (Floats)(pairs << 16), *odd = (Floats)(pairs & 0xffff0000);
+}
+
+SPECIALISED void store_bf16_pairs(void *to, Floats even, Floats odd, bool has_nan) {
+  const FloatBits pairs =
+      bf16_in_high_halves(even, has_nan) >> 16 | (bf16_in_high_halves(odd, has_nan) & 0xffff0000);
+  memcpy(to, &pairs, sizeof pairs);
+}
 
 // One vector of f16 or bf16. Left to itself the compiler takes twice the instructions.
 SPECIALISED Floats load_halves(DType dtype, const uint16_t *from) {
@@ -41,19 +52,19 @@ SPECIALISED Floats load_halves(DType dtype, const uint16_t *from) {
 // LANES values, as AVX2 packs two vectors together.
 SPECIALISED void store_halves(DType dtype, uint16_t *to, const Floats *group) {
 #if defined(__AVX512F__)
-  _mm256_storeu_si256((void *)to,
-                      dtype == DTYPE_F16
-                          ? _mm512_cvtps_ph(*group, _MM_FROUND_TO_NEAREST_INT)
-                          : _mm512_cvtepi32_epi16((__m512i)bf16_in_low_halves(*group, true)));
+  _mm256_storeu_si256(
+      (void *)to, dtype == DTYPE_F16
+                      ? _mm512_cvtps_ph(*group, _MM_FROUND_TO_NEAREST_INT)
+                      : _mm512_cvtepi32_epi16((__m512i)(bf16_in_high_halves(*group, true) >> 16)));
 #elif defined(__AVX2__)
   for (int i = 0; i < 2 && dtype == DTYPE_F16; i++)
     _mm_storeu_si128((__m128i *)to + i, _mm256_cvtps_ph(group[i], _MM_FROUND_TO_NEAREST_INT));
   if (dtype == DTYPE_F16) return;
-  FloatBits first = bf16_in_low_halves(group[0], false),
-            second = bf16_in_low_halves(group[1], false);
+  FloatBits first = bf16_in_high_halves(group[0], false),
+            second = bf16_in_high_halves(group[1], false);
   if (__builtin_expect(_mm256_movemask_ps(_mm256_cmp_ps(group[0], group[1], _CMP_UNORD_Q)), 0))
-    first = bf16_in_low_halves(group[0], true), second = bf16_in_low_halves(group[1], true);
-  const __m256i interleaved = _mm256_packus_epi32((__m256i)first, (__m256i)second);
+    first = bf16_in_high_halves(group[0], true), second = bf16_in_high_halves(group[1], true);
+  const __m256i interleaved = _mm256_packus_epi32((__m256i)(first >> 16), (__m256i)(second >> 16));
   _mm256_storeu_si256((void *)to, _mm256_permute4x64_epi64(interleaved, 0xd8));
 #else
   float values[LANES];
@@ -91,17 +102,36 @@ SPECIALISED void narrow_halves(DType dtype, int64_t count, uint16_t *to, Values 
     (void)b, (void)c, narrow_halves(dtype, count, out, *a);                                        \
   }
 
+// Serves as odd_f32_of_f64 does, in fewer instructions. It rounds to odd at 13 bits, two more than
+// f16 has, and an f32 then holds every result that a narrow float does not flush or overflow on.
+SPECIALISED float short_odd_of_f64(double value) {
+  const uint64_t lost = ((uint64_t)1 << 40) - 1;
+  uint64_t bits;
+  memcpy(&bits, &value, sizeof bits);
+  bits = (((bits & lost) + lost) | bits) & ~lost;
+  memcpy(&value, &bits, sizeof value);
+  return (float)value;
+}
+
 HALF_LOOPS(DTYPE_F16, widen_f16, narrow_f16)
 HALF_LOOPS(DTYPE_BF16, widen_bf16, narrow_bf16)
 ELEMENT_LOOP(widen_e4m3, uint8_t, float, f32_of_e4m3(a))
 ELEMENT_LOOP(narrow_e4m3, float, uint8_t, e4m3_of_f32(a))
 ELEMENT_LOOP(widen_e5m2, uint8_t, float, f32_of_e5m2(a))
 ELEMENT_LOOP(narrow_e5m2, float, uint8_t, e5m2_of_f32(a))
-ELEMENT_LOOP(odd_of_f64, double, float, odd_f32_of_f64(a))
+ELEMENT_LOOP(odd_of_f64, double, float, short_odd_of_f64(a))
 ELEMENT_LOOP(odd_of_i64, int64_t, float, odd_f32_of_i64(a))
-ELEMENT_LOOP(odd_of_i32, int32_t, float, odd_f32_of_f64(a))
+ELEMENT_LOOP(odd_of_i32, int32_t, float, short_odd_of_f64(a))
+ELEMENT_LOOP(negate_halves, uint16_t, uint16_t, a ^ 0x8000)
+ELEMENT_LOOP(abs_of_halves, uint16_t, uint16_t, a & 0x7fff)
 
-static const TypedLoops F16_LOOPS = {.cast[DTYPE_F32] = widen_f16, .from_f32 = narrow_f16};
-static const TypedLoops BF16_LOOPS = {.cast[DTYPE_F32] = widen_bf16, .from_f32 = narrow_bf16};
+static const TypedLoops F16_LOOPS = {.cast[DTYPE_F32] = widen_f16,
+                                     .from_f32 = narrow_f16,
+                                     .op[OP_NEG] = negate_halves,
+                                     .op[OP_ABS] = abs_of_halves};
+static const TypedLoops BF16_LOOPS = {.cast[DTYPE_F32] = widen_bf16,
+                                      .from_f32 = narrow_bf16,
+                                      .op[OP_NEG] = negate_halves,
+                                      .op[OP_ABS] = abs_of_halves};
 static const TypedLoops E4M3_LOOPS = {.cast[DTYPE_F32] = widen_e4m3, .from_f32 = narrow_e4m3};
 static const TypedLoops E5M2_LOOPS = {.cast[DTYPE_F32] = widen_e5m2, .from_f32 = narrow_e5m2};

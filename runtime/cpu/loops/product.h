@@ -1,31 +1,37 @@
 // Part of the template in typed.h: products along rows, whole and running.
 #include "cpu/loops/exponents.h"
 
-// An f32 factor, or four, cannot take an f64 out of range.
+// An f32 factor, or six, cannot take an f64 out of range.
 SPECIALISED SUM TYPED(factor)(T x, int64_t *exponent) {
-  return IS_FLOAT && sizeof(T) == 8 ? (SUM)take_exponent((double)x, true, exponent) : (SUM)x;
+  return IS_FLOAT && sizeof(T) == 8 ? (SUM)take_exponent((double)x, exponent) : (SUM)x;
 }
 
 SPECIALISED SUM TYPED(times)(SUM product, SUM factor, int64_t *exponent) {
-  return IS_FLOAT ? (SUM)take_exponent((double)(product * factor), false, exponent)
-                  : product * factor;
+  return IS_FLOAT ? (SUM)take_exponent((double)(product * factor), exponent) : product * factor;
 }
 
+// For a product within 2^420 of 1. The bound for f32 keeps clear of f64's slow subnormals.
 SPECIALISED T TYPED(product_value)(SUM product, int64_t exponent) {
-  return IS_FLOAT ? (T)with_exponent((double)product, exponent) : (T)product;
+  if (!IS_FLOAT) return (T)product;
+  if (sizeof(T) == 4) return (T)((double)product * power_of_two(exponent, 580));
+  const int64_t half = exponent / 2;
+  return (T)((double)product * power_of_two(half, 800) * power_of_two(exponent - half, 800));
+}
+
+SPECIALISED SUM TYPED(two_factors)(const T *x, int64_t pitch, int64_t *exponent) {
+  return TYPED(factor)(x[0], exponent) * TYPED(factor)(x[pitch], exponent);
 }
 
 // Multiplies each of `count` products by `length` values that lie `pitch` apart.
-__attribute__((noinline)) static void TYPED(multiply_columns)(int64_t count, SUM *products,
-                                                              int64_t *exponents, const T *x,
-                                                              int64_t length, int64_t pitch) {
-  for (; length >= 4; length -= 4, x += 4 * pitch)
+SPECIALISED void TYPED(multiply_columns)(int64_t count, SUM *products, int64_t *exponents,
+                                         const T *x, int64_t length, int64_t pitch) {
+  for (; length >= 6; length -= 6, x += 6 * pitch)
     SIMD_FOR (int64_t r = 0; r < count; r++) {
       int64_t *exponent = &exponents[r];
-      const SUM first = TYPED(factor)(x[r], exponent) * TYPED(factor)(x[r + pitch], exponent);
-      const SUM second =
-          TYPED(factor)(x[r + 2 * pitch], exponent) * TYPED(factor)(x[r + 3 * pitch], exponent);
-      products[r] = TYPED(times)(products[r], first * second, exponent);
+      const SUM first = TYPED(two_factors)(x + r, pitch, exponent);
+      const SUM second = TYPED(two_factors)(x + r + 2 * pitch, pitch, exponent);
+      const SUM third = TYPED(two_factors)(x + r + 4 * pitch, pitch, exponent);
+      products[r] = TYPED(times)(products[r], first * second * third, exponent);
     }
   for (; length > 0; length--, x += pitch)
     SIMD_FOR (int64_t r = 0; r < count; r++)
@@ -55,8 +61,9 @@ static void TYPED(fold_product)(const Fold *fold) {
 // Multiplies by the next four values, unless the product strays. As f32 factors they cannot take it
 // out of range on the way.
 SPECIALISED bool TYPED(multiply_by_four)(SUM *product, int64_t exponent, const T *x, T *out) {
-  const SUM one = *product * (SUM)x[0], two = one * (SUM)x[1], three = two * (SUM)x[2];
-  const SUM four = three * (SUM)x[3];
+  const SUM first = (SUM)x[0] * (SUM)x[1], second = (SUM)x[2] * (SUM)x[3];
+  const SUM one = *product * (SUM)x[0], two = *product * first, three = two * (SUM)x[2];
+  const SUM four = *product * (first * second);
   if (has_strayed((double)four) && *product != 0) return false;
   out[0] = TYPED(product_value)(one, exponent);
   out[1] = TYPED(product_value)(two, exponent);

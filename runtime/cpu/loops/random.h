@@ -1,7 +1,6 @@
 // Random numbers: the loops of the operations in philox.h, and normal values as cuRAND draws them.
 #pragma once
-#include "cpu/loops/vector.h"
-#include "philox.h"
+#include "cpu/loops/philox_vectors.h"
 
 enum { RUN_GROUPS = 64 };
 
@@ -26,9 +25,10 @@ static bool fill_whole_groups(const Values *positions, int64_t first, int count,
     int64_t done = 0;                                                                              \
     for (; done + RUN <= count && fill_whole_groups(positions, done, RUN, PER_GROUP);              \
          done += RUN) {                                                                            \
-      const uint64_t first_group = start + position[done] / PER_GROUP;                             \
+      Words run;                                                                                   \
+      make_words(&run, seed, start + position[done] / PER_GROUP, RUN_GROUPS);                      \
       for (int64_t i = 0; i < RUN_GROUPS; i++) {                                                   \
-        const PhiloxGroup words = philox(seed, first_group + (uint64_t)i);                         \
+        const PhiloxGroup words = {run.x[i], run.y[i], run.z[i], run.w[i]};                        \
         UNROLLED_FOR (int j = 0; j < PER_GROUP; j++)                                               \
           ((T *)result)[done + PER_GROUP * i + j] = convert(words, j);                             \
       }                                                                                            \
@@ -39,7 +39,17 @@ static bool fill_whole_groups(const Values *positions, int64_t first, int count,
 RANDOM_LOOP(loop_random_f32, float, random_f32)
 RANDOM_LOOP(loop_random_f64, double, random_f64)
 RANDOM_LOOP(loop_random_i64, int64_t, random_i64)
-ELEMENT_LOOP(loop_scale_below, int64_t, int64_t, scale_below(a, b))
+
+// Not an ELEMENT_LOOP, as one scalar multiplication is faster than what vectors would need.
+static void loop_scale_below(int64_t count, void *result, const Values *bits, const Values *bounds,
+                             const Values *unused) {
+  (void)unused;
+  const int64_t *from = (const int64_t *)bits->data, *n = (const int64_t *)bounds->data;
+  for (int64_t *out = result, *end = out + count; out < end; out += LANES) {
+    UNROLLED_FOR (int i = 0; i < LANES; i++) out[i] = scale_below(from[i], n[i]);
+    from += bits->step, n += bounds->step;
+  }
+}
 
 // Most walks take one step, which is vectorised.
 static void loop_shuffle(int64_t count, void *result, const Values *positions, const Values *keys,
@@ -47,19 +57,13 @@ static void loop_shuffle(int64_t count, void *result, const Values *positions, c
   const int64_t *position = (const int64_t *)positions->data;
   const int64_t key = *(const int64_t *)keys->data, n = *(const int64_t *)lengths->data;
   int64_t *out = result;
-  for (int64_t first = 0; first < count; first += LANES, position += positions->step)
-    SIMD_FOR (int i = 0; i < LANES; i++) out[first + i] = start_walk(position[i], key, n);
-  for (int64_t i = 0; i < round_up(count, LANES); i++) out[i] = finish_walk(out[i], key, n);
-}
-
-typedef struct {
-  uint32_t x[DRAW_BATCH], y[DRAW_BATCH], z[DRAW_BATCH], w[DRAW_BATCH];
-} Words;
-
-static void make_words(Words *words, uint64_t seed, uint64_t first_group, int count) {
-  for (int i = 0; i < count; i++) {
-    const PhiloxGroup group = philox(seed, first_group + (uint64_t)i);
-    words->x[i] = group.x, words->y[i] = group.y, words->z[i] = group.z, words->w[i] = group.w;
+  for (int64_t left = round_up(count, LANES); left > 0; left -= WALKS, out += WALKS) {
+    int64_t cells[WALKS] = {0};
+    const int64_t walks = min_i64(left, WALKS);
+    for (int64_t i = 0; i < walks; i += LANES, position += positions->step)
+      memcpy(cells + i, position, LANES * sizeof *cells);
+    start_walks(cells, key, n);
+    for (int64_t i = 0; i < walks; i++) out[i] = finish_walk(cells[i], key, n);
   }
 }
 

@@ -77,7 +77,6 @@ const Loops LOOPS_TABLE = {
     .shift = shift,
     .count_up = count_up,
     .gather = gather,
-    .fetch = fetch,
     .places = places,
     .sort_keys = sort_keys,
     .random[DTYPE_F32] = loop_random_f32,

@@ -40,9 +40,23 @@ static const TypedLoops TYPED(LOOPS);
 ELEMENT_LOOP(TYPED(to_bool), T, uint8_t, a != 0)
 ELEMENT_LOOP(TYPED(to_u8), T, uint8_t, TO_I32(a))
 ELEMENT_LOOP(TYPED(to_i32), T, int32_t, TO_I32(a))
-ELEMENT_LOOP(TYPED(to_i64), T, int64_t, TO_I64(a))
+ELEMENT_LOOP(TYPED(to_any_i64), T, int64_t, TO_I64(a))
 ELEMENT_LOOP(TYPED(to_f32), T, float, a)
 ELEMENT_LOOP(TYPED(to_f64), T, double, a)
+
+// Before AVX-512 no vector instruction turns a float into an i64, but most fit in an i32.
+static void TYPED(to_i64)(int64_t count, void *result, const Values *a, const Values *b,
+                          const Values *c) {
+  int wide = !IS_FLOAT || VECTOR_BYTES == 64 || !a->step;
+  const T *x = (const T *)a->data;
+  const int64_t checked = wide ? 0 : round_up(count, LANES);
+  PRAGMA(omp simd reduction(| : wide))
+  for (int64_t i = 0; i < checked; i++) wide |= !(fabs((float)x[i]) < 0x1p31F);
+  if (wide)
+    TYPED(to_any_i64)(count, result, a, b, c);
+  else
+    SIMD_FOR (int64_t i = 0; i < checked; i++) ((int64_t *)result)[i] = (int32_t)x[i];
+}
 
 static const TypedLoops TYPED(LOOPS) = {
 #define OP(identifier, ...)                                                                        \

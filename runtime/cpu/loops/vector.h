@@ -62,7 +62,7 @@ VECTORISED(cos, double)           VECTORISED_F32(cosf, float)
 VECTORISED(pow, double, double)   VECTORISED_F32(powf, float, float)
 #if __GLIBC_PREREQ(2, 35)
 VECTORISED(expm1, double)         VECTORISED_F32(expm1f, float)
-VECTORISED(log1p, double)         VECTORISED_F32(log1pf, float)
+VECTORISED(log1p, double)
 VECTORISED(tanh, double)          VECTORISED_F32(tanhf, float)
 VECTORISED(erf, double)           VECTORISED_F32(erff, float)
 #endif
