@@ -81,7 +81,10 @@ def check(
     for dtype in (torch.float32, torch.float64):
         with torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
             expected = reference(*(t.to(dtype) if t.is_floating_point() else t for t in inputs))
-        right, found = runtime.eval("lf.compare(...)", actual.squeeze(), expected.squeeze())
+        if actual.squeeze().shape != expected.squeeze().shape:
+            return f"fail: the shape is {list(actual.shape)}, not {list(expected.shape)}"
+        # Flat, so that few kernels are compiled while the other workers wait.
+        right, found = runtime.eval("lf.compare(...)", actual.flatten(), expected.flatten())
         del expected
         if right:
             return "pass"

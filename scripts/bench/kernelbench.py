@@ -188,8 +188,9 @@ def main() -> int:
     table = Table(options)
     try:
         workers.run_jobs(tasks, options.jobs, table.add)
-    finally:  # also after Ctrl-C
-        table.summarize()
+    except KeyboardInterrupt:
+        table.wrong.append("those that were interrupted")
+    table.summarize()
     return 1 if table.wrong else 0
 
 
