@@ -83,6 +83,9 @@ if has_cuda
   endforeach
   standin = {'LD_LIBRARY_PATH': standin_folder, 'LUNAFUSE_DEVICE': 'cuda'}
   test('allocation_failures_standin', allocation_test, env: standin, suite: 'c', timeout: 900)
+  unloading_test = executable('test_unloading', 'c/test_unloading.c', dependencies: c_test_deps)
+  test('unloading_standin', unloading_test, env: standin, suite: 'c', timeout: 300)
+  test('unloading', unloading_test, suite: 'c', timeout: 300)
   test('kernel_standin', command, args: files('run.lua', 'lua/test_kernel.lua'), env: standin, suite: 'lua', timeout: 900)
 endif
 

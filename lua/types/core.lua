@@ -49,7 +49,7 @@
 ---@field routes fun(capture: Capture, t: Tensor): table<integer, boolean>
 ---@field require_cuda_source fun()
 ---@field start_kernel fun(device: string, entry: string, defines: string, assertions: string, files: string[], options: string[], uncached: boolean): Resource
----@field finish_kernel fun(compile: Resource): lightuserdata
+---@field finish_kernel fun(compile: Resource): Resource
 ---@field processor_count fun(): integer
 ---@field compile_ahead fun(f: function)
 ---@field toolchain fun(): string, table<string, string>
@@ -67,7 +67,7 @@
 ---@field is_captured fun(t: Tensor?): boolean
 ---@field outside_capture fun(f: function): ...
 ---@field capture_call fun(f: function, ...: Tensor)
----@field launch fun(kernel: lightuserdata, ...: any)
+---@field launch fun(kernel: Resource, ...: any)
 ---@field observe fun(device: string, f: function): {work: integer, step_digest: integer, breach: string?, kernels: KernelProfile[]}
 ---@field find_breach fun(t: Tensor, what: string): string?
 ---@field supervise fun(patience: number, limit: number, line: string, f: function): boolean, any

@@ -30,8 +30,15 @@ typedef struct {
   Device *device;
   KernelSource source;
   Binary binary;
-  UserKernel *kernel;
+  UserKernel *kernel; // which it holds
 } Compile;
+
+typedef struct {
+  Resource resource;
+  UserKernel *kernel; // which it holds
+} KernelResource;
+
+static void release_kernel(Resource *resource) { ((KernelResource *)resource)->kernel->holders--; }
 
 static Status compile_source(Task *task) {
   Compile *compile = (Compile *)((char *)task - offsetof(Compile, task));
@@ -45,6 +52,7 @@ static void release_compile(Resource *resource) {
   Compile *compile = (Compile *)resource;
   task_cancel(&compile->task);
   free(compile->binary.data);
+  if (compile->kernel) compile->kernel->holders--;
 }
 
 // For as long as the resource on top of it lives.
@@ -83,7 +91,10 @@ static int start_kernel(lua_State *L) {
   compile->device = device;
   compile->source = source;
   check(&call, device->backend->load_kernel(device, &source, NULL, &compile->kernel));
-  if (!compile->kernel) task_start(&compile->task);
+  if (compile->kernel)
+    compile->kernel->holders++;
+  else
+    task_start(&compile->task);
   return 1;
 }
 
@@ -96,8 +107,11 @@ static int finish_kernel(lua_State *L) {
     check(&call, task_finish(&compile->task));
     check(&call, device->backend->load_kernel(device, &compile->source, &compile->binary,
                                               &compile->kernel));
+    compile->kernel->holders++;
   }
-  lua_pushlightuserdata(L, compile->kernel);
+  KernelResource *held = resource_push(&call, sizeof *held, release_kernel);
+  held->kernel = compile->kernel;
+  held->kernel->holders++;
   return 1;
 }
 
@@ -206,9 +220,8 @@ static Status launch_guarded(UserLaunch *launch, Node **tensors, Breach *breach)
 static int launch_kernel(lua_State *L) {
   enum { SHAPE = 2, FIRST_ARGUMENT };
   Call call = enter(L);
-  luaL_checktype(L, 1, LUA_TLIGHTUSERDATA);
   UserLaunch launch; // not cleared, as it is large
-  launch.kernel = lua_touserdata(L, 1);
+  launch.kernel = ((KernelResource *)resource_argument(&call, 1, release_kernel))->kernel;
   read_shape(&call, SHAPE, &launch);
   if (call.runtime->scope.id) {
     for (int i = FIRST_ARGUMENT; i <= lua_gettop(L); i++) {

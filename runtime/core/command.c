@@ -26,10 +26,22 @@ size_t prepared_size(const Prepared *prepared) {
   return copy_size(&prepared->command) + prepared->state_size;
 }
 
+Status prepared_hold(Prepared *prepared, size_t *holders) {
+  if (!prepared->references) return STATUS_OK;
+  for (size_t i = 0; i < prepared->holds.count; i++)
+    if (prepared->holds.items[i] == holders) return STATUS_OK;
+  TRY(ARRAY_RESERVE(prepared->holds, 1));
+  prepared->holds.items[prepared->holds.count++] = holders;
+  ++*holders;
+  return STATUS_OK;
+}
+
 void prepared_release(void *shared) {
   Prepared *prepared = shared;
   if (--prepared->references) return;
   if (prepared->release) prepared->release(prepared);
+  for (size_t i = 0; i < prepared->holds.count; i++) --*prepared->holds.items[i];
+  free((void *)prepared->holds.items);
   free(prepared->state);
   free(prepared);
 }

@@ -1,6 +1,7 @@
 // The one way that work reaches a device. A command says what to do, and has no addresses. A back
 // end prepares it once, and then runs it any number of times, on any buffers.
 #pragma once
+#include "core/array.h"
 #include "core/step.h"
 #include "core/text.h"
 
@@ -39,6 +40,7 @@ typedef struct Prepared {
   bool can_fault;                             // it checks its data; see fault.h
   size_t references;                          // if it is shared
   void (*release)(struct Prepared *prepared); // of what its attributes refer to; or NULL
+  ARRAY(size_t *) holds;                      // see prepared_hold
 } Prepared;
 
 // How a back end runs a command, for people.
@@ -91,6 +93,9 @@ static inline Prepared *prepared_retain(Prepared *prepared) {
   return prepared;
 }
 void prepared_release(void *prepared);
+// Counts it among the holders of something, such as a kernel, until it is released. One that is not
+// shared is run at once, and holds nothing.
+Status prepared_hold(Prepared *prepared, size_t *holders);
 size_t prepared_size(const Prepared *prepared);
 
 // Runs it with scratch memory from the pool. On STATUS_NO_MEMORY nothing has been stored.

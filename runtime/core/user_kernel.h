@@ -38,9 +38,11 @@ static inline unsigned parameter_size(const Parameter *parameter) {
   return parameter->is_pointer ? sizeof(void *) : parameter->size;
 }
 
-// The first member of the back end's own state. It lasts as long as the device.
+// The first member of the back end's own state. Once it has no holders, loading another may unload
+// it.
 typedef struct {
   Device *device;
+  size_t holders;
   int parameter_count;
   Parameter parameters[KERNEL_MAX_PARAMETERS];
 } UserKernel;

@@ -67,6 +67,15 @@ Status gpu_finish_work(Gpu *gpu) {
   return take_fault(gpu);
 }
 
+// A trace knows kernels by their addresses, and a host that forbids compiles needs all that it has.
+bool gpu_begin_sweep(Gpu *gpu, KernelBudget *budget) {
+  if (budget->added < budget->room || gpu->device.monitor.trace || gpu->device.compiles_forbidden ||
+      gpu_wait(gpu) != STATUS_OK)
+    return false;
+  budget->added = 0;
+  return true;
+}
+
 static Status allocate(Device *device, size_t bytes, void **data) {
   Gpu *gpu = (Gpu *)device;
   RETURN_IN_CONTEXT(gpu, DRIVER(cuMemAlloc, (CUdeviceptr *)data, bytes));
@@ -87,11 +96,18 @@ static Status wait_for_work(Device *device) {
   RETURN_IN_CONTEXT(gpu, gpu_finish_work(gpu));
 }
 
+static Status prepare_holding(Gpu *gpu, const Preparation *preparation) {
+  kernel_table_sweep(gpu);
+  gpu->holder = preparation->prepared;
+  Status status = gpu_primitive(preparation->prepared)->prepare(gpu, preparation);
+  gpu->holder = NULL;
+  return status;
+}
+
 static Status prepare(Device *device, const Preparation *preparation) {
   Gpu *gpu = (Gpu *)device;
-  const GpuPrimitive *primitive = gpu_primitive(preparation->prepared);
-  if (!primitive->prepare) return STATUS_OK;
-  RETURN_IN_CONTEXT(gpu, primitive->prepare(gpu, preparation));
+  if (!gpu_primitive(preparation->prepared)->prepare) return STATUS_OK;
+  RETURN_IN_CONTEXT(gpu, prepare_holding(gpu, preparation));
 }
 
 // A command that checks its data is waited for, so that the call at fault is the one that fails.
@@ -269,6 +285,8 @@ Status gpu_start(Gpu *gpu) {
       .has_passed = has_passed,
   };
   device_init(&gpu->device, &BACKEND, gpu->device.memory);
+  gpu->kernel_budget.room = 2048;
+  gpu->user_kernel_budget.room = 256;
   TRY(DRIVER(cuDevicePrimaryCtxRetain, &gpu->context, gpu->handle));
   RETURN_IN_CONTEXT(gpu, create_stream(gpu));
 }

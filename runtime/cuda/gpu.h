@@ -23,6 +23,12 @@ static inline int most_cluster_blocks(const GpuTraits *traits) {
   return traits->arch < 90 ? 1 : PORTABLE_CLUSTER_BLOCKS >> traits->cluster_halvings;
 }
 
+// Kernels that nothing holds stay loaded, in case they are wanted again, until `room` more have
+// been loaded since the last sweep.
+typedef struct {
+  size_t added, room;
+} KernelBudget;
+
 typedef struct KernelTable KernelTable;
 typedef struct LoadedKernel LoadedKernel;
 typedef struct Cublas Cublas;
@@ -44,6 +50,9 @@ typedef struct {
   int entries;    // that have not been left: one command may run others
   char lost[256]; // why the device can no longer be used, or empty
   bool hung;      // lost with work still running, which nothing may wait for
+
+  Prepared *holder; // the command that is being prepared or recorded; or NULL
+  KernelBudget kernel_budget, user_kernel_budget;
 
   // Each is made on first use.
   KernelTable *kernels;
@@ -76,6 +85,9 @@ Status gpu_start(Gpu *gpu);
 Status gpu_wait(Gpu *gpu);
 // The same, and reports a fault.
 Status gpu_finish_work(Gpu *gpu);
+// Whether it is time to unload the kernels that nothing holds. If so, none of them is still
+// running.
+bool gpu_begin_sweep(Gpu *gpu, KernelBudget *budget);
 
 // user_kernel.c
 Status gpu_load_user_kernel(Gpu *gpu, const KernelSource *source, const Binary *binary,

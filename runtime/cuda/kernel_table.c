@@ -14,8 +14,9 @@ struct Kernel {
   Binary binary; // from the end of the compile until it is loaded
   CUmodule module;
   Function function; // with no handle until it is loaded
-  Kernel *next;      // in its bucket
-  KernelKey key;     // points into what follows
+  size_t holders;
+  Kernel *next;  // in its bucket
+  KernelKey key; // points into what follows
   Program program;
   _Alignas(uint64_t) unsigned char variant[];
 };
@@ -80,7 +81,7 @@ static bool keys_match(const KernelKey *a, const KernelKey *b) {
          same_bytes(a->variant, b->variant, a->variant_size);
 }
 
-static Status add_kernel(const Gpu *gpu, const KernelKey *key, Kernel **bucket) {
+static Status add_kernel(Gpu *gpu, const KernelKey *key, Kernel **bucket) {
   if (gpu->device.compiles_forbidden)
     return FAIL(STATUS_INVALID,
                 "needs a %s kernel that is not loaded, and the host has forbidden compiles; "
@@ -93,6 +94,7 @@ static Status add_kernel(const Gpu *gpu, const KernelKey *key, Kernel **bucket) 
   if (key->program) kernel->key.program = memcpy(&kernel->program, key->program, code_size(key));
   if (key->variant) kernel->key.variant = memcpy(kernel->variant, key->variant, key->variant_size);
   *bucket = kernel;
+  gpu->kernel_budget.added++;
   task_start(&kernel->compile);
   return STATUS_OK;
 }
@@ -108,6 +110,7 @@ Status kernel_request(Gpu *gpu, const KernelKey *key, Description *description, 
     TRY(add_kernel(gpu, key, bucket));
     *kernel = *bucket;
   }
+  if (gpu->holder) TRY(prepared_hold(gpu->holder, &(*kernel)->holders));
   if (!description) return STATUS_OK;
   if (description->kernel.length) text_append(&description->kernel, ", then ");
   if (description->source.length) text_append(&description->source, "\n");
@@ -123,15 +126,27 @@ Status kernel_table_load_all(Gpu *gpu) {
   return STATUS_OK;
 }
 
-void kernel_table_close(Gpu *gpu) {
-  for (int i = 0; gpu->kernels && i < BUCKETS; i++) {
-    for (Kernel *kernel = gpu->kernels->buckets[i], *next; kernel; kernel = next) {
-      next = kernel->next;
+static void unload_kernels(KernelTable *table, bool even_held) {
+  for (int i = 0; table && i < BUCKETS; i++) {
+    for (Kernel **link = &table->buckets[i], *kernel; (kernel = *link);) {
+      if (kernel->holders && !even_held) {
+        link = &kernel->next;
+        continue;
+      }
+      *link = kernel->next;
       task_cancel(&kernel->compile);
       if (kernel->function.handle) driver.cuModuleUnload(kernel->module);
       free(kernel->binary.data);
       free(kernel);
     }
   }
+}
+
+void kernel_table_sweep(Gpu *gpu) {
+  if (gpu_begin_sweep(gpu, &gpu->kernel_budget)) unload_kernels(gpu->kernels, false);
+}
+
+void kernel_table_close(Gpu *gpu) {
+  unload_kernels(gpu->kernels, true);
   free(gpu->kernels);
 }

@@ -24,7 +24,8 @@ typedef struct {
   unsigned shared_bytes; // the most that it may be launched with so far
 } Function;
 
-// It lasts as long as the device.
+// One that is requested while a command is prepared lasts as long as that command. Any other
+// lasts until the next command is prepared.
 typedef struct Kernel Kernel;
 
 // A kernel that is new starts to compile in the background. Its name and its source are added to
@@ -35,4 +36,6 @@ Status kernel_load(Kernel *kernel, Function **function);
 void kernel_describe(const Kernel *kernel, Text *name, Text *source);
 
 Status kernel_table_load_all(Gpu *gpu);
+// Unloads the kernels that nothing holds, if that is due.
+void kernel_table_sweep(Gpu *gpu);
 void kernel_table_close(Gpu *gpu);

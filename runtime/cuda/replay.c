@@ -12,8 +12,11 @@ void captures_allow(void) { pthread_rwlock_unlock(&capturing); }
 static Status capture(Gpu *gpu, const Dispatch *dispatches, size_t count, CUgraphExec *result) {
   TRY(DRIVER(cuStreamBeginCapture, gpu->stream, CU_STREAM_CAPTURE_MODE_RELAXED));
   Status status = STATUS_OK;
-  for (size_t i = 0; i < count && status == STATUS_OK; i++)
-    status = gpu_primitive(dispatches[i].prepared)->run(gpu, &dispatches[i]);
+  for (size_t i = 0; i < count && status == STATUS_OK; i++) {
+    gpu->holder = dispatches[i].prepared;
+    status = gpu_primitive(gpu->holder)->run(gpu, &dispatches[i]);
+  }
+  gpu->holder = NULL;
   CUgraph graph = NULL;
   CUresult ended = driver.cuStreamEndCapture(gpu->stream, &graph);
   if (status == STATUS_OK) status = driver_status(ended, "cuStreamEndCapture");

@@ -62,6 +62,17 @@ static void unload(LoadedKernel *loaded) {
   free(loaded);
 }
 
+static void unload_kernels(Gpu *gpu, bool even_held) {
+  for (LoadedKernel **link = &gpu->user_kernels, *loaded; (loaded = *link);) {
+    if (loaded->kernel.holders && !even_held) {
+      link = &loaded->next;
+      continue;
+    }
+    *link = loaded->next;
+    unload(loaded);
+  }
+}
+
 Status gpu_load_user_kernel(Gpu *gpu, const KernelSource *source, const Binary *binary,
                             UserKernel **kernel) {
   CacheKey key = user_source_key(source);
@@ -73,6 +84,7 @@ Status gpu_load_user_kernel(Gpu *gpu, const KernelSource *source, const Binary *
                   source->entry);
     *kernel = NULL;
     if (!binary) return STATUS_OK;
+    if (gpu_begin_sweep(gpu, &gpu->user_kernel_budget)) unload_kernels(gpu, false);
     if (!(loaded = malloc(sizeof *loaded))) return FAIL_NO_HOST_MEMORY();
     *loaded = (LoadedKernel){.kernel.device = &gpu->device, .next = gpu->user_kernels, .key = key};
     Status status = keep_source(source, loaded);
@@ -82,17 +94,13 @@ Status gpu_load_user_kernel(Gpu *gpu, const KernelSource *source, const Binary *
       return status;
     }
     gpu->user_kernels = loaded;
+    gpu->user_kernel_budget.added++;
   }
   *kernel = &loaded->kernel;
   return STATUS_OK;
 }
 
-void user_kernels_close(Gpu *gpu) {
-  for (LoadedKernel *loaded = gpu->user_kernels, *next; loaded; loaded = next) {
-    next = loaded->next;
-    unload(loaded);
-  }
-}
+void user_kernels_close(Gpu *gpu) { unload_kernels(gpu, true); }
 
 static Status check_cluster(const Gpu *gpu, const UserLaunch *launch) {
   enum { FIRST_ARCH = 90, MOST_PORTABLE_BLOCKS = 8, MOST_BLOCKS = 16 };
@@ -127,8 +135,7 @@ static Status check_residency(const Gpu *gpu, const UserLaunch *launch) {
 }
 
 // The driver would refuse each of these too, but only as "invalid argument".
-static Status check_shape(Gpu *gpu, const Preparation *preparation) {
-  const UserLaunch *launch = preparation->prepared->command.attributes;
+static Status check_shape(Gpu *gpu, const UserLaunch *launch) {
   const LoadedKernel *loaded = (LoadedKernel *)launch->kernel;
   enum { MOST_BLOCKS_YZ = 65535, MOST_THREADS_Z = 64 };
   const unsigned *grid = launch->grid, *block = launch->block;
@@ -185,4 +192,10 @@ static Status launch_kernel(Gpu *gpu, const Dispatch *dispatch) {
   return STATUS_OK;
 }
 
-const GpuPrimitive gpu_user_kernel = {.prepare = check_shape, .run = launch_kernel};
+static Status prepare(Gpu *gpu, const Preparation *preparation) {
+  const UserLaunch *launch = preparation->prepared->command.attributes;
+  TRY(check_shape(gpu, launch));
+  return prepared_hold(preparation->prepared, &launch->kernel->holders);
+}
+
+const GpuPrimitive gpu_user_kernel = {.prepare = prepare, .run = launch_kernel};

@@ -11,8 +11,6 @@
 static char something; // what every handle points to
 static _Thread_local int context_depth;
 static _Thread_local bool is_capturing;
-// Kernels named `faults` and `spins` do so.
-static char faults, spins;
 static bool has_faulted, is_spinning;
 
 #define SUCCEED return context_depth ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT
@@ -176,16 +174,25 @@ CUresult cuMemsetD16Async(CUdeviceptr to, unsigned short value, size_t count, CU
   SUCCEED;
 }
 
+// A module is its own function, so the sanitizers see a launch of one that has been unloaded.
+typedef struct {
+  bool faults, spins; // kernels of those names do so
+} Module;
+
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
   if (memcmp(image, "\177ELF", 4) != 0 && memcmp(image, "//", 2) != 0)
     return CUDA_ERROR_INVALID_IMAGE;
-  GIVE(module);
+  if ((allocation_fails && allocation_fails()) || !(*module = calloc(1, sizeof(Module))))
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  SUCCEED;
 }
-CUresult cuModuleUnload(CUmodule module) { SUCCEED; }
+CUresult cuModuleUnload(CUmodule module) {
+  free(module);
+  SUCCEED;
+}
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
-  *(void **)function = strcmp(name, "faults") == 0  ? &faults
-                       : strcmp(name, "spins") == 0 ? &spins
-                                                    : &something;
+  *(Module *)module = (Module){strcmp(name, "faults") == 0, strcmp(name, "spins") == 0};
+  *function = (CUfunction)module;
   SUCCEED;
 }
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function) {
@@ -223,8 +230,8 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
         setting("STANDIN_VERSION", 13000) < 12030)
       return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   }
-  has_faulted |= (char *)function == &faults;
-  is_spinning |= (char *)function == &spins;
+  has_faulted |= ((Module *)function)->faults;
+  is_spinning |= ((Module *)function)->spins;
   SUCCEED;
 }
 

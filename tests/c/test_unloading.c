@@ -1,0 +1,123 @@
+// A host that keeps meeting new kernels has only so many loaded. Needs a GPU or the stand-in
+// driver.
+#include "host.h"
+
+#include "cuda/gpu.h"
+#include "embed/runtime.h"
+
+enum { ROOM = 3, ROUNDS = 4 * ROOM };
+
+static Driver real;
+static CUmodule modules[64];
+static int loaded;
+
+static CUresult load_module(CUmodule *module, const void *image) {
+  CUresult result = real.cuModuleLoadData(module, image);
+  if (result == CUDA_SUCCESS) modules[loaded++] = *module;
+  return result;
+}
+
+static int place_of(CUmodule module) {
+  for (int i = 0; i < loaded; i++)
+    if (modules[i] == module) return i;
+  return -1;
+}
+
+static CUresult unload_module(CUmodule module) {
+  int place = place_of(module);
+  assert_true(place >= 0);
+  memmove((void *)&modules[place], (void *)&modules[place + 1],
+          (size_t)(--loaded - place) * sizeof(CUmodule));
+  return real.cuModuleUnload(module);
+}
+
+// Its caches of steps keep nothing, and it sweeps often.
+static lf_runtime *start(void) {
+  if (driver_start() != STATUS_OK) skip();
+  lf_runtime *runtime = open_with((lf_options){.device = "cuda", .grants = LF_GRANT_ALL});
+  real = driver;
+  driver.cuModuleLoadData = load_module;
+  driver.cuModuleUnload = unload_module;
+  Gpu *gpu = (Gpu *)runtime->module->devices[1];
+  gpu->kernel_budget.room = gpu->user_kernel_budget.room = ROOM;
+  Graph *graph = &runtime->module->graph;
+  gpu->device.prepared.budget = graph->schedules.budget = graph->shortcuts.budget = 0;
+  OK(runtime,
+     run(runtime, "x = lf.tensor{1, 2} round = 0\n"
+                  "function expect(t, last) assert(is_standin or t[2] == last, t[2]) end"));
+  OK(runtime, run(runtime, strstr(gpu->device.model, "Stand-in") ? "is_standin = true" : ""));
+  return runtime;
+}
+
+static void stop(lf_runtime *runtime) {
+  lf_close(runtime);
+  assert_int_equal(loaded, 0);
+  driver = real;
+}
+
+// The kernels that are loaded at the start must all stay.
+static void churn(lf_runtime *runtime, const char *code) {
+  CUmodule held[COUNT_OF(modules)];
+  int held_count = loaded;
+  memcpy((void *)held, (void *)modules, sizeof held);
+  for (int round = 0; round < ROUNDS; round++) {
+    OK(runtime, run(runtime, code));
+    assert_in_range(loaded, held_count + 1, held_count + 2 * ROOM);
+    assert_memory_equal(modules, held, (size_t)held_count * sizeof(CUmodule));
+  }
+}
+
+static const char NEW_STEP[] = "round = round + 1\n"
+                               "expect(lf.fuse(function(t)\n"
+                               "  for _ = 1, round do t = t + x end return t\n"
+                               "end)(x), 2 * round + 2)";
+
+static void generated_kernels_go_unless_a_capture_holds_them(void **state) {
+  (void)state;
+  lf_runtime *runtime = start();
+  OK(runtime,
+     run(runtime, "m = lf.tensor{{1, 2}, {3, 4}}\n"
+                  "replay = lf.capture(lf.fuse(function()\n"
+                  "  return (m:matmul(m, {engine = 'cublas'}):relu() * 2):cumsum(1):sum(2)\n"
+                  "end))"));
+  churn(runtime, NEW_STEP);
+  OK(runtime, run(runtime, "expect(replay(), 108) round = 0"));
+  OK(runtime, run(runtime, NEW_STEP));
+  stop(runtime);
+}
+
+static void users_kernels_go_unless_a_function_or_a_capture_holds_them(void **state) {
+  (void)state;
+  lf_runtime *runtime = start();
+  OK(runtime,
+     run(runtime,
+         "function setter(n)\n"
+         "  local source = '__global__ void k(float *x) { x[1] = N; }'\n"
+         "  local k = lf.kernel{name = 'k', source = source, defines = {N = n}}\n"
+         "  return function() k({grid = 1, block = 1}, x) return x end\n"
+         "end\n"
+         "kept = setter(-1)\n"
+         "do local set = setter(-2) replay = lf.capture(function() set() end) set = nil end"));
+  churn(runtime, "round = round + 1 setter(round)() collectgarbage()");
+  OK(runtime, run(runtime, "expect(kept(), -1) replay() expect(x, -2) expect(setter(1)(), 1)"));
+  stop(runtime);
+}
+
+static void nothing_goes_while_compiles_are_forbidden(void **state) {
+  (void)state;
+  lf_runtime *runtime = start();
+  for (int round = 0; round < ROOM; round++) OK(runtime, run(runtime, NEW_STEP));
+  OK(runtime, lf_forbid_compiles(runtime, true));
+  OK(runtime, run(runtime, "round = 0"));
+  for (int round = 0; round < ROOM; round++) OK(runtime, run(runtime, NEW_STEP));
+  stop(runtime);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(generated_kernels_go_unless_a_capture_holds_them),
+      cmocka_unit_test(users_kernels_go_unless_a_function_or_a_capture_holds_them),
+      cmocka_unit_test(nothing_goes_while_compiles_are_forbidden),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
