@@ -53,6 +53,7 @@ lua_tests = [
   'ops',
   'pooling',
   'product_reductions',
+  'parsers',
   'random',
   'random_programs',
   'rearranging',
@@ -83,9 +84,11 @@ if has_cuda
   endforeach
   standin = {'LD_LIBRARY_PATH': standin_folder, 'LUNAFUSE_DEVICE': 'cuda'}
   test('allocation_failures_standin', allocation_test, env: standin, suite: 'c', timeout: 900)
-  unloading_test = executable('test_unloading', 'c/test_unloading.c', dependencies: c_test_deps)
-  test('unloading_standin', unloading_test, env: standin, suite: 'c', timeout: 300)
-  test('unloading', unloading_test, suite: 'c', timeout: 300)
+  foreach name : ['full_gpu', 'unloading']
+    program = executable('test_' + name, 'c/test_@0@.c'.format(name), dependencies: c_test_deps)
+    test(name, program, suite: 'c', timeout: 300)
+    test(name + '_standin', program, env: standin, suite: 'c', timeout: 300)
+  endforeach
   test('kernel_standin', command, args: files('run.lua', 'lua/test_kernel.lua'), env: standin, suite: 'lua', timeout: 900)
 endif
 

@@ -23,7 +23,14 @@ local COLOURS = {
 ---@field place fun(value: number): number
 ---@field ticks number[]
 
----@param values number[] positive
+---A damaged report may hold any number, and no axis reaches 0.
+---@param value number
+---@return number
+local function exponent_of(value)
+  return math.log(math.min(math.max(value, 1e-12), 1e24), 10)
+end
+
+---@param values number[]
 ---@param from number
 ---@param to number
 ---@return Axis
@@ -32,7 +39,7 @@ local function log_axis(values, from, to)
   for _, value in ipairs(values) do
     least, most = math.min(least, value), math.max(most, value)
   end
-  local low, high, ticks = math.log(least, 10) - 0.12, math.log(most, 10) + 0.12, {}
+  local low, high, ticks = exponent_of(least) - 0.12, exponent_of(most) + 0.12, {}
   local span = high - low
   local steps = span > 3 and { 1 } or span > 0.9 and { 1, 2, 5 } or { 1, 1.5, 2, 3, 4, 5, 6, 8 }
   for power = math.floor(low), math.ceil(high) do
@@ -43,7 +50,7 @@ local function log_axis(values, from, to)
   end
   return {
     place = function(value)
-      return from + (to - from) * (math.log(value, 10) - low) / span
+      return from + (to - from) * (exponent_of(value) - low) / span
     end,
     ticks = ticks,
   }

@@ -4,6 +4,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -120,6 +121,48 @@ static void in_a_typical_script(void **state) {
       "lf.capture(function(t) return t + lf.rand{8} end, x)(x + 1)");
 }
 
+static void in_scans_sorts_and_scatters(void **state) {
+  (void)state;
+  fail_each_allocation("local x, ids = lf.ones{2, 3}, lf.tensor({2, 1}, {dtype = 'i64'})\n"
+                       "lf.fuse(function()\n"
+                       "  return (x * 2):cumsum(2):flip(2), x:sort(2), x:topk(2, 2) end)()\n"
+                       "x:index_add(1, ids, x) x[ids] = x:roll(2, 1) lf.multinomial(x, 2)");
+}
+
+static void in_windows_attention_and_reduced_products(void **state) {
+  (void)state;
+  fail_each_allocation(
+      "local x, w = lf.ones{1, 2, 4, 4}, lf.ones{2, 2, 3, 3}\n"
+      "lf.fuse(function()\n"
+      "  return x:conv(w, {padding = 1}):relu():max_pool(2), x:matmul(x):softmax(4)\n"
+      "end)()\n"
+      "x:conv_transpose(w, {stride = 2}):avg_pool(3, {padding = 1})\n"
+      "lf.attention(x, x, x, {causal = true})");
+}
+
+// A runtime that is kept has its kernels loaded, so each attempt takes a new one.
+static void in_loading_kernels(void **state) {
+  (void)state;
+  static const char CODE[] = "lf.tensor{1, 2}:exp()\n"
+                             "k = lf.kernel{name = 'k', source = '__global__ void k() {}'}";
+  stays_failed = false;
+  long allowed = -1;
+  for (has_failed = true; has_failed || allowed <= 0; allowed++) {
+    lf_runtime *runtime = open_with((lf_options){.grants = LF_GRANT_CUDA_SOURCE});
+    OK(runtime, run(runtime, "pcall(lf.kernel, {})"));
+    bool has_gpu = strcmp(evaluate_lua(runtime, "lf.device()").string, "cpu") != 0;
+    fail_after(allowed);
+    lf_status status = has_gpu ? run(runtime, CODE) : LF_OK;
+    allocations_left = -1;
+    if (status != LF_OK && !(has_failed && strstr(lf_error(runtime), "memory")))
+      fail_msg("after %ld allocations: %s", allowed, lf_error(runtime));
+    if (status != LF_OK) OK(runtime, run(runtime, CODE));
+    lf_close(runtime);
+    if (!has_gpu) skip();
+  }
+  assert_true(allowed > 20);
+}
+
 static void in_a_host_function(void **state) {
   (void)state;
   fail_each_allocation("assert(select('#', rebuild{lf.ones{2}, {lf.ones{3}}}) == 7)");
@@ -129,12 +172,16 @@ static void in_files(void **state) {
   (void)state;
   char folder[] = "/tmp/lunafuse-XXXXXX";
   assert_true(mkdtemp(folder) && chdir(folder) == 0);
+  FILE *index = fopen("index.json", "w");
+  assert_true(index && fputs("{\"weight_map\": {\"t\": \"x.safetensors\"}}", index) >= 0 &&
+              !fclose(index));
   fail_each_allocation(
       "local t = lf.tensor{{1, 2}, {3, 4}}:t()\n"
       "lf.save('x.npy', t) lf.save('x.npz', {t = t}) lf.save('x.safetensors', {t = t})\n"
-      "lf.load 'x.npy' lf.load 'x.npz' lf.load('x.safetensors', {dtype = 'f64'})");
-  assert_false(unlink("x.npy") || unlink("x.npz") || unlink("x.safetensors") || chdir("/") ||
-               rmdir(folder));
+      "lf.load 'x.npy' lf.load 'x.npz' lf.load('x.safetensors', {dtype = 'f64'})\n"
+      "lf.metadata(lf.load('index.json', {names = {'t'}}))");
+  assert_false(unlink("index.json") || unlink("x.npy") || unlink("x.npz") ||
+               unlink("x.safetensors") || chdir("/") || rmdir(folder));
 }
 
 // The candidate is wrong, as timing one would allocate for as long as it likes.
@@ -163,6 +210,9 @@ static void in_opening_a_runtime(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(in_a_typical_script),
+      cmocka_unit_test(in_scans_sorts_and_scatters),
+      cmocka_unit_test(in_windows_attention_and_reduced_products),
+      cmocka_unit_test(in_loading_kernels),
       cmocka_unit_test(in_a_host_function),
       cmocka_unit_test(in_files),
       cmocka_unit_test(in_an_experiment),

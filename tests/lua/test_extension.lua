@@ -258,4 +258,21 @@ function tests.test_a_change_to_any_header_is_seen()
   os.execute(("rm -r '%s' '%s'"):format(folder, folder:sub(1, -3)))
 end
 
+function tests.test_a_host_that_keeps_loading_holds_only_a_few()
+  extensions.need_nvcc()
+  local function loaded()
+    local maps <close> = assert(io.open "/proc/self/maps")
+    return select(2, maps:read("a"):gsub("r%-xp[^\n]*lunafuse%-extension", ""))
+  end
+  collectgarbage()
+  local before, most = loaded(), 0
+  for _ = 1, 100 do
+    lu.assertEquals(lf.extension({ source = "int f() { return 7; }", functions = { "f" } }).f(), 7)
+    most = math.max(most, loaded() - before)
+  end
+  lu.assertTrue(most > 0 and most < 30, most)
+  collectgarbage()
+  lu.assertEquals(loaded(), before)
+end
+
 return tests

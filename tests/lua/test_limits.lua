@@ -71,4 +71,64 @@ function tests.test_printing_a_huge_view_reads_only_its_edges()
   lu.assertTrue(#text < 20000 and text:find("...", 1, true) ~= nil)
 end
 
+-- A GPU's grid has at most 65535 blocks along y and z. Each dimension in turn is ten times that.
+local LONG = 655360
+
+local function stretched(shape, d)
+  shape = { table.unpack(shape) }
+  shape[d] = LONG
+  return lf.ones(shape)
+end
+
+local function expect_all(t, value)
+  lu.assertEquals({ t:min():item(), t:max():item() }, { value, value })
+end
+
+function tests.test_any_dimension_of_a_convolution_or_a_pool_may_be_long()
+  local X, W = { 1, 2, 2, 2 }, { 2, 2, 2, 2 }
+  for _, d in ipairs { 1, 3, 4 } do
+    local x = stretched(X, d)
+    expect_all(x:conv(lf.ones(W)), 8)
+    expect_all(x:conv_transpose(lf.ones(W), { stride = 2 }), 2)
+    expect_all(x:avg_pool(2), 1)
+    local pooled = lf.fuse(function()
+      return x:conv(lf.ones { 2, 2, 1, 1 }):max_pool(2):sum(2)
+    end)
+    expect_all(pooled(), 4)
+  end
+  local channels = stretched(X, 2)
+  expect_all(lf.ones(X):conv(stretched(W, 1)), 8)
+  expect_all(channels:conv(stretched(W, 2)), 4 * LONG)
+  expect_all(channels:conv(stretched({ 1, 1, 2, 2 }, 1), { groups = LONG }), 4)
+  expect_all(stretched(X, 4):conv(stretched(W, 4)), 4 * LONG)
+  expect_all(stretched(X, 4):max_pool { 2, LONG }, 1)
+end
+
+function tests.test_any_dimension_of_attention_or_a_reduced_product_may_be_long()
+  local short = lf.ones { 1, 1, 2, 8 }
+  for d = 1, 2 do
+    local long = stretched({ 1, 1, 1, 8 }, d)
+    expect_all(lf.attention(long, long, long), 1)
+  end
+  local tokens = stretched({ 1, 1, 1, 8 }, 3)
+  expect_all(lf.attention(tokens, short, short), 1)
+  expect.values(lf.attention(short, tokens, tokens):mean(), 1, 1e-5)
+  local row_sums = lf.fuse(function(a, b)
+    return a:linear(b):sum(4)
+  end)
+  expect_all(row_sums(tokens, lf.ones { 2, 8 }), 16)
+  expect_all(row_sums(short, tokens[1][1]), 8 * LONG)
+end
+
+function tests.test_any_dimension_of_a_scan_a_sort_or_a_scatter_may_be_long()
+  for d = 1, 3 do
+    local x = stretched({ 2, 2, 2 }, d)
+    local length = x:shape()[2]
+    expect_all(x:cumsum(2):narrow(2, length, 1), length)
+    expect_all(select(2, x:sort(2)):narrow(2, length, 1), length)
+    expect_all(select(2, x:topk(1, 2)), 1)
+    expect_all(x:index_add(2, lf.ones({ length }, { dtype = "i64" }), x):narrow(2, 1, 1), length + 1)
+  end
+end
+
 return tests

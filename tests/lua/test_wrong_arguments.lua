@@ -57,6 +57,12 @@ local KEYS = {
   "name",
   "source",
   "cases",
+  "stride",
+  "padding",
+  "mode",
+  "descending",
+  "mask",
+  "names",
   "n",
   1.5,
   true,
@@ -127,6 +133,19 @@ function tests.tearDown()
   lf.set_memory_limit()
 end
 
+local function expect_our_error(name, call, ok, message)
+  if
+    not ok
+    and (
+      type(message) ~= "string"
+      or message:find "lunafuse/[%w/_]+%.lua:%d+:"
+      or message:find "internal"
+    )
+  then
+    lu.fail(("call %d of %s: %s"):format(call, name, message))
+  end
+end
+
 for name, f in pairs(functions) do
   tests["test_" .. name:gsub("%W", function(c)
     return ("_%x"):format(c:byte())
@@ -137,17 +156,102 @@ for name, f in pairs(functions) do
       local arguments =
         { math.random(3) > 1 and tensor() or value(1), value(1), value(1), value(1) }
       local caller = call % 2 == 0 and name ~= "bench" and lf.fuse(f) or f
-      local ok, message = pcall(caller, table.unpack(arguments, 1, math.random(0, 4)))
-      if
-        not ok
-        and (
-          type(message) ~= "string"
-          or message:find "lunafuse/[%w/_]+%.lua:%d+:"
-          or message:find "internal"
-        )
-      then
-        lu.fail(("call %d of %s: %s"):format(call, name, message))
+      expect_our_error(name, call, pcall(caller, table.unpack(arguments, 1, math.random(0, 4))))
+    end
+  end
+end
+
+-- Random arguments rarely get past the first check of a function that takes many. So each of these
+-- is a call that works, in which one or two values are then replaced.
+local function ones(...)
+  return lf.ones { ... }
+end
+local function ids(...)
+  return lf.ones({ ... }, { dtype = "i64" })
+end
+local function window(extra)
+  extra.stride, extra.padding = { 2, 1 }, { 1, 1 }
+  return extra
+end
+local GOOD_CALLS = {
+  attention = function()
+    local options = { causal = true, mask = ones(3, 5):gt(0), length = ids(2), scale = 1 }
+    return ones(2, 2, 3, 4), ones(2, 1, 5, 4), ones(2, 1, 5, 4), options
+  end,
+  avg_pool = function()
+    return ones(1, 2, 5, 5), { 3, 2 }, window { ceil_mode = true, count_include_pad = false }
+  end,
+  batch_norm = function()
+    return ones(2, 3, 2), { mean = ones(3), var = ones(3), eps = 1 }
+  end,
+  bincount = function()
+    return ids(4), 3
+  end,
+  conv = function()
+    return ones(1, 4, 5, 5), ones(2, 2, 3, 2), ones(2), window { dilation = { 1, 2 }, groups = 2 }
+  end,
+  conv_transpose = function()
+    local options = window { dilation = { 1, 2 }, output_padding = { 1, 0 }, groups = 2 }
+    return ones(1, 4, 3, 3), ones(4, 1, 3, 2), ones(2), options
+  end,
+  index_add = function()
+    return ones(3, 2), 1, ids(4), ones(4, 2)
+  end,
+  max_pool = function()
+    return ones(1, 2, 5, 5), { 3, 2 }, window { ceil_mode = true, dilation = { 1, 2 } }
+  end,
+  multinomial = function()
+    return ones(2, 5), 3, { replacement = true }
+  end,
+  pad = function()
+    return ones(2, 5), 2, 1, 2, { mode = pick { "constant", "reflect", "replicate", "circular" } }
+  end,
+  roll = function()
+    return ones(2, 5), 2, 3
+  end,
+  scatter_add = function()
+    return ones(3, 2), 1, ids(2, 2), ones(2, 2)
+  end,
+  topk = function()
+    return ones(2, 5), 3, 2, { largest = false }
+  end,
+  unfold = function()
+    return ones(2, 5), 2, 3, 2
+  end,
+}
+
+local function replace_one(values)
+  local keys = {}
+  for key in pairs(values) do
+    keys[#keys + 1] = key
+  end
+  table.sort(keys, function(a, b)
+    return tostring(a) < tostring(b)
+  end)
+  local key = #keys > 0 and pick(keys) or 1
+  local old = values[key]
+  if type(old) == "table" and math.random(4) > 1 then
+    return replace_one(old)
+  end
+  values[key] = type(old) == "number" and math.random(4) > 1 and pick(NUMBERS) or value(1)
+end
+
+for name, good_call in pairs(GOOD_CALLS) do
+  tests["test_nearly_right_" .. name] = function()
+    math.randomseed(SEED)
+    lf.set_memory_limit(lf.memory().live + (16 << 20))
+    local function reduced(...)
+      local result = lf[name](...)
+      return result, result:to("f32"):relu():sum(result:dim())
+    end
+    reduced(good_call())
+    for call = 1, CALLS do
+      local arguments = { good_call() }
+      for _ = 1, math.random(2) do
+        replace_one(arguments)
       end
+      local caller = call % 2 == 0 and lf.fuse(reduced) or lf[name]
+      expect_our_error(name, call, pcall(caller, table.unpack(arguments)))
     end
   end
 end
