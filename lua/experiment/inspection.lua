@@ -13,10 +13,10 @@ local inspection = {}
 local CALLED = "lunafuse: the candidate was called"
 local MOST_LINES = 5
 
--- The padding keeps an overrun from landing in the next allocation. cuRAND's kernel fills a few
+-- The padding keeps an overrun from landing in the next allocation. randn's kernel fills a few
 -- values past a tensor, which the pool allows for.
 local SANITIZER = "compute-sanitizer --padding 4096 --print-limit 1 --show-backtrace no "
-  .. "--report-api-errors no --kernel-name-exclude kns=gen_sequenced"
+  .. "--report-api-errors no --kernel-name-exclude kne=normal_values"
 local PROFILER = "ncu --profile-from-start off --clock-control none --set full --launch-count 16 "
   .. "--csv --page raw --print-units base --force-overwrite --export"
 

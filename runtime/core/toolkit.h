@@ -1,4 +1,4 @@
-// The CUDA toolkit that the process uses: for NVRTC, cuBLAS, cuRAND, the headers of users' kernels
+// The CUDA toolkit that the process uses: for NVRTC, cuBLAS, the headers of users' kernels
 // and the nvcc of extensions. docs/installing.md gives the rule that finds it.
 #pragma once
 #include <limits.h>

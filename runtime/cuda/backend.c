@@ -224,7 +224,6 @@ static void close_gpu(Device *device) {
     push_context(gpu);
     gpu->stream = gpu->own_stream; // the host may have destroyed its own by now
     timer_close(gpu);
-    curand_close(gpu);
     cublas_close(gpu);
     kernel_table_close(gpu);
     user_kernels_close(gpu);

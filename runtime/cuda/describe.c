@@ -4,13 +4,6 @@
 #include "cuda/cuda_device.h"
 #include "cuda/gpu.h"
 
-static void describe_library(Text *text, const char *label, Library *library) {
-  if (library_load(library) == STATUS_OK)
-    text_append(text, "%s: %s\n", label, library_path(library));
-  else
-    text_append(text, "%s: not usable: %s\n", label, failure_message());
-}
-
 static void describe_toolkit(Text *text) {
   const Toolkit *toolkit;
   if (toolkit_find(&toolkit) != STATUS_OK) {
@@ -21,8 +14,10 @@ static void describe_toolkit(Text *text) {
   if (*toolkit_passed_over()) text_append(text, "passed over: %s\n", toolkit_passed_over());
   text_append(text, "NVRTC: %d.%d, %s\n", toolkit->version / 1000, toolkit->version % 1000 / 10,
               toolkit->nvrtc);
-  describe_library(text, "cuBLAS", &cublas_library);
-  describe_library(text, "cuRAND", &curand_library);
+  if (library_load(&cublas_library) == STATUS_OK)
+    text_append(text, "cuBLAS: %s\n", library_path(&cublas_library));
+  else
+    text_append(text, "cuBLAS: not usable: %s\n", failure_message());
   text_append(text, "CUDA headers:%s", toolkit->headers.count ? "" : " none");
   for (int i = 0; i < toolkit->headers.count; i++)
     text_append(text, "%s %s", i ? "," : "", toolkit->headers.paths[i]);

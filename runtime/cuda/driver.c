@@ -59,16 +59,6 @@ bool driver_failure_was_fatal(void) {
   return false;
 }
 
-Status library_failure(const char *function, const char *cause, bool admits_no_memory) {
-  enum { AMPLE_BYTES = 256 << 20 }; // more than either needs to start
-  size_t left = 0, total;
-  TRY(DRIVER(cuMemGetInfo, &left, &total));
-  if (!admits_no_memory && left >= AMPLE_BYTES)
-    return FAIL(STATUS_DEVICE, "%s failed: %s", function, cause);
-  return FAIL(STATUS_NO_MEMORY, "out of memory: the GPU has %zu bytes left, too few for %s (%s)",
-              left, function, cause);
-}
-
 Status driver_failure(CUresult result, const char *function) {
   const char *name = NULL, *text = NULL;
   driver.cuGetErrorName(result, &name);

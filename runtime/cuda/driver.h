@@ -9,12 +9,6 @@ typedef struct {
 } Driver;
 extern Driver driver;
 
-// The failure of a call into cuRAND or cuBLAS. They load their kernels on first use, and when there
-// is no room for that they blame something else.
-Status library_failure(const char *function, const char *cause, bool admits_no_memory);
-
-#define TOOLKIT_REMEDY "install it in the CUDA toolkit that --info names, or on LD_LIBRARY_PATH"
-
 // Loads and initialises the driver, or says why it cannot be used.
 Status driver_start(void);
 // Once it has started: the CUDA that it is for, as 12040 for 12.4.

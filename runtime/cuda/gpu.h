@@ -2,7 +2,6 @@
 // the GPU's context is current.
 #pragma once
 #include "core/device.h"
-#include "core/draw.h"
 #include "cuda/compiler.h"
 #include "cuda/driver.h"
 
@@ -32,7 +31,6 @@ typedef struct {
 typedef struct KernelTable KernelTable;
 typedef struct LoadedKernel LoadedKernel;
 typedef struct Cublas Cublas;
-typedef struct curandGenerator_st Curand;
 typedef struct Timer Timer;
 
 typedef struct {
@@ -58,8 +56,6 @@ typedef struct {
   KernelTable *kernels;
   LoadedKernel *user_kernels;
   Cublas *cublas;
-  Curand *curand;
-  Draw next_draw; // if it has a count, where cuRAND stands
   Timer *timer;
   char *uploads;       // copies of what is on its way to the GPU
   size_t upload_bytes; // of those, since the stream was last waited for
@@ -107,10 +103,6 @@ Status gpu_record(Gpu *gpu, const Dispatch *dispatches, size_t count, CUgraphExe
 // Between these two, no runtime of the process is in gpu_record.
 void captures_exclude(void);
 void captures_allow(void);
-
-// random.c
-extern Library curand_library;
-void curand_close(Gpu *gpu);
 
 // timer.c
 Status gpu_start_timer(Gpu *gpu, TimerMode mode);

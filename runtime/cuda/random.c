@@ -1,74 +1,37 @@
-// Normal values, from cuRAND.
-#include "core/toolkit.h"
-#include "cuda/abi/curand.h"
+// Normal values. cuRAND's host API would give the same, but it waits for the whole context whenever
+// its place in the stream moves, which breaks any capture that the process is making.
+#include "core/draw.h"
+#include "cuda/launch.h"
 #include "cuda/primitives.h"
 
-#define POINTER(...) LIBRARY_FUNCTION(curandStatus_t, __VA_ARGS__)
-static struct { CURAND_FUNCTIONS(POINTER) } curand;
+enum { THREADS = 256, BLOCKS_PER_SM = 32 };
 
-static Status locate_curand(char file[PATH_MAX]) {
-  const Toolkit *toolkit;
-  TRY(toolkit_find(&toolkit));
-  toolkit_locate(toolkit, "libcurand.so.10", file);
-  return STATUS_OK;
-}
-
-#define SYMBOL(...) LIBRARY_VERSIONED_SYMBOL(curand, __VA_ARGS__)
-static const LibrarySymbol SYMBOLS[] = {CURAND_FUNCTIONS(SYMBOL)};
-Library curand_library = {.locate = locate_curand,
-                          .remedy = TOOLKIT_REMEDY,
-                          .symbols = SYMBOLS,
-                          .symbol_count = COUNT_OF(SYMBOLS)};
-
-static Status curand_status(curandStatus_t result, const char *function) {
-  if (result == CURAND_STATUS_SUCCESS) return STATUS_OK;
-  char cause[32];
-  text_print(cause, sizeof cause, "cuRAND's status %d", result);
-  return library_failure(function, cause, result == CURAND_STATUS_ALLOCATION_FAILED);
-}
-#define CURAND(function, ...) curand_status(curand.function(__VA_ARGS__), #function)
-
-static Status generate(Gpu *gpu, const Draw *draw) {
-  if (draw->dtype == DTYPE_F64)
-    return CURAND(curandGenerateNormalDouble, gpu->curand, draw->data, (size_t)draw->count, 0, 1);
-  return CURAND(curandGenerateNormal, gpu->curand, draw->data, (size_t)draw->count, 0, 1);
-}
-
-// After a move, cuRAND sets its state up anew, which fails while any stream is being captured.
-static Status move_and_generate(Gpu *gpu, const Draw *draw) {
-  // Only this order of values is promised to be the same in every release and on every GPU.
-  TRY(CURAND(curandSetGeneratorOrdering, gpu->curand, CURAND_ORDERING_PSEUDO_LEGACY));
-  TRY(CURAND(curandSetPseudoRandomGeneratorSeed, gpu->curand, draw->seed));
-  TRY(CURAND(curandSetGeneratorOffset, gpu->curand, 4 * draw->first_group));
-  captures_exclude();
-  Status status = generate(gpu, draw);
-  captures_allow();
-  return status;
+static void instantiate(Text *source, const void *variant) {
+  text_append(
+      source,
+      "#include \"normal.cuh\"\n"
+      "extern \"C\" __global__ void normal_values(%s *result, u64 fours, u64 seed, u64 group) {\n"
+      "  draw_normal(result, fours, seed, group);\n"
+      "}\n",
+      dtype_name(*(const DType *)variant));
 }
 
 static Status prepare(Gpu *gpu, const Preparation *preparation) {
-  (void)preparation;
-  if (gpu->curand) return STATUS_OK;
-  TRY(library_load(&curand_library));
-  return CURAND(curandCreateGenerator, &gpu->curand, CURAND_RNG_PSEUDO_PHILOX4_32_10);
+  static const KernelFamily NORMAL = {"normal_values", instantiate};
+  const DrawAttributes *draw = preparation->prepared->command.attributes;
+  TRY(preparation_add_state(preparation, sizeof(Kernel *)));
+  return kernel_request(gpu, &(KernelKey){&NORMAL, NULL, &draw->dtype, sizeof draw->dtype},
+                        preparation->description, (Kernel **)preparation->prepared->state);
 }
 
 static Status run(Gpu *gpu, const Dispatch *dispatch) {
-  const Draw wanted = dispatch_draw(dispatch), *draw = &wanted;
-  TRY(CURAND(curandSetStream, gpu->curand, gpu->stream));
-  Draw *next = &gpu->next_draw;
-  bool follows_on = next->count && next->seed == draw->seed &&
-                    next->first_group == draw->first_group && draw->dtype == DTYPE_F32;
-  next->count = 0;
-  TRY((follows_on ? generate : move_and_generate)(gpu, draw));
-  if (draw->dtype == DTYPE_F64) return STATUS_OK;
-  *next = *draw;
-  next->first_group += draw_groups(draw->dtype, draw->count);
-  return STATUS_OK;
+  Draw draw = dispatch_draw(dispatch);
+  int64_t fours = draw.count / 4;
+  int64_t blocks =
+      min_i64(divide_up(fours, THREADS), (int64_t)BLOCKS_PER_SM * gpu->traits.sm_count);
+  return gpu_launch(gpu, *(Kernel **)dispatch->prepared->state,
+                    &(LaunchShape){.grid = {(unsigned)blocks}, .threads = THREADS},
+                    (void *[]){(void *)&draw.data, &fours, &draw.seed, &draw.first_group});
 }
 
 const GpuPrimitive gpu_normal = {.prepare = prepare, .run = run};
-
-void curand_close(Gpu *gpu) {
-  if (gpu->curand) curand.curandDestroyGenerator(gpu->curand);
-}

@@ -1,8 +1,8 @@
 // A run of dispatches as a CUDA graph.
 #include "cuda/primitives.h"
 
-// Some of NVIDIA's libraries wait for the whole context when they start or close, which would
-// break the capture of any other runtime in the process.
+// cuBLAS waits for the whole context when it closes, which would break the capture of any other
+// runtime in the process.
 static pthread_rwlock_t capturing = PTHREAD_RWLOCK_INITIALIZER;
 
 void captures_exclude(void) { pthread_rwlock_wrlock(&capturing); }

@@ -17,7 +17,7 @@ static Status download(Gpu *gpu, void *to, CUdeviceptr from, size_t bytes) {
 // even if it is pageable. So a small upload goes from a copy of ours, and a large one is waited
 // for.
 static Status upload(Gpu *gpu, CUdeviceptr to, const void *from, size_t bytes) {
-  enum { MOST_COPIED_BYTES = 1 << 20, ROOM = 8 * MOST_COPIED_BYTES };
+  enum { MOST_COPIED_BYTES = 128 << 10, ROOM = 8 * MOST_COPIED_BYTES };
   timer_open_gate(gpu);
   if (bytes > MOST_COPIED_BYTES) {
     TRY(DRIVER(cuMemcpyHtoDAsync, to, from, bytes, gpu->stream));

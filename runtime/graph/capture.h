@@ -44,7 +44,7 @@ struct Capture {
   Queue queue;
   Device *device;
   Dispatches dispatches;
-  Dispatches draws; // cuRAND cannot be replayed, so these run first
+  Dispatches draws; // their seeds change with each replay, so these run first
   ARRAY(Segment) segments;
   ARRAY(OuterUse) uses;
   ARRAY(MadeStorage) made;

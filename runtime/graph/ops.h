@@ -29,7 +29,7 @@ Status op_triangle(Graph *graph, Node *input, bool upper, int64_t diagonal, Node
 void graph_seed(Graph *graph, uint64_t seed);
 // In [0, 1).
 Status op_uniform(Graph *graph, Device *device, DType dtype, const Layout *shape, Node **result);
-// Draws at once, as cuRAND cannot be part of a step.
+// Draws at once: it is no part of a step.
 Status op_normal(Graph *graph, Device *device, DType dtype, const Layout *shape, Node **result);
 // `count` i64 values from `low` on are equally likely.
 Status op_random_integers(Graph *graph, Device *device, int64_t low, int64_t count,

@@ -18,7 +18,8 @@
  *
  * Streams. A runtime uses each GPU's primary context and one stream, its own or yours. Calls queue
  * work and return; they wait only where that is said, or when a script reads a value or indexes by
- * a tensor. The calling thread's current context is left as it was found.
+ * a tensor. The calling thread's current context is left as it was found. You may be capturing a
+ * CUDA graph on another stream meanwhile, except during lf_close, which may wait for the whole GPU.
  *
  * Callbacks return normally: no longjmp and no C++ exception may leave one.
  *

@@ -158,7 +158,7 @@ static void runtimes_on_other_threads_capture_and_close_independently(void **sta
   stop();
 }
 
-static void freeing_memory_leaves_the_hosts_capture_whole(void **state) {
+static void drawing_uploading_and_freeing_leave_the_hosts_capture_whole(void **state) {
   (void)state;
   start();
   CUstream other;
@@ -167,6 +167,9 @@ static void freeing_memory_leaves_the_hosts_capture_whole(void **state) {
   CUDA(cuStreamBeginCapture, other, CU_STREAM_CAPTURE_MODE_GLOBAL);
   CUDA(cuMemsetD8Async, host.memory, 0, 4, other);
   OK(host.runtime, run(host.runtime, "assert(lf.ones{1 << 22}:sum():item() == 1 << 22) lf.trim()"));
+  OK(host.runtime,
+     run(host.runtime, "lf.seed(5) lf.randn{8} lf.rand{8} lf.randn({8}, {dtype = 'f64'})\n"
+                       "local x = lf.tensor{{1, 2}, {3, 4}} x:matmul(x, {engine = 'cublas'})"));
   CUDA(cuStreamEndCapture, other, &graph);
   CUDA(cuGraphDestroy, graph);
   CUDA(cuStreamDestroy, other);
@@ -194,7 +197,7 @@ int main(void) {
       cmocka_unit_test(the_threads_context_is_left_alone),
       cmocka_unit_test(a_host_pointer_is_not_device_memory),
       cmocka_unit_test(runtimes_on_other_threads_capture_and_close_independently),
-      cmocka_unit_test(freeing_memory_leaves_the_hosts_capture_whole),
+      cmocka_unit_test(drawing_uploading_and_freeing_leave_the_hosts_capture_whole),
       cmocka_unit_test(the_driver_tells_how_large_a_cluster_fits),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -133,7 +133,7 @@ function tests.test_every_device_draws_alike()
       end
       all[#all + 1] = { lf.randint({ n }, -5, 1 << 40, { device = device }), 0 }
       all[#all + 1] = { lf.randperm(n, { device = device }), 0 }
-      for _ = 1, 3 do -- cuRAND goes on from where it stopped
+      for _ = 1, 3 do
         all[#all + 1] = { lf.randn({ n }, { device = device }), 2e-4 }
       end
       all[#all + 1] = { lf.randn({ n }, { dtype = "f64", device = device }), 1e-12 }

@@ -56,8 +56,5 @@ class AbiTest(unittest.TestCase):
     def test_cublas(self):
         self.check("cublas.h", "cublas_v2.h", "cublasStatus_t")
 
-    def test_curand(self):
-        self.check("curand.h", "curand.h", "curandStatus_t")
-
 
 unittest.main()

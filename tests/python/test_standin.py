@@ -44,6 +44,7 @@ class StandinTest(unittest.TestCase):
             "reduce_dynamic",
             "reduce_resident",
             "reduce_streamed",
+            "normal_values",
             "scan",
             "sort_bitonic",
             "sort_block",
@@ -71,10 +72,9 @@ class StandinTest(unittest.TestCase):
 
     def test_a_library_that_fails_on_a_full_gpu_is_out_of_memory(self):
         product = "x = lf.empty{512, 512}; x:matmul(x, {engine = 'cublas'})"
-        for call, status in [("lf.randn{8}", 202), ("lf.randn{8}", 203), (product, 13)]:
-            failing = {"status": 1, "STANDIN_LIBRARY_STATUS": status}
-            self.assertNotIn("out of memory", self.lunafuse("-e", call, **failing))
-            self.assertIn("out of memory", self.lunafuse("-e", call, STANDIN_FREE_MIB=3, **failing))
+        failing = {"status": 1, "STANDIN_LIBRARY_STATUS": 13}
+        self.assertNotIn("out of memory", self.lunafuse("-e", product, **failing))
+        self.assertIn("out of memory", self.lunafuse("-e", product, STANDIN_FREE_MIB=3, **failing))
 
     def test_the_key_has_the_architecture_but_no_sizes_or_constants(self):
         self.lunafuse("-e", "local _ = lf.empty{64} * 2, lf.empty{640} * 3.5")
@@ -165,7 +165,7 @@ class StandinTest(unittest.TestCase):
         said = self.lunafuse("--info")
         for line in [r"CUDA toolkit: /.* \(.*\)", r"NVRTC: 1\d\.\d+, /", "CUDA headers: /", "nvcc: "]:
             self.assertRegex(said, "\n" + line)
-        self.assertRegex(said, r"cuBLAS: .*standin/libcublas.so.*\ncuRAND: .*standin/libcurand.so")
+        self.assertRegex(said, r"cuBLAS: .*standin/libcublas.so")
 
     def test_a_gpu_that_the_toolkit_does_not_know_gets_ptx(self):
         self.assertRegex(self.lunafuse("--info", STANDIN_ARCH=990), "sm_990.* through PTX for sm_")

@@ -18,7 +18,9 @@ run(function()
   return lf.rand { 64 },
     lf.rand({ 64 }, { dtype = "f64" }),
     lf.randint({ 64 }, 1, 6),
-    lf.randperm(64)
+    lf.randperm(64),
+    lf.randn { 64 },
+    lf.randn({ 64 }, { dtype = "f64" })
 end)
 run(function(x, bytes)
   return (x * bytes):to "f8_e5m2", x:to "f8_e5m2" * 2, bytes:to "i64":to "f8_e4m3"

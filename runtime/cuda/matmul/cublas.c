@@ -26,14 +26,22 @@ static Status locate_cublas(char file[PATH_MAX]) {
 static const LibrarySymbol SYMBOLS[] = {CUBLAS_FUNCTIONS(SYMBOL)
                                             LIBRARY_SYMBOL(cublas, cublasGetStatusString)};
 Library cublas_library = {.locate = locate_cublas,
-                          .remedy = TOOLKIT_REMEDY,
+                          .remedy = "install cuBLAS in the CUDA toolkit that --info names",
                           .symbols = SYMBOLS,
                           .symbol_count = COUNT_OF(SYMBOLS)};
 
+// cuBLAS loads its kernels on first use, and when there is no room for that it blames something
+// else.
 static Status cublas_status(cublasStatus_t result, const char *function) {
+  enum { AMPLE_BYTES = 256 << 20 }; // more than it needs to start
   if (result == CUBLAS_STATUS_SUCCESS) return STATUS_OK;
-  return library_failure(function, cublas.cublasGetStatusString(result),
-                         result == CUBLAS_STATUS_ALLOC_FAILED);
+  const char *cause = cublas.cublasGetStatusString(result);
+  size_t left = 0, total;
+  TRY(DRIVER(cuMemGetInfo, &left, &total));
+  if (result != CUBLAS_STATUS_ALLOC_FAILED && left >= AMPLE_BYTES)
+    return FAIL(STATUS_DEVICE, "%s failed: %s", function, cause);
+  return FAIL(STATUS_NO_MEMORY, "out of memory: the GPU has %zu bytes left, too few for %s (%s)",
+              left, function, cause);
 }
 #define CUBLAS(function, ...) cublas_status(cublas.function(__VA_ARGS__), #function)
 

@@ -1,4 +1,4 @@
-// A stand-in for cuRAND and cuBLAS, whose real ones need a real driver. Nothing is computed.
+// A stand-in for cuBLAS, which needs a real driver. Nothing is computed.
 // The functions take no declared parameters, as they read none.
 #include <stdlib.h>
 
@@ -10,15 +10,6 @@ static int status(void) {
 #define DOES_NOTHING(function)                                                                     \
   int function(void);                                                                              \
   int function(void) { return status(); }
-
-DOES_NOTHING(curandCreateGenerator)
-DOES_NOTHING(curandDestroyGenerator)
-DOES_NOTHING(curandSetStream)
-DOES_NOTHING(curandSetGeneratorOrdering)
-DOES_NOTHING(curandSetPseudoRandomGeneratorSeed)
-DOES_NOTHING(curandSetGeneratorOffset)
-DOES_NOTHING(curandGenerateNormal)
-DOES_NOTHING(curandGenerateNormalDouble)
 
 const char *cublasGetStatusString(void);
 const char *cublasGetStatusString(void) { return "the stand-in was told to fail"; }
