@@ -127,7 +127,8 @@ function tests.test_any_dimension_of_a_scan_a_sort_or_a_scatter_may_be_long()
     expect_all(x:cumsum(2):narrow(2, length, 1), length)
     expect_all(select(2, x:sort(2)):narrow(2, length, 1), length)
     expect_all(select(2, x:topk(1, 2)), 1)
-    expect_all(x:index_add(2, lf.ones({ length }, { dtype = "i64" }), x):narrow(2, 1, 1), length + 1)
+    local ids = lf.ones({ length }, { dtype = "i64" })
+    expect_all(x:index_add(2, ids, x):narrow(2, 1, 1), length + 1)
   end
 end
 

@@ -13,7 +13,8 @@ local TESTS = arg[0]:gsub("run%.lua$", "")
 local function find_require(f)
   for i = 1, math.huge do
     local name, value = debug.getupvalue(f, i)
-    local found = name == "_ENV" and value.require or type(value) == "function" and find_require(value)
+    local found = name == "_ENV" and value.require
+      or type(value) == "function" and find_require(value)
     if found or not name then
       return found
     end
@@ -36,7 +37,8 @@ local function write(path, bytes)
   file:write(bytes)
 end
 
-local PIECES = { "", "\0", "\n", '"', "\\", "%", "%1", "/*", "//", "../", "(", "]", "\xff\xff\xff\xff" }
+local PIECES =
+  { "", "\0", "\n", '"', "\\", "%", "%1", "/*", "//", "../", "(", "]", "\xff\xff\xff\xff" }
 
 local function with_damaged_bytes(text)
   for _ = 1, math.random(3) do
@@ -48,7 +50,9 @@ local function with_damaged_bytes(text)
   return text
 end
 
-local VALUES = { 0, -1, 2, 0.5, 1e308, -1e-320, math.maxinteger, "", "%s\0<", "pass", true, {}, { 1 }, { a = {} } }
+local MOST = math.maxinteger
+local VALUES =
+  { 0, -1, 2, 0.5, 1e308, -1e-320, MOST, "", "%s\0<", "pass", true, {}, { 1 }, { a = {} } }
 
 -- Damage that leaves it JSON gets further.
 local function with_damaged_values(json)
@@ -138,16 +142,18 @@ end
 
 function tests.test_a_time_of_zero_can_be_plotted()
   local json = read(TESTS .. "fixtures/report-v1.json"):gsub('"low": [%d.e-]+', '"low": 0')
-  lu.assertStrContains(internal("report.html").render(internal("report.format").parse(json)), "<svg")
+  local report = internal("report.format").parse(json)
+  lu.assertStrContains(internal("report.html").render(report), "<svg")
 end
 
 function tests.test_the_counters_of_nsight_compute()
-  local counters, titles, values = internal "report.counters", { "ID", "Kernel Name" }, { "0", "void k<1>(int)" }
+  local counters = internal "report.counters"
+  local titles, values = { "ID", "Kernel Name" }, { "0", "void k<1>(int)" }
   for i, counter in ipairs(counters.ALL) do
     titles[2 + i], values[2 + i] = counter.metric, "1,234.5"
   end
-  local csv = ('==PROF==\n"%s"\n"%s"\n'):format(table.concat(titles, '","'), table.concat(values, '","'))
-  fuzz(csv, function(text)
+  local head, row = table.concat(titles, '","'), table.concat(values, '","')
+  fuzz(('==PROF==\n"%s"\n"%s"\n'):format(head, row), function(text)
     counters.lines { kernels = counters.parse(text) }
   end)
 end
@@ -167,9 +173,13 @@ function tests.test_the_source_of_a_kernel_or_an_extension()
 end
 
 function tests.test_what_is_typed_at_the_prompt()
+  local getters = {}
+  function getters.lf()
+    return lf
+  end
   fuzz('local t = lf.ones({ 2 }, { dtype = "f32" })\nt:to("bf"):sum()[1].x["a"]:', function(text)
     internal("repl.entries").first(text)
-    internal("repl.completion").words(text:sub(1, math.random(#text + 1)), { getters = { lf = function() return lf end } })
+    internal("repl.completion").words(text:sub(1, math.random(#text + 1)), { getters = getters })
   end)
 end
 

@@ -28,7 +28,8 @@ def checks(text, result):
         yield f'_Static_assert(sizeof({name}) == sizeof(Our{name}), "{name}");'
         yield f'_Static_assert(_Alignof({name}) <= _Alignof(Our{name}), "{name}");'
         for member in MEMBERS[name].split():
-            yield f'_Static_assert(offsetof({name}, {member}) == offsetof(Our{name}, {member}), "");'
+            theirs, ours = f"offsetof({name}, {member})", f"offsetof(Our{name}, {member})"
+            yield f'_Static_assert({theirs} == {ours}, "{member}");'
     for name, suffix, parameters in re.findall(r"X\((\w+), (\w*), (.*?)\)", text, re.DOTALL):
         if not name.startswith("cuProfiler"):  # their header is in a package of its own
             yield f"{result} (*our_{name})({parameters}) = {name}{suffix};"
@@ -39,7 +40,9 @@ class AbiTest(unittest.TestCase):
         def compiler(source):
             command = ["cc", *OPTIONS, "-fsyntax-only", "-Werror", "-Wenum-conversion", "-xc", "-"]
             source = f"#include <stddef.h>\n#include <cuda.h>\n#include <{theirs}>\n{source}\n\n"
-            return subprocess.run(command, input=source, capture_output=True, text=True, check=False)
+            return subprocess.run(
+                command, input=source, capture_output=True, text=True, check=False
+            )
 
         if compiler("").returncode:
             self.skipTest(f"the toolkit lacks {theirs}")

@@ -163,7 +163,12 @@ class StandinTest(unittest.TestCase):
 
     def test_info_names_each_part_of_the_toolkit(self):
         said = self.lunafuse("--info")
-        for line in [r"CUDA toolkit: /.* \(.*\)", r"NVRTC: 1\d\.\d+, /", "CUDA headers: /", "nvcc: "]:
+        for line in [
+            r"CUDA toolkit: /.* \(.*\)",
+            r"NVRTC: 1\d\.\d+, /",
+            "CUDA headers: /",
+            "nvcc: ",
+        ]:
             self.assertRegex(said, "\n" + line)
         self.assertRegex(said, r"cuBLAS: .*standin/libcublas.so")
 

@@ -27,9 +27,20 @@ class ToolkitTest(unittest.TestCase):
         cls.base = Path(folder.name).resolve()
         cls.home = cls.base / "a [home]"
         for major in (12, 13):
-            command = ["cc", "-shared", "-fPIC", f"-DMAJOR={major}", "-xc", "-o", f"{major}.so", "-"]
+            command = [
+                "cc",
+                "-shared",
+                "-fPIC",
+                f"-DMAJOR={major}",
+                "-xc",
+                "-o",
+                f"{major}.so",
+                "-",
+            ]
             subprocess.run(command, input=FAKES, text=True, cwd=cls.base, check=True)
-        places = [f'-DTOOLKIT_{name}="{cls.home / name}"' for name in ("OPTION", "OF_BUILD", "USUAL")]
+        places = [
+            f'-DTOOLKIT_{name}="{cls.home / name}"' for name in ("OPTION", "OF_BUILD", "USUAL")
+        ]
         sources = [f"runtime/core/{name}.c" for name in ("status", "text", "toolkit")]
         command = ["cc", "-D_GNU_SOURCE", "-Iruntime", "scripts/support/report_toolkit.c", *sources]
         subprocess.run([*command, *places, "-o", cls.base / "report", "-ldl"], cwd=ROOT, check=True)
@@ -74,7 +85,11 @@ class ToolkitTest(unittest.TestCase):
             ("usr", DEBIAN, 13, "the library path"),
         ]
         roots = [self.toolkit(*place[:3]) for place in places]
-        settings = {"CUDA_HOME": roots[1], "PATH": f"/none::{roots[2]}/bin", "CONDA_PREFIX": roots[3]}
+        settings = {
+            "CUDA_HOME": roots[1],
+            "PATH": f"/none::{roots[2]}/bin",
+            "CONDA_PREFIX": roots[3],
+        }
         for root, (_, (libraries, headers), major, how) in zip(roots, places, strict=True):
             folders = [str((root / header).parent) for header in headers]
             found = self.find(roots[-1] / DEBIAN[0], **settings)

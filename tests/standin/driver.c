@@ -175,14 +175,14 @@ CUresult cuMemsetD16Async(CUdeviceptr to, unsigned short value, size_t count, CU
 }
 
 // A module is its own function, so the sanitizers see a launch of one that has been unloaded.
-typedef struct {
+typedef struct CUmod_st {
   bool faults, spins; // kernels of those names do so
 } Module;
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
   if (memcmp(image, "\177ELF", 4) != 0 && memcmp(image, "//", 2) != 0)
     return CUDA_ERROR_INVALID_IMAGE;
-  if ((allocation_fails && allocation_fails()) || !(*module = calloc(1, sizeof(Module))))
+  if ((allocation_fails && allocation_fails()) || !(*module = calloc(1, sizeof **module)))
     return CUDA_ERROR_OUT_OF_MEMORY;
   SUCCEED;
 }
@@ -191,7 +191,7 @@ CUresult cuModuleUnload(CUmodule module) {
   SUCCEED;
 }
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
-  *(Module *)module = (Module){strcmp(name, "faults") == 0, strcmp(name, "spins") == 0};
+  *module = (Module){strcmp(name, "faults") == 0, strcmp(name, "spins") == 0};
   *function = (CUfunction)module;
   SUCCEED;
 }

@@ -50,10 +50,11 @@ end
 
 for _, case in ipairs { { "f32", 1, 1 }, { "bf16", 64, 64 }, { "f64", 64, 1 } } do
   local dtype, images, groups = table.unpack(case)
+  local weights = empty(dtype, 64, groups > 1 and 1 or 3, 3, 3)
   run(function(x, w)
     local y = lf.conv(x, w, { groups = groups, engine = "direct" })
     return groups > 1 and y:relu() or y:var { 3, 4 }
-  end, empty(dtype, images, math.max(groups, 3), 64, 64), empty(dtype, 64, groups > 1 and 1 or 3, 3, 3))
+  end, empty(dtype, images, math.max(groups, 3), 64, 64), weights)
 end
 
 local function relative(s, i, j)
@@ -71,3 +72,14 @@ end
 for _, count in ipairs { 4, 100 } do
   run(lf.index_add, empty("bf16", 8, 64), 1, empty("i32", count), empty("bf16", count, 64))
 end
+
+run(lf.conv, empty("f64", 2, 8, 16, 16), empty("f64", 8, 8, 3, 3), { engine = "cublas" })
+run(lf.max_pool, empty("f32", 64, 64, 128, 128), 3, { stride = 2, padding = 1 })
+for _, dtype in ipairs { "f32", "bf16" } do
+  run(function(x, w)
+    return x:linear(w):logsumexp(2)
+  end, empty(dtype, 4096, 1024), empty(dtype, 4096, 1024))
+end
+lf.bench(function()
+  lf.empty { 8 }:exp() -- behind the timer's gate
+end)
