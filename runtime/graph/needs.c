@@ -77,10 +77,39 @@ static bool is_fetched_too_often(const Node *node) {
   return plan->is_random || plan->fetches * plan->uses > MOST_FETCHES;
 }
 
-// Random numbers are too slow to make again for each element that they are broadcast to.
+// Work on a smaller input does not count, as it is weighed where it is broadcast.
+static void weigh(Graph *graph, Node *node) {
+  enum { MOST_COST = 1 << 10 };
+  Plan *plan = &node->plan;
+  plan->cost = node_is_heavy(node) ? 0 : OP_INFO[node->op].cost;
+  plan->follows = node_is_heavy(node) ? node->serial : UINT64_MAX;
+  for (int i = 0; i < node->input_count; i++) {
+    const Node *source = node_source(graph, node->inputs[i]);
+    if (!node_is_pending(source)) continue;
+    if (source->plan.follows < plan->follows) plan->follows = source->plan.follows;
+    if (source->plan.cost && node_count(source) == node_count(node))
+      plan->cost = (int)min_i64(plan->cost + source->plan.cost, MOST_COST);
+  }
+}
+
+// Whether a step of its own costs less than computing it for each element that it is broadcast to.
+// That step would come too late for a reader that joins an earlier one.
+static bool is_slow_to_repeat(const Node *reader, const Node *source, int64_t elements) {
+  enum { LEAST_REPEATS = 4, HOST_STEP = 1 << 19, GPU_STEP = 1 << 28 }; // as costs
+  // On a GPU, moving an element takes longer than a few functions of it.
+  int least_cost = source->device->is_host ? HEAVY_COST : 2 * HEAVY_COST;
+  return source->plan.cost >= least_cost && reader->plan.follows > source->serial &&
+         elements / LEAST_REPEATS >= node_count(source) &&
+         elements >= (source->device->is_host ? HOST_STEP : GPU_STEP) / source->plan.cost;
+}
+
+// Random numbers are always too slow to make again.
 static bool is_worth_storing(const Node *reader, const Node *input, const Node *source) {
-  return source->plan.is_random && node_count(source) > 1 &&
-         max_i64(node_count(reader), node_count(input)) > node_count(source);
+  if (!source->plan.is_random && source->plan.cost < HEAVY_COST) return false;
+  int64_t elements = max_i64(node_count(reader), node_count(input));
+  if (node_count(source) <= 1 || elements <= node_count(source)) return false;
+  return source->plan.is_random ||
+         (!source->is_symbolic && is_slow_to_repeat(reader, source, elements));
 }
 
 static void use_inputs(Graph *graph, const Node *node) {
@@ -109,8 +138,10 @@ int mark_needs(Graph *graph, Occasion occasion) {
   bool more_to_come = occasion != EVALUATE_LAST;
   Node *head = &graph->pending;
   Writes writes = {.low = UINTPTR_MAX};
-  for (Node *node = head->next; node != head; node = node->next)
+  for (Node *node = head->next; node != head; node = node->next) {
     node->plan = (Plan){.is_random = is_random(graph, node), .fetches = count_fetches(graph, node)};
+    weigh(graph, node);
+  }
   int reductions = 0;
   for (Node *node = head->previous; node != head; node = node->previous) {
     Plan *plan = &node->plan;

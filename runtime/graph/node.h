@@ -51,6 +51,8 @@ typedef struct {
   bool is_random;   // elementwise work on random numbers that are still to be made
   bool is_remapped; // a remap reads it
   int fetches;      // how many remaps computing it would take
+  int cost;         // of computing an element, as in ops.def
+  uint64_t follows; // the serial of the first pending heavy node that it needs, or UINT64_MAX
   int uses;         // by pending nodes that this evaluation will compute
   uint64_t horizon; // the serial of the last node that may compute it again
   Node *next_write;
@@ -94,8 +96,11 @@ struct Node {
     uint64_t attribute_words[ATTRIBUTE_WORDS]; // all of those below; unused bytes are zero
     Remap remap;
     ConvAttributes conv;
-    uint8_t fault;         // the kind that OP_NONZERO reports
-    unsigned reduced_dims; // a bit for each dimension of inputs[0]
+    uint8_t fault; // the kind that OP_NONZERO reports
+    struct {
+      unsigned reduced_dims; // a bit for each dimension of inputs[0]
+      bool runs_backward;    // a scan does
+    };
     struct {
       Precision precision;
       Engine engine;

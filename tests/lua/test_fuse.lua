@@ -88,6 +88,23 @@ function tests.test_no_contraction_into_fma()
   )
 end
 
+function tests.test_a_slow_function_of_a_broadcast_vector_is_computed_once()
+  local function scaled(x, v)
+    return x * v:sin():abs() ^ 1.5
+  end
+  local v = lf.randn({ 2048 }, { dtype = "bf16" })
+  local large, small = lf.ones({ 2048, 2048 }, { dtype = "bf16" }), lf.ones { 2, 2048 }
+  expect.steps("map map", scaled, large, v)
+  expect.steps("map", scaled, small, v)
+  lu.assertTrue(lf.fuse(scaled)(large, v):eq(lf.fuse(scaled)(large[1], v)):all())
+  expect.steps("map", function()
+    return large * (v + 1)
+  end)
+  expect.steps("reduction", function()
+    return scaled(large:softmax(2), v)
+  end)
+end
+
 function tests.test_random_numbers_are_assigned_at_the_call()
   local function f()
     lf.rand { 5 }
