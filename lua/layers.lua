@@ -118,7 +118,7 @@ local function standardize(t, dims, eps)
   local drift = squares.drift(deviation, dims, KEEP, n)
   eps = eps or DEFAULT_EPS
   local factor = squares.reduce(deviation, dims, KEEP, eps, function(sum, scale, floor)
-    local variance = squares.without_drift(sum, drift, scale, n) / n
+    local variance = squares.without_drift(sum, drift, scale, n) * (1 / n)
     return squares.times((variance + floor):rsqrt(), scale)
   end)
   return (drift and deviation - drift or deviation) * factor
@@ -164,7 +164,7 @@ function layers.rms_norm(t, w, options)
   eps = eps or (dtype(t) == "f64" and 0x1p-52 or 0x1p-23) -- as in PyTorch
   local factor = squares.reduce(t, dims, KEEP, eps, function(sum, rescale, floor)
     local n = numel(t) // math.max(numel(sum), 1)
-    return squares.times((sum / n + floor):rsqrt(), rescale)
+    return squares.times((sum * (1 / n) + floor):rsqrt(), rescale)
   end)
   return apply_affine(t * factor, t, scale, nil, first, last)
 end

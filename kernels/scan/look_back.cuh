@@ -7,6 +7,7 @@
 // high. A block waits only for those with lower numbers, which the GPU starts first.
 #pragma once
 #include "ptx/warps.cuh"
+#include "steps/post.cuh"
 
 // `shuffle` moves one word between lanes.
 template <class T, class Shuffle> DEVICE T shuffled(T value, Shuffle shuffle) {
@@ -18,31 +19,6 @@ template <class T, class Shuffle> DEVICE T shuffled(T value, Shuffle shuffle) {
   for (u32 &word : moved.words) word = shuffle(word);
   return moved.whole;
 }
-
-// Each word has its own flag, so that no fence is needed.
-template <class Partial> union Post {
-  static constexpr int WORDS = sizeof(Partial) / 4;
-  Partial partial;
-  u32 words[WORDS];
-
-  DEVICE void write(u64 *to) const {
-#pragma unroll
-    for (int i = 0; i < WORDS; i++)
-      asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(to + i), "l"(1ull << 32 | words[i]));
-  }
-
-  DEVICE bool try_read(const u64 *from) {
-    bool is_ready = true;
-#pragma unroll
-    for (int i = 0; i < WORDS; i++) {
-      u64 word;
-      asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(word) : "l"(from + i));
-      words[i] = word;
-      is_ready &= word >> 32;
-    }
-    return is_ready;
-  }
-};
 
 // READERS neighbouring lanes work for one row, and whole warps call it together.
 template <class Partial, u32 READERS> struct LookBack {
@@ -68,23 +44,7 @@ template <class Partial, u32 READERS> struct LookBack {
 private:
   // The total of `count` posts that are `unit` tiles apart.
   DEVICE Partial gather(u32 first, u32 unit, u32 count) const {
-    Post<Partial> found[EACH];
-    for (bool is_ready = false; !__all_sync(ALL_LANES, is_ready);) {
-      is_ready = true;
-#pragma unroll
-      for (u32 i = 0; i < EACH; i++) {
-        u32 which = i * READERS + threadIdx.x % READERS;
-        found[i].partial = Partial::identity();
-        if (which < count)
-          is_ready &= found[i].try_read(posts + (u64)(first + which * unit) * pitch);
-      }
-    }
-    Partial total = found[0].partial;
-#pragma unroll
-    for (u32 i = 1; i < EACH; i++) total.merge(found[i].partial);
-#pragma unroll
-    for (u32 distance = 1; distance < READERS; distance *= 2)
-      total.merge(shuffled(total, [=](u32 x) { return __shfl_xor_sync(ALL_LANES, x, distance); }));
-    return total;
+    return await_posts<Partial, READERS, EACH>(posts + (u64)first * pitch, (u64)unit * pitch,
+                                               count);
   }
 };

@@ -27,23 +27,29 @@ template <class T> DEVICE T merged(T first, T second) {
   return first;
 }
 
+// Merges within a vector, or across a warp's lanes. So few of a product's fractions cannot
+// underflow, so they are normalised only afterwards, by `settled`.
+template <class T> DEVICE T extended(T first, T second) { return merged(first, second); }
+template <class T> DEVICE T settled(T total) { return total; }
+DEVICE RowProduct<f32> extended(RowProduct<f32> first, RowProduct<f32> second) {
+  first.fraction *= second.fraction;
+  first.exponent += second.exponent;
+  return first;
+}
+DEVICE RowProduct<f32> settled(RowProduct<f32> total) {
+  RowProduct<f32> normal(total.fraction);
+  normal.exponent += total.exponent;
+  return normal;
+}
+
 DEVICE Partial from_lane_before(Partial value, int distance) {
   return shuffled(value,
                   [=](u32 x) { return __shfl_up_sync(ALL_LANES, x, distance * LANE_DISTANCE); });
 }
 
-// A tile that lies wholly inside the shape needs no clamps, which take as long as the scan.
-template <class Axis> struct Unclamped : Axis { static constexpr int UNMASKED = Axis::ITERATIONS; };
-
-DEVICE bool is_whole(const WarpTile &tile) {
-  return __all_sync(ALL_LANES, tile.inside(WarpTile::ITERATIONS - 1));
-}
-
 // Calls body(tile, operand, iteration) for each of its vectors in the operands that have a role.
 template <Role ROLE, class Body> DEVICE void for_each_vector(const WarpTile &tile, Body body) {
-  Tile<Unclamped<Inner>, Unclamped<Outer>> whole(tile.arguments, tile.extents, 0);
-  whole.fast.start = tile.fast.start;
-  whole.slow.start = tile.slow.start;
+  auto whole = tile.unclamped();
 #pragma unroll
   for (int at = 0; at < WarpTile::ITERATIONS; at++)
     for_each_operand<ROLE>([&](auto operand) { body(whole, operand, at); });
@@ -66,18 +72,11 @@ struct ScanIo : TileIo<WarpTile> {
     for (Partial &total : totals) total = Partial::identity();
   }
 
-  DEVICE void fetch() {
-    if (!is_whole(tile)) return TileIo::fetch();
-    for_each_vector<ROLE_HELD>(tile, [&](auto &whole, auto operand, int at) {
-      held<operand.VALUE>(at) = whole.template read<operand.VALUE>(at);
-    });
-  }
-
   DEVICE void flush() {
     // Else the compiler would keep each iteration's test from the loads.
     forget(tile.fast.start);
     forget(tile.slow.start);
-    if (!is_whole(tile)) return TileIo::flush();
+    if (!tile.is_whole()) return TileIo::flush();
     for_each_vector<ROLE_STORE>(tile, [&](auto &whole, auto operand, int at) {
       whole.template write<operand.VALUE>(at, held<operand.VALUE>(at));
     });
@@ -94,12 +93,12 @@ struct ScanIo : TileIo<WarpTile> {
       Partial running{values[row]};
 #pragma unroll
       for (int i = 0; i < Along::VECTOR; i++) {
-        if (i) running.merge({values[i]});
+        if (i) running = extended(running, Partial{values[i]});
         if (!is_storing) continue;
-        Partial in_warp = Along::VECTOR == 1 ? mine : merged(mine, running);
-        results[row + i] = (SHARES_ROWS ? merged(total, in_warp) : in_warp).result();
+        Partial in_warp = Along::VECTOR == 1 ? mine : extended(mine, running);
+        results[row + i] = (SHARES_ROWS ? extended(total, in_warp) : in_warp).result();
       }
-      if (!is_storing) mine = scan_lanes(running, total);
+      if (!is_storing) mine = scan_lanes(Along::VECTOR > 1 ? settled(running) : running, total);
     }
     return results;
   }
@@ -110,17 +109,17 @@ private:
 #pragma unroll
     for (int distance = 1; distance < Along::THREADS; distance *= 2) {
       Partial earlier = from_lane_before(through, distance);
-      if (lane_along() >= distance) through.merge(earlier);
+      if (lane_along() >= distance) through = extended(through, earlier);
     }
-    through.merge(total);
+    through = extended(through, total);
     Partial entry = through;
     if constexpr (Along::VECTOR > 1) {
       entry = from_lane_before(through, 1);
       if (lane_along() == 0) entry = total;
     }
     u32 last = lane_index() | (Along::THREADS - 1) * LANE_DISTANCE;
-    total = shuffled(
-        through, [=](u32 x) { return Along::THREADS == 1 ? x : __shfl_sync(ALL_LANES, x, last); });
+    total = settled(shuffled(
+        through, [=](u32 x) { return Along::THREADS == 1 ? x : __shfl_sync(ALL_LANES, x, last); }));
     return entry;
   }
 };
@@ -193,7 +192,7 @@ extern "C" __global__ void __launch_bounds__(32 * SCAN_MOST_WARPS, BLOCKS_PER_SM
   ScanIo io(tile_in_block(arguments, extents, grid, blockIdx.x));
 
   await_previous_kernel();
-  io.fetch();
+  io.fetch_unclamped_if_whole();
   if (SHARES_ROWS && grid.lead && blockIdx.x + grid.lead < gridDim.x)
     prefetch(tile_in_block(arguments, extents, grid, blockIdx.x + grid.lead));
   io.compute(io);

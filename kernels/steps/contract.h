@@ -18,6 +18,7 @@ typedef enum {
   LANES_PACKED,   // side by side and aligned, so one access takes them all
   LANES_REPEATED, // in one place
   LANES_SEPARATE, // anywhere
+  LANES_SPLIT,    // in one place, and from where the last dimension starts again in another
 } Lanes;
 
 typedef enum {
@@ -33,6 +34,7 @@ typedef enum {
 
 enum { EXTENTS_MAX_RANK = 9, MOST_PARTIAL_BYTES = 16 };
 enum { DYNAMIC_THREADS = 128, DYNAMIC_MOST_THREADS = 1024 };
+enum { WINDOW_THREADS = 256, UNKNOWN_STEP = -1 };
 
 // What the dynamic kernels are told, and the others are compiled for.
 typedef struct {
@@ -49,7 +51,8 @@ typedef struct {
 } Extents;
 
 // When several blocks share a row, each phase of a reduction is a launch of its own, which leaves
-// one partial result a block for the later launches to add up.
+// one partial result a block for the later launches to add up. The pipelined kernel takes only the
+// first two members, as room for its posts.
 typedef struct {
   char *partials;
   long long bytes_per_reduction;

@@ -38,9 +38,8 @@ template <class T> struct RowProduct<T, true> {
   static DEVICE RowProduct identity() { return T(1); }
   DEVICE T result() const {
     if constexpr (is_same<T, f64>) return ldexp(fraction, exponent);
-    i32 near = min(max(exponent, -252), 252);
-    return fraction * __int_as_float(127 + near / 2 << 23) *
-           __int_as_float(127 + near - near / 2 << 23);
+    i32 near = min(max(exponent, -252), 252), half = near >> 1;
+    return fraction * __int_as_float(127 + half << 23) * __int_as_float(127 + near - half << 23);
   }
   DEVICE void merge(RowProduct other) {
     constexpr i32 FAR = (1 << 30) - 1;

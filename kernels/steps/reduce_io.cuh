@@ -3,6 +3,23 @@
 #pragma once
 #include "steps/row_group.cuh"
 
+// A product keeps its factors, so that a sum of it can take one instruction for each element.
+template <int N> struct ProductPack : Pack<f32, N> { Pack<f32, N> a, b; };
+
+template <class Op, class Result, int N, int M>
+DEVICE auto apply(const Pack<f32, N> &a, const Pack<f32, M> &b) ->
+    typename Choose<is_same<Op, OP_MUL>, Choose<true, ProductPack<greatest(N, M)>, void>,
+                    void>::Type::Type {
+  ProductPack<greatest(N, M)> product;
+#pragma unroll
+  for (int i = 0; i < greatest(N, M); i++) {
+    product.a[i] = a[i];
+    product.b[i] = b[i];
+    product[i] = a[i] * b[i];
+  }
+  return product;
+}
+
 struct ReduceIo : TileIo<RowTile> {
   Partials partials; // the totals of earlier phases, and this thread's share of the current one
 
@@ -26,10 +43,12 @@ struct ReduceIo : TileIo<RowTile> {
 
   // Keeps the compiler from carrying widened copies of the held loads into the next pass.
   DEVICE void forget_unpacked() {
-    for_each_operand<ROLE_HELD>([&](auto operand) {
+    auto pin = [&](auto operand) {
 #pragma unroll
       for (int at = 0; at < RowTile::ITERATIONS; at++) held<operand.VALUE>(at).pin();
-    });
+    };
+    for_each_operand<ROLE_HELD>(pin);
+    if constexpr (IS_PIPELINED) for_each_operand<ROLE_STAGED>(pin);
   }
 
   // Leaves this thread's share of the phase's reductions in `partials`.
@@ -47,8 +66,7 @@ template <int PASS> struct Pass : ReduceIo {
                     along().inside(along_iteration(iteration));
 #pragma unroll
       for (int lane = 0; lane < Across::VECTOR; lane++) {
-        Partial<SLOT> next = merge_vector<Partial<SLOT>, Along::VECTOR>(lane, inputs...);
-        rows[thread_row(iteration, lane)].merge(counts ? next : next.identity());
+        add_vector(rows[thread_row(iteration, lane)], counts, lane, inputs...);
       }
     }
     Pack<decltype(rows[0].result()), Across::VECTOR> totals;
@@ -65,6 +83,20 @@ template <int PASS> struct Pass : ReduceIo {
   }
 
 private:
+  template <class T, class... Inputs>
+  static DEVICE void add_vector(T &total, bool counts, int first, const Inputs &...inputs) {
+    T next = merge_vector<T, Along::VECTOR>(first, inputs...);
+    total.merge(counts ? next : next.identity());
+  }
+  template <int N>
+  static DEVICE void add_vector(Sum<f32> &total, bool counts, int first,
+                                const ProductPack<N> &product) {
+    f32 sum = total.value;
+#pragma unroll
+    for (int i = first; i < first + Along::VECTOR; i++) sum = fmaf(product.a[i], product.b[i], sum);
+    if (counts) total.value = sum;
+  }
+
   template <class T, int COUNT, class... Inputs>
   static DEVICE T merge_vector(int first, const Inputs &...inputs) {
     if constexpr (COUNT == 1) {

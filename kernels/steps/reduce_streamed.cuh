@@ -10,7 +10,10 @@ template <class Body> DEVICE void for_each_tile(ReduceIo &io, const Split &split
 #pragma unroll 1
   for (Index origin = (Index)blockIdx.y * SPAN<Along>; origin < length; origin += stride) {
     io.along().start = origin + member() * Along::VECTOR;
-    io.fetch();
+    if constexpr (COLUMNS && Inner::VECTOR == 1)
+      io.fetch_unclamped_if_whole();
+    else
+      io.fetch();
     body();
     if (length - origin <= stride) break; // before the index can overflow
   }

@@ -88,28 +88,47 @@ template <int BLOCKS = GROUP_BLOCKS> DEVICE void open_group() {
   }
 }
 
-// Calls body(slot, row) once in the block for each row and each reduction of a phase.
+// Calls body(slot, row) once in the block for each row and each reduction of a phase. The rest of
+// the block waits for this, so different warps take different reductions.
 template <int PHASE, class Body> DEVICE void share_out_rows(Body body) {
+  for_each<REDUCTIONS>([&](auto slot) {
+    if constexpr (Reduction<slot.VALUE>::PHASE == PHASE) {
+      u32 thread = (threadIdx.x + slot.VALUE * greatest(BLOCK_ROWS, 32)) % THREADS;
 #pragma unroll
-  for (u32 first = 0; first < BLOCK_ROWS; first += THREADS) {
-    u32 row = first + threadIdx.x;
-    if (row >= BLOCK_ROWS) break;
-    for_each<REDUCTIONS>([&](auto slot) {
-      if constexpr (Reduction<slot.VALUE>::PHASE == PHASE) body(slot, row);
-    });
-  }
+      for (u32 first = 0; first < BLOCK_ROWS; first += THREADS)
+        if (first + thread < BLOCK_ROWS) body(slot, first + thread);
+    }
+  });
 }
 
-template <int PHASE, int BLOCKS = GROUP_BLOCKS> DEVICE void merge_group(Partials &partials) {
+template <int PHASE> DEVICE void merge_group_lanes(Partials &partials) {
   for_each_partial<PHASE>([&](auto slot, int row) {
     merge_lanes<LANE_DISTANCE *(GROUP_LANES - 1)>(partials.get<slot.VALUE>().rows[row]);
   });
-  if constexpr (GROUP_WARPS * BLOCKS > 1) {
-    for_each_partial<PHASE>([&](auto slot, int row) {
-      if (member() % GROUP_LANES == 0)
-        Exchange<slot.VALUE>::get().of_warp[member() / GROUP_LANES][row_in_block(row)] =
-            partials.get<slot.VALUE>().rows[row];
-    });
+}
+
+// Leaves each warp's totals in the exchange.
+template <int PHASE> DEVICE void merge_warps(Partials &partials) {
+  merge_group_lanes<PHASE>(partials);
+  for_each_partial<PHASE>([&](auto slot, int row) {
+    if (member() % GROUP_LANES == 0)
+      Exchange<slot.VALUE>::get().of_warp[member() / GROUP_LANES][row_in_block(row)] =
+          partials.get<slot.VALUE>().rows[row];
+  });
+}
+
+template <int PHASE> DEVICE void take_totals(Partials &partials) {
+  for_each_partial<PHASE>([&](auto slot, int row) {
+    partials.get<slot.VALUE>().rows[row] =
+        Exchange<slot.VALUE>::get().of_warp[0][row_in_block(row)];
+  });
+}
+
+template <int PHASE, int BLOCKS = GROUP_BLOCKS> DEVICE void merge_group(Partials &partials) {
+  if constexpr (GROUP_WARPS * BLOCKS == 1) {
+    merge_group_lanes<PHASE>(partials);
+  } else {
+    merge_warps<PHASE>(partials);
     if constexpr (BLOCKS > 1 && PHASE == 1) await_mailboxes();
     __syncthreads();
 
@@ -128,10 +147,6 @@ template <int PHASE, int BLOCKS = GROUP_BLOCKS> DEVICE void merge_group(Partials
         Exchange<slot.VALUE>::get().of_warp[0][row] = merge_column<BLOCKS>(cluster.of_block, row);
       });
     __syncthreads();
-
-    for_each_partial<PHASE>([&](auto slot, int row) {
-      partials.get<slot.VALUE>().rows[row] =
-          Exchange<slot.VALUE>::get().of_warp[0][row_in_block(row)];
-    });
+    take_totals<PHASE>(partials);
   }
 }

@@ -19,6 +19,9 @@ template <class Axis> struct Cursor {
 
   DEVICE Index unclamped(int iteration) const { return start + iteration * STRIDE<Axis>; }
   DEVICE bool inside(int iteration) const {
+    if constexpr (sizeof(Index) == 8 && Axis::ITERATIONS > 2) // one 32-bit test for each
+      return iteration < Axis::UNMASKED ||
+             iteration * STRIDE<Axis> < (int)min(size - start, (Index)SPAN<Axis>);
     return iteration < Axis::UNMASKED || unclamped(iteration) < size;
   }
   DEVICE Index at(int iteration) const {
@@ -26,6 +29,8 @@ template <class Axis> struct Cursor {
                                       : min(unclamped(iteration), size - Axis::VECTOR);
   }
 };
+
+template <class Axis> struct Unclamped : Axis { static constexpr int UNMASKED = Axis::ITERATIONS; };
 
 // Vectors and neighbouring threads lie along Fast.
 template <class Fast, class Slow> struct Tile {
@@ -59,13 +64,21 @@ template <class Fast, class Slow> struct Tile {
     return fast.inside(fast_iteration(iteration)) && slow.inside(slow_iteration(iteration));
   }
 
+  // A tile that lies wholly inside the shape needs no clamps, which can take longer than the rest.
+  DEVICE bool is_whole() const { return __all_sync(~0u, inside(ITERATIONS - 1)); }
+  DEVICE auto unclamped() const {
+    Tile<Unclamped<Fast>, Unclamped<Slow>> whole(arguments, extents, 0, 0, batch);
+    whole.fast.start = fast.start;
+    whole.slow.start = slow.start;
+    return whole;
+  }
+
   // `data`, moved on to one lane of an iteration. Constant distances are added last and on their
   // own, so that they end up as the immediate offsets of loads and stores.
   template <int OPERAND, class Pointer>
   DEVICE Pointer locate(Pointer data, int iteration, int lane) const {
     constexpr Walk WALK = OperandUse<OPERAND>::template WALK<Fast>;
-    Index offset = strided_offset<OPERAND, 0, BATCH_RANK>(batch) +
-                   offset_along<OPERAND, Slow>(slow.at(slow_iteration(iteration)));
+    Index offset = outer_offset<OPERAND>(iteration);
     Index index = fast.at(fast_iteration(iteration));
     if constexpr (WALK == WALK_DENSE) {
       if (fast_iteration(iteration) >= Fast::UNMASKED) return data + (offset + index) + lane;
@@ -89,6 +102,17 @@ template <class Fast, class Slow> struct Tile {
 #pragma unroll
       for (int lane = 0; lane < VECTOR; lane++)
         vector.set(lane, address<OPERAND>(iteration, lane)[shift]);
+    } else if constexpr (OperandUse<OPERAND>::LANES == LANES_SPLIT) {
+      constexpr int LAST = Fast::END - 1;
+      Index index = fast.at(fast_iteration(iteration)), size = arguments.shape[LAST];
+      Index row = divide(index, size, extents.reciprocal[LAST]), room = (row + 1) * size - index;
+      auto *data = (Element<OPERAND> *)arguments.operands[OPERAND].data;
+      Index offset = outer_offset<OPERAND>(iteration);
+      auto first = data[offset + strided_offset<OPERAND, Fast::FIRST, LAST>(row)];
+      auto last = data[offset + strided_offset<OPERAND, Fast::FIRST, LAST>(row + (room < VECTOR))];
+#pragma unroll
+      for (int lane = 0; lane < VECTOR; lane++)
+        vector.set(lane, lane == 0 || (lane < VECTOR - 1 && lane < room) ? first : last);
     } else {
       vector = *(const VectorOf<OPERAND> *)(address<OPERAND>(iteration) + shift);
     }
@@ -116,6 +140,11 @@ private:
       index = rest;
     }
     return offset + index * stride<OPERAND>(FIRST);
+  }
+
+  template <int OPERAND> DEVICE Index outer_offset(int iteration) const {
+    return strided_offset<OPERAND, 0, BATCH_RANK>(batch) +
+           offset_along<OPERAND, Slow>(slow.at(slow_iteration(iteration)));
   }
 
   template <int OPERAND, class Axis> DEVICE Index offset_along(Index index) const {

@@ -34,12 +34,18 @@ template <class Tile> struct TileIo {
     return registers.template get<OPERAND>().vectors[at];
   }
 
-  DEVICE void fetch() {
+  template <class From> DEVICE void fetch(const From &from) {
     for_each_operand<ROLE_HELD>([&](auto operand) {
 #pragma unroll
       for (int at = 0; at < Tile::ITERATIONS; at++)
-        held<operand.VALUE>(at) = tile.template read<operand.VALUE>(at);
+        held<operand.VALUE>(at) = from.template read<operand.VALUE>(at);
     });
+  }
+  DEVICE void fetch() { fetch(tile); }
+  DEVICE void fetch_unclamped_if_whole() {
+    if (!tile.is_whole()) return fetch();
+    fetch(tile.unclamped());
+    asm volatile("" ::: "memory"); // or the compiler would merge the two, and keep every address
   }
 
   // `io` is this object, or one derived from it.

@@ -193,6 +193,16 @@ uint64_t step_reach(const Step *step) {
   return most;
 }
 
+void step_reverse_rows(Step *step) {
+  uint64_t positions = step_positions(step);
+  for (int i = 0, last = step->rank - 1; i < step->program.operand_count; i++) {
+    Operand *operand = &step->operands[i];
+    int64_t unit = positions >> i & 1 ? 1 : (int64_t)dtype_size(operand->dtype);
+    operand->start += (step->shape[last] - 1) * operand->stride[last] * unit;
+    operand->stride[last] = -operand->stride[last];
+  }
+}
+
 void step_pad(Step *step, int rank) {
   Dimensions dims;
   collect_dimensions(&dims, step);

@@ -124,6 +124,8 @@ void program_assign_phases(Program *program, uint64_t per_row_operands);
 void step_normalize(Step *step, unsigned reduced_dims);
 // The most elements that lie between two of one operand.
 uint64_t step_reach(const Step *step);
+// Makes a scan run from the end of each row. No other step has negative strides.
+void step_reverse_rows(Step *step);
 // Puts sizes of 1 before the shape, until it has that rank.
 void step_pad(Step *step, int rank);
 // The part of a product's step that starts at coordinates `at`, where a box starts too.

@@ -1,5 +1,7 @@
 #include "cpu/tile.h"
 
+#include <stdlib.h>
+
 #include "cpu/loops.h"
 
 enum { LEAST_RUN = 32 }; // in elements, however wide
@@ -41,8 +43,8 @@ void tiling_put_innermost(Tiling *tiling, int d) {
 int fastest_dimension(const Step *step, const Operand *operand, unsigned skipped) {
   int fastest = -1;
   for (int d = 0; d < step->rank; d++) {
-    if (skipped >> d & 1 || operand->stride[d] <= 0 || step->shape[d] == 1) continue;
-    if (fastest < 0 || operand->stride[d] <= operand->stride[fastest]) fastest = d;
+    if (skipped >> d & 1 || !operand->stride[d] || step->shape[d] == 1) continue;
+    if (fastest < 0 || llabs(operand->stride[d]) <= llabs(operand->stride[fastest])) fastest = d;
   }
   return fastest;
 }

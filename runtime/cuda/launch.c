@@ -43,7 +43,10 @@ Status gpu_launch(Gpu *gpu, Kernel *kernel, const LaunchShape *shape, void **arg
       .sharedMemBytes = shape->shared_bytes,
       .attrs = attributes,
   };
-  if (may_overlap(gpu))
+  if (shape->cooperative)
+    attributes[config.numAttrs++] =
+        (CUlaunchAttribute){CU_LAUNCH_ATTRIBUTE_COOPERATIVE, .value.cooperative = 1};
+  else if (may_overlap(gpu))
     attributes[config.numAttrs++] =
         (CUlaunchAttribute){CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                             .value.programmaticStreamSerializationAllowed = 1};

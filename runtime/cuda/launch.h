@@ -7,6 +7,7 @@ typedef struct {
   unsigned threads;
   unsigned cluster; // blocks along x, from sm_90 on; 0 for none
   unsigned shared_bytes;
+  bool cooperative; // all blocks run at once, or the launch fails; not with a cluster
 } LaunchShape;
 
 // `arguments` points to each of the kernel's parameters. See await_previous_kernel in program.cuh.

@@ -61,7 +61,7 @@ static bool choose_axes(const Step *step, Choice *choice) {
 
 static bool is_heavy(const Program *program) {
   for (const Instruction *at = program->code; at < program->code + program->length; at++)
-    if (OP_INFO[at->op].cost >= HEAVY_COST) return true;
+    if (OP_INFO[at->op].cost >= HEAVY_COST && !op_is_reduction(at->op)) return true;
   return false;
 }
 
@@ -107,7 +107,9 @@ static void choose_grid(const GpuTraits *traits, ScanLaunch *launch) {
   int64_t warps_along = divide_up(warps, tiles),
           warps_across = tiles > 1 ? 1 : SCAN_MOST_WARPS / warps;
   int64_t strips = divide_up(axis_tiles(step, across_axis(tiling)), warps_across);
-  int64_t lead = tiles > 1 ? traits->sm_count * BLOCKS_PER_SM / 3 : 0;
+  // With more strips than blocks that run at once, a tile's forerunners have long finished.
+  int64_t running = (int64_t)traits->sm_count * BLOCKS_PER_SM;
+  int64_t lead = tiles > 1 && strips < running ? running / 3 : 0;
   launch->warps = (int)(warps_along * warps_across);
   launch->choice.blocks = strips * tiles;
   launch->grid =

@@ -279,5 +279,7 @@ Step *builder_finish(Builder *builder) {
   memcpy(step->shape, builder->domain.shape, sizeof builder->domain.shape);
   if (builder->boxes && !fold_boxes(builder)) return NULL;
   step_normalize(step, builder->state.reduced_dims);
+  const Node *seed = builder->members[0].node;
+  if (seed->primitive == PRIMITIVE_SCAN && seed->runs_backward) step_reverse_rows(step);
   return step;
 }

@@ -31,7 +31,26 @@ Status op_remap(Graph *graph, Node *input, int dim, Boundary boundary, int64_t s
   return remap(graph, input, (Remap){start, dim, boundary}, length, NULL, result);
 }
 
+static bool is_flip(const Node *node, int dim) {
+  int64_t size = node->view.layout.shape[dim];
+  return node->kind == NODE_MAP && node->op == OP_REMAP && node->remap.dim == dim &&
+         node->remap.boundary == BOUNDARY_REFLECT && node->remap.start == 1 - size &&
+         node->inputs[0]->view.layout.shape[dim] == size;
+}
+
+// Whether the node scans a flip, and nothing has come between or since that could write.
+static bool scans_flip(const Graph *graph, const Node *node, int dim) {
+  return node->kind == NODE_PRIMITIVE && node->primitive == PRIMITIVE_SCAN &&
+         node->reduced_dims == 1U << dim && node->next == &graph->pending &&
+         node->previous == node->inputs[0] && is_flip(node->inputs[0], dim);
+}
+
 Status op_flip(Graph *graph, Node *input, int dim, Node **result) {
+  if (scans_flip(graph, input, dim)) { // between two flips, a scan runs the other way
+    TRY(op_scan(graph, input->op, input->inputs[0]->inputs[0], dim, result));
+    (*result)->runs_backward = !input->runs_backward;
+    return STATUS_OK;
+  }
   int64_t size = input->view.layout.shape[dim];
   return op_remap(graph, input, dim, BOUNDARY_REFLECT, 1 - size, size, result);
 }

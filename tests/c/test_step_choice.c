@@ -13,7 +13,8 @@ static const GpuTraits TURING = {75, 40, 64 << 10, 4 << 20, .always_specializes 
 static const GpuTraits HOPPER = {90, 132, 227 << 10, 50 << 20, .always_specializes = true};
 static const GpuTraits BY_DEFAULT = {90, 132, 227 << 10, 50 << 20, .always_specializes = false};
 static const DType DTYPES[] = {DTYPE_U8, DTYPE_BF16, DTYPE_F32, DTYPE_F64};
-static const int64_t SIZES[] = {2, 3, 16, 17, 100, 1024, 4099, 32768, 100000, (1 << 22) + 1};
+static const int64_t SIZES[] = {2,    3,     16,     17,     100,          1024,
+                                4099, 32768, 100000, 600001, (1 << 22) + 1};
 
 static _Alignas(256) char memory[3][256]; // only its addresses are used
 static Step step;
@@ -58,7 +59,8 @@ static void check_launchable(void) {
   assert_int_equal(threads & (choice.dynamic_threads ? 31 : threads - 1), 0);
   assert_in_range(choice.blocks, 1, INT32_MAX);
   assert_in_range(choice.parts, 1, 65535);
-  assert_in_range(choice.shared_bytes, 0, 48LL << 10);
+  bool fills_sm = choice.tiling.kernel == KERNEL_REDUCE_PIPELINED;
+  assert_in_range(choice.shared_bytes, 0, fills_sm ? HOPPER.shared_per_block : 48 << 10);
 }
 
 static void vectors_follow_alignment(void **state) {
@@ -113,13 +115,20 @@ static void check_reduction(const GpuTraits *gpu, int64_t m, int64_t n, int dim,
   int64_t length = dim == 0 ? m : n;
   check_launchable();
   assert_int_equal(tiling->columns, dim == 0);
-  assert_in_range(along->blocks, 1, gpu->arch >= 90 ? 8 : 1);
+  if (tiling->kernel == KERNEL_REDUCE_PIPELINED) { // its blocks wait for each other
+    assert_in_range(choice.blocks, along->blocks, gpu->sm_count);
+    assert_int_equal(choice.blocks % along->blocks, 0);
+  } else {
+    assert_in_range(along->blocks, 1, gpu->arch >= 90 ? 8 : 1);
+  }
   assert_true((int64_t)axis_span(along) / along->iterations * along->unmasked <= length);
-  if (tiling->kernel == KERNEL_REDUCE_RESIDENT)
+  if (tiling->kernel != KERNEL_REDUCE_STREAMED)
     assert_true(axis_span(along) >= length);
   else
     assert_true(choice.parts <= divide_up(length, axis_span(along)));
-  assert_true(choice.partial_bytes <= 8LL << 20);
+  // The pipelined kernel has a few bytes for each block's share of each row.
+  bool has_posts = tiling->kernel == KERNEL_REDUCE_PIPELINED;
+  assert_true(choice.partial_bytes <= (has_posts ? m * n / 512 : 8LL << 20));
 }
 
 static void every_reduction_covers_its_rows(void **state) {
@@ -140,6 +149,37 @@ static void rows_that_fit_on_chip_are_read_once(void **state) {
                    KERNEL_REDUCE_STREAMED);
   assert_int_equal(choose_centring(&HOPPER, 9, 200000, 1, DTYPE_F32)->kernel,
                    KERNEL_REDUCE_RESIDENT);
+  assert_int_equal(choose_centring(&HOPPER, 9, 2000000, 1, DTYPE_F32)->kernel,
+                   KERNEL_REDUCE_PIPELINED);
+}
+
+// The maxima of 3 x 3 windows, 2 apart, of 8 images.
+static const Tiling *choose_pooling(int64_t windows) {
+  int64_t side = 2 * windows + 2;
+  step = (Step){
+      .program = {PRIMITIVE_REDUCE, .length = 3, .operand_count = 2, .reduction_count = 1,
+                  .code = {{OP_LOAD, DTYPE_F32, .slot = 0},
+                           {OP_MAX, DTYPE_F32, .in = {0}},
+                           {OP_STORE, DTYPE_F32, .slot = 1, .in = {1}}}},
+      .rank = 5,
+      .shape = {8, windows, windows, 3, 3},
+      .operands = {{.data = memory[0], .stride = {side * side, 2 * side, 2, side, 1}},
+                   {.data = memory[1], .stride = {windows * windows, windows, 1}}},
+  };
+  step_normalize(&step, 3U << 3);
+  choose_reduce(&HOPPER, &step, &choice);
+  return &choice.tiling;
+}
+
+static void images_of_any_size_share_a_pooling_kernel(void **state) {
+  (void)state;
+  Tiling first = *choose_pooling(32);
+  assert_int_equal(first.kernel, KERNEL_REDUCE_WINDOWS);
+  assert_int_equal(first.windows.walks[0].slides_along, 0);
+  for (int64_t windows = 33; windows < 600; windows += 7) {
+    assert_memory_equal(choose_pooling(windows), &first, sizeof first);
+    assert_true(choice.blocks * WINDOW_THREADS * first.windows.run >= 8 * windows * windows);
+  }
 }
 
 static void strips_of_columns_are_stored_by_whole_sectors(void **state) {
@@ -225,6 +265,7 @@ int main(void) {
       cmocka_unit_test(both_sides_of_a_transpose_cover_one_tile),
       cmocka_unit_test(every_reduction_covers_its_rows),
       cmocka_unit_test(rows_that_fit_on_chip_are_read_once),
+      cmocka_unit_test(images_of_any_size_share_a_pooling_kernel),
       cmocka_unit_test(strips_of_columns_are_stored_by_whole_sectors),
       cmocka_unit_test(one_long_row_fills_the_gpu),
       cmocka_unit_test(a_new_batch_size_needs_no_new_kernel),

@@ -337,6 +337,23 @@ function tests.test_many_long_rows()
   end)
 end
 
+-- Each group of blocks takes several rows in turn. The references are plain steps of one pass.
+function tests.test_many_rows_that_each_take_many_blocks()
+  formula.skip_without_gpu()
+  local KEEP = { keepdim = true }
+  for _, shape in ipairs { { 67, 300000 }, { 7, 1500001 } } do
+    local x <close> = lf.randn(shape) * 2 + lf.randn { shape[1], 1 }
+    local deviation = x:to "f64" - x:to("f64"):mean(2, KEEP)
+    local expected = deviation / ((deviation * deviation):mean(2, KEEP) + 1e-5):sqrt()
+    lu.assertStrContains(lf.explain(lf.layer_norm, x)[1].kernel, "blocks to a row")
+    lu.assertTrue((x:layer_norm() - expected):abs():max():item() < TOLERANCE.f32)
+    lf.fuse(function()
+      x:copy(x - x:max(2, KEEP))
+    end)()
+    lu.assertTrue(x:max(2):eq(0):all())
+  end
+end
+
 function tests.test_past_two_to_the_31_elements()
   formula.skip_without_gpu()
   local n = (1 << 31) + 48

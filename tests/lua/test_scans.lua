@@ -43,6 +43,29 @@ function tests.test_sums_match_a_loop()
   end
 end
 
+function tests.test_a_scan_between_two_flips_is_one_step()
+  for _, shape in ipairs { { 37, 5 }, { 2, 9001 }, { 4500, 17 } } do
+    for d = 1, 2 do
+      local x, ramp = formula.tensor(shape, A), lf.arange(1, shape[2])
+      local function backward()
+        return (x * lf.arange(1, shape[2])):flip(d):cumsum(d):flip(d) + x
+      end
+      expect.steps("scan", backward)
+      local expected = (x * ramp % 7):flip(d):cumsum(d):flip(d)
+      lu.assertTrue(lf.fuse(function()
+        return (x * lf.arange(1, shape[2]) % 7):flip(d):cumsum(d):flip(d)
+      end)():eq(expected):all())
+    end
+  end
+  local x = lf.tensor { 1, 2, 3 }
+  local sums = lf.fuse(function()
+    local forward = x:flip(1):cumsum(1)
+    x:fill(0)
+    return forward:flip(1)
+  end)()
+  expect.values(sums, { 6, 5, 3 })
+end
+
 function tests.test_each_dtype()
   local shape = { 3, 19 }
   for _, dtype in ipairs(formula.DTYPES) do

@@ -167,6 +167,13 @@ function tests.test_normalizing_does_not_depend_on_the_scale()
   end
 end
 
+function tests.test_a_cube_is_rounded_once()
+  expect.values(lf.tensor { -3, 0.5, INF, 2 ^ 50, 0 / 0 } ^ 3, { -27, 0.125, INF, INF, 0 / 0 })
+  expect.values(typed("i32", { -5, 7 }) ^ 3, { -125, 343 })
+  expect.values(typed("i32", { -5, 7 }) ^ 3.0, { -125, 343 })
+  expect.values(typed("bf16", { 19, 25 }) ^ 3, typed("bf16", { 6859, 15625 }):totable())
+end
+
 function tests.test_a_variance_fits_though_its_sum_does_not()
   for dtype, size in pairs { f32 = 2 ^ 63, f64 = 2 ^ 511 } do
     local t = typed(dtype, { { size, -size } }):expand { 500, 2 }

@@ -33,6 +33,9 @@ run(lf.contiguous, empty("bf16", 2048, 2048):t())
 for _, shape in ipairs { { 4096, 16 }, { 512, 32768 }, { 1, 1 << 22 } } do
   run(lf.softmax, empty("f32", table.unpack(shape)), 2)
 end
+run(lf.softmax, empty("f32", 32, 400000), 2)
+run(lf.max_pool, empty("bf16", 64, 64, 112, 112), 3, { stride = 2, padding = 1 })
+run(lf.avg_pool, empty("f32", 2, 3, 9, 9, 9), 2)
 run(lf.argmax, empty("f64", 8192, 512), 1)
 run(lf.cumsum, empty("bf16", 4096, 4096), 1)
 run(lf.cumprod, empty("f64", 4, 100), 2)

@@ -25,6 +25,20 @@ void choice_init(Choice *choice, StepKernel kernel, const Step *step, const int 
   choice->dynamic_threads = 0;
 }
 
+const Step *choice_pad(Choice *choice, int rank) {
+  if (choice->step != &choice->reordered) choice->reordered = *choice->step;
+  step_pad(&choice->reordered, rank);
+  choice->tiling.rank = (uint8_t)choice->reordered.rank;
+  return choice->step = &choice->reordered;
+}
+
+int64_t heavy_cost(const Program *program) {
+  int64_t cost = 0;
+  for (const Instruction *at = program->code; at < program->code + program->length; at++)
+    if (!at->per_row && OP_INFO[at->op].cost >= HEAVY_COST) cost += OP_INFO[at->op].cost;
+  return cost;
+}
+
 int largest_load(const Step *step, unsigned operands) {
   int largest = -1;
   int64_t most = 0;

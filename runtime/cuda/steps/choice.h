@@ -1,5 +1,7 @@
 // Choosing the kernel for a map or reduction step. These are pure functions.
 #pragma once
+#include <stdlib.h>
+
 #include "cuda/gpu.h"
 #include "cuda/steps/tiling.h"
 
@@ -21,6 +23,7 @@ void choose_reduce(const GpuTraits *traits, const Step *step, Choice *choice);
 // These return false if their kernel cannot take the step.
 bool choose_dynamic_map(const Step *step, Choice *choice);
 bool choose_dynamic_reduce(const Step *step, const int *order, bool columns, Choice *choice);
+bool choose_windows(const GpuTraits *traits, const Step *step, Choice *choice);
 // Returns false if every load runs well enough along the stores.
 bool choose_transpose(const Step *step, Choice *choice);
 
@@ -29,6 +32,11 @@ int transposed_dimension(const Step *step);
 
 // Starts a choice for `step`, with its dimension order[d] in place d, or as it is for NULL.
 void choice_init(Choice *choice, StepKernel kernel, const Step *step, const int *order);
+// Puts sizes of 1 before the choice's shape, until it has at least that rank. Returns its step.
+const Step *choice_pad(Choice *choice, int rank);
+// The cost of the heavy operations on each element. A thread has a copy of their code for each
+// element and pass, so they get fewer elements: they are slow to compile, and not short of loads.
+int64_t heavy_cost(const Program *program);
 // The load whose elements take the most bytes, among those in a bit set, or -1 if there is none.
 int largest_load(const Step *step, unsigned operands);
 // Whether no element of the operand is visited twice.
@@ -47,7 +55,7 @@ static inline bool pays_to_specialize(const GpuTraits *traits, const Step *step,
 
 // For comparing how far apart neighbours lie: a broadcast dimension gains nothing by being inner.
 static inline uint64_t distance_along(const Operand *operand, int dim) {
-  return (uint64_t)operand->stride[dim] - 1;
+  return (uint64_t)llabs(operand->stride[dim]) - 1;
 }
 // The most elements to a vector that divide `size` and fit one access.
 static inline int vector_limit(int64_t size, int element_bytes) {

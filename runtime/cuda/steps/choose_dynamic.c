@@ -14,9 +14,7 @@ enum {
 // Everything that is compiled in follows from the program alone.
 static void start(Choice *choice, StepKernel kernel, const Step *step, const int *order) {
   choice_init(choice, kernel, step, order);
-  if (choice->step != &choice->reordered) choice->reordered = *step;
-  step = choice->step = &choice->reordered;
-  step_pad(&choice->reordered, step->rank <= COMMON_RANK ? COMMON_RANK : STEP_MAX_RANK);
+  step = choice_pad(choice, step->rank <= COMMON_RANK ? COMMON_RANK : STEP_MAX_RANK);
 
   Tiling *tiling = &choice->tiling;
   const Program *program = &step->program;
@@ -32,7 +30,6 @@ static void start(Choice *choice, StepKernel kernel, const Step *step, const int
   }
   int vector = VECTOR_BYTES / (int)widest;
   int elements = kernel == KERNEL_MAP_DYNAMIC ? MAP_ELEMENTS : REDUCE_ELEMENTS;
-  tiling->rank = (uint8_t)step->rank;
   tiling->outer.end = tiling->inner.first = (int16_t)(step->rank - 1);
   tiling->inner.end = (int16_t)step->rank;
   tiling->inner.vector = (int16_t)vector;

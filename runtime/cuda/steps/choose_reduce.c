@@ -1,16 +1,13 @@
 // The sizes here were measured on an H100 with scripts/bench/bandwidth.lua.
-#include "cuda/steps/choice.h"
+#include "cuda/steps/problem.h"
 
 enum {
   // Threads to a block.
-  ROW_THREADS = 128,
   THREADS = 256,
   STREAMED_COLUMN_THREADS = 1024,
   WIDE_COLUMN_THREADS = 512, // past this, a narrower strip of columns is the lesser evil
-  MOST_THREADS = 1024,
-  THREADS_PER_SM = 1024, // so that some blocks load while others merge
+  THREADS_PER_SM = 1024,     // so that some blocks load while others merge
 
-  DATA_BYTES = 128, // of a thread's registers
   SHORT_BYTES = 64, // what a thread with a short row fills up to, by taking more rows
   STATIC_SHARED_BYTES = 47 * 1024,
 
@@ -18,16 +15,14 @@ enum {
   STORED_RUN_BYTES = 64,
   COLUMN_BYTES = 128,
   STREAMED_COLUMN_BYTES = 256,
-
-  DOT_ROWS = 4, // to a thread; see is_byte_dot
-  LEAST_DOT_LENGTH = 1024,
+  UNALIGNED_COLUMN_BYTES = 1024, // wider, since neighbouring strips read the same sectors
+  COLUMN_ITERATIONS = 16,        // at most, when they are streamed
 
   STAGED_LENGTH = 64,
   THREADS_TO_FILL = 12288, // to each SM, when rows are split
   LEAST_TILES = 4,         // to each block that shares a row
 
-  // The elements from which a step leaves the dynamic kernel.
-  LARGE_REDUCTION = 1 << 23,
+  // The elements from which a step leaves the dynamic kernel, if not LARGE_REDUCTION.
   LARGE_COLUMNS = 1 << 21,
   LARGE_ROUND_ROWS = 640 << 10,
   ROUND_LENGTH = 256,
@@ -35,66 +30,6 @@ enum {
   // doubling.
   HUGE_REDUCTION = 1 << 25,
 };
-
-// A reduction step, as the choice of its tiling sees it.
-typedef struct {
-  const Step *step;
-  Tiling *tiling;
-  Axis *along, *across;
-  int64_t length, rows; // in vectors
-  int vector_bytes;
-  int most_iterations; // that a thread has the registers for
-  bool is_coarse;      // all lengths within a doubling share a kernel
-} Problem;
-
-static bool rereads(const Step *step, const Tiling *tiling) {
-  return step->program.phases + tiling->stores_whole_rows > 1;
-}
-
-// Whether two passes need a value of each element that is too costly to work out again.
-static bool keeps_values(const Program *program) {
-  unsigned passes[STEP_MAX_INSTRUCTIONS] = {0};
-  for (int i = program->length - 1; i >= 0; i--) {
-    const Instruction *at = &program->code[i];
-    if (at->op == OP_STORE) passes[i] = 1;
-    if (op_is_reduction(at->op)) passes[i] = 1U << at->phase;
-    for (int input = 0; input < OP_INFO[at->op].arity; input++) passes[at->in[input]] |= passes[i];
-    if (!at->per_row && OP_INFO[at->op].cost > 1 && (passes[i] & (passes[i] - 1))) return true;
-  }
-  return false;
-}
-
-// The cost of the heavy operations on each element. A thread has a copy of their code for each
-// element and pass, so they get fewer elements: they are slow to compile, and not short of loads.
-static int64_t heavy_cost(const Program *program) {
-  int64_t cost = 0;
-  for (const Instruction *at = program->code; at < program->code + program->length; at++)
-    if (!at->per_row && OP_INFO[at->op].cost >= HEAVY_COST) cost += OP_INFO[at->op].cost;
-  return cost;
-}
-
-// Narrow elements can stay two to a register if each pass unpacks them anew. That pays only where
-// groups would be large, and the registers are not needed for a scale and a shift along the row.
-static bool gains_by_packing(const Step *step, const Tiling *tiling) {
-  bool long_rows = axis_size(step, &tiling->inner) > ROW_THREADS * DATA_BYTES / 4;
-  return (tiling->columns || (long_rows && !tiling->stores_whole_rows)) &&
-         !keeps_values(&step->program);
-}
-
-// What each of a thread's iterations takes of its registers. Stores take the place of loads.
-static int64_t bytes_per_iteration(const Step *step, const Tiling *tiling) {
-  int64_t vector = tiling->inner.vector, loaded = 0, stored = 0;
-  for (int i = 0; i < tiling->operand_count; i++) {
-    const OperandUse *use = &tiling->uses[i];
-    int64_t bytes = max_i64(vector * (int64_t)dtype_size(use->dtype), 4);
-    if (use->role == ROLE_HELD) loaded += bytes;
-    if (use->role == ROLE_LOAD && use->lanes == LANES_SEPARATE) loaded += 2 * vector;
-    if (use->role == ROLE_STORE) stored += bytes;
-  }
-  int64_t values = max_i64(vector * (gains_by_packing(step, tiling) ? 2 : 4), 4);
-  int64_t thinning = min_i64(divide_up(heavy_cost(&step->program), 3L * HEAVY_COST), 4);
-  return max_i64(max_i64(loaded, stored), values) * max_i64(thinning, 1);
-}
 
 // Whether there is room for the exchanges in row_group.cuh.
 static bool exchanges_fit(const Problem *problem) {
@@ -213,12 +148,15 @@ static bool choose_resident(const GpuTraits *traits, const Problem *problem, Cho
 
 // Columns take large blocks, so that few partial results are left, and many threads to merge them.
 static bool lay_out_streamed(const Problem *problem, int threads) {
-  int groups = problem->tiling->columns ? threads_for_bytes(problem, STREAMED_COLUMN_BYTES) : 1;
+  bool columns = problem->tiling->columns, is_unaligned = problem->across->vector == 1;
+  int strip = is_unaligned ? UNALIGNED_COLUMN_BYTES : STREAMED_COLUMN_BYTES;
+  int groups = columns ? threads_for_bytes(problem, strip) : 1;
   Axis *along = problem->along, *across = problem->across;
   across->threads = (int16_t)groups;
   across->iterations = 1;
   along->threads = (int16_t)(threads / groups);
-  along->iterations = (int16_t)problem->most_iterations;
+  along->iterations =
+      (int16_t)min_i64(problem->most_iterations, columns ? COLUMN_ITERATIONS : DATA_BYTES);
   along->unmasked = 0;
   along->blocks = 1;
   return exchanges_fit(problem);
@@ -231,52 +169,8 @@ static void split_rows(const GpuTraits *traits, const Problem *problem, Choice *
   int64_t wanted = max_i64((int64_t)traits->sm_count * THREADS_TO_FILL / threads, 1);
   choice->parts = (int)divide_up(tiles, max_i64(divide_up(tiles, wanted), LEAST_TILES));
   if (choice->parts == 1) return;
-  int64_t widest = 0;
-  for (int i = 0; i < choice->tiling.reduction_count; i++)
-    widest = max_i64(widest, partial_size(&choice->tiling.reductions[i]));
-  choice->partial_bytes = widest * choice->blocks * choice->parts * axis_span(problem->across);
-}
-
-// Follows the largest load: its innermost dimension ends the inner axis.
-// Returns whether that runs across the rows, which are then columns in memory.
-static bool order_dimensions(const Step *step, int *order) {
-  int row_rank = step->rank - step->reduced, leader = largest_load(step, ~0U);
-  for (int d = 0; d < step->rank; d++) order[d] = d;
-  if (leader < 0) return false;
-  const Operand *load = &step->operands[leader];
-  sort_by_stride(order, row_rank, load);
-  sort_by_stride(order + row_rank, step->reduced, load);
-  return distance_along(load, order[row_rank - 1]) < distance_along(load, order[step->rank - 1]);
-}
-
-static void choose_axes(const Step *step, const int *order, bool columns, Choice *choice) {
-  int row_rank = step->rank - step->reduced;
-  choice_init(choice, KERNEL_REDUCE_RESIDENT, step, order);
-  step = choice->step;
-  Tiling *tiling = &choice->tiling;
-  tiling->columns = columns;
-  tiling_set_axis(tiling, step, columns ? AXIS_INNER : AXIS_OUTER, 0, row_rank);
-  tiling_set_axis(tiling, step, columns ? AXIS_OUTER : AXIS_INNER, row_rank, step->rank);
-  for (int i = 0; i < tiling->operand_count; i++)
-    if (tiling->uses[i].role == ROLE_LOAD && is_full_size(step, &step->operands[i]))
-      tiling->uses[i].role = ROLE_HELD;
-}
-
-// Whether it sums rows of bytes times one vector, as for 8-bit weights. Instructions are what such
-// a step is short of, so a thread takes whole vectors of bytes from several rows, which share the
-// loading and unpacking of the other factor.
-static bool is_byte_dot(const Step *step, const Tiling *tiling) {
-  if (tiling->columns || rereads(step, tiling) || tiling->reduction_count > 1 ||
-      axis_size(step, &tiling->inner) < LEAST_DOT_LENGTH ||
-      axis_size(step, &tiling->outer) < DOT_ROWS)
-    return false;
-  int held = 0, shared = 0;
-  for (const OperandUse *use = tiling->uses; use < tiling->uses + tiling->operand_count; use++) {
-    if (use->role == ROLE_HELD) held += (int)dtype_size(use->dtype);
-    shared += use->role == ROLE_LOAD && use->walk[AXIS_OUTER] == WALK_NONE &&
-              use->walk[AXIS_INNER] == WALK_DENSE;
-  }
-  return held == 1 && shared == 1;
+  choice->partial_bytes =
+      widest_partial(&choice->tiling) * choice->blocks * choice->parts * axis_span(problem->across);
 }
 
 static void lay_out_byte_dot(const Problem *problem) {
@@ -284,31 +178,6 @@ static void lay_out_byte_dot(const Problem *problem) {
   lay_out_streamed(problem, power_of_two_for(problem->length, ROW_THREADS));
   problem->along->iterations = 1;
   problem->across->iterations = DOT_ROWS;
-}
-
-static Problem vectorize(const Step *step, Tiling *tiling, int limit) {
-  Axis *inner = &tiling->inner;
-  int element = is_byte_dot(step, tiling) ? 1 : widest_element(tiling, step, inner->end - 1);
-  limit = (int)min_i64(limit, vector_limit(axis_size(step, inner), element));
-  // An operand that is broadcast along one of the dimensions is cheaper if no vector straddles it.
-  int within = vector_limit(step->shape[inner->end - 1], element);
-  if (within >= 4) limit = (int)min_i64(limit, within);
-  unsigned packed = 1U << ROLE_HELD | 1U << ROLE_STORE | 1U << ROLE_ROW_STORE;
-  tiling_vectorize(tiling, step, inner, packed, limit);
-
-  Axis *along = tiling->columns ? &tiling->outer : inner;
-  Axis *across = tiling->columns ? inner : &tiling->outer;
-  return (Problem){
-      .step = step,
-      .tiling = tiling,
-      .along = along,
-      .across = across,
-      .length = axis_size(step, along) / along->vector,
-      .rows = axis_size(step, across) / across->vector,
-      .vector_bytes = element * inner->vector,
-      .most_iterations =
-          DATA_BYTES / power_of_two_for(bytes_per_iteration(step, tiling), DATA_BYTES),
-  };
 }
 
 // Few lengths are round, so a kernel for one of them is worth having sooner.
@@ -325,37 +194,41 @@ static int64_t coarse_limit(const Step *step, bool columns) {
 
 void choose_reduce(const GpuTraits *traits, const Step *step, Choice *choice) {
   int order[STEP_MAX_RANK];
-  bool columns = order_dimensions(step, order);
+  bool columns = order_by_largest_load(step, order);
   if (!pays_to_specialize(traits, step, dynamic_limit(step, columns)) &&
       choose_dynamic_reduce(step, order, columns, choice))
     return;
-  choose_axes(step, order, columns, choice);
+  if (choose_windows(traits, step, choice)) return;
+  set_reduction_axes(step, order, columns, choice);
   step = choice->step;
   Tiling *tiling = &choice->tiling;
   // Down columns, a thread merges and finishes a result for each element of its vector.
   int column_vector = rereads(step, tiling) ? 2 : 8;
-  Problem problem = vectorize(step, tiling, tiling->columns ? column_vector : VECTOR_BYTES);
+  Problem problem =
+      vectorize_reduction(step, tiling, tiling->columns ? column_vector : VECTOR_BYTES);
   bool is_coarse = !pays_to_specialize(traits, step, coarse_limit(step, columns));
   if (is_coarse && !tiling->columns && problem.vector_bytes < VECTOR_BYTES)
-    problem = vectorize(step, tiling, 1);
+    problem = vectorize_reduction(step, tiling, 1);
   problem.is_coarse = is_coarse;
 
   const bool is_dot = is_byte_dot(step, tiling) && tiling->inner.vector == VECTOR_BYTES;
   if (is_dot) {
     lay_out_byte_dot(&problem);
-  } else if (!choose_resident(traits, &problem, choice)) {
+  } else if (!choose_resident(traits, &problem, choice) &&
+             !choose_pipelined(traits, &problem, choice)) {
     tiling->kernel = KERNEL_REDUCE_STREAMED;
     int threads = tiling->columns ? STREAMED_COLUMN_THREADS : THREADS;
     while (!lay_out_streamed(&problem, threads)) {
       if (threads > THREADS)
         threads /= 2;
       else
-        problem = vectorize(step, tiling, tiling->inner.vector / 2);
+        problem = vectorize_reduction(step, tiling, tiling->inner.vector / 2);
     }
   }
   const Axis *inner = &tiling->inner, *outer = &tiling->outer;
   tiling->stays_packed = inner->iterations * outer->iterations * inner->vector > DATA_BYTES / 4;
   tiling->blocks_per_sm = (int16_t)(THREADS_PER_SM / (inner->threads * outer->threads));
+  if (tiling->kernel == KERNEL_REDUCE_PIPELINED) return;
   choice->blocks = axis_tiles(step, problem.across) * problem.along->blocks;
   // Such a step is over too soon to repay a second launch, once it fills half of the GPU.
   if (is_dot && 2 * choice->blocks >= (int64_t)traits->sm_count * tiling->blocks_per_sm) return;

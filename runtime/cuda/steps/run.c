@@ -10,7 +10,9 @@ static const KernelFamily FAMILIES[] = {
     [KERNEL_MAP] = {"map", tiling_write_source},
     [KERNEL_TRANSPOSE] = {"transpose", tiling_write_source},
     [KERNEL_REDUCE_RESIDENT] = {"reduce_resident", tiling_write_source},
+    [KERNEL_REDUCE_PIPELINED] = {"reduce_pipelined", tiling_write_source},
     [KERNEL_REDUCE_STREAMED] = {"reduce_streamed", tiling_write_source},
+    [KERNEL_REDUCE_WINDOWS] = {"reduce_windows", tiling_write_source},
 };
 
 typedef struct {
@@ -22,6 +24,11 @@ typedef struct {
 void tiling_measure(const Step *step, const Tiling *tiling, Extents *extents) {
   *extents = (Extents){.size = {axis_size(step, &tiling->inner), axis_size(step, &tiling->outer)}};
   for (int d = 1; d < step->rank; d++) extents->reciprocal[d] = reciprocal_of(step->shape[d]);
+  if (tiling->kernel != KERNEL_REDUCE_WINDOWS) return;
+  int run_dim = tiling->outer.end - 2;
+  int64_t runs = divide_up(step->shape[run_dim], tiling->windows.run);
+  extents->size[AXIS_OUTER] = extents->size[AXIS_OUTER] / step->shape[run_dim] * runs;
+  extents->reciprocal[run_dim] = reciprocal_of(runs);
 }
 
 static void describe(const Choice *choice, Text *line) {
@@ -30,6 +37,10 @@ static void describe(const Choice *choice, Text *line) {
     bool transposed = tiling->kernel == KERNEL_MAP_DYNAMIC && choice->dynamic.side_bits;
     text_append(line, " (%svectors of %d)", transposed ? "transposed, " : "",
                 choice->dynamic.packed ? tiling->inner.vector : 1);
+    return;
+  }
+  if (tiling->kernel == KERNEL_REDUCE_WINDOWS) {
+    text_append(line, " (%d to a thread)", tiling->windows.run);
     return;
   }
   text_append(line, " (tiles of %d x %d, vectors of %d", axis_span(&tiling->outer),
@@ -60,10 +71,12 @@ static Status launch_step(Gpu *gpu, StepLaunch *launch, int grid_y, void *last) 
   StepArguments arguments;
   pack_arguments(choice->step, &arguments);
   int cluster = tiling->inner.blocks * tiling->outer.blocks;
+  bool is_pipelined = tiling->kernel == KERNEL_REDUCE_PIPELINED;
   LaunchShape shape = {
       .grid = {(unsigned)choice->blocks, (unsigned)grid_y},
       .threads = (unsigned)block_threads(choice),
-      .cluster = cluster > 1 ? (unsigned)cluster : 0,
+      .cluster = cluster > 1 && !is_pipelined ? (unsigned)cluster : 0,
+      .cooperative = is_pipelined,
       .shared_bytes = (unsigned)choice->shared_bytes,
   };
   return gpu_launch(gpu, launch->kernel, &shape, (void *[]){&arguments, &launch->extents, last});
@@ -106,17 +119,19 @@ static Status prepare_reduction(Gpu *gpu, const Preparation *preparation) {
   StepLaunch *launch = prepared->state;
   Choice *choice = &launch->choice;
   choose_reduce(&gpu->traits, prepared->command.step, choice);
-  if (choice->parts > 1)
-    prepared->scratch_bytes = (size_t)choice->partial_bytes * choice->step->program.reduction_count;
+  prepared->scratch_bytes = (size_t)choice->partial_bytes * choice->step->program.reduction_count;
   return request(gpu, launch, preparation->description);
 }
 
 static Status run_reduction(Gpu *gpu, const Dispatch *dispatch) {
   StepLaunch *launch = bound_launch(dispatch);
   const Choice *choice = &launch->choice;
-  if (choice->parts == 1) return launch_step(gpu, launch, 1, &(Split){.parts = 1});
-  Split split = {dispatch->scratch, choice->partial_bytes, choice->parts, 1};
-  for (; split.phase <= choice->step->program.phases; split.phase++)
+  Split split = {dispatch->scratch, choice->partial_bytes, choice->parts, 0};
+  if (choice->tiling.kernel == KERNEL_REDUCE_PIPELINED)
+    TRY(DRIVER(cuMemsetD8Async, (CUdeviceptr)split.partials, 0, dispatch->prepared->scratch_bytes,
+               gpu->stream));
+  if (choice->parts == 1) return launch_step(gpu, launch, 1, &split);
+  for (split.phase = 1; split.phase <= choice->step->program.phases; split.phase++)
     TRY(launch_step(gpu, launch, choice->parts, &split));
   return launch_step(gpu, launch, choice->tiling.stores_whole_rows ? choice->parts : 1, &split);
 }

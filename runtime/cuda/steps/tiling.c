@@ -1,8 +1,5 @@
 #include "cuda/steps/tiling.h"
 
-// Leaves room for the last tile to overhang.
-static const int64_t NARROW_INDEX_LIMIT = INT32_MAX - (1 << 24);
-
 static bool needs_wide_index(const Step *step) {
   return product_of(step->shape, step->rank) > NARROW_INDEX_LIMIT ||
          step_reach(step) > (uint64_t)NARROW_INDEX_LIMIT;
@@ -69,6 +66,9 @@ Lanes lanes_along(const Step *step, const Operand *operand, Role role, const Axi
   if (walk == WALK_NONE || (!axis->straddles && operand->stride[last] == 0)) return LANES_REPEATED;
   if (role == ROLE_POSITION) return LANES_SEPARATE;
   if (axis->vector == 1) return LANES_PACKED;
+  if (role == ROLE_LOAD && !operand->stride[last] && axis->vector > 2 &&
+      step->shape[last] >= axis->vector)
+    return LANES_SPLIT;
   if (walk != WALK_DENSE && (axis->straddles || operand->stride[last] != 1)) return LANES_SEPARATE;
 
   uint64_t starts = (uintptr_t)operand->data >> __builtin_ctzl(dtype_size(operand->dtype));

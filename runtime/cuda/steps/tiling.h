@@ -5,7 +5,8 @@
 #include "core/text.h"
 #include "steps/contract.h"
 
-enum { VECTOR_BYTES = 16, SECTOR_BYTES = 32, WARP_SIZE = 32 };
+enum { VECTOR_BYTES = 16, SECTOR_BYTES = 32, WARP_SIZE = 32, MOST_TAP_RANK = 3 };
+enum { NARROW_INDEX_LIMIT = INT32_MAX - (1 << 24) }; // leaves room for the last tile to overhang
 
 typedef enum {
   KERNEL_MAP_DYNAMIC,
@@ -13,7 +14,9 @@ typedef enum {
   KERNEL_MAP,
   KERNEL_TRANSPOSE,
   KERNEL_REDUCE_RESIDENT,
+  KERNEL_REDUCE_PIPELINED,
   KERNEL_REDUCE_STREAMED,
+  KERNEL_REDUCE_WINDOWS,
 } StepKernel;
 
 // A tile spans iterations * blocks * threads * vector indices of an axis, the last changing
@@ -38,6 +41,21 @@ typedef struct {
   uint8_t input, result; // DType
 } Reduction;
 
+// How an operand moves along a run of windows, and then along each dimension of their taps.
+typedef struct {
+  int8_t steps[1 + MOST_TAP_RANK]; // its strides, or UNKNOWN_STEP for those that are arguments
+  // The taps along which the windows of a run overlap, or -1. The steps along both then count in
+  // a common unit, so that the compiler sees which elements are the same.
+  int8_t slides_along;
+} TapWalk;
+
+typedef struct {
+  uint8_t run;                                          // the windows of a thread
+  uint8_t taps[MOST_TAP_RANK], unrolled[MOST_TAP_RANK]; // along each reduced dimension
+  uint8_t unused;                                       // a Tiling is compared as bytes
+  TapWalk walks[STEP_MAX_OPERANDS];
+} Windows;
+
 typedef struct {
   uint8_t kernel; // StepKernel
   uint8_t rank, operand_count, reduction_count;
@@ -50,6 +68,7 @@ typedef struct {
   Axis loaded_outer, loaded_inner; // as a transpose reads them
   OperandUse uses[STEP_MAX_OPERANDS];
   Reduction reductions[STEP_MAX_REDUCTIONS];
+  Windows windows;
 } Tiling;
 
 // Starts with every load on demand, and each axis as one thread's single element.
