@@ -13,7 +13,7 @@ local OPTIONS = {
 }
 
 ---@class AttentionProblem
----@field q Tensor [batch, head, token, width], as are k and v
+---@field q Tensor [batch..., head, token, width], as are k and v, whose batches may broadcast
 ---@field k Tensor
 ---@field v Tensor
 ---@field shape integer[] of the scores: [batch..., head, query, key]
@@ -87,16 +87,9 @@ end
 ---@param t Tensor
 ---@param name string
 ---@param batch_shape integer[]
----@param batches integer
----@return Tensor # with one dimension of batches
-local function flatten_batches(t, name, batch_shape, batches)
-  local heads, tokens, width = t:size(-3), t:size(-2), t:size(-1)
-  if t:dim() == 4 and #batch_shape == 1 and t:size(1) == batches then
-    return t
-  end
-  local shape = with_last(batch_shape, #batch_shape, heads, tokens, width)
+local function check_batches(t, name, batch_shape)
+  local shape = with_last(batch_shape, #batch_shape, t:size(-3), t:size(-2), t:size(-1))
   check_broadcasts(t, shape, name)
-  return t:expand(shape):reshape { batches, heads, tokens, width }
 end
 
 ---One for each batch entry.
@@ -168,12 +161,14 @@ local function attention(q, k, v, options)
   for _, size in ipairs(batch_shape) do
     batches = batches * size
   end
+  check_batches(k, "k", batch_shape)
+  check_batches(v, "v", batch_shape)
   local result_shape = with_last(q_shape, #q_shape - 1, v:size(-1))
   ---@type AttentionProblem
   local problem = {
-    q = flatten_batches(q, "q", batch_shape, batches),
-    k = flatten_batches(k, "k", batch_shape, batches),
-    v = flatten_batches(v, "v", batch_shape, batches),
+    q = q,
+    k = k,
+    v = v,
     shape = with_last(q_shape, #q_shape - 1, keys),
     scale = options.scale or (math.max(q:size(-1), 1) ^ -0.5),
     causal = options.causal and q:size(-2) > 1, -- a lone query sees every key
@@ -190,7 +185,7 @@ local function attention(q, k, v, options)
   if options.mask or options.score or late_scale then
     problem.rescore = rescoring(options, problem, late_scale)
   elseif type(length) == "number" and length > 0 then
-    problem.k, problem.v = problem.k:narrow(3, 1, length), problem.v:narrow(3, 1, length)
+    problem.k, problem.v = k:narrow(-2, 1, length), v:narrow(-2, 1, length)
     problem.lengths = nil
   end
   -- This also finds a function that is not elementwise, which blocks would get wrong in silence.
@@ -203,7 +198,7 @@ local function attention(q, k, v, options)
   end
   local rest =
     { scale = problem.scale, causal = problem.causal, lengths = problem.lengths, scores = scores }
-  return core.attend(problem.q, problem.k, problem.v, rest):reshape(result_shape)
+  return core.attend(problem.q, problem.k, problem.v, rest)
 end
 
 return { attention = core.functions.fuse(attention) }

@@ -17,7 +17,7 @@ local function rescore_block(problem, scores, first)
   local all = scores:pad(3, first - 1, queries - first + 1 - block[3], REPLICATE)
   all = all:pad(4, 0, keys - block[4], REPLICATE)
   all = problem.rescore(all:reshape(shape)):reshape(all:shape())
-  return all:narrow(3, first, block[3]):narrow(4, 1, block[4])
+  return all:narrow(3, first, block[3]):narrow(4, 1, block[4]):clone() -- what a step may store
 end
 
 ---@param problem AttentionProblem
@@ -68,9 +68,25 @@ local function attend_block(problem, v, taint, first, count)
   return means:reshape { batches, heads, count, v:size(4) }
 end
 
+---Gives q, k and v one dimension of batches.
+---@param problem AttentionProblem
+local function flatten_batches(problem)
+  local batches = 1
+  for d = 1, #problem.shape - 3 do
+    batches = batches * problem.shape[d]
+  end
+  for _, name in ipairs { "q", "k", "v" } do
+    local t, shape = problem[name], table.move(problem.shape, 1, #problem.shape, 1, {})
+    local heads, tokens, width = t:size(-3), t:size(-2), t:size(-1)
+    shape[#shape - 2], shape[#shape - 1], shape[#shape] = heads, tokens, width
+    problem[name] = t:expand(shape):reshape { batches, heads, tokens, width }
+  end
+end
+
 ---@param problem AttentionProblem
 ---@return Tensor
 return function(problem)
+  flatten_batches(problem)
   local v, taint = problem.v, nil
   if problem.lengths then -- one that is out of range fails as an index would
     local zeros = lf.zeros({}, { dtype = "i32", device = v:device() }):expand { v:size(3) }

@@ -35,13 +35,13 @@ template <class Shape, class Score> struct HalfTile {
   }
 
   // A cache may hold anything past its length, and a weight of 0 would not hide a NaN.
-  DEVICE u32 acquire_values(const QueryTile &tile, int block) const {
+  DEVICE u32 acquire_values(const QueryTile &tile, KeyBlock block) const {
     u32 stage = pipelines.v.acquire();
-    int count = tile.key_count - block * KEYS;
+    int count = tile.key_count - block.index * KEYS;
     if (count >= KEYS || tile.key_count == arguments.attention.keys) return stage;
     for (int at = count * SWIZZLE_BYTES + threadIdx.x % WARPGROUP * 16; at < KEYS * SWIZZLE_BYTES;
          at += WARPGROUP * 16)
-      for (int box = 0; box < Shape::BOXES; box++)
+      for (int box = 0; box < WIDTH / BOX_COLUMNS; box++)
         asm volatile("st.shared.v4.u32 [%0], {0, 0, 0, 0};" ::"r"(pipelines.v.address(stage) +
                                                                   box * KEYS * SWIZZLE_BYTES + at)
                      : "memory");
@@ -58,7 +58,7 @@ template <class Shape, class Score> struct HalfTile {
 #pragma unroll
       for (int i = 0; i < KEYS / 4; i++) weights[i] = round_pair<Element>(s[2 * i], s[2 * i + 1]);
     };
-    int block = uniform(tile.blocks) - 1;
+    KeyBlock block = uniform(tile.last);
     u32 q_stage = pipelines.q.acquire(), k_stage = pipelines.k.acquire();
     await_turn(group);
     start_scores(s, q_stage, k_stage);
@@ -66,10 +66,10 @@ template <class Shape, class Score> struct HalfTile {
     wgmma_wait<0>();
     pin(s);
     pipelines.k.release(k_stage);
-    softmax.weigh(s, block * KEYS, decay);
+    softmax.weigh(s, block, decay);
     round_weights();
 #pragma unroll 1
-    for (; block > 0; block--) {
+    for (KeyBlock next; (next = softmax.next_block(block)).index >= 0; block = next) {
       k_stage = pipelines.k.acquire();
       u32 v_stage = acquire_values(tile, block);
       await_turn(group);
@@ -79,7 +79,7 @@ template <class Shape, class Score> struct HalfTile {
       wgmma_wait<1>();
       pin(s);
       pipelines.k.release(k_stage);
-      softmax.weigh(s, (block - 1) * KEYS, decay);
+      softmax.weigh(s, next, decay);
       pin(s);
       wgmma_wait<0>();
       pin(sums), pin(weights);
@@ -89,7 +89,7 @@ template <class Shape, class Score> struct HalfTile {
       for (int i = 0; i < WIDTH / 2; i++) sums[i] *= decay[fragment_half(i)];
     }
     pipelines.q.release(q_stage);
-    u32 v_stage = acquire_values(tile, 0);
+    u32 v_stage = acquire_values(tile, Score::CAN_HIDE ? block : KeyBlock{});
     start_values(sums, weights, v_stage);
     wgmma_wait<0>();
     pin(sums), pin(weights);
@@ -100,10 +100,10 @@ template <class Shape, class Score> struct HalfTile {
   DEVICE void attend(const QueryTile &tile, int query, bool (&doubts)[2]) const {
     const Attention &attention = arguments.attention;
     OnlineSoftmax<Shape, Score, false> softmax{
-        attention, step, tile, query, {attention.scale, attention.scale}};
+        attention, arguments.survey, step, tile, query, {attention.scale, attention.scale}};
     softmax.start();
     f32 sums[WIDTH / 2] = {};
-    if (uniform(tile.blocks)) sum_blocks(tile, softmax, sums);
+    if (uniform(tile.last.index) >= 0) sum_blocks(tile, softmax, sums);
 
     bool is_odd = lane_index() % 2;
 #pragma unroll

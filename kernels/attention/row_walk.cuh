@@ -2,7 +2,6 @@
 // arithmetic, and what is masked takes no part in it.
 #pragma once
 #include "attention/score.cuh"
-#include "ptx/warps.cuh"
 
 // One lane's elements of a token, as they lie in memory. They stay packed until they are used, so
 // that nothing waits for a load before the next is issued.
@@ -31,9 +30,24 @@ template <class T> struct alignas(16) Slice {
   }
 };
 
+// With weights of at most this, a sum overflows only if a value does.
+DEVICE f32 weight_limit(const Attention &attention) {
+  return __uint_as_float(127 - 32 + __clz(attention.keys) << 23);
+}
+
+// Some rows that share their keys: the queries of a group of heads, from `first` on. A row past the
+// end stands for the last.
+struct RowBlock {
+  int batch, first_head, first, rows, queries;
+  DEVICE int head(int row) const { return first_head + min(first + row, rows - 1) / queries; }
+  DEVICE int query(int row) const { return min(first + row, rows - 1) % queries; }
+};
+
 // LANES neighbouring lanes take a key together, and keep a softmax of their own until `gather`.
-template <class T, int ROWS, int LANES, bool ALIGNED, class Score> struct RowWalk {
-  static constexpr int KEYS_AT_ONCE = 32 / LANES;
+template <class T, int ROWS_, int LANES, bool ALIGNED, class Score> struct RowWalk {
+  using Element = T;
+  static constexpr int ROWS = ROWS_, WIDTH = LANES * LANE_ELEMENTS, KEYS_AT_ONCE = 32 / LANES;
+  static constexpr int DEPTH = 8 / sizeof(T), WARP_KEYS = DEPTH * KEYS_AT_ONCE;
 
   const Attention &attention;
   const typename Score::Arguments &step;
@@ -57,6 +71,17 @@ template <class T, int ROWS, int LANES, bool ALIGNED, class Score> struct RowWal
     for (int i = 0; i < LANE_ELEMENTS; i++) q[row][i] = slice[i], sums[row][i] = 0;
   }
 
+  // Returns the end of the keys that any row sees.
+  DEVICE int start(const RowBlock &block, int count) {
+    int end = 0;
+#pragma unroll
+    for (int row = 0; row < ROWS; row++) {
+      start_row(row, block.batch, block.head(row), block.query(row), count);
+      end = max(end, ends[row]);
+    }
+    return end;
+  }
+
   // Makes a row's sums relative to a score that is at least its top one.
   DEVICE void raise_top(int row, f32 score) {
     f32 factor = power_of_two((top[row] - shift_for(score)) * LOG2_E);
@@ -73,24 +98,35 @@ template <class T, int ROWS, int LANES, bool ALIGNED, class Score> struct RowWal
 #pragma unroll
     for (int distance = 1; distance < LANES; distance *= 2)
       product += __shfl_xor_sync(ALL_LANES, product, distance);
-    f32 score = scores[row](step, product * attention.scale, queries[row], key);
+    f32 score = scores[row](step, product * attention.scale, queries[row], key, attention.report);
     return key < min(end, ends[row]) ? score : minus_infinity();
   }
 
-  // Takes DEPTH * KEYS_AT_ONCE keys from `first` on, and as many again each `stride` further.
-  template <int DEPTH> DEVICE void walk(int batch, int key_head, int first, int stride, int end) {
-    // With weights of at most 1 / keys, a sum overflows only if a value does.
-    f32 shrink = __uint_as_float(127 - 32 + __clz(attention.keys) << 23);
+  DEVICE bool sees_none(int key) const {
+    bool hides = true;
+#pragma unroll
+    for (int i = 0; i < ROWS * DEPTH; i++)
+      hides &= scores[i / DEPTH].verdict(step, queries[i / DEPTH], key + i % DEPTH * KEYS_AT_ONCE).hides;
+    return __all_sync(ALL_LANES, hides);
+  }
+
+  // Takes WARP_KEYS keys from `first` on, and as many again each `stride` further.
+  DEVICE void walk(int batch, int key_head, int first, int stride, int end) {
+    const T *keys = token_of<T>(attention.k, batch, key_head, 0);
+    const T *values = token_of<T>(attention.v, batch, key_head, 0);
+    f32 shrink = weight_limit(attention);
 #pragma unroll 1
     for (; first < end; first += stride) {
       Slice<T> k[DEPTH], v[DEPTH];
       int key = first + lane_index() / LANES;
+      if constexpr (Score::CAN_HIDE)
+        if (sees_none(key)) continue;
 #pragma unroll
       for (int n = 0; n < DEPTH; n++) {
         int within = min(key + n * KEYS_AT_ONCE, end - 1);
-        k[n].template load<ALIGNED>(attention.k, token_of<T>(attention.k, batch, key_head, within),
+        k[n].template load<ALIGNED>(attention.k, keys + within * attention.k.token_stride,
                                     column());
-        v[n].template load<ALIGNED>(attention.v, token_of<T>(attention.v, batch, key_head, within),
+        v[n].template load<ALIGNED>(attention.v, values + within * attention.v.token_stride,
                                     column());
       }
 #pragma unroll
@@ -129,6 +165,17 @@ template <class T, int ROWS, int LANES, bool ALIGNED, class Score> struct RowWal
         for (int i = 0; i < LANE_ELEMENTS; i++)
           sums[row][i] += __shfl_xor_sync(ALL_LANES, sums[row][i], distance);
       }
+    }
+  }
+
+  DEVICE void save(f32 (*parts)[PART_SUMS + WIDTH]) {
+    gather();
+#pragma unroll
+    for (int row = 0; row < ROWS && lane_index() < LANES; row++) {
+      f32 *part = parts[row];
+      if (lane_index() == 0) part[PART_TOP] = top[row], part[PART_TOTAL] = total[row];
+#pragma unroll
+      for (int i = 0; i < LANE_ELEMENTS; i++) part[PART_SUMS + column() + i] = sums[row][i];
     }
   }
 };

@@ -4,40 +4,74 @@
 #include "attention/row_walk.cuh"
 #include "matmul/split_k.cuh"
 
-struct Merged {
-  f32 top, total, sum;
+// A thread's share of a row's softmax: COLUMNS of its sums, from `first` on and `step` apart.
+struct RowShare {
+  static constexpr int COLUMNS = 4, DEPTH = 8;
+  int row, first, step, width;
+  f32 top, total, sums[COLUMNS];
+
+  static DEVICE int per_row(int width) { return (width + COLUMNS - 1) / COLUMNS; }
+  DEVICE RowShare(int share, int width)
+      : row(share / per_row(width)), first(share % per_row(width)), step(per_row(width)),
+        width(width) {}
+  // One past the end stands for the last.
+  DEVICE int column(int n) const { return min(first + n * step, width - 1); }
+
+  // Of parts that lie `stride` apart, in their order. DEPTH of them take one trip to memory.
+  DEVICE void merge(const volatile f32 *parts, int count, int stride) {
+    top = minus_infinity(), total = 0;
+    for (f32 &sum : sums) sum = 0;
+#pragma unroll 1
+    for (; count > 0; count -= DEPTH, parts += DEPTH * stride) {
+      f32 some[DEPTH][PART_SUMS + COLUMNS], before = top;
+#pragma unroll
+      for (int i = 0; i < DEPTH; i++) {
+        const volatile f32 *part = parts + min(i, count - 1) * stride;
+#pragma unroll
+        for (int n = 0; n < PART_SUMS + COLUMNS; n++)
+          some[i][n] = part[n < PART_SUMS ? n : PART_SUMS + column(n - PART_SUMS)];
+        top = fmaxf(top, some[i][PART_TOP]);
+      }
+      f32 decay = power_of_two((before - shift_for(top)) * LOG2_E);
+      total *= decay;
+      for (f32 &sum : sums) sum *= decay;
+#pragma unroll
+      for (int i = 0; i < DEPTH; i++) {
+        f32 factor = i < count ? power_of_two((some[i][PART_TOP] - shift_for(top)) * LOG2_E) : 0;
+        total = fmaf(some[i][PART_TOTAL], factor, total);
+#pragma unroll
+        for (int n = 0; n < COLUMNS; n++) sums[n] = fmaf(some[i][PART_SUMS + n], factor, sums[n]);
+      }
+    }
+  }
+
+  DEVICE void save(f32 *part) const {
+    if (first == 0) part[PART_TOP] = top, part[PART_TOTAL] = total;
+#pragma unroll
+    for (int n = 0; n < COLUMNS; n++) part[PART_SUMS + column(n)] = sums[n];
+  }
+
+  template <class T> DEVICE void finish(T *rows) const {
+#pragma unroll
+    for (int n = 0; n < COLUMNS; n++)
+      rows[row * width + column(n)] = narrow<T>(weighted_mean(sums[n], total));
+  }
 };
 
-// One column of parts that lie `stride` apart, in their order.
-DEVICE Merged merge_parts(const volatile f32 *parts, int count, int stride, int column) {
-  Merged merged = {minus_infinity(), 0, 0};
-#pragma unroll 8
-  for (int i = 0; i < count; i++) merged.top = fmaxf(merged.top, parts[i * stride + PART_TOP]);
-#pragma unroll 8
-  for (int i = 0; i < count; i++) {
-    const volatile f32 *part = parts + i * stride;
-    f32 top = part[PART_TOP], total = part[PART_TOTAL], sum = part[PART_SUMS + column];
-    f32 factor = power_of_two((top - shift_for(merged.top)) * LOG2_E);
-    merged.total = fmaf(total, factor, merged.total);
-    merged.sum = fmaf(sum, factor, merged.sum);
-  }
-  return merged;
-}
-
-// The grid is the blocks of rows of each key head, by the most splits that there may be.
-template <class T, int ROWS, int LANES, bool ALIGNED, class Score>
-DEVICE void attend_rows(const AttentionRowArguments &arguments,
-                        const typename Score::Arguments &step) {
-  using Walk = RowWalk<T, ROWS, LANES, ALIGNED, Score>;
-  constexpr int DEPTH = 8 / sizeof(T), WARP_KEYS = DEPTH * Walk::KEYS_AT_ONCE;
-  constexpr int PART = PART_SUMS + LANES * LANE_ELEMENTS;
-  __shared__ f32 by_warp[ROW_WARPS][ROWS][PART];
-  __shared__ bool is_last;
+// The grid is the blocks of rows of each key head, by the most splits that there may be. Walk is a
+// RowWalk or an MmaWalk.
+template <class Walk, class Step>
+DEVICE void attend_rows(const AttentionRowArguments &arguments, const Step &step) {
+  using T = typename Walk::Element;
+  constexpr int ROWS = Walk::ROWS, WARP_KEYS = Walk::WARP_KEYS, PART = PART_SUMS + Walk::WIDTH;
+  extern __shared__ f32 warp_parts[];
+  auto by_warp = (f32(*)[ROWS][PART])warp_parts;
   const Attention &attention = arguments.attention;
   int rows = attention.group * attention.queries, row_blocks = (rows + ROWS - 1) / ROWS;
   int first_row = blockIdx.x % row_blocks * ROWS, key_heads = attention.heads / attention.group;
   int key_head = blockIdx.x / row_blocks % key_heads, batch = blockIdx.x / row_blocks / key_heads;
   int first_head = key_head * attention.group, warp = threadIdx.x / 32;
+  int first_key = (blockIdx.y * ROW_WARPS + warp) * WARP_KEYS;
   await_previous_kernel();
   check_lengths(attention);
 
@@ -45,48 +79,30 @@ DEVICE void attend_rows(const AttentionRowArguments &arguments,
   int splits = min((int)gridDim.y, max((count + LEAST_SPLIT_KEYS - 1) / LEAST_SPLIT_KEYS, 1));
   if (blockIdx.y >= splits) return;
   Walk walk{attention, step};
-  int end = 0;
-#pragma unroll
-  for (int row = 0; row < ROWS; row++) {
-    int at = min(first_row + row, rows - 1);
-    walk.start_row(row, batch, first_head + at / attention.queries, at % attention.queries, count);
-    end = max(end, walk.ends[row]);
-  }
-  walk.template walk<DEPTH>(batch, key_head, (blockIdx.y * ROW_WARPS + warp) * WARP_KEYS,
-                            splits * ROW_WARPS * WARP_KEYS, end);
-  walk.gather();
-#pragma unroll
-  for (int row = 0; row < ROWS && lane_index() < LANES; row++) {
-    f32 *part = by_warp[warp][row];
-    if (lane_index() == 0) part[PART_TOP] = walk.top[row], part[PART_TOTAL] = walk.total[row];
-#pragma unroll
-    for (int i = 0; i < LANE_ELEMENTS; i++)
-      part[PART_SUMS + Walk::column() + i] = walk.sums[row][i];
-  }
+  int end = walk.start({batch, first_head, first_row, rows, attention.queries}, count);
+  walk.walk(batch, key_head, first_key, splits * ROW_WARPS * WARP_KEYS, end);
+  walk.save(by_warp[warp]);
   __syncthreads();
 
-  int width = attention.v.width, elements = min(ROWS, rows - first_row) * width;
-  int stride = ROWS * (PART_SUMS + width);
+  int width = attention.v.width, shares = min(ROWS, rows - first_row) * RowShare::per_row(width);
+  int part_size = PART_SUMS + width, stride = ROWS * part_size;
   f32 *partials = arguments.partials + (i64)blockIdx.x * gridDim.y * stride;
   T *output = output_of<T>(attention, batch, first_head, first_row);
-  for (int at = threadIdx.x; at < elements; at += 32 * ROW_WARPS) {
-    Merged merged = merge_parts(by_warp[0][at / width], ROW_WARPS, ROWS * PART, at % width);
-    if (splits == 1) {
-      output[at] = narrow<T>(weighted_mean(merged.sum, merged.total));
-      continue;
-    }
-    f32 *part = partials + blockIdx.y * stride + at / width * (PART_SUMS + width);
-    if (at % width == 0) part[PART_TOP] = merged.top, part[PART_TOTAL] = merged.total;
-    part[PART_SUMS + at % width] = merged.sum;
+  for (int at = threadIdx.x; at < shares; at += 32 * ROW_WARPS) {
+    RowShare share(at, width);
+    share.merge(by_warp[0][share.row], ROW_WARPS, ROWS * PART);
+    if (splits == 1)
+      share.finish(output);
+    else
+      share.save(partials + blockIdx.y * stride + share.row * part_size);
   }
   if (splits == 1) return;
   fence_device();
   __syncthreads();
-  if (threadIdx.x == 0) is_last = is_last_slice(blockIdx.x, splits);
-  __syncthreads();
-  for (int at = threadIdx.x; is_last && at < elements; at += 32 * ROW_WARPS) {
-    Merged merged =
-        merge_parts(partials + at / width * (PART_SUMS + width), splits, stride, at % width);
-    output[at] = narrow<T>(weighted_mean(merged.sum, merged.total));
+  if (!__syncthreads_or(threadIdx.x == 0 && is_last_slice(blockIdx.x, splits))) return;
+  for (int at = threadIdx.x; at < shares; at += 32 * ROW_WARPS) {
+    RowShare share(at, width);
+    share.merge(partials + share.row * part_size, splits, stride);
+    share.finish(output);
   }
 }

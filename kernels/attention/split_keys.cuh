@@ -1,22 +1,38 @@
 // The pre-pass of f32 attention: splits k and v into f16 halves, with one scale for each column of
-// each head. The grid is the key heads of every batch entry, by groups of columns, by k and v.
+// each head. The grid is the key heads of each distinct batch entry, by groups of columns, by k and v.
 #pragma once
 #include "attention/score.cuh"
-#include "matmul/split.cuh"
 
-DEVICE void split_keys(const SplitKeysArguments &arguments) {
+// For a whole block: the most keys of any batch entry that shares the distinct one.
+DEVICE int longest_count(const Attention &attention, const Sharing &batches, int distinct) {
+  __shared__ int longest;
+  if (!attention.lengths || batches.count == attention.batches)
+    return key_count(attention, distinct);
+  if (threadIdx.x == 0) longest = 0;
+  __syncthreads();
+  for (int batch = threadIdx.x; batch < attention.batches; batch += SPLIT_THREADS)
+    if (place_of(batches.distinct, batch) == distinct)
+      atomicMax(&longest, key_count(attention, batch));
+  __syncthreads();
+  return longest;
+}
+
+DEVICE void split_keys(const AttentionTileArguments &arguments) {
   constexpr int RUN = 4, LANES = SPLIT_COLUMNS / RUN, STRIDE = SPLIT_THREADS / LANES, DEPTH = 8;
   __shared__ u32 tops[SPLIT_COLUMNS];
   const Attention &attention = arguments.attention;
   const Tokens &tokens = blockIdx.z ? attention.v : attention.k;
-  int key_heads = attention.heads / attention.group, batch = blockIdx.x / key_heads;
+  const SplitTokens &split = blockIdx.z ? arguments.v : arguments.k;
+  int key_heads = attention.heads / attention.group, distinct = blockIdx.x / key_heads;
   int place = threadIdx.x % LANES * RUN, column = blockIdx.y * SPLIT_COLUMNS + place;
   bool is_inside = column < tokens.width;
   if (threadIdx.x < SPLIT_COLUMNS) tops[threadIdx.x] = 0;
   __syncthreads();
   await_previous_kernel();
+  if (distinct >= split.batches.count) return;
 
-  int count = is_inside ? key_count(attention, batch) : 0;
+  int count = longest_count(attention, split.batches, distinct) * is_inside;
+  int batch = place_of(split.batches.first, distinct);
   const f32 *first = token_of<f32>(tokens, batch, blockIdx.x % key_heads, 0) + column;
   float4 runs[DEPTH];
   auto load = [&](int key) {
@@ -45,13 +61,13 @@ DEVICE void split_keys(const SplitKeysArguments &arguments) {
     Scale scale(__uint_as_float(tops[place + i]));
     up[i] = scale.up;
     if (threadIdx.x < LANES)
-      arguments.scales[blockIdx.z][(i64)blockIdx.x * tokens.width + column + i] =
+      split.scales[(i64)blockIdx.x * tokens.width + column + i] =
           tops[place + i] ? scale.down : 0;
   }
   i64 plane = (i64)attention.keys * tokens.width;
-  u16 *halves = (u16 *)arguments.halves[blockIdx.z] + 2 * plane * blockIdx.x + column;
-  int end =
-      min(attention.keys, (count + arguments.padding - 1) / arguments.padding * arguments.padding);
+  u16 *halves = (u16 *)split.halves + 2 * plane * blockIdx.x + column;
+  // Past a length, the last block of keys is filled with zeros.
+  int unit = arguments.block_keys, end = min(attention.keys, (count + unit - 1) / unit * unit);
   // Backwards, as the last keys are the likeliest to be still in the cache.
   int last = (end - 1) / (DEPTH * STRIDE) * (DEPTH * STRIDE);
   for (int key = last + threadIdx.x / LANES; key >= 0; key -= DEPTH * STRIDE) {

@@ -2,11 +2,10 @@
 // The keys and values were split by split_keys.cuh. docs/numerics.md explains the guard.
 #pragma once
 #include "attention/tile.cuh"
-#include "matmul/split.cuh"
 
 template <class Shape, class Score> struct SplitTile {
   using Element = f32;
-  static constexpr int KEYS = Shape::KEYS, WIDTH = Shape::WIDTH;
+  static constexpr int KEYS = Shape::KEYS, WIDTH = Shape::WIDTH, SPAN = Shape::SPAN;
   static constexpr f32 WEIGHT_SCALE = 0x1p15f;
   // The tensor cores' additions truncate. So each run of this many terms is summed from zero, small
   // terms first, and the FMA units add up the runs.
@@ -18,17 +17,13 @@ template <class Shape, class Score> struct SplitTile {
   Pipelines<Shape> &pipelines;
   int group;
 
-  DEVICE i64 key_head_of(const QueryTile &tile) const {
-    const Attention &attention = arguments.attention;
-    return (tile.batch * attention.heads + tile.head) / attention.group;
-  }
-
   // Splits the warp's 16 queries into shared memory. They take on the scales of k's columns, and
   // then one of their own; `down` gets what undoes that for the thread's two rows.
   DEVICE void stage_queries(const QueryTile &tile, int query, f32 (&down)[2]) const {
     constexpr int PAIRS = WIDTH / 8;
     const Tokens &q = arguments.attention.q;
-    const f32 *k_scales = arguments.k_scales + key_head_of(tile) * q.width;
+    const f32 *k_scales = arguments.k.scales + (i64)split_head(arguments.attention, arguments.k, tile) * q.width;
+    const f32 *queries = token_of<f32>(q, tile.batch, tile.head, 0);
     float2 values[2][PAIRS];
 #pragma unroll
     for (int i = 0; i < 2 * PAIRS; i++) {
@@ -36,7 +31,7 @@ template <class Shape, class Score> struct SplitTile {
           row = min(query + i % 2 * 8, arguments.attention.queries - 1);
       float2 pair = {}, scale = {};
       if (column < q.width) {
-        pair = *(const float2 *)(token_of<f32>(q, tile.batch, tile.head, row) + column);
+        pair = *(const float2 *)(queries + row * q.token_stride + column);
         scale = *(const float2 *)(k_scales + column);
       }
       values[i % 2][i / 2] = {pair.x * scale.x, pair.y * scale.y};
@@ -70,22 +65,23 @@ template <class Shape, class Score> struct SplitTile {
     for (int i = N; i < RUNS * N; i++) runs[0][i % N] += runs[i / N][i % N];
   }
 
-  DEVICE void take_scores(f32 (&s)[WIDTH / RUN][KEYS / 2]) const {
+  // Over the span of columns that starts at `first`.
+  DEVICE void take_scores(f32 (&s)[SPAN / RUN][KEYS / 2], int first) const {
     u32 stage = pipelines.k.acquire();
     u64 q = matrix_descriptor(pipelines.q.memory + group * GROUP_QUERIES * SWIZZLE_BYTES);
     u64 k = matrix_descriptor(pipelines.k.address(stage));
     auto multiply = [&](int column, int q_plane, int k_plane, bool add) {
       wgmma<f16, true, true>(s[column / RUN],
-                             advanced(q, column_offset<Shape::QUERIES>(q_plane * WIDTH + column)),
-                             advanced(k, column_offset<KEYS>(k_plane * WIDTH + column)), add);
+                             advanced(q, column_offset<Shape::QUERIES>(q_plane * WIDTH + first + column)),
+                             advanced(k, column_offset<KEYS>(k_plane * SPAN + column)), add);
     };
     await_turn(group);
     wgmma_fence();
 #pragma unroll
-    for (int column = 0; column < WIDTH; column += 16)
+    for (int column = 0; column < SPAN; column += 16)
       multiply(column, LO, HI, column % RUN > 0), multiply(column, HI, LO, true);
 #pragma unroll
-    for (int column = 0; column < WIDTH; column += 16) multiply(column, HI, HI, true);
+    for (int column = 0; column < SPAN; column += 16) multiply(column, HI, HI, true);
     wgmma_commit();
     pass_turn(Shape::group_after(group));
     wgmma_wait<0>();
@@ -93,13 +89,13 @@ template <class Shape, class Score> struct SplitTile {
     add_up(s);
   }
 
-  DEVICE void take_values(f32 (&part)[KEYS / RUN][WIDTH / 2], u32 (&hi)[KEYS / 4],
+  DEVICE void take_values(f32 (&part)[KEYS / RUN][SPAN / 2], u32 (&hi)[KEYS / 4],
                           u32 (&lo)[KEYS / 4]) const {
-    u32 stage = pipelines.v.acquire();
-    u64 v = matrix_descriptor(pipelines.v.address(stage), KEYS * SWIZZLE_BYTES);
+    u32 stage = pipelines.k.acquire();
+    u64 v = matrix_descriptor(pipelines.k.address(stage), KEYS * SWIZZLE_BYTES);
     auto multiply = [&](int key, const u32 *weights, int plane, bool add) {
       wgmma_transposed<f16>(part[key / RUN], weights + key / 4,
-                            advanced(v, column_offset<KEYS>(plane * WIDTH) + key * SWIZZLE_BYTES),
+                            advanced(v, column_offset<KEYS>(plane * SPAN) + key * SWIZZLE_BYTES),
                             add);
     };
     pin(hi), pin(lo);
@@ -114,7 +110,7 @@ template <class Shape, class Score> struct SplitTile {
     pass_turn(Shape::group_after(group));
     wgmma_wait<0>();
     pin(hi), pin(lo);
-    pipelines.v.release(stage);
+    pipelines.k.release(stage);
     add_up(part);
   }
 
@@ -124,25 +120,36 @@ template <class Shape, class Score> struct SplitTile {
     f32 down[2], sums[WIDTH / 2] = {};
     stage_queries(tile, query, down);
     OnlineSoftmax<Shape, Score, true> softmax{
-        attention, step, tile, query, {down[0] * attention.scale, down[1] * attention.scale}};
+        attention, arguments.survey, step, tile, query, {down[0] * attention.scale, down[1] * attention.scale}};
     softmax.start();
 #pragma unroll 1
-    for (int block = uniform(tile.blocks) - 1; block >= 0; block--) {
-      f32 runs[WIDTH / RUN][KEYS / 2], part[KEYS / RUN][WIDTH / 2], decay[2];
-      auto &s = runs[0];
+    for (KeyBlock block = uniform(tile.last); block.index >= 0; block = softmax.next_block(block)) {
+      f32 runs[WIDTH / SPAN][SPAN / RUN][KEYS / 2], decay[2];
+      auto &s = runs[0][0];
+#pragma unroll
+      for (int span = 0; span < WIDTH / SPAN; span++) {
+        take_scores(runs[span], span * SPAN);
+#pragma unroll
+        for (int i = 0; span && i < KEYS / 2; i++) s[i] += runs[span][0][i];
+        if (SPAN < WIDTH) pin(s); // or the additions wait, and keep their registers
+      }
+      softmax.weigh(s, block, decay);
       u32 hi[KEYS / 4], lo[KEYS / 4];
-      take_scores(runs);
-      softmax.weigh(s, block * KEYS, decay);
 #pragma unroll
       for (int i = 0; i < KEYS / 4; i++)
         split_pair(s[2 * i] * WEIGHT_SCALE, s[2 * i + 1] * WEIGHT_SCALE, hi[i], lo[i]);
-      take_values(part, hi, lo);
 #pragma unroll
-      for (int i = 0; i < WIDTH / 2; i++)
-        sums[i] = fmaf(sums[i], decay[fragment_half(i)], part[0][i]);
+      for (int span = 0; span < WIDTH / SPAN; span++) {
+        f32 part[KEYS / RUN][SPAN / 2], *share = sums + span * SPAN / 2;
+        take_values(part, hi, lo);
+#pragma unroll
+        for (int i = 0; i < SPAN / 2; i++)
+          share[i] = fmaf(share[i], decay[fragment_half(i)], part[0][i]);
+        if (SPAN < WIDTH) pin(sums);
+      }
     }
 
-    const f32 *v_scales = arguments.v_scales + key_head_of(tile) * attention.v.width;
+    const f32 *v_scales = arguments.v.scales + (i64)split_head(attention, arguments.v, tile) * attention.v.width;
 #pragma unroll
     for (int half = 0; half < 2; half++) {
       f32 total = sum_over_row(softmax.total[half]),

@@ -5,14 +5,47 @@
 #include "matmul/pipeline.cuh"
 #include "ptx/wgmma.cuh"
 
-// Some queries of one head, and the blocks of keys that any of them sees.
-struct QueryTile {
-  int batch, head, first_query, key_count, blocks;
+// Blocks of keys are taken from the last to the first. An index of -1 stands for no more.
+struct KeyBlock {
+  int index;
+  bool is_unchanged; // by the score function
 };
+
+// Some queries of one head.
+struct QueryTile {
+  int batch, head, first_query, key_count;
+  int first_state; // in the survey, if there is one
+  KeyBlock last;   // that any of them sees
+};
+
+// The last block before `end` that the tile sees. It reads the states of eight at a time.
+template <class Score>
+DEVICE KeyBlock block_before(const BlockSurvey &survey, const QueryTile &tile, int end) {
+  if constexpr (!Score::CAN_HIDE) return {end - 1};
+#pragma unroll 1
+  for (int last = end - 1; last >= 0; last = (last & ~7) - 1) {
+    u64 states = *(const u64 *)(survey.states + tile.first_state + (last & ~7));
+    states <<= (~last & 7) * 8;
+    int hidden = __clzll(states) / 8;
+    if (states) return {last - hidden, states << hidden * 8 >> 56 == BLOCK_UNCHANGED};
+  }
+  return {-1};
+}
+
+DEVICE KeyBlock uniform(KeyBlock block) {
+  int both = uniform(2 * block.index + block.is_unchanged);
+  return {both >> 1, bool(both & 1)};
+}
+
+// Which head of k or v, after their split, the tile reads.
+DEVICE int split_head(const Attention &attention, const SplitTokens &split, const QueryTile &tile) {
+  int batch = place_of(split.batches.distinct, tile.batch);
+  return (batch * attention.heads + tile.head) / attention.group;
+}
 
 // Calls `body` on the block's tiles. Within a chunk of heads the longest come first, and the grid
 // takes them back and forth, which evens out the work under a causal mask.
-template <class Shape, class Body>
+template <class Shape, class Score, class Body>
 DEVICE void for_each_tile(const AttentionTileArguments &arguments, Body body) {
   const Attention &attention = arguments.attention;
   int heads = attention.batches * attention.heads, tiles = heads * arguments.query_tiles;
@@ -29,7 +62,11 @@ DEVICE void for_each_tile(const AttentionTileArguments &arguments, Body body) {
                       (arguments.query_tiles - 1 - index / chunk) * Shape::QUERIES};
     tile.key_count = key_count(attention, tile.batch);
     int end = key_end(attention, tile.key_count, tile.first_query + Shape::QUERIES - 1);
-    tile.blocks = (max(end, 0) + Shape::KEYS - 1) / Shape::KEYS;
+    const BlockSurvey &survey = arguments.survey;
+    if constexpr (Score::CAN_HIDE)
+      tile.first_state = survey.pitch * (place_of(survey.heads.distinct, head) * arguments.query_tiles +
+                                         tile.first_query / Shape::QUERIES);
+    tile.last = block_before<Score>(survey, tile, (max(end, 0) + Shape::KEYS - 1) / Shape::KEYS);
     body(tile);
   }
 }
@@ -38,28 +75,32 @@ DEVICE void for_each_tile(const AttentionTileArguments &arguments, Body body) {
 template <class Half_, int PLANES_, int WIDTH_, int KEYS_, int GROUPS_> struct AttentionShape {
   using Half = Half_;
   static constexpr int PLANES = PLANES_, WIDTH = WIDTH_, KEYS = KEYS_, GROUPS = GROUPS_;
-  static constexpr int QUERIES = GROUPS * GROUP_QUERIES, BOXES = WIDTH / BOX_COLUMNS;
+  static constexpr int QUERIES = GROUPS * GROUP_QUERIES;
   static constexpr int CONSUMERS = GROUPS * WARPGROUP, THREADS = CONSUMERS + WARPGROUP;
   static constexpr int TOKEN_BYTES = PLANES * WIDTH * 2, ROOM = 224 * 1024;
   // A second stage of queries lets a tile start as soon as the last ends, if there is room for it.
   static constexpr int QUERY_STAGES =
       PLANES == 1 && (2 * QUERIES + 4 * KEYS) * TOKEN_BYTES <= ROOM ? 2 : 1;
-  static constexpr int FIT = (ROOM / TOKEN_BYTES - QUERY_STAGES * QUERIES) / (2 * KEYS);
+  // Wide f32 tokens come a span of columns at a time, as two whole blocks would not fit. In f32 keys
+  // and values are taken strictly in turn, so they share one ring of stages.
+  static constexpr int SPAN = TOKEN_BYTES > 512 ? BOX_COLUMNS : WIDTH, RINGS = 3 - PLANES;
+  static constexpr int FIT =
+      (ROOM - QUERY_STAGES * QUERIES * TOKEN_BYTES) / (KEYS * PLANES * SPAN * 2);
   using Queries = Pipeline<Half, QUERIES, PLANES * WIDTH, true, QUERY_STAGES, 1>;
-  using Keys = Pipeline<Half, KEYS, PLANES * WIDTH, true, (FIT < 3 ? FIT : 3), 1>;
+  using Keys = Pipeline<Half, KEYS, PLANES * SPAN, true, (FIT < 6 ? FIT : 6) / RINGS, 1>;
 
   // They take turns at the tensor cores, so that one's softmax hides behind another's products.
   static DEVICE int group_after(int group) { return group + 1 < GROUPS ? group + 1 : 0; }
 
   struct Shared {
-    char q[Queries::BYTES], k[Keys::BYTES], v[Keys::BYTES];
+    char q[Queries::BYTES], rings[RINGS][Keys::BYTES];
     PipelineBarriers barriers[3];
   };
 };
 
 template <class Shape> struct Pipelines {
   typename Shape::Queries q;
-  typename Shape::Keys k, v;
+  typename Shape::Keys k, v; // in f32, k has both
 };
 
 // The distance from a token's first 16 values to those from `column` on, in a stage of that many.
@@ -67,19 +108,11 @@ template <int TOKENS> DEVICE constexpr u32 column_offset(int column) {
   return column / BOX_COLUMNS * TOKENS * SWIZZLE_BYTES + column % BOX_COLUMNS * 2;
 }
 
-DEVICE f32 largest_in_row(f32 value) {
-  value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, 1));
-  return fmaxf(value, __shfl_xor_sync(ALL_LANES, value, 2));
-}
-DEVICE f32 sum_over_row(f32 value) {
-  value += __shfl_xor_sync(ALL_LANES, value, 1);
-  return value + __shfl_xor_sync(ALL_LANES, value, 2);
-}
-
 // The state of a thread's two rows. With EXACT, an exponent is as accurate as the scores allow.
 template <class Shape, class Score, bool EXACT> struct OnlineSoftmax {
   static constexpr int SCORES = Shape::KEYS / 2;
   const Attention &attention;
+  const BlockSurvey &survey;
   const typename Score::Arguments &step;
   const QueryTile &tile;
   int query;     // of the first row; the second is 8 further on
@@ -93,12 +126,20 @@ template <class Shape, class Score, bool EXACT> struct OnlineSoftmax {
     total[0] = total[1] = 0;
   }
 
+  DEVICE KeyBlock next_block(KeyBlock block) const {
+    block = block_before<Score>(survey, tile, block.index);
+    return Score::CAN_HIDE ? uniform(block) : block;
+  }
+
   // A plain score is scaled only as its exponent is taken.
   DEVICE f32 late_scale(int half) const { return Score::IS_PLAIN ? scales[half] : 1; }
 
-  DEVICE void mask(f32 (&s)[SCORES], int first_key) const {
-    int first = first_key + fragment_column(0, lane_index());
-    if constexpr (!Score::IS_PLAIN) {
+  DEVICE void mask(f32 (&s)[SCORES], KeyBlock block) const {
+    int first_key = block.index * Shape::KEYS, first = first_key + fragment_column(0, lane_index());
+    if (Score::CAN_HIDE && block.is_unchanged) {
+#pragma unroll
+      for (int i = 0; i < SCORES; i++) s[i] *= scales[fragment_half(i)];
+    } else if constexpr (!Score::IS_PLAIN) {
 #pragma unroll
       for (int i = 0; i < SCORES; i++)
         s[i] = score(step, s[i] * scales[fragment_half(i)], query + 8 * fragment_half(i),
@@ -114,8 +155,8 @@ template <class Shape, class Score, bool EXACT> struct OnlineSoftmax {
   }
 
   // Turns a block's products into weights. `decay` is what the earlier ones must be multiplied by.
-  DEVICE void weigh(f32 (&s)[SCORES], int first_key, f32 (&decay)[2]) {
-    mask(s, first_key);
+  DEVICE void weigh(f32 (&s)[SCORES], KeyBlock block, f32 (&decay)[2]) {
+    mask(s, block);
     f32 best[2][2] = {{top[0], top[0]}, {top[1], top[1]}}, shift[2], factor[2], sums[2][2] = {};
 #pragma unroll
     for (int i = 0; i < SCORES; i++)

@@ -10,46 +10,68 @@ struct AttentionMaps {
   TensorMap q, k, v;
 };
 
-template <class Shape, class Pipeline>
-DEVICE void fill_stage(Pipeline &pipeline, const TensorMap &map, const Tokens &tokens, int batch,
-                       int head, int heads, int token) {
+// Fills a stage with `WIDTH` columns of each plane. `place` has the first's last two coordinates.
+template <int PLANES, int WIDTH, class Pipeline>
+DEVICE void fill_stage(Pipeline &pipeline, const TensorMap &map, int column, int token, int2 place) {
+  constexpr int BOXES = WIDTH / BOX_COLUMNS;
   u32 stage = pipeline.stage();
   mbarrier_wait(pipeline.empty(stage), pipeline.phase() ^ 1);
   mbarrier_expect_bytes(pipeline.full(stage), Pipeline::STAGE_BYTES);
 #pragma unroll
-  for (int box = 0; box < Shape::PLANES * Shape::BOXES; box++) {
-    // A dimension that is broadcast has a size of 1 in the map.
-    int z = Shape::PLANES == 2 ? box / Shape::BOXES : tokens.head_stride ? head : 0;
-    int w = Shape::PLANES == 2 ? batch * heads + head : tokens.batch_stride ? batch : 0;
+  for (int box = 0; box < PLANES * BOXES; box++)
     tma_load_4d(pipeline.address(stage) + box * Pipeline::BOX_BYTES, map,
-                box % Shape::BOXES * BOX_COLUMNS, token, z, w, pipeline.full(stage));
-  }
+                column + box % BOXES * BOX_COLUMNS, token, place.x + box / BOXES, place.y,
+                pipeline.full(stage));
   pipeline.advance();
 }
 
-template <class Shape>
+// Both producers fill stages in the order in which the consumers take them.
+template <class Shape, class Score>
+DEVICE void produce_halves(const AttentionMaps &maps, const AttentionTileArguments &arguments,
+                           Pipelines<Shape> &pipelines, const QueryTile &tile) {
+  const Attention &attention = arguments.attention;
+  // A dimension that is broadcast has a size of 1 in the map.
+  auto place_in = [&](const Tokens &tokens, int head) {
+    return int2{tokens.head_stride ? head : 0, (int)place_of(tokens.batches, tile.batch)};
+  };
+  int2 k = place_in(attention.k, tile.head / attention.group),
+       v = place_in(attention.v, tile.head / attention.group);
+  fill_stage<1, Shape::WIDTH>(pipelines.k, maps.k, 0, tile.last.index * Shape::KEYS, k);
+  fill_stage<1, Shape::WIDTH>(pipelines.q, maps.q, 0, tile.first_query,
+                              place_in(attention.q, tile.head));
+#pragma unroll 1
+  for (int block = tile.last.index, next; block >= 0; block = next) {
+    next = block_before<Score>(arguments.survey, tile, block).index;
+    if (next >= 0) fill_stage<1, Shape::WIDTH>(pipelines.k, maps.k, 0, next * Shape::KEYS, k);
+    fill_stage<1, Shape::WIDTH>(pipelines.v, maps.v, 0, block * Shape::KEYS, v);
+  }
+}
+
+template <class Shape, class Score>
+DEVICE void produce_splits(const AttentionMaps &maps, const AttentionTileArguments &arguments,
+                           Pipelines<Shape> &pipelines, const QueryTile &tile) {
+  int k_head = split_head(arguments.attention, arguments.k, tile);
+  int v_head = split_head(arguments.attention, arguments.v, tile);
+#pragma unroll 1
+  for (int block = tile.last.index; block >= 0;
+       block = block_before<Score>(arguments.survey, tile, block).index) {
+    auto fill = [&](const TensorMap &map, int head) {
+#pragma unroll 1
+      for (int column = 0; column < Shape::WIDTH; column += Shape::SPAN)
+        fill_stage<2, Shape::SPAN>(pipelines.k, map, column, block * Shape::KEYS, {0, head});
+    };
+    fill(maps.k, k_head), fill(maps.v, v_head);
+  }
+}
+
+template <class Shape, class Score>
 DEVICE void produce(const AttentionMaps &maps, const AttentionTileArguments &arguments,
                     Pipelines<Shape> &pipelines) {
-  const Attention &attention = arguments.attention;
-  int key_heads = attention.heads / attention.group;
-  for_each_tile<Shape>(arguments, [&](const QueryTile &tile) {
-    int key_head = tile.head / attention.group;
-    auto fill_keys = [&](int block) {
-      fill_stage<Shape>(pipelines.k, maps.k, attention.k, tile.batch, key_head, key_heads,
-                        block * Shape::KEYS);
-    };
-    if (!tile.blocks) return;
-    fill_keys(tile.blocks - 1);
-    if constexpr (Shape::PLANES == 1)
-      fill_stage<Shape>(pipelines.q, maps.q, attention.q, tile.batch, tile.head, attention.heads,
-                        tile.first_query);
-    // In the order in which the consumers take them.
-    for (int block = tile.blocks - 1; block >= 0; block--) {
-      if (Shape::PLANES == 1 && block) fill_keys(block - 1);
-      fill_stage<Shape>(pipelines.v, maps.v, attention.v, tile.batch, key_head, key_heads,
-                        block * Shape::KEYS);
-      if (Shape::PLANES == 2 && block) fill_keys(block - 1);
-    }
+  for_each_tile<Shape, Score>(arguments, [&](const QueryTile &tile) {
+    if constexpr (Shape::PLANES == 2)
+      produce_splits<Shape, Score>(maps, arguments, pipelines, tile);
+    else if (tile.last.index >= 0)
+      produce_halves<Shape, Score>(maps, arguments, pipelines, tile);
   });
 }
 
@@ -57,7 +79,7 @@ DEVICE void produce(const AttentionMaps &maps, const AttentionTileArguments &arg
 template <class T, int WIDTH, class Score>
 DEVICE void repair_rows(const Attention &attention, const typename Score::Arguments &step,
                         const QueryTile &tile, int first_query, u32 doubtful_lanes) {
-  constexpr int LANES = WIDTH > 128 ? 32 : WIDTH / LANE_ELEMENTS, DEPTH = 8 / sizeof(T);
+  constexpr int LANES = WIDTH > 128 ? 32 : WIDTH / LANE_ELEMENTS;
   using Walk = RowWalk<T, 2, LANES, true, Score>;
   __syncwarp();
 #pragma unroll 1
@@ -68,8 +90,7 @@ DEVICE void repair_rows(const Attention &attention, const typename Score::Argume
     for (int row = 0; row < 2; row++)
       walk.start_row(row, tile.batch, tile.head, min(query + 8 * row, attention.queries - 1),
                      tile.key_count);
-    walk.template walk<DEPTH>(tile.batch, tile.head / attention.group, 0,
-                              DEPTH * Walk::KEYS_AT_ONCE, walk.ends[1]);
+    walk.walk(tile.batch, tile.head / attention.group, 0, Walk::WARP_KEYS, walk.ends[1]);
     walk.gather();
 #pragma unroll
     for (int i = 0; i < 2 * LANE_ELEMENTS; i++) {
@@ -88,8 +109,8 @@ DEVICE void attend_tiles(const AttentionMaps &maps, const AttentionTileArguments
   auto &shared = *(typename Shape::Shared *)dynamic_memory;
   static_assert(sizeof shared <= ATTENTION_SHARED_BYTES);
   Pipelines<Shape> pipelines = {{shared_address(shared.q), shared_address(&shared.barriers[0])},
-                                {shared_address(shared.k), shared_address(&shared.barriers[1])},
-                                {shared_address(shared.v), shared_address(&shared.barriers[2])}};
+                                {shared_address(shared.rings[0]), shared_address(&shared.barriers[1])},
+                                {shared_address(shared.rings[Shape::RINGS - 1]), shared_address(&shared.barriers[2])}};
   if (threadIdx.x < 3 * MAX_STAGES) {
     PipelineBarriers &barriers = shared.barriers[threadIdx.x / MAX_STAGES];
     mbarrier_init(shared_address(&barriers.full[threadIdx.x % MAX_STAGES]), 1);
@@ -103,12 +124,12 @@ DEVICE void attend_tiles(const AttentionMaps &maps, const AttentionTileArguments
   int warp = warp_index();
   if (warp >= Shape::CONSUMERS / 32) {
     shrink_registers<Shape::GROUPS == 2 ? 24 : 32>();
-    if (threadIdx.x == Shape::CONSUMERS) produce(maps, arguments, pipelines);
+    if (threadIdx.x == Shape::CONSUMERS) produce<Shape, Score>(maps, arguments, pipelines);
   } else {
     grow_registers<Shape::GROUPS == 2 ? 240 : 160>();
     Method<Shape, Score> method{arguments, step, pipelines, warp / 4};
     if (warp / 4 == Shape::GROUPS - 1) pass_turn(0); // the first turn is given
-    for_each_tile<Shape>(arguments, [&](const QueryTile &tile) {
+    for_each_tile<Shape, Score>(arguments, [&](const QueryTile &tile) {
       int first_query = tile.first_query + 16 * warp, query = first_query + lane_index() / 4;
       bool doubts[2];
       method.attend(tile, query, doubts);

@@ -15,11 +15,11 @@ static int is_symbolic(lua_State *L) {
 
 // Calls its first argument with the others, for one result.
 static int while_rescoring(lua_State *L) {
-  Scope *scope = &enter(L).runtime->scope;
-  bool was_rescoring = scope->is_rescoring;
-  scope->is_rescoring = true;
+  Graph *graph = enter(L).graph;
+  bool was_rescoring = graph->is_rescoring;
+  graph->is_rescoring = true;
   int outcome = lua_pcall(L, lua_gettop(L) - 1, 1, 0);
-  scope->is_rescoring = was_rescoring;
+  graph->is_rescoring = was_rescoring;
   return outcome == LUA_OK ? 1 : lua_error(L);
 }
 

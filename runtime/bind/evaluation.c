@@ -73,11 +73,11 @@ void shorten_if_long(const Call *call, Node *newest) {
   if (newest && newest->device->is_host)
     scope->promised += (size_t)node_count(newest) * dtype_size(newest->view.dtype);
   if (scope->settled) graph_drop_fresh(call->graph);
-  if (newest && newest->depth > MAX_PENDING_DEPTH << scope->is_rescoring) {
+  if (newest && newest->depth > MAX_PENDING_DEPTH << call->graph->is_rescoring) {
     graph_request(call->graph, newest, NEED_WIDE);
     check(call, run_pending(call, EVALUATE_LONG));
   }
-  if (scope->is_rescoring || ++scope->operations < FEW_OPERATIONS) return;
+  if (call->graph->is_rescoring || ++scope->operations < FEW_OPERATIONS) return;
   bool is_early = !scope->was_cut && newest && !newest->device->is_host;
   int enough = is_early ? HEAD_START_OPERATIONS : MAX_PENDING_OPERATIONS - MAX_PENDING_DEPTH;
   Node *product = newest && scope->operations > enough ? product_under(call->graph, newest) : NULL;

@@ -25,7 +25,6 @@ typedef struct {
   size_t promised;   // bytes of the results on the host that have been pending since a collection
   size_t held;       // bytes of tensors when pending work was last cut short
   bool was_cut;      // before a product
-  bool is_rescoring; // a cut would store what stands for all the scores of attention
 } Scope;
 
 // What a script may do besides computing.

@@ -1,7 +1,8 @@
-// The commands of PRIMITIVE_ATTENTION. q, k, v and the result are [batch, head, token, width], and
-// dense along the width. The step, if there is one, takes the scaled scores as its OP_PRODUCT and
+// The commands of PRIMITIVE_ATTENTION. q, k, v and the result are [batch..., head, token, width], and
+// dense along the width. The batches of k and v broadcast to those of q. The step, if there is one, takes the scaled scores as its OP_PRODUCT and
 // "stores" those to use, over [batch..., head, query, key].
 #pragma once
+#include "core/numbers.h"
 #include "core/view.h"
 
 typedef struct {
@@ -12,7 +13,18 @@ typedef struct {
 
 // The first buffers. The lengths are i32, and contiguous.
 enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_LENGTHS };
-enum { TOKENS_BATCH, TOKENS_HEAD, TOKENS_TOKEN, TOKENS_WIDTH, TOKENS_RANK };
+// The last dimensions, counted from the end.
+enum { TOKENS_WIDTH = 1, TOKENS_TOKEN, TOKENS_HEAD };
+
+static inline int batch_rank(const Layout *tokens) { return tokens->rank - TOKENS_HEAD; }
+static inline int64_t tokens_size(const Layout *tokens, int from_end) {
+  return tokens->shape[tokens->rank - from_end];
+}
+// It is 0 along a dimension that has a size of 1, or is not there.
+static inline int64_t tokens_stride(const Layout *tokens, int from_end) {
+  int d = tokens->rank - from_end;
+  return d >= 0 && tokens->shape[d] > 1 ? tokens->stride[d] : 0;
+}
 
 typedef struct {
   DType dtype;
@@ -21,13 +33,13 @@ typedef struct {
 
 static inline AttentionSize attention_size(DType dtype, const Layout *q, const Layout *v) {
   return (AttentionSize){dtype,
-                         .batches = q->shape[TOKENS_BATCH],
-                         .heads = q->shape[TOKENS_HEAD],
-                         .key_heads = v->shape[TOKENS_HEAD],
-                         .queries = q->shape[TOKENS_TOKEN],
-                         .keys = v->shape[TOKENS_TOKEN],
-                         .width = q->shape[TOKENS_WIDTH],
-                         .value_width = v->shape[TOKENS_WIDTH]};
+                         .batches = product_of(q->shape, batch_rank(q)),
+                         .heads = tokens_size(q, TOKENS_HEAD),
+                         .key_heads = tokens_size(v, TOKENS_HEAD),
+                         .queries = tokens_size(q, TOKENS_TOKEN),
+                         .keys = tokens_size(v, TOKENS_TOKEN),
+                         .width = tokens_size(q, TOKENS_WIDTH),
+                         .value_width = tokens_size(v, TOKENS_WIDTH)};
 }
 
 // Of both products, with nothing masked.
@@ -38,8 +50,8 @@ static inline double attention_flops(const AttentionSize *size) {
 
 // Whether tokens can be read 16 bytes at a time, by TMA too.
 static inline bool tokens_are_aligned(const Layout *layout, DType dtype, uintptr_t address) {
-  for (int d = 0; d < TOKENS_WIDTH; d++)
-    if (layout->shape[d] > 1) address |= (uintptr_t)layout->stride[d] * dtype_size(dtype);
-  return address % 16 == 0 && layout->shape[TOKENS_WIDTH] % 8 == 0 &&
-         (layout->stride[TOKENS_TOKEN] || layout->shape[TOKENS_TOKEN] == 1);
+  for (int d = TOKENS_TOKEN; d <= layout->rank; d++)
+    address |= (uintptr_t)tokens_stride(layout, d) * dtype_size(dtype);
+  return address % 16 == 0 && tokens_size(layout, TOKENS_WIDTH) % 8 == 0 &&
+         (tokens_stride(layout, TOKENS_TOKEN) || tokens_size(layout, TOKENS_TOKEN) == 1);
 }

@@ -21,8 +21,8 @@ static Status make_dense(Graph *graph, Node **tokens) {
   const Layout *layout = &view->layout;
   uintptr_t address = view->storage ? (uintptr_t)view_data(view)
                                     : (uintptr_t)layout->offset * dtype_size(view->dtype);
-  int64_t width = layout->shape[TOKENS_WIDTH];
-  bool is_dense = layout->stride[TOKENS_WIDTH] == 1 || width == 1;
+  int64_t width = tokens_size(layout, TOKENS_WIDTH);
+  bool is_dense = tokens_stride(layout, TOKENS_WIDTH) == 1 || width == 1;
   if (is_dense && (width % 8 || tokens_are_aligned(layout, view->dtype, address))) return STATUS_OK;
   return op_copy(graph, *tokens, view->dtype, tokens);
 }
@@ -38,7 +38,8 @@ Status op_attention(Graph *graph, Node *const tokens[3], Node *lengths, Node *sc
   if (lengths) TRY(op_contiguous(graph, lengths, &inputs[count++]));
 
   View form = tokens[ATTENTION_Q]->view;
-  form.layout.shape[TOKENS_WIDTH] = tokens[ATTENTION_V]->view.layout.shape[TOKENS_WIDTH];
+  form.layout.shape[form.layout.rank - TOKENS_WIDTH] =
+      tokens_size(&tokens[ATTENTION_V]->view.layout, TOKENS_WIDTH);
   AttentionAttributes attributes = {scale, causal, .has_lengths = lengths != NULL};
   TRY(node_create_siblings(graph, PRIMITIVE_ATTENTION, &attributes, sizeof attributes, inputs,
                            count, &form, 1, result));

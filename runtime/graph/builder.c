@@ -13,31 +13,6 @@ bool builder_has_room(const Builder *builder, int stores) {
          program->operand_count + stores < STEP_MAX_OPERANDS;
 }
 
-static Obstacle add_gather(Builder *builder, Node *node, int *value) {
-  const Layout *shape = &node->view.layout;
-  const Node *whole = node_source(builder->graph, node->inputs[2]);
-  if (!node_is_in_memory(whole)) return OBSTACLE_UNFINISHED;
-  int index, size, stride;
-  ATTEMPT(read_input(builder, shape, &builder->each_point, node->inputs[0], DTYPE_I64, &index));
-  ATTEMPT(emit_scalar(builder, NULL, (Scalar){.i64 = node->gather.size}, DTYPE_I64, &size));
-  ATTEMPT(emit_scalar(builder, NULL, (Scalar){.i64 = node->gather.stride}, DTYPE_I64, &stride));
-  Addressing addressing;
-  if (!addressing_follow(&builder->each_point, &builder->domain, shape,
-                         &node->inputs[1]->view.layout, &addressing))
-    return OBSTACLE_VIEW;
-  Instruction gather = {.op = OP_GATHER, .in = {index, size, stride}};
-  return emit_operand(builder, gather, whole, &addressing, value);
-}
-
-// A failed check must not spoil the target of a write, so the two never share a step.
-static Obstacle add_checked(Builder *builder, Node *node, int *value) {
-  if (builder->step.program.primitive != PRIMITIVE_MAP || builder->state.has_write)
-    return OBSTACLE_CHECKED;
-  builder->state.has_check = true;
-  if (node->op == OP_GATHER) return add_gather(builder, node, value);
-  return compute(builder, node, &builder->each_point, value);
-}
-
 // The addresses of an input that is in memory.
 static Span span_of_input(const Builder *builder, Node *input) {
   const Node *source = node_source(builder->graph, input);
@@ -178,9 +153,9 @@ static Obstacle add_write(Builder *builder, Node *node, Member *member) {
                          &member->target))
     return OBSTACLE_VIEW;
   ATTEMPT(read_input(builder, shape, home, node->inputs[0], node->operand_type, &member->value));
-  if (!can_overwrite(builder, member)) {
+  if (builder->state.has_check || !can_overwrite(builder, member)) {
     builder->cut = node->inputs[0];
-    return OBSTACLE_OVERLAP;
+    return builder->state.has_check ? OBSTACLE_CHECKED : OBSTACLE_OVERLAP;
   }
   if (node->input_count == 3) ATTEMPT(hold_back(builder, node, member));
   builder->state.has_write = true;
@@ -206,7 +181,6 @@ static Obstacle add_member(Builder *builder, Node *node, Member *member) {
   }
   ATTEMPT(builder->boxes ? place_among_boxes(builder, node, member)
                          : place_by_count(builder, node, member));
-  if (node->kind == NODE_CHECKED) return add_checked(builder, node, &member->value);
   if (node->kind == NODE_WRITE) return add_write(builder, node, member);
   return compute(builder, node, &member->home, &member->value);
 }

@@ -9,6 +9,14 @@ Status check_ids(const Node *input, const Node *ids) {
                                             : "make them with {dtype = \"i64\"}");
 }
 
+// A lookup by both the query and the key, in attention's score function, is too large to store. It
+// is computed on the way, like elementwise work.
+static bool is_lazy(const Graph *graph, const Layout *ids) {
+  int long_dims = 0;
+  for (int d = 0; d < ids->rank; d++) long_dims += ids->shape[d] > 1;
+  return graph->is_rescoring && long_dims > 1;
+}
+
 // `first` has the result's shape, and addresses the element that index 1 would pick.
 static Status gather(Graph *graph, Node *input, int dim, Node *ids, const Layout *first,
                      Node **result) {
@@ -20,7 +28,8 @@ static Status gather(Graph *graph, Node *input, int dim, Node *ids, const Layout
   // The whole input is listed too, since any part of it may be read.
   Node *inputs[3] = {ids, NULL, input};
   TRY(op_view(graph, input, first, &inputs[1]));
-  TRY(node_create_work(graph, NODE_CHECKED, OP_GATHER, input->device, input->view.dtype, first,
+  NodeKind kind = is_lazy(graph, &ids->view.layout) ? NODE_MAP : NODE_CHECKED;
+  TRY(node_create_work(graph, kind, OP_GATHER, input->device, input->view.dtype, first,
                        inputs, 3, result));
   (*result)->gather.size = layout->shape[dim];
   (*result)->gather.stride = layout->stride[dim];

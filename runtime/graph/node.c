@@ -136,7 +136,7 @@ Status refuse_symbolic(void) {
 
 Status node_create_work(Graph *graph, NodeKind kind, Op op, Device *device, DType dtype,
                         const Layout *shape, Node *const *inputs, int input_count, Node **created) {
-  for (int i = 0; (kind != NODE_MAP || op == OP_REMAP) && i < input_count; i++)
+  for (int i = 0; (kind != NODE_MAP || op == OP_REMAP || op == OP_GATHER) && i < input_count; i++)
     if (inputs[i]->is_symbolic) return refuse_symbolic();
   Node *node;
   TRY(node_create(graph, NODE_VALUE, device, dtype, shape->rank, shape->shape, &node));
@@ -149,7 +149,7 @@ Status node_create_work(Graph *graph, NodeKind kind, Op op, Device *device, DTyp
   node->op = op;
   node->result = 0;
   memset(node->attribute_words, 0, sizeof node->attribute_words);
-  graph->checks += kind == NODE_CHECKED;
+  graph->checks += op_can_fault(op);
   node->operand_type = dtype_compute(dtype);
   node->input_count = input_count;
   node->depth = 1;

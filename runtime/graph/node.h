@@ -11,7 +11,7 @@ typedef enum {
   NODE_POSITION, // each element is its own offset in the layout
 
   // Pending work, which has a contiguous layout and a place in the graph's list.
-  NODE_MAP,       // an elementwise operation, OP_CAST or OP_REMAP
+  NODE_MAP,       // an elementwise operation, OP_CAST, OP_REMAP or a lazy OP_GATHER
   NODE_CHECKED,   // OP_GATHER or OP_NONZERO, which can fail on bad data
   NODE_PRIMITIVE, // any other row of core/primitives.def
   NODE_WRITE,     // stores inputs[0] into inputs[1], unless there is an inputs[2] that is true; or
@@ -132,6 +132,7 @@ typedef struct {
   uint64_t serial;
   uint64_t seed, next_group; // of the random stream
   uint64_t checks;           // how many nodes that check their data have been made
+  bool is_rescoring; // the nodes being made stand for all the scores of attention
   Queue *queue;
   // If set, asked before each step whether the work may go on.
   Status (*may_go_on)(void *context);

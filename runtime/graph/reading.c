@@ -179,7 +179,11 @@ static Obstacle read(Builder *builder, Node *node, const Addressing *addressing,
 
   int start = builder->step.program.length;
   if (node->kind == NODE_MAP && node_is_unscheduled(node)) {
-    ATTEMPT(compute(builder, node, addressing, value));
+    Obstacle obstacle = compute(builder, node, addressing, value);
+    // A lazy gather needs a map step: that of the smallest node on the way to it.
+    if (obstacle == OBSTACLE_CHECKED && (!builder->cut || node_count(node) < node_count(builder->cut)))
+      builder->cut = node;
+    ATTEMPT(obstacle);
     int span = builder->step.program.length - start;
     if (span >= builder->largest_span) {
       builder->largest_span = span;
@@ -226,7 +230,34 @@ static int depth_left(Graph *graph, Node *input) {
   return node_is_unscheduled(source) ? source->depth : 0;
 }
 
+static Obstacle compute_gather(Builder *builder, Node *node, const Addressing *addressing,
+                               int *value) {
+  const Layout *shape = &node->view.layout;
+  const Node *whole = node_source(builder->graph, node->inputs[2]);
+  if (!node_is_in_memory(whole)) return OBSTACLE_UNFINISHED;
+  int index, size, stride;
+  ATTEMPT(read_input(builder, shape, addressing, node->inputs[0], DTYPE_I64, &index));
+  ATTEMPT(emit_scalar(builder, NULL, (Scalar){.i64 = node->gather.size}, DTYPE_I64, &size));
+  ATTEMPT(emit_scalar(builder, NULL, (Scalar){.i64 = node->gather.stride}, DTYPE_I64, &stride));
+  Addressing first;
+  if (!addressing_follow(addressing, &builder->domain, shape, &node->inputs[1]->view.layout, &first))
+    return OBSTACLE_VIEW;
+  Instruction gather = {.op = OP_GATHER, .in = {index, size, stride}};
+  return emit_operand(builder, gather, whole, &first, value);
+}
+
+// A failed check must not spoil the target of a write, so the two never share a step.
+static bool can_check(const Builder *builder) {
+  return builder->step.program.primitive == PRIMITIVE_MAP && !builder->state.has_write &&
+         builder->reach.rank == builder->domain.rank;
+}
+
 Obstacle compute(Builder *builder, Node *node, const Addressing *addressing, int *value) {
+  if (op_can_fault(node->op)) {
+    if (!can_check(builder)) return OBSTACLE_CHECKED;
+    builder->state.has_check = true;
+  }
+  if (node->op == OP_GATHER) return compute_gather(builder, node, addressing, value);
   if (node->op == OP_REMAP) {
     ATTEMPT(compute_remap(builder, node, addressing, value));
     return finish_value(builder, node, value);

@@ -65,6 +65,7 @@ function tests.test_shapes()
   local shapes = {
     DECODING, SMALL, LARGE,
     { 1, 2, 1, 3, 1100, 256 },
+    { 3, 10, 2, 2, 777, 128, 72 },
     { 1, 3, 3, 300, 130, 128 },
     { 1, 2, 1, 257, 257, 80, 96 },
     { 1, 2, 2, 130, 400, 192, 128 },
@@ -98,6 +99,84 @@ function tests.test_views_and_batches_that_broadcast()
     local shape = { 2, 2, 2, 260, 64 }
     local nested = lf.attention(q:reshape(shape), k:reshape(shape), v:reshape(shape))
     expect_close(nested:reshape(q:shape()), plain("f64", q, k, v, {}), "nested batches")
+  end
+end
+
+function tests.test_keys_that_broadcast_over_several_batch_dimensions()
+  for _, case in ipairs { { "f32", 1 }, { "f32", 130 }, { "bf16", 1 }, { "bf16", 130 } } do
+    local dtype, queries = table.unpack(case)
+    local q = lf.randn({ 2, 3, 2, 2, queries, 64 }):to(dtype)
+    local k = lf.randn({ 2, 1, 2, 1, 300, 64 }):to(dtype)
+    local v = lf.randn({ 3, 1, 1, 300, 64 }):to(dtype)
+    local length = lf.randint({ 2, 3, 2 }, 150, 300)
+    local function flat(t)
+      return t:expand({ 2, 3, 2, t:size(-3), t:size(-2), 64 }):reshape { 12, t:size(-3), -1, 64 }
+    end
+    local exact = plain("f64", flat(q), flat(k), flat(v), { length = length })
+    expect_close(flat(lf.attention(q, k, v, { length = length })), exact, queries .. " queries")
+  end
+end
+
+function tests.test_blocks_that_a_mask_hides()
+  local shapes = { { 2, 4, 2, 1, 1300, 64 }, { 2, 2, 1, 300, 1300, on_gpu and 64 or 8 } }
+  shapes[3] = on_gpu and { 2, 2, 2, 300, 1300, 192 } or nil
+  for _, dtype in ipairs { "f32", "bf16" } do
+    for _, shape in ipairs(shapes) do
+      local q, k, v = operands(dtype, table.unpack(shape))
+      local heads, queries, keys = q:size(2), q:size(3), k:size(3)
+      local i, j = lf.arange(keys - queries + 1, keys):unsqueeze(2), lf.arange(1, keys)
+      local mask = lf.zeros({ 2, heads, queries, keys }, { dtype = "bool" })
+      mask[1][1]:copy((i - j):lt(300) | j:le(4)) -- a window, and the first few
+      mask[1][2]:copy(j:eq(129) & i:eq(keys)) -- one pair
+      mask[2][2]:copy(j:gt(256) & j:le(768) & i:gt(keys - 100)) -- whole blocks, for some queries
+      local length = lf.tensor({ 1300, 700 }, { dtype = "i32" })
+      check("each head's", q, k, v, { mask = mask })
+      check("with lengths", q, k, v, { mask = mask, causal = true, length = length })
+      check("for all heads", q, k, v, { mask = mask:narrow(2, 2, 1) })
+      local function banded(s, query, key, head)
+        return lf.where((query + 900 - key):abs():le(head * 150), s:tanh(), -math.huge)
+      end
+      check("by score", q, k, v, { score = banded, mask = mask:narrow(2, 1, 1)[1] })
+
+      local window = { mask = mask[1][1] }
+      local exact = plain("f64", q, k, v, window)
+      k:narrow(3, 5, 690):fill(NAN)
+      v:narrow(3, 5, 690):fill(NAN)
+      expect_close(lf.attention(q, k, v, window), exact, "with NaN behind the mask")
+    end
+  end
+end
+
+function tests.test_tables_that_a_score_looks_up()
+  for _, case in ipairs { { "f32", SMALL }, { "f32", LARGE }, { "bf16", LARGE } } do
+    local q, k, v = operands(case[1], table.unpack(case[2]))
+    local biases, by_key = lf.randn({ q:size(2), 65 }):to(case[1]), lf.randn { k:size(3) }
+    local reach = lf.tensor({ 32 }, { dtype = "i32" })
+    local function score(s, i, j)
+      return s + biases:index(2, (i - j):clamp(-32, reach) + 33) + by_key:flip(1)
+    end
+    check("by distance", q, k, v, { score = score })
+    reach:fill(33)
+    if q:size(3) > 33 then
+      expect.error(function() lf.attention(q, k, v, { score = score }) end, "66", "out of range")
+    end
+  end
+end
+
+function tests.test_scratch_memory_is_at_most_the_keys_and_values()
+  local function extra_bytes(q, k, options)
+    collectgarbage()
+    lf.reset_peak_memory()
+    local before = lf.memory().live
+    local result = lf.attention(q, k, k, options)
+    return lf.memory().peak - before - 4 * result:numel()
+  end
+  local tokens, biases = lf.randn { 1, 6000, 8 }, lf.randn { 12000 }
+  local function score(s, i, j) return s + biases[i - j + 6000] end
+  lu.assertTrue(extra_bytes(tokens, tokens, { score = score }) < (on_hopper and 1 or 64) << 20)
+  if on_hopper then
+    local shared = lf.randn { 2, 1, 1, 4096, 64 }
+    lu.assertTrue(extra_bytes(lf.randn { 2, 50, 1, 64, 64 }, shared) < 8 * shared:numel() + 4096)
   end
 end
 
@@ -185,7 +264,7 @@ local FAMILIES = {
 
 function tests.test_f32_has_at_most_twice_the_error_of_the_plain_formula()
   for name, family in pairs(FAMILIES) do
-    for _, size in ipairs { { 64, 64 }, { 64, 128 }, { 900, 64 }, { 900, 128 } } do
+    for _, size in ipairs { { 64, 64 }, { 64, 128 }, { 900, 64 }, { 900, 128 }, { 300, 256 } } do
       local keys, width = table.unpack(size)
       lf.seed(width)
       local q, k, v = family(operands("f32", 1, on_gpu and 36 or 1, 1, 64, keys, width))

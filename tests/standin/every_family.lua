@@ -63,7 +63,7 @@ end
 local function relative(s, i, j)
   return s + i - j
 end
-for _, case in ipairs { { "bf16", 1 }, { "bf16", 512 }, { "f32", 512 } } do
+for _, case in ipairs { { "bf16", 1 }, { "f32", 1 }, { "bf16", 512 }, { "f32", 512 } } do
   local tokens = empty(case[1], 2, 512, 64)
   run(lf.attention, tokens:narrow(2, 1, case[2]), tokens, tokens, { score = relative })
 end

@@ -18,29 +18,25 @@ bool gpu_has_attention(const Device *device, const AttentionSize *size) {
   return suits_rows(size) || attention_fits_tiles(&((const Gpu *)device)->traits, size);
 }
 
-void write_score_type(Text *source, const ScoreVariant *score) {
-  if (score->rank)
-    text_append(source, "using Score = ProgramScore<Program, %d, %#x, %#x>;\n", score->rank,
-                score->by_query, score->by_key);
-  else
-    text_append(source, "using Score = PlainScore;\n");
+// Along dimension d of q's batches.
+static int64_t batch_stride(const Layout *q, const Layout *tokens, int d) {
+  return tokens_stride(tokens, q->rank - d);
 }
 
-static ScoreVariant describe_score(const Step *step) {
-  ScoreVariant score = {.rank = step->rank};
-  for (int i = 0; i < step->program.operand_count; i++) {
-    score.by_query |= (step->operands[i].stride[step->rank - 2] != 0) << i;
-    score.by_key |= (step->operands[i].stride[step->rank - 1] != 0) << i;
+static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
+
+static Tokens describe_tokens(const Layout *q, const Layout *layout) {
+  Tokens tokens = {.batches.rank = batch_rank(q),
+                   .head_stride = tokens_stride(layout, TOKENS_HEAD),
+                   .token_stride = tokens_stride(layout, TOKENS_TOKEN),
+                   .width = (int)tokens_size(layout, TOKENS_WIDTH)};
+  for (int d = 0; d < batch_rank(q); d++)
+    tokens.batch_stride = common_divisor(tokens.batch_stride, batch_stride(q, layout, d));
+  for (int d = 0; d < batch_rank(q); d++) {
+    tokens.batches.sizes[d] = (int)q->shape[d];
+    tokens.batches.strides[d] = batch_stride(q, layout, d) / max_i64(tokens.batch_stride, 1);
   }
-  return score;
-}
-
-static Tokens describe_tokens(const TensorForm *form) {
-  const int64_t *shape = form->layout.shape, *stride = form->layout.stride;
-  return (Tokens){.batch_stride = shape[TOKENS_BATCH] > 1 ? stride[TOKENS_BATCH] : 0,
-                  .head_stride = shape[TOKENS_HEAD] > 1 ? stride[TOKENS_HEAD] : 0,
-                  .token_stride = shape[TOKENS_TOKEN] > 1 ? stride[TOKENS_TOKEN] : 0,
-                  .width = (int)shape[TOKENS_WIDTH]};
+  return tokens;
 }
 
 static Status prepare(Gpu *gpu, const Preparation *preparation) {
@@ -49,11 +45,11 @@ static Status prepare(Gpu *gpu, const Preparation *preparation) {
   AttentionAttributes attributes;
   memcpy(&attributes, whole->attribute_words, sizeof attributes);
   const TensorForm *forms = whole->tensors;
-  AttentionSize size = attention_size(forms[ATTENTION_Q].dtype, &forms[ATTENTION_Q].layout,
-                                      &forms[ATTENTION_V].layout);
-  Attention attention = {.q = describe_tokens(&forms[ATTENTION_Q]),
-                         .k = describe_tokens(&forms[ATTENTION_K]),
-                         .v = describe_tokens(&forms[ATTENTION_V]),
+  const Layout *q = &forms[ATTENTION_Q].layout;
+  AttentionSize size = attention_size(forms[ATTENTION_Q].dtype, q, &forms[ATTENTION_V].layout);
+  Attention attention = {.q = describe_tokens(q, q),
+                         .k = describe_tokens(q, &forms[ATTENTION_K].layout),
+                         .v = describe_tokens(q, &forms[ATTENTION_V].layout),
                          .report = gpu->report,
                          .batches = (int)size.batches,
                          .heads = (int)size.heads,
@@ -67,12 +63,13 @@ static Status prepare(Gpu *gpu, const Preparation *preparation) {
   *plan = (PreparedAttention){
       .size = size, .attention = attention, .has_lengths = attributes.has_lengths};
   if (prepared->command.step) plan->score = describe_score(prepared->command.step);
-  prepared->can_fault = attributes.has_lengths;
+  prepared->can_fault |= attributes.has_lengths;
   plan->is_aligned = true;
   for (const TensorForm *form = forms; form <= &forms[ATTENTION_V]; form++)
     plan->is_aligned &= tokens_are_aligned(&form->layout, form->dtype, form->low_bits);
   plan->uses_tiles =
-      plan->is_aligned && !suits_rows(&size) && attention_fits_tiles(&gpu->traits, &size);
+      plan->is_aligned && !suits_rows(&size) && attention_fits_tiles(&gpu->traits, &size) &&
+      tiles_can_address(&attention);
   return (plan->uses_tiles ? prepare_attention_tiles : prepare_attention_rows)(gpu, preparation,
                                                                                plan);
 }

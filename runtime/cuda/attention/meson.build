@@ -1,1 +1,1 @@
-cuda_sources += files('attention.c', 'rows.c', 'tiles.c')
+cuda_sources += files('attention.c', 'prepasses.c', 'rows.c', 'score.c', 'tiles.c')

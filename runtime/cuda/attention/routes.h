@@ -3,27 +3,36 @@
 #include "attention/arguments.h"
 #include "cuda/primitives.h"
 
-// The arguments of ProgramScore in score.cuh. A rank of 0 stands for PlainScore.
+// The arguments of ProgramScore in program_score.cuh. A rank of 0 stands for PlainScore.
 typedef struct {
-  uint16_t rank, by_query, by_key;
+  uint16_t rank, by_query, by_key, can_hide;
 } ScoreVariant;
+
+typedef struct {
+  int width;
+  Kernel *split_keys, *survey;         // the pre-passes, or NULL
+  AttentionTileArguments arguments;    // less the attention, and the addresses
+  size_t halves[2], scales[2], states; // where those are in the scratch memory
+} PreparedTiles;
 
 typedef struct {
   AttentionSize size;
   Attention attention; // less its addresses
   ScoreVariant score;
   bool has_lengths, is_aligned, uses_tiles;
-  Kernel *kernel, *split_keys;
+  Kernel *kernel;
   union {
     struct {
-      int blocks, splits;
+      int blocks, splits, shared_bytes;
     } rows;
-    struct {
-      int width, keys, groups;
-    } tiles;
+    PreparedTiles tiles;
   };
 } PreparedAttention;
 
+// score.c
+ScoreVariant describe_score(const Step *step);
+// The set of the operands that can decide that a key is hidden, whatever its score.
+unsigned hiding_operands(const Program *program);
 // Writes `using Score = ...;`.
 void write_score_type(Text *source, const ScoreVariant *score);
 static inline const Program *score_program(const Preparation *preparation) {
@@ -39,6 +48,13 @@ Status run_attention_rows(Gpu *gpu, const PreparedAttention *plan, const Attenti
 // tiles.c
 // If the tokens are aligned.
 bool attention_fits_tiles(const GpuTraits *traits, const AttentionSize *size);
+bool tiles_can_address(const Attention *attention);
 Status prepare_attention_tiles(Gpu *gpu, const Preparation *preparation, PreparedAttention *plan);
 Status run_attention_tiles(Gpu *gpu, const PreparedAttention *plan, const Attention *attention,
                            StepArguments *score, char *scratch);
+
+// prepasses.c
+// They add to the scratch memory, and to the plan's arguments.
+Status prepare_prepasses(Gpu *gpu, const Preparation *preparation, PreparedAttention *plan);
+Status run_prepasses(Gpu *gpu, const PreparedAttention *plan, AttentionTileArguments *arguments,
+                     StepArguments *score, char *scratch);
