@@ -74,6 +74,8 @@ typedef struct {
   Status (*stop_timer)(Device *device, double *seconds);
 
   // Optional, for a device that has streams. A stream is the driver's handle.
+  // Puts on the stream any work that it has held back, as it may while kernels compile.
+  Status (*catch_up)(Device *device);
   // Queues later work on `stream`, after all that is queued so far.
   Status (*use_stream)(Device *device, void *stream);
   // Makes later work on `then` wait for all that is queued on `first` so far.

@@ -43,6 +43,7 @@ typedef struct {
   size_t bookkeeping; // the Lua heap, the graph and captures
   size_t lent;        // by the host; in none of the others
   size_t ended_loans; // how many are still to be given back
+  size_t held_back;   // dispatches that wait for a back end's catch_up
   bool can_collect;   // a step that runs out will be run again once garbage has been collected
   size_t allocations; // how many times a device was asked for memory
 } MemoryUse;

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "core/clock.h"
+#include "cuda/backlog.h"
 #include "cuda/primitives.h"
 #include "cuda/profile.h"
 
@@ -17,7 +18,8 @@ static Status push_context(Gpu *gpu) {
   return STATUS_OK;
 }
 
-static Status enter(Gpu *gpu) {
+// For what does not use the stream.
+static Status enter_aside(Gpu *gpu) {
   if (driver_was_forked) return driver_start();
   if (*gpu->lost)
     return FAIL(STATUS_DEVICE, "%s is lost until the process restarts: %s", gpu->device.name,
@@ -32,6 +34,12 @@ static Status leave(Gpu *gpu, Status status) {
   if (status == STATUS_DEVICE && !*gpu->lost && driver_failure_was_fatal())
     snprintf(gpu->lost, sizeof gpu->lost, "%.250s", failure_message());
   return status;
+}
+
+static Status enter(Gpu *gpu) {
+  TRY(enter_aside(gpu));
+  Status status = gpu->entries == 1 ? backlog_run(gpu) : STATUS_OK;
+  return status == STATUS_OK ? status : leave(gpu, status);
 }
 
 #define RETURN_IN_CONTEXT(gpu, call)                                                               \
@@ -76,9 +84,23 @@ bool gpu_begin_sweep(Gpu *gpu, KernelBudget *budget) {
   return true;
 }
 
+static Status catch_up(Device *device) {
+  Gpu *gpu = (Gpu *)device;
+  RETURN_IN_CONTEXT(gpu, STATUS_OK);
+}
+
+static bool has_headroom(Gpu *gpu, size_t bytes) {
+  if (enter_aside(gpu) != STATUS_OK) return false;
+  bool has = backlog_has_headroom(bytes);
+  leave(gpu, STATUS_OK);
+  return has;
+}
+
 static Status allocate(Device *device, size_t bytes, void **data) {
   Gpu *gpu = (Gpu *)device;
-  RETURN_IN_CONTEXT(gpu, DRIVER(cuMemAlloc, (CUdeviceptr *)data, bytes));
+  if (gpu->backlog.count && !has_headroom(gpu, bytes)) TRY(catch_up(device));
+  TRY(enter_aside(gpu));
+  return leave(gpu, DRIVER(cuMemAlloc, (CUdeviceptr *)data, bytes));
 }
 
 static void free_memory(Device *device, void *data, size_t bytes) {
@@ -107,7 +129,8 @@ static Status prepare_holding(Gpu *gpu, const Preparation *preparation) {
 static Status prepare(Device *device, const Preparation *preparation) {
   Gpu *gpu = (Gpu *)device;
   if (!gpu_primitive(preparation->prepared)->prepare) return STATUS_OK;
-  RETURN_IN_CONTEXT(gpu, prepare_holding(gpu, preparation));
+  TRY(enter_aside(gpu));
+  return leave(gpu, prepare_holding(gpu, preparation));
 }
 
 // A command that checks its data is waited for, so that the call at fault is the one that fails.
@@ -118,6 +141,8 @@ static Status run_checked(Gpu *gpu, const Dispatch *dispatch) {
 
 static Status run(Device *device, const Dispatch *dispatch) {
   Gpu *gpu = (Gpu *)device;
+  if (backlog_suits(gpu, dispatch->prepared) && (gpu->backlog.count || has_headroom(gpu, 0)))
+    return backlog_add(gpu, dispatch);
   RETURN_IN_CONTEXT(gpu, run_checked(gpu, dispatch));
 }
 
@@ -219,6 +244,7 @@ static bool has_passed(Device *device, void **marker, bool idle) {
 // Also takes a GPU that is only partly open. Failures are ignored: nothing more could be done.
 static void close_gpu(Device *device) {
   Gpu *gpu = (Gpu *)device;
+  backlog_close(gpu);
   if (gpu->context && !driver_was_forked && !gpu->hung) {
     captures_exclude();
     push_context(gpu);
@@ -278,6 +304,7 @@ Status gpu_start(Gpu *gpu) {
       .facts = facts,
       .host_code = &HOST_CODE,
       .has_attention = gpu_has_attention,
+      .catch_up = catch_up,
       .use_stream = use_stream,
       .order_streams = order_streams,
       .check_address = check_address,

@@ -32,6 +32,13 @@ typedef struct KernelTable KernelTable;
 typedef struct LoadedKernel LoadedKernel;
 typedef struct Cublas Cublas;
 typedef struct Timer Timer;
+typedef struct HeldDispatch HeldDispatch;
+
+// See backlog.h.
+typedef struct {
+  HeldDispatch *first, *last;
+  int count;
+} Backlog;
 
 typedef struct {
   Device device;
@@ -44,6 +51,7 @@ typedef struct {
   CUstream stream, own_stream; // they differ when the host gives one, and in a capture
   FaultReport *report;
   Storage halt;
+  Backlog backlog;
   CUstreamCaptureMode callers_mode;
   int entries;    // that have not been left: one command may run others
   char lost[256]; // why the device can no longer be used, or empty

@@ -1,5 +1,6 @@
 #include "cuda/kernel_table.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #define XXH_INLINE_ALL
@@ -11,6 +12,7 @@
 struct Kernel {
   Task compile;
   Target target;
+  atomic_int *compiles; // the table's, while this one is counted there
   Binary binary; // from the end of the compile until it is loaded
   CUmodule module;
   Function function; // with no handle until it is loaded
@@ -25,6 +27,7 @@ enum { BUCKETS = 1024 };
 
 struct KernelTable {
   Kernel *buckets[BUCKETS];
+  atomic_int compiles; // that have been started, and have not ended
 };
 
 void kernel_describe(const Kernel *kernel, Text *name, Text *source) {
@@ -35,6 +38,13 @@ void kernel_describe(const Kernel *kernel, Text *name, Text *source) {
   key->family->instantiate(source, key->variant);
 }
 
+static void end_compile(Kernel *kernel) {
+  if (kernel->compiles) --*kernel->compiles;
+  kernel->compiles = NULL;
+}
+
+bool kernel_table_is_compiling(const Gpu *gpu) { return gpu->kernels && gpu->kernels->compiles; }
+
 static Status compile_kernel(Task *task) {
   Kernel *kernel = (Kernel *)task;
   Text source = {0};
@@ -44,6 +54,7 @@ static Status compile_kernel(Task *task) {
   if (status == STATUS_OK) status = compile(source.data, kernel->target, &binary);
   if (status == STATUS_OK) kernel->binary = binary;
   text_free(&source);
+  end_compile(kernel);
   return status;
 }
 
@@ -95,6 +106,8 @@ static Status add_kernel(Gpu *gpu, const KernelKey *key, Kernel **bucket) {
   if (key->variant) kernel->key.variant = memcpy(kernel->variant, key->variant, key->variant_size);
   *bucket = kernel;
   gpu->kernel_budget.added++;
+  kernel->compiles = &gpu->kernels->compiles;
+  ++*kernel->compiles;
   task_start(&kernel->compile);
   return STATUS_OK;
 }
@@ -135,6 +148,7 @@ static void unload_kernels(KernelTable *table, bool even_held) {
       }
       *link = kernel->next;
       task_cancel(&kernel->compile);
+      end_compile(kernel);
       if (kernel->function.handle) driver.cuModuleUnload(kernel->module);
       free(kernel->binary.data);
       free(kernel);

@@ -35,6 +35,7 @@ Status kernel_request(Gpu *gpu, const KernelKey *key, Description *description, 
 Status kernel_load(Kernel *kernel, Function **function);
 void kernel_describe(const Kernel *kernel, Text *name, Text *source);
 
+bool kernel_table_is_compiling(const Gpu *gpu);
 Status kernel_table_load_all(Gpu *gpu);
 // Unloads the kernels that nothing holds, if that is due.
 void kernel_table_sweep(Gpu *gpu);

@@ -34,6 +34,7 @@ summary('CUDA toolkit', found.length() > 0 ? '@0@ (@1@)'.format(found[0], found[
 
 cuda_sources = files(
   'backend.c',
+  'backlog.c',
   'boxes.c',
   'cluster_limit.c',
   'compiler.c',

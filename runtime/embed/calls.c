@@ -100,6 +100,7 @@ static int run_host(lua_State *L) {
   give_values(&call, 1, &request->arguments);
   // A script that calls the host in a loop may never make a tensor itself, nor return.
   collect_if_due(&call);
+  check(&call, catch_up(runtime));
   give_memory_back(runtime);
   text_free(&runtime->reply);
   lf_value *results = request->results.values;

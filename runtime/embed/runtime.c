@@ -92,6 +92,15 @@ lf_status protect(lf_runtime *runtime, lua_CFunction function, void *context) {
   return finish_call(runtime, status);
 }
 
+Status catch_up(lf_runtime *runtime) {
+  Runtime *module = runtime->module;
+  for (int i = 0; module && module->memory.held_back && i < COUNT_OF(module->devices); i++) {
+    Device *device = module->devices[i];
+    if (device && device->backend->catch_up) TRY(device->backend->catch_up(device));
+  }
+  return STATUS_OK;
+}
+
 void give_memory_back(lf_runtime *runtime) {
   if (runtime->has_deleted_exports) exports_collect(runtime);
   if (!runtime->module->memory.ended_loans) return;
@@ -102,6 +111,8 @@ void give_memory_back(lf_runtime *runtime) {
 }
 
 lf_status finish_call(lf_runtime *runtime, lf_status status) {
+  Status queued = catch_up(runtime);
+  if (status == LF_OK) status = report(runtime, "queued work", queued);
   if (!runtime->depth && runtime->module) give_memory_back(runtime);
   return status;
 }

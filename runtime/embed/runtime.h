@@ -83,6 +83,8 @@ lf_status protect(lf_runtime *runtime, lua_CFunction function, void *context);
 lf_status finish_call(lf_runtime *runtime, lf_status status);
 // Frees deleted exports, and calls the release functions of lent memory that is no longer in use.
 void give_memory_back(lf_runtime *runtime);
+// Before the host gets control: it expects all work so far to be on the stream.
+Status catch_up(lf_runtime *runtime);
 // A message handler that adds the traceback.
 int add_traceback(lua_State *L);
 

@@ -53,6 +53,9 @@ static void describe(const Choice *choice, Text *line) {
 static Status request(Gpu *gpu, StepLaunch *launch, Description *description) {
   const Choice *choice = &launch->choice;
   const Tiling *tiling = &choice->tiling;
+  if (choice->blocks > INT32_MAX)
+    return FAIL(STATUS_INVALID, "shape %s is too large for one kernel",
+                sizes_text((int)min_i64(tiling->rank, MAX_RANK), choice->step->shape).text);
   tiling_measure(choice->step, tiling, &launch->extents);
   launch->extents.dynamic = choice->dynamic;
   KernelKey key = {&FAMILIES[tiling->kernel], &choice->step->program, tiling, sizeof *tiling};
@@ -65,9 +68,6 @@ static Status request(Gpu *gpu, StepLaunch *launch, Description *description) {
 static Status launch_step(Gpu *gpu, StepLaunch *launch, int grid_y, void *last) {
   const Choice *choice = &launch->choice;
   const Tiling *tiling = &choice->tiling;
-  if (choice->blocks > INT32_MAX)
-    return FAIL(STATUS_INVALID, "shape %s is too large for one kernel",
-                sizes_text((int)min_i64(tiling->rank, MAX_RANK), choice->step->shape).text);
   StepArguments arguments;
   pack_arguments(choice->step, &arguments);
   int cluster = tiling->inner.blocks * tiling->outer.blocks;
