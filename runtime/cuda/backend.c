@@ -118,11 +118,13 @@ static Status wait_for_work(Device *device) {
   RETURN_IN_CONTEXT(gpu, gpu_finish_work(gpu));
 }
 
+// One command may prepare or run others, and meanwhile needs its own kernels, held or not.
 static Status prepare_holding(Gpu *gpu, const Preparation *preparation) {
-  kernel_table_sweep(gpu);
-  gpu->holder = preparation->prepared;
+  if (gpu->entries == 1) kernel_table_sweep(gpu);
+  Prepared *outer = gpu->holder;
+  if (preparation->prepared->references) gpu->holder = preparation->prepared;
   Status status = gpu_primitive(preparation->prepared)->prepare(gpu, preparation);
-  gpu->holder = NULL;
+  gpu->holder = outer;
   return status;
 }
 

@@ -112,6 +112,10 @@ static Status add_kernel(Gpu *gpu, const KernelKey *key, Kernel **bucket) {
   return STATUS_OK;
 }
 
+Status kernel_hold(const Gpu *gpu, Kernel *kernel) {
+  return gpu->holder ? prepared_hold(gpu->holder, &kernel->holders) : STATUS_OK;
+}
+
 Status kernel_request(Gpu *gpu, const KernelKey *key, Description *description, Kernel **kernel) {
   if (!gpu->kernels && !(gpu->kernels = calloc(1, sizeof *gpu->kernels)))
     return FAIL_NO_HOST_MEMORY();
@@ -123,7 +127,7 @@ Status kernel_request(Gpu *gpu, const KernelKey *key, Description *description, 
     TRY(add_kernel(gpu, key, bucket));
     *kernel = *bucket;
   }
-  if (gpu->holder) TRY(prepared_hold(gpu->holder, &(*kernel)->holders));
+  TRY(kernel_hold(gpu, *kernel));
   if (!description) return STATUS_OK;
   if (description->kernel.length) text_append(&description->kernel, ", then ");
   if (description->source.length) text_append(&description->source, "\n");

@@ -31,6 +31,8 @@ typedef struct Kernel Kernel;
 // A kernel that is new starts to compile in the background. Its name and its source are added to
 // the description, if there is one.
 Status kernel_request(Gpu *gpu, const KernelKey *key, Description *description, Kernel **kernel);
+// Makes it last as long as the command that is being prepared or recorded, if there is one.
+Status kernel_hold(const Gpu *gpu, Kernel *kernel);
 // Waits for the compile, if need be.
 Status kernel_load(Kernel *kernel, Function **function);
 void kernel_describe(const Kernel *kernel, Text *name, Text *source);

@@ -32,6 +32,7 @@ static bool may_overlap(const Gpu *gpu) {
 Status gpu_launch(Gpu *gpu, Kernel *kernel, const LaunchShape *shape, void **arguments) {
   Function *function;
   TRY(kernel_load(kernel, &function));
+  TRY(kernel_hold(gpu, kernel)); // a graph needs the kernels of a command's inner steps too
   CUlaunchAttribute attributes[2];
   CUlaunchConfig config = {
       .gridDimX = shape->grid[0] ? shape->grid[0] : 1,

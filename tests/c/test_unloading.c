@@ -78,7 +78,7 @@ static void generated_kernels_go_unless_a_capture_holds_them(void **state) {
   OK(runtime,
      run(runtime, "m = lf.tensor{{1, 2}, {3, 4}}\n"
                   "replay = lf.capture(lf.fuse(function()\n"
-                  "  return (m:matmul(m, {engine = 'cublas'}):relu() * 2):cumsum(1):sum(2)\n"
+                  "  return (m:matmul(m, {engine = 'cublas'}):relu() * 2):sum(2):cumsum(1)\n"
                   "end))"));
   churn(runtime, NEW_STEP);
   OK(runtime, run(runtime, "expect(replay(), 108) round = 0"));
