@@ -63,7 +63,7 @@ static Status prepare(Cpu *cpu, const Preparation *preparation) {
       (ConvPieces){.dtype = dtype_compute(step->product.a.dtype), .unfolds = !conv_is_narrow(step)};
   if (plan->unfolds) TRY(blas_load(cpu->requested_threads));
   const int64_t pixel = conv_pixel_bytes(plan, step);
-  int64_t budget = max_i64(cpu->pool.threads * CACHED_BYTES, WORTHWHILE_PIXELS * pixel);
+  int64_t budget = max_i64((int64_t)cpu->pool.threads * CACHED_BYTES, WORTHWHILE_PIXELS * pixel);
   budget = min_i64(min_i64(budget, MOST_BYTES), WORKSPACE_BYTES / 4 * pixel); // see unfold_row
   prepared->scratch_bytes = (size_t)conv_pieces_choose(plan, step, budget);
   DESCRIBE(preparation, "%s, then map",
