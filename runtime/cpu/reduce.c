@@ -89,14 +89,20 @@ static void choose_tiles(Plan *plan, const Step *step, int64_t length, int64_t m
     tiling_fill(tiling, 0, row_rank, min_i64(most, MOST_SWEPT_ACROSS * along));
     tiling_fill(tiling, row_rank, step->rank, min_i64(most, 2L * SWEPT_TILE));
   }
-  tiling_fill(tiling, 0, step->rank,
+  // Only a tile of two dimensions is worked on where it lies.
+  const int64_t *last = step->shape + step->rank - 1;
+  const bool in_lines = swept_again && !plan->across && *last >= LONG_LINE && step->rank > 2 &&
+                        last[-1] * *last >= REDUCE_TILE;
+  const int outermost = in_lines ? step->rank - 2 : 0;
+  tiling_fill(tiling, outermost, step->rank,
               min_i64(most, swept_again || length <= REDUCE_TILE ? SWEPT_TILE : REDUCE_TILE));
   if (!streams) return;
   // Values that are read only once need not fit in any cache.
   const int64_t share = min_i64(max_i64(rows * length / ENOUGH_TASKS, most / 2), 4 * most);
   // Longer along the row first, so that the totals stay few and are seldom touched.
-  tiling_fill(tiling, row_rank, step->rank, plan->across && !swept_again ? share : most / 2);
-  if (!plan->across) tiling_fill(tiling, 0, row_rank, swept_again ? most / 2 : share);
+  tiling_fill(tiling, (int)max_i64(outermost, row_rank), step->rank,
+              plan->across && !swept_again ? share : most / 2);
+  if (!plan->across) tiling_fill(tiling, outermost, row_rank, swept_again ? most / 2 : share);
 }
 
 static void lower_in_tiles(Plan *plan, const Step *step, int64_t length, bool streams) {
