@@ -103,7 +103,7 @@ SPECIALISED void TYPED(apply_bound)(Op op, VECTOR *held, int depth, const char *
 // Other operations take the block by way of memory.
 SPECIALISED void TYPED(apply_by_loop)(int code, VECTOR *held, int depth, const char *data) {
   _Alignas(VECTOR_BYTES) char values[DEPTH * VECTOR_BYTES];
-  const int link = (code - FORMS) / 2;
+  const int link = (code - CODE_LINK) / 2;
   const Values own = values_at(values, LANES);
   const Values other = values_at(data, code == LINK_CODE(link, true) ? 0 : LANES);
   TYPED(store_block)(values, depth, held);
@@ -124,8 +124,19 @@ SPECIALISED void TYPED(apply_by_loop)(int code, VECTOR *held, int depth, const c
   case LINK_CODE(LINK(op, 0), true):                                                               \
     TYPED(apply_bound)(op, held, depth, data);                                                     \
     break;
+#define RUN_OF(op, its_code, is_uniform)                                                           \
+  case its_code:                                                                                   \
+    for (; micro->code == (its_code); micro++)                                                     \
+      TYPED(apply_light)                                                                           \
+      (LINK(op, 0), held, depth, micro->data + ((is_uniform) ? 0 : bytes & micro->moves),          \
+       is_uniform);                                                                                \
+    if (micro->code >= CODE_WIDEN) continue;
+#define RUN(op, first_code)                                                                        \
+  RUN_OF(op, first_code, true)                                                                     \
+  __attribute__((fallthrough));                                                                    \
+  RUN_OF(op, (first_code) + 1, false)
 #define WIDEN(form)                                                                                \
-  case form: TYPED(load_halves)(form, widened, depth, micro->data + 2 * at); break;
+  case CODE_WIDEN + (form): TYPED(load_halves)(form, widened, depth, micro->data + 2 * at); break;
 
 // An indirect jump costs as much as a link's arithmetic, so only the links take one.
 SPECIALISED void TYPED(run_block)(int depth, const ChainCode *code, int64_t at, VECTOR *widened,
@@ -141,12 +152,15 @@ SPECIALISED void TYPED(run_block)(int depth, const ChainCode *code, int64_t at, 
     TYPED(load_halves)(micro->code, held, depth, micro->data + 2 * at);
 
   const MicroOp *end = code->end;
-  for (micro = code->ops; micro < end; micro++) {
+  for (micro = code->ops; micro < end;) {
     const char *data = micro->data + (bytes & micro->moves);
     // clang-format off
     switch (micro->code) {
     WIDEN(FORM_F16) WIDEN(FORM_BF16) WIDEN(FORM_BF16_PAIRS)
-    BINARY(OP_ADD, 0) BINARY(OP_SUB, 0) BINARY(OP_SUB, 1) BINARY(OP_MUL, 0)
+    RUN(OP_SUB, CODE_SUB) __attribute__((fallthrough));
+    RUN(OP_MUL, CODE_MUL) __attribute__((fallthrough));
+    RUN(OP_ADD, CODE_ADD) continue;
+    BINARY(OP_SUB, 1)
     BOUND(OP_MINIMUM) BOUND(OP_MAXIMUM) UNARY(OP_RELU) UNARY(OP_NEG) UNARY(OP_ABS)
 #if IS_FLOAT
     BINARY(OP_DIV, 0) BINARY(OP_DIV, 1) LIGHT(OP_LEAKY_RELU, 0, true)
@@ -155,6 +169,7 @@ SPECIALISED void TYPED(run_block)(int depth, const ChainCode *code, int64_t at, 
     default: TYPED(apply_by_loop)(micro->code, held, depth, data);
     }
     // clang-format on
+    micro++;
   }
 
   if (code->result == FORM_PACKED)
@@ -206,6 +221,8 @@ static void TYPED(chain)(const Chain *chain, int64_t count, void *out, const Val
 #undef UNARY
 #undef BINARY
 #undef BOUND
+#undef RUN_OF
+#undef RUN
 #undef WIDEN
 #undef IS_F32
 #undef WIDTH

@@ -6,8 +6,11 @@
 // How values lie in memory. FORM_BF16_PAIRS is bf16 that is held as by load_bf16_pairs.
 typedef enum { FORM_PACKED, FORM_UNIFORM, FORM_F16, FORM_BF16, FORM_BF16_PAIRS, FORMS } Form;
 
-// A code below FORMS widens a block in that form, as the other input of the link that follows.
-#define LINK_CODE(link, is_uniform) (FORMS + 2 * (link) + (is_uniform))
+// Subtracting, scaling and shifting usually come in this order, so one jump serves a run of them.
+// Those codes are for a uniform input, and one more for a packed one. CODE_WIDEN is added to a
+// Form, and widens a block as the other input of the link that follows.
+enum { CODE_SUB = 0, CODE_MUL = 2, CODE_ADD = 4, CODE_WIDEN = 6, CODE_LINK = CODE_WIDEN + FORMS };
+#define LINK_CODE(link, is_uniform) (CODE_LINK + 2 * (link) + (is_uniform))
 
 typedef struct {
   const char *data;
@@ -17,7 +20,7 @@ typedef struct {
 
 typedef struct {
   MicroOp first; // its code is a Form
-  MicroOp ops[2 * MAX_LINKS], *end;
+  MicroOp ops[2 * MAX_LINKS + 1], *end;
   Form result;
   Lookahead ahead;
   float uniforms[MAX_LINKS + 1][LANES]; // those inputs that are one f16 or bf16, widened
@@ -46,6 +49,12 @@ static MicroOp find_input(DType dtype, Values values, bool in_pairs, float *unif
   return (MicroOp){(const char *)uniform, 0, FORM_UNIFORM};
 }
 
+static int code_of(int link, bool is_uniform) {
+  if (link == LINK(OP_SUB, 0)) return CODE_SUB + !is_uniform;
+  if (link / 2 == OP_MUL) return CODE_MUL + !is_uniform;
+  return link / 2 == OP_ADD ? CODE_ADD + !is_uniform : LINK_CODE(link, is_uniform);
+}
+
 // A widened block goes to `widened`. Takes `count` elements from each stream that is ahead.
 static void chain_compile(ChainCode *code, const Chain *chain, const Values *const *in,
                           bool may_pair, void *widened, int64_t count, Lookahead *ahead) {
@@ -61,12 +70,12 @@ static void chain_compile(ChainCode *code, const Chain *chain, const Values *con
   for (int i = 1; i <= chain->length; i++) {
     MicroOp other = find_input(chain->inputs[i], *in[i], in_pairs, code->uniforms[i]);
     if (other.code != FORM_PACKED && other.code != FORM_UNIFORM) {
-      *micro++ = other;
+      *micro++ = (MicroOp){other.data, other.moves, CODE_WIDEN + other.code};
       other = (MicroOp){widened, 0, FORM_PACKED};
     }
-    const Op op = chain->links[i - 1] / 2;
-    const int link = op == OP_ADD || op == OP_MUL ? LINK(op, 0) : chain->links[i - 1];
-    *micro++ = (MicroOp){other.data, other.moves, LINK_CODE(link, other.code == FORM_UNIFORM)};
+    *micro++ = (MicroOp){other.data, other.moves,
+                         code_of(chain->links[i - 1], other.code == FORM_UNIFORM)};
   }
+  micro->code = CODE_LINK; // ends a run
   code->end = micro;
 }
