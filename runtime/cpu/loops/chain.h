@@ -126,10 +126,10 @@ SPECIALISED void TYPED(apply_by_loop)(int code, VECTOR *held, int depth, const c
     break;
 #define RUN_OF(op, its_code, is_uniform)                                                           \
   case its_code:                                                                                   \
-    for (; micro->code == (its_code); micro++)                                                     \
-      TYPED(apply_light)                                                                           \
-      (LINK(op, 0), held, depth, micro->data + ((is_uniform) ? 0 : bytes & micro->moves),          \
-       is_uniform);                                                                                \
+    for (; micro->code == (its_code); micro++) {                                                   \
+      const char *other = micro->data + ((is_uniform) ? 0 : bytes & micro->moves);                 \
+      TYPED(apply_light)(LINK(op, 0), held, depth, other, is_uniform);                             \
+    }                                                                                              \
     if (micro->code >= CODE_WIDEN) continue;
 #define RUN(op, first_code)                                                                        \
   RUN_OF(op, first_code, true)                                                                     \
