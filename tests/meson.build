@@ -84,7 +84,7 @@ if has_cuda
   endforeach
   standin = {'LD_LIBRARY_PATH': standin_folder, 'LUNAFUSE_DEVICE': 'cuda'}
   test('allocation_failures_standin', allocation_test, env: standin, suite: 'c', timeout: 900)
-  foreach name : ['full_gpu', 'unloading']
+  foreach name : ['backlog', 'full_gpu', 'unloading']
     program = executable('test_' + name, 'c/test_@0@.c'.format(name), dependencies: c_test_deps)
     test(name, program, suite: 'c', timeout: 300)
     test(name + '_standin', program, env: standin, suite: 'c', timeout: 300)
