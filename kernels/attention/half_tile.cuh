@@ -13,8 +13,7 @@ template <class Shape, class Score> struct HalfTile {
   int group;
 
   DEVICE void start_scores(f32 (&s)[KEYS / 2], u32 q_stage, u32 k_stage) const {
-    u64 q = matrix_descriptor(pipelines.q.address(q_stage) +
-                              group * GROUP_QUERIES * SWIZZLE_BYTES);
+    u64 q = matrix_descriptor(pipelines.q.address(q_stage) + group * GROUP_QUERIES * SWIZZLE_BYTES);
     u64 k = matrix_descriptor(pipelines.k.address(k_stage));
     wgmma_fence();
 #pragma unroll

@@ -121,8 +121,9 @@ template <class T, int WIDTH_, class Score> struct MmaWalk {
         u32 columns[4]; // each of two keys
 #pragma unroll
         for (int j = 0; j < 4; j++)
-          columns[j] = __byte_perm(v[n + j / 2 * 2][i / 4].words[i % 4],
-                                   v[n + j / 2 * 2 + 1][i / 4].words[i % 4], j % 2 ? 0x7632 : 0x5410);
+          columns[j] =
+              __byte_perm(v[n + j / 2 * 2][i / 4].words[i % 4],
+                          v[n + j / 2 * 2 + 1][i / 4].words[i % 4], j % 2 ? 0x7632 : 0x5410);
         mma<T>(sums[i / 4][i % 4], columns, low, high);
       }
     }

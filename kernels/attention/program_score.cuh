@@ -1,4 +1,5 @@
-// A score function, as the attention kernels run it: on a score, or to learn what it would do to any.
+// A score function, as the attention kernels run it: on a score, or to learn what it would do to
+// any.
 #pragma once
 #include "attention/score.cuh"
 

@@ -106,7 +106,8 @@ template <class T, int ROWS_, int LANES, bool ALIGNED, class Score> struct RowWa
     bool hides = true;
 #pragma unroll
     for (int i = 0; i < ROWS * DEPTH; i++)
-      hides &= scores[i / DEPTH].verdict(step, queries[i / DEPTH], key + i % DEPTH * KEYS_AT_ONCE).hides;
+      hides &=
+          scores[i / DEPTH].verdict(step, queries[i / DEPTH], key + i % DEPTH * KEYS_AT_ONCE).hides;
     return __all_sync(ALL_LANES, hides);
   }
 

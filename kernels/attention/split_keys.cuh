@@ -1,5 +1,6 @@
 // The pre-pass of f32 attention: splits k and v into f16 halves, with one scale for each column of
-// each head. The grid is the key heads of each distinct batch entry, by groups of columns, by k and v.
+// each head. The grid is the key heads of each distinct batch entry, by groups of columns, by k and
+// v.
 #pragma once
 #include "attention/score.cuh"
 
@@ -61,8 +62,7 @@ DEVICE void split_keys(const AttentionTileArguments &arguments) {
     Scale scale(__uint_as_float(tops[place + i]));
     up[i] = scale.up;
     if (threadIdx.x < LANES)
-      split.scales[(i64)blockIdx.x * tokens.width + column + i] =
-          tops[place + i] ? scale.down : 0;
+      split.scales[(i64)blockIdx.x * tokens.width + column + i] = tops[place + i] ? scale.down : 0;
   }
   i64 plane = (i64)attention.keys * tokens.width;
   u16 *halves = (u16 *)split.halves + 2 * plane * blockIdx.x + column;

@@ -22,7 +22,8 @@ template <class Shape, class Score> struct SplitTile {
   DEVICE void stage_queries(const QueryTile &tile, int query, f32 (&down)[2]) const {
     constexpr int PAIRS = WIDTH / 8;
     const Tokens &q = arguments.attention.q;
-    const f32 *k_scales = arguments.k.scales + (i64)split_head(arguments.attention, arguments.k, tile) * q.width;
+    const f32 *k_scales =
+        arguments.k.scales + (i64)split_head(arguments.attention, arguments.k, tile) * q.width;
     const f32 *queries = token_of<f32>(q, tile.batch, tile.head, 0);
     float2 values[2][PAIRS];
 #pragma unroll
@@ -71,9 +72,10 @@ template <class Shape, class Score> struct SplitTile {
     u64 q = matrix_descriptor(pipelines.q.memory + group * GROUP_QUERIES * SWIZZLE_BYTES);
     u64 k = matrix_descriptor(pipelines.k.address(stage));
     auto multiply = [&](int column, int q_plane, int k_plane, bool add) {
-      wgmma<f16, true, true>(s[column / RUN],
-                             advanced(q, column_offset<Shape::QUERIES>(q_plane * WIDTH + first + column)),
-                             advanced(k, column_offset<KEYS>(k_plane * SPAN + column)), add);
+      wgmma<f16, true, true>(
+          s[column / RUN],
+          advanced(q, column_offset<Shape::QUERIES>(q_plane * WIDTH + first + column)),
+          advanced(k, column_offset<KEYS>(k_plane * SPAN + column)), add);
     };
     await_turn(group);
     wgmma_fence();
@@ -120,7 +122,9 @@ template <class Shape, class Score> struct SplitTile {
     f32 down[2], sums[WIDTH / 2] = {};
     stage_queries(tile, query, down);
     OnlineSoftmax<Shape, Score, true> softmax{
-        attention, arguments.survey, step, tile, query, {down[0] * attention.scale, down[1] * attention.scale}};
+        attention, arguments.survey,
+        step,      tile,
+        query,     {down[0] * attention.scale, down[1] * attention.scale}};
     softmax.start();
 #pragma unroll 1
     for (KeyBlock block = uniform(tile.last); block.index >= 0; block = softmax.next_block(block)) {
@@ -149,7 +153,8 @@ template <class Shape, class Score> struct SplitTile {
       }
     }
 
-    const f32 *v_scales = arguments.v.scales + (i64)split_head(attention, arguments.v, tile) * attention.v.width;
+    const f32 *v_scales =
+        arguments.v.scales + (i64)split_head(attention, arguments.v, tile) * attention.v.width;
 #pragma unroll
     for (int half = 0; half < 2; half++) {
       f32 total = sum_over_row(softmax.total[half]),

@@ -64,8 +64,9 @@ DEVICE void for_each_tile(const AttentionTileArguments &arguments, Body body) {
     int end = key_end(attention, tile.key_count, tile.first_query + Shape::QUERIES - 1);
     const BlockSurvey &survey = arguments.survey;
     if constexpr (Score::CAN_HIDE)
-      tile.first_state = survey.pitch * (place_of(survey.heads.distinct, head) * arguments.query_tiles +
-                                         tile.first_query / Shape::QUERIES);
+      tile.first_state =
+          survey.pitch * (place_of(survey.heads.distinct, head) * arguments.query_tiles +
+                          tile.first_query / Shape::QUERIES);
     tile.last = block_before<Score>(survey, tile, (max(end, 0) + Shape::KEYS - 1) / Shape::KEYS);
     body(tile);
   }
@@ -81,8 +82,8 @@ template <class Half_, int PLANES_, int WIDTH_, int KEYS_, int GROUPS_> struct A
   // A second stage of queries lets a tile start as soon as the last ends, if there is room for it.
   static constexpr int QUERY_STAGES =
       PLANES == 1 && (2 * QUERIES + 4 * KEYS) * TOKEN_BYTES <= ROOM ? 2 : 1;
-  // Wide f32 tokens come a span of columns at a time, as two whole blocks would not fit. In f32 keys
-  // and values are taken strictly in turn, so they share one ring of stages.
+  // Wide f32 tokens come a span of columns at a time, as two whole blocks would not fit. In f32
+  // keys and values are taken strictly in turn, so they share one ring of stages.
   static constexpr int SPAN = TOKEN_BYTES > 512 ? BOX_COLUMNS : WIDTH, RINGS = 3 - PLANES;
   static constexpr int FIT =
       (ROOM - QUERY_STAGES * QUERIES * TOKEN_BYTES) / (KEYS * PLANES * SPAN * 2);

@@ -12,7 +12,8 @@ struct AttentionMaps {
 
 // Fills a stage with `WIDTH` columns of each plane. `place` has the first's last two coordinates.
 template <int PLANES, int WIDTH, class Pipeline>
-DEVICE void fill_stage(Pipeline &pipeline, const TensorMap &map, int column, int token, int2 place) {
+DEVICE void fill_stage(Pipeline &pipeline, const TensorMap &map, int column, int token,
+                       int2 place) {
   constexpr int BOXES = WIDTH / BOX_COLUMNS;
   u32 stage = pipeline.stage();
   mbarrier_wait(pipeline.empty(stage), pipeline.phase() ^ 1);
@@ -108,9 +109,10 @@ DEVICE void attend_tiles(const AttentionMaps &maps, const AttentionTileArguments
   extern __shared__ __align__(1024) char dynamic_memory[];
   auto &shared = *(typename Shape::Shared *)dynamic_memory;
   static_assert(sizeof shared <= ATTENTION_SHARED_BYTES);
-  Pipelines<Shape> pipelines = {{shared_address(shared.q), shared_address(&shared.barriers[0])},
-                                {shared_address(shared.rings[0]), shared_address(&shared.barriers[1])},
-                                {shared_address(shared.rings[Shape::RINGS - 1]), shared_address(&shared.barriers[2])}};
+  Pipelines<Shape> pipelines = {
+      {shared_address(shared.q), shared_address(&shared.barriers[0])},
+      {shared_address(shared.rings[0]), shared_address(&shared.barriers[1])},
+      {shared_address(shared.rings[Shape::RINGS - 1]), shared_address(&shared.barriers[2])}};
   if (threadIdx.x < 3 * MAX_STAGES) {
     PipelineBarriers &barriers = shared.barriers[threadIdx.x / MAX_STAGES];
     mbarrier_init(shared_address(&barriers.full[threadIdx.x % MAX_STAGES]), 1);

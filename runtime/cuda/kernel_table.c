@@ -13,7 +13,7 @@ struct Kernel {
   Task compile;
   Target target;
   atomic_int *compiles; // the table's, while this one is counted there
-  Binary binary; // from the end of the compile until it is loaded
+  Binary binary;        // from the end of the compile until it is loaded
   CUmodule module;
   Function function; // with no handle until it is loaded
   size_t holders;

@@ -29,8 +29,8 @@ static Status gather(Graph *graph, Node *input, int dim, Node *ids, const Layout
   Node *inputs[3] = {ids, NULL, input};
   TRY(op_view(graph, input, first, &inputs[1]));
   NodeKind kind = is_lazy(graph, &ids->view.layout) ? NODE_MAP : NODE_CHECKED;
-  TRY(node_create_work(graph, kind, OP_GATHER, input->device, input->view.dtype, first,
-                       inputs, 3, result));
+  TRY(node_create_work(graph, kind, OP_GATHER, input->device, input->view.dtype, first, inputs, 3,
+                       result));
   (*result)->gather.size = layout->shape[dim];
   (*result)->gather.stride = layout->stride[dim];
   return STATUS_OK;

@@ -181,7 +181,8 @@ static Obstacle read(Builder *builder, Node *node, const Addressing *addressing,
   if (node->kind == NODE_MAP && node_is_unscheduled(node)) {
     Obstacle obstacle = compute(builder, node, addressing, value);
     // A lazy gather needs a map step: that of the smallest node on the way to it.
-    if (obstacle == OBSTACLE_CHECKED && (!builder->cut || node_count(node) < node_count(builder->cut)))
+    if (obstacle == OBSTACLE_CHECKED &&
+        (!builder->cut || node_count(node) < node_count(builder->cut)))
       builder->cut = node;
     ATTEMPT(obstacle);
     int span = builder->step.program.length - start;
@@ -240,7 +241,8 @@ static Obstacle compute_gather(Builder *builder, Node *node, const Addressing *a
   ATTEMPT(emit_scalar(builder, NULL, (Scalar){.i64 = node->gather.size}, DTYPE_I64, &size));
   ATTEMPT(emit_scalar(builder, NULL, (Scalar){.i64 = node->gather.stride}, DTYPE_I64, &stride));
   Addressing first;
-  if (!addressing_follow(addressing, &builder->domain, shape, &node->inputs[1]->view.layout, &first))
+  if (!addressing_follow(addressing, &builder->domain, shape, &node->inputs[1]->view.layout,
+                         &first))
     return OBSTACLE_VIEW;
   Instruction gather = {.op = OP_GATHER, .in = {index, size, stride}};
   return emit_operand(builder, gather, whole, &first, value);

@@ -52,8 +52,7 @@ static uint64_t *write_work(uint64_t *word, Graph *graph, Node *node) {
             node->requested << 20 | (unsigned)node->rounds << 22;
   *word++ = (uintptr_t)node->device ^ (uint64_t)node->depth << 48;
   bool has_attributes = node->kind != NODE_MAP || node->op == OP_REMAP || node->op == OP_GATHER;
-  for (int i = 0; has_attributes && i < ATTRIBUTE_WORDS; i++)
-    *word++ = node->attribute_words[i];
+  for (int i = 0; has_attributes && i < ATTRIBUTE_WORDS; i++) *word++ = node->attribute_words[i];
   for (int d = 0; d < layout->rank; d++) *word++ = (uint64_t)layout->shape[d];
   for (int i = 0; i < node->input_count; i++) word = write_input(word, graph, node->inputs[i]);
   give_slot(&graph->signature, node);

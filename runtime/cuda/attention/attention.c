@@ -67,9 +67,8 @@ static Status prepare(Gpu *gpu, const Preparation *preparation) {
   plan->is_aligned = true;
   for (const TensorForm *form = forms; form <= &forms[ATTENTION_V]; form++)
     plan->is_aligned &= tokens_are_aligned(&form->layout, form->dtype, form->low_bits);
-  plan->uses_tiles =
-      plan->is_aligned && !suits_rows(&size) && attention_fits_tiles(&gpu->traits, &size) &&
-      tiles_can_address(&attention);
+  plan->uses_tiles = plan->is_aligned && !suits_rows(&size) &&
+                     attention_fits_tiles(&gpu->traits, &size) && tiles_can_address(&attention);
   return (plan->uses_tiles ? prepare_attention_tiles : prepare_attention_rows)(gpu, preparation,
                                                                                plan);
 }

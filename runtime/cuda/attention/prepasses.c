@@ -110,6 +110,7 @@ Status run_prepasses(Gpu *gpu, const PreparedAttention *plan, AttentionTileArgum
   }
   if (!plan->tiles.survey) return STATUS_OK;
   arguments->survey.states = (unsigned char *)scratch + plan->tiles.states;
-  LaunchShape shape = {.grid = {(unsigned)count_states(arguments)}, .threads = BLOCK_SURVEY_THREADS};
+  LaunchShape shape = {.grid = {(unsigned)count_states(arguments)},
+                       .threads = BLOCK_SURVEY_THREADS};
   return gpu_launch(gpu, plan->tiles.survey, &shape, (void *[]){arguments, score});
 }

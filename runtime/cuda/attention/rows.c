@@ -43,7 +43,8 @@ Status prepare_attention_rows(Gpu *gpu, const Preparation *preparation, Prepared
   // The FMA units cannot keep up with 16-bit keys.
   if (dtype_is_half(size->dtype) && plan->is_aligned && gpu->traits.arch >= 80)
     variant.rows = MMA_ROWS;
-  plan->rows.shared_bytes = ROW_WARPS * variant.rows * (PART_SUMS + variant.width) * (int)sizeof(float);
+  plan->rows.shared_bytes =
+      ROW_WARPS * variant.rows * (PART_SUMS + variant.width) * (int)sizeof(float);
 
   int64_t blocks = size->batches * size->key_heads * divide_up(sharing, variant.rows);
   // One wave of blocks if that can be, or else so many that the last hardly matters.
@@ -69,6 +70,6 @@ Status run_attention_rows(Gpu *gpu, const PreparedAttention *plan, const Attenti
   arguments.partials = (float *)scratch;
   LaunchShape shape = {.grid = {(unsigned)plan->rows.blocks, (unsigned)plan->rows.splits},
                        .threads = 32 * ROW_WARPS,
- .shared_bytes = (unsigned)plan->rows.shared_bytes};
+                       .shared_bytes = (unsigned)plan->rows.shared_bytes};
   return gpu_launch(gpu, plan->kernel, &shape, (void *[]){&arguments, score});
 }

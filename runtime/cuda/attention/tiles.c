@@ -42,8 +42,8 @@ static int64_t batch_extent(const Tokens *tokens) {
 }
 
 bool tiles_can_address(const Attention *attention) {
-  return (batch_extent(&attention->q) | batch_extent(&attention->k) | batch_extent(&attention->v)) <=
-         INT32_MAX;
+  return (batch_extent(&attention->q) | batch_extent(&attention->k) |
+          batch_extent(&attention->v)) <= INT32_MAX;
 }
 
 // As many heads as have their keys and values in a third of the L2 cache.
@@ -63,10 +63,11 @@ Status prepare_attention_tiles(Gpu *gpu, const Preparation *preparation, Prepare
   bool is_long = size->queries > (plan->attention.causal ? 1024 : 256);
   int groups = width == 64 && !splits && !plan->score.rank && is_long ? 3 : 2;
   int queries = groups * GROUP_QUERIES;
-  plan->tiles = (PreparedTiles){width, .arguments = {.query_tiles = (int)divide_up(size->queries, queries),
-                                                     .tile_queries = queries,
-                                                     .block_keys = keys,
-                                                     .chunk_heads = chunk_heads(gpu, plan)}};
+  plan->tiles =
+      (PreparedTiles){width, .arguments = {.query_tiles = (int)divide_up(size->queries, queries),
+                                           .tile_queries = queries,
+                                           .block_keys = keys,
+                                           .chunk_heads = chunk_heads(gpu, plan)}};
   TRY(prepare_prepasses(gpu, preparation, plan));
   Variant variant = {plan->score, size->dtype, width, keys, groups};
   KernelKey key = {&TILES, score_program(preparation), &variant, sizeof variant};
@@ -99,7 +100,8 @@ static Status map_keys(const AttentionSize *size, const Tokens *tokens, const Sp
   int64_t plane = size->keys * tokens->width;
   Tokens planes = {split->halves, .batch_stride = 2 * plane, .head_stride = plane,
                    .token_stride = tokens->width, .width = tokens->width};
-  return map_tokens(&planes, split->batches.count * size->key_heads, 2, size->keys, box_tokens, map);
+  return map_tokens(&planes, split->batches.count * size->key_heads, 2, size->keys, box_tokens,
+                    map);
 }
 
 Status run_attention_tiles(Gpu *gpu, const PreparedAttention *plan, const Attention *attention,
