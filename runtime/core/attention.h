@@ -1,6 +1,6 @@
-// The commands of PRIMITIVE_ATTENTION. q, k, v and the result are [batch..., head, token, width], and
-// dense along the width. The batches of k and v broadcast to those of q. The step, if there is one, takes the scaled scores as its OP_PRODUCT and
-// "stores" those to use, over [batch..., head, query, key].
+// The commands of PRIMITIVE_ATTENTION. q, k, v and the result are [batch..., head, token, width],
+// dense along the width; the batches of k and v may broadcast. Any step takes the scaled scores as
+// its OP_PRODUCT and "stores" those to use, over [batch..., head, query, key].
 #pragma once
 #include "core/numbers.h"
 #include "core/view.h"
