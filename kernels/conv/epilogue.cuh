@@ -109,10 +109,10 @@ template <class Program, class Epilogue> struct TileFinisher : ConvTileIo<Progra
 template <class Program, class Epilogue>
 DEVICE void finish_tile(const EpilogueArguments<Program> &arguments,
                         const typename Epilogue::Staged *staged, ConvPoint origin, int channel_end,
-                        u32 thread) {
+                        u32 thread, const u32 *cache = nullptr) {
   constexpr StagedTile TILE = Epilogue::WALK.tile;
   __builtin_assume(thread < TILE.threads);
-  TileFinisher<Program, Epilogue> finisher{{arguments, staged}};
+  TileFinisher<Program, Epilogue> finisher{{arguments, staged, cache}};
 #pragma unroll
   for (int d = 0; d < CONV_RANK; d++) {
     int left = (int)arguments.shape[d] - origin.at[d];
@@ -123,4 +123,18 @@ DEVICE void finish_tile(const EpilogueArguments<Program> &arguments,
   }
   finisher.start_at(origin);
   finisher.finish(thread);
+}
+
+// A load from global memory would wait behind the stores before it. So a kernel may keep a bias or
+// the like in shared memory: this fetches the values of one channel, for finish_tile's `cache`.
+template <class Program, class Epilogue>
+DEVICE void cache_channel(const EpilogueArguments<Program> &arguments, int channel, u32 *to) {
+  for_each<Program::OPERANDS>([&](auto operand) {
+    constexpr int I = operand.VALUE, BYTES = Epilogue::WALK.element_bytes[I];
+    if constexpr (Epilogue::WALK.cached >> I & 1) {
+      using Bits = typename Choose<BYTES == 4, u32, u16>::Type;
+      const auto &from = arguments.operands[I];
+      to[cache_slot<Epilogue>(I)] = ((const Bits *)from.data)[channel * from.stride[CONV_CHANNEL]];
+    }
+  });
 }

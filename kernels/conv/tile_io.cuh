@@ -13,6 +13,13 @@ struct ConvPoint {
   int at[CONV_RANK];
 };
 
+// How many operands before this one are cached.
+template <class Epilogue> DEVICE constexpr int cache_slot(int operand) {
+  int slot = 0;
+  for (int before = 0; before < operand; before++) slot += Epilogue::WALK.cached >> before & 1;
+  return slot;
+}
+
 // A pack holds [depth][unit][run][lane of the vector].
 template <class Program, class Epilogue> struct ConvTileIo {
   using Staged = typename Epilogue::Staged;
@@ -24,6 +31,7 @@ template <class Program, class Epilogue> struct ConvTileIo {
 
   const ArgumentsOf<Program, CONV_RANK> &step;
   const Staged *staged;
+  const u32 *cache;              // [channel][cached operand]
   ConvPoint extent;              // how much of the tile lies in the output
   u64 starts[Program::OPERANDS]; // at the tile's origin
   // For each place, at the start of the loop:
@@ -118,7 +126,13 @@ template <class Program, class Epilogue> struct ConvTileIo {
       int at = along + depth;
       if (Epilogue::WALK.loop_overhangs) at = min(at, extent.at[LOOP] - 1);
       Vector<T, WIDTH> run;
-      if (same == i) run = load_global<decltype(run)>(locate<OPERAND, sizeof(T)>(at, place, lane));
+      if constexpr (Epilogue::WALK.cached >> OPERAND & 1) {
+        constexpr int SLOT = cache_slot<Epilogue>(OPERAND);
+        run.set(0,
+                *(const T *)&cache[(along + depth) * cache_slot<Epilogue>(WALK_OPERANDS) + SLOT]);
+      } else if (same == i) {
+        run = load_global<decltype(run)>(locate<OPERAND, sizeof(T)>(at, place, lane));
+      }
 #pragma unroll
       for (int j = 0; j < WIDTH; j++)
         values[i + j] = same == i ? widen(run.get(j)) : values[same + j];

@@ -12,11 +12,14 @@
 
 enum { PLANE_RANK = CONV_RANK - 1, WALK_OPERANDS = 16 };
 
+enum { MOST_CACHED = 4 };
+
 // Finished sums in shared memory.
 typedef struct {
   int size[CONV_RANK];
   int pitch[CONV_RANK]; // in sums
   int threads;          // that run the epilogue: whole warps
+  int in_one_group;     // of channels, even if it is wide enough for several
 } StagedTile;
 
 typedef struct {
@@ -36,5 +39,6 @@ typedef struct {
   int dense_loop;                   // with a stride of 1
   int packed;                       // a run takes one access
   int per_row;                      // its strides are between boxes
+  int cached;                       // it varies only with the channel, and is in shared memory
   int element_bytes[WALK_OPERANDS]; // 1 for a position
 } TileWalk;

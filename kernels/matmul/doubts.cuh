@@ -18,6 +18,13 @@ template <int N> struct Doubts {
   }
   // Sixteen from a multiple of 16 on.
   DEVICE u32 sixteen(int first) const { return words[first / 32] >> first % 32 & 0xffff; }
+  // Those from `first` up to `end`, or to the end of its word.
+  DEVICE u32 from(u32 first, u32 end) const {
+    u32 word = 0;
+#pragma unroll
+    for (int i = 0; i < WORDS; i++) word |= first / 32 == i ? words[i] : 0;
+    return word >> first % 32 & (end - first < 32 ? (1u << end - first) - 1 : ~0u);
+  }
   DEVICE bool any() const {
     u32 any = 0;
 #pragma unroll

@@ -94,10 +94,7 @@ DEVICE void presplit(const PresplitArguments &arguments) {
       for (int i = 1; i < HELD; i++) held[i - 1] = held[i];
       const f32(&values)[RUN] = run.elements;
       AlignedArray<u32, RUN / 2> hi, lo;
-#pragma unroll
-      for (int j = 0; j < RUN / 2; j++)
-        split_pair(values[2 * j] * scale.up, values[2 * j + 1] * scale.up, hi.elements[j],
-                   lo.elements[j]);
+      split_run(values, scale, hi.elements, lo.elements);
       u32 zone = 1u << (at / BLOCK_K >> arguments.notes.zone_shift);
       if (totals.survey.add(values, top, [&](int j) { return at + j; })) totals.occupied |= zone;
       if (has_small_half(hi.elements) && has_faint_value(values, scale)) {

@@ -40,6 +40,13 @@ DEVICE void split_pair(f32 first, f32 second, u32 &hi, u32 &lo) {
   lo = round_pair<f16>(first - widen(f16{(u16)hi}), second - widen(f16{(u16)(hi >> 16)}));
 }
 
+template <int N>
+DEVICE void split_run(const f32 (&values)[N], Scale scale, u32 (&hi)[N / 2], u32 (&lo)[N / 2]) {
+#pragma unroll
+  for (int i = 0; i < N / 2; i++)
+    split_pair(values[2 * i] * scale.up, values[2 * i + 1] * scale.up, hi[i], lo[i]);
+}
+
 // A value is lossy if it is faint and its halves miss it, or if it is close to f16's subnormals.
 DEVICE bool is_lossy(f32 value, Scale scale) {
   f32 size = fabsf(value), half = 0.5f * scale.down;

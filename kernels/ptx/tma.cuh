@@ -41,6 +41,14 @@ DEVICE void tma_load_4d(u32 to, const TensorMap &map, int x, int y, int z, int w
                : "memory");
 }
 
+DEVICE void tma_load_5d(u32 to, const TensorMap &map, int x, int y, int z, int w, int v,
+                        u32 barrier) {
+  asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(to),
+               "l"(&map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(v), "r"(barrier)
+               : "memory");
+}
+
 // Copies plain bytes, a multiple of 16.
 DEVICE void bulk_load(u32 to, const void *from, u32 bytes, u32 barrier) {
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"

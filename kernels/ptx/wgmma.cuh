@@ -34,7 +34,7 @@ DEVICE u64 matrix_descriptor(u32 address, u32 box_bytes = 8192) {
 // `k_bytes` further on.
 DEVICE u64 plain_descriptor(u32 address, u32 k_bytes) {
   constexpr u64 ROW_GROUPS = 128 / 16;
-  return ROW_GROUPS << 32 | k_bytes / 16 << 16 | (address & 0x3ffff) / 16;
+  return ROW_GROUPS << 32 | (k_bytes / 16 << 16) + address / 16;
 }
 DEVICE u64 advanced(u64 descriptor, u32 bytes) {
   return descriptor >> 32 << 32 | ((u32)descriptor + bytes / 16);

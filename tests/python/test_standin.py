@@ -58,7 +58,14 @@ class StandinTest(unittest.TestCase):
             "attention_rows",
             "cuBLAS",
         ]
-        hopper = ["matmul_tiles", "matmul_presplit", "attention_tiles", "attention_split_keys"]
+        hopper = [
+            "conv_tiles",
+            "conv_pack_weights",
+            "matmul_tiles",
+            "matmul_presplit",
+            "attention_tiles",
+            "attention_split_keys",
+        ]
         architectures = [75, 80, 90, 120]
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             outputs = pool.map(

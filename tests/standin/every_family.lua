@@ -60,6 +60,13 @@ for _, case in ipairs { { "f32", 1, 1 }, { "bf16", 64, 64 }, { "f64", 64, 1 } } 
   end, empty(dtype, images, math.max(groups, 3), 64, 64), weights)
 end
 
+for _, case in ipairs { { "f32", 56, 1 }, { "bf16", 7, 2 } } do
+  local dtype, side, stride = table.unpack(case)
+  run(function(x, w, b)
+    return lf.conv_transpose(x, w, b, { stride = stride, padding = 1, engine = "tiles" }):relu()
+  end, empty(dtype, 64, 64, side, side), empty(dtype, 64, 64, 3, 3), empty(dtype, 64))
+end
+
 local function relative(s, i, j)
   return s + i - j
 end

@@ -11,6 +11,7 @@ enum { REDUCE_MICROSECONDS = 3 }; // the least that one takes
 static const ConvRoute *const ROUTES[] = {
     &CONV_CUBLAS,
     &CONV_DIRECT,
+    &CONV_TILES,
 };
 
 // The route that the step's engine names, if that can take it, or else the fastest. Those in the

@@ -7,5 +7,9 @@ cuda_sources += files(
   'direct_tile.c',
   'epilogue.c',
   'tile_boxes.c',
+  'tile_choice.c',
+  'tile_cost.c',
+  'tile_shape.c',
   'tile_walk.c',
+  'tiles_route.c',
 )

@@ -16,3 +16,4 @@ typedef struct {
 
 extern const ConvRoute CONV_CUBLAS;
 extern const ConvRoute CONV_DIRECT;
+extern const ConvRoute CONV_TILES;

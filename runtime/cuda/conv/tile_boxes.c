@@ -27,12 +27,27 @@ int64_t conv_epilogue_bytes(const Step *step) {
   return total;
 }
 
+int conv_epilogue_cacheable(const Step *step) {
+  if (conv_epilogue_lane_dimension(step) == CONV_CHANNEL) return 0;
+  int operands = 0;
+  for (const Instruction *at = step->program.code; at < step->program.code + step->program.length;
+       at++) {
+    if (at->op != OP_LOAD || __builtin_popcount(operands) == MOST_CACHED) continue;
+    const Operand *operand = &step->operands[at->slot];
+    size_t size = dtype_size(operand->dtype);
+    bool fits = (size == 2 || size == 4) && (!at->per_row || step->box[CONV_CHANNEL] == 1);
+    for (int d = 0; d < CONV_RANK; d++) fits &= d == CONV_CHANNEL || !operand->stride[d];
+    operands |= fits << at->slot;
+  }
+  return operands;
+}
+
 int tile_origin_unit(const Step *step, const StagedTile *tile, int d) {
   int64_t groups = step->product.window.groups;
   if (d != CONV_CHANNEL || groups == 1) return tile->size[d];
   int64_t outputs = step->shape[CONV_CHANNEL] / groups;
-  return tile->size[d] % outputs ? (int)greatest_common_divisor(tile->size[d], outputs)
-                                 : tile->size[d];
+  bool holds_groups = !tile->in_one_group && tile->size[d] % outputs == 0;
+  return holds_groups ? tile->size[d] : (int)greatest_common_divisor(tile->size[d], outputs);
 }
 
 // Whether each pass over a box would have to repeat slow work on the sums.

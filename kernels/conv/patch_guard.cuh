@@ -1,0 +1,217 @@
+// Decides which f32 sums of a convolution can be trusted, and corrects their bias. The rules are
+// the matmul's, with a window for a row; docs/numerics.md has the differences.
+#pragma once
+#include "conv/patch_layout.cuh"
+#include "matmul/doubts.cuh"
+#include "matmul/survey.cuh"
+#include "ptx/wgmma.cuh"
+
+// A thread's sums. They are numbered so that those of neighbouring columns stay together.
+template <class Layout> struct TileSums {
+  static constexpr int PHASES = Layout::PHASES, ROW_BLOCKS = Layout::ROW_BLOCKS;
+  static constexpr int PER_PHASE = 4 * ROW_BLOCKS, PER_OCTET = PHASES * PER_PHASE; // of columns
+  static constexpr int COUNT = Layout::COLUMNS / 8 * PER_OCTET;
+
+  f32 values[PHASES][ROW_BLOCKS][Layout::COLUMNS / 2];
+
+  DEVICE f32 &operator[](int i) {
+    return values[phase(i)][row_block(i)][i / PER_OCTET * 4 + i % 4];
+  }
+  static DEVICE constexpr u32 phase(u32 i) { return i / PER_PHASE % PHASES; }
+  static DEVICE constexpr u32 row_block(u32 i) { return i / 4 % ROW_BLOCKS; }
+  static DEVICE constexpr u32 own_row(u32 i) { return 2 * row_block(i) + fragment_half(i); }
+  // Of the consumer's box, and of the tile. `thread` counts from the start of the warpgroup.
+  static DEVICE u32 row(u32 i, u32 thread) {
+    return row_block(i) * ROW_BLOCK + thread / 32 * 16 + fragment_half(i) * 8 + thread % 32 / 4;
+  }
+  static DEVICE u32 column(u32 i, u32 thread) {
+    return fragment_column(i / PER_OCTET * 4 + i % 4, thread);
+  }
+
+  // Calls body(i, entry) for the sums from `first` to `end`, with their line's entry.
+  template <class T, class Body>
+  static DEVICE void with_lines(int first, int end, const T *lines, u32 thread, Body body) {
+#pragma unroll
+    for (int four = first; four < end; four += 4) {
+      auto pair = *(const AlignedArray<T, 2> *)(lines + phase(four) * Layout::COLUMNS +
+                                                column(four, thread));
+#pragma unroll
+      for (int i = four; i < four + 4; i++) body(i, pair.elements[i % 2]);
+    }
+  }
+};
+
+// A bit for each phase of a pixel, from the chunks with HAS_POWERS: its window has a nonzero cell;
+// and it has more than a lone cell of powers of two.
+struct WindowRecord {
+  u32 occupied, crowded;
+};
+
+template <class Layout> struct alignas(16) GuardNotes {
+  static constexpr int LINES = Layout::PHASES * Layout::COLUMNS;
+  LineSummary summaries[LINES];
+  u32 profiles[LINES];
+  WindowRecord windows[Layout::ROW_BLOCKS * ROW_BLOCK];
+};
+
+// For one warp.
+template <class Layout> struct PatchGuard {
+  using Sums = TileSums<Layout>;
+  using Stage = typename Layout::PatchStage;
+  static constexpr int LINES = GuardNotes<Layout>::LINES, OWN_ROWS = 2 * Layout::ROW_BLOCKS;
+
+  GuardNotes<Layout> &notes;
+  u32 of_columns; // as LineSummary::step_and_loss: any flag, and the largest loss
+  bool has_records;
+  PatchFacts patch; // once the tile is multiplied
+  u32 profile;      // of the warp's windows if they and some column are coherent, else 0
+
+  static DEVICE u32 thread() { return unhoisted_thread_index() % WARPGROUP; }
+
+  // For the whole warpgroup.
+  DEVICE void fetch_columns(const PackedWeights &packed, u32 strip) {
+    i64 first = (i64)strip * LINES;
+#pragma unroll 1
+    for (u32 line = thread(); line < LINES; line += WARPGROUP) {
+      notes.summaries[line] = packed.summaries[first + line];
+      notes.profiles[line] = packed.profiles[first + line];
+    }
+    warpgroup_sync();
+    u32 flags = 0, loss = 0;
+#pragma unroll 1
+    for (u32 line = thread() % 32; line < LINES; line += 32) {
+      LineSummary column = notes.summaries[line];
+      flags |= column.step_and_loss & ~COLUMN_LOSS;
+      if (!(loss_of(column) < 0)) loss = max(loss, column.step_and_loss & COLUMN_LOSS);
+    }
+    of_columns = __reduce_or_sync(ALL_LANES, flags) | __reduce_max_sync(ALL_LANES, loss);
+  }
+
+  DEVICE void start_tile() { has_records = false, profile = 0; }
+
+  DEVICE void add_chunk(const Stage &stage, const typename Layout::CellTable &table,
+                        bool is_first) {
+    if (uniform(stage.marks & HAS_POWERS)) record_windows(stage, table), has_records = true;
+    if (uniform(is_first && of_columns & COLUMN_IS_COHERENT))
+      profile = survey_windows(stage, table);
+  }
+
+  static DEVICE u32 loaded_row(int row_block) { return Layout::loaded_row(row_block, thread()); }
+  static DEVICE u32 window_start(int row_block) {
+    return Layout::row_offset(unhoisted_thread_index() / WARPGROUP, loaded_row(row_block));
+  }
+  static DEVICE u32 cell_at(u32 bytes) { return min(bytes / CELL_BYTES, Layout::ZERO_CELL); }
+
+  DEVICE void record_windows(const Stage &stage, const typename Layout::CellTable &table) const {
+    u32 side = thread() / 16 % 2;
+#pragma unroll 1
+    for (int row_block = 0; row_block < Layout::ROW_BLOCKS; row_block++) {
+      WindowRecord &kept = notes.windows[loaded_row(row_block)];
+      WindowRecord record = has_records ? kept : WindowRecord{};
+      u32 start = window_start(row_block);
+      for_each<Layout::PHASES>([&](auto phase) {
+        constexpr int FIRST = Layout::first_block(phase.VALUE);
+        u32 rivals = 0; // a cell of powers counts once, and any other twice
+#pragma unroll 1
+        for (int block = FIRST; block < FIRST + Layout::blocks(phase.VALUE); block++) {
+#pragma unroll 2
+          for (int i = 0; i < BLOCK_STEPS; i++) {
+            uint4 hi = stage.halves[0][cell_at(start + table[block][side].elements[i])];
+            u32 bits = hi.x | hi.y | hi.z | hi.w;
+            rivals += bits & 0x03ff03ff ? 2 : (bits & 0x7fff7fff) != 0;
+          }
+        }
+        rivals += __shfl_xor_sync(ALL_LANES, rivals, 16);
+        u32 occupied = (rivals > 0) << phase.VALUE;
+        record.crowded |= record.occupied & occupied | (rivals > 1) << phase.VALUE;
+        record.occupied |= occupied;
+      });
+      __syncwarp();
+      if (side == 0) kept = record;
+    }
+    __syncwarp();
+  }
+
+  // From a sample of the cells.
+  DEVICE u32 survey_windows(const Stage &stage, const typename Layout::CellTable &table) const {
+    constexpr int SAMPLES = 4;
+    Survey survey = {};
+    u32 start = window_start(0), lane = thread() % 32;
+#pragma unroll 1
+    for (u32 sample = 0; sample < SAMPLES; sample++) {
+      u32 block = (2 * sample + 1) * Layout::CHUNK_BLOCKS / (2 * SAMPLES);
+      u32 at = cell_at(start + table[block][lane / 16].elements[lane % 2]);
+      using Halves = AlignedArray<f16, CELL_CHANNELS>;
+      Halves hi = (const Halves &)stage.halves[0][at], lo = (const Halves &)stage.halves[1][at];
+      f32 values[CELL_CHANNELS];
+#pragma unroll
+      for (int i = 0; i < CELL_CHANNELS; i++)
+        values[i] = widen(hi.elements[i]) + widen(lo.elements[i]);
+      survey.add(values, 0x1.fp14f, [](int) { return 0; });
+    }
+#pragma unroll 1
+    for (u32 distance = 16; distance; distance /= 2) merge_with_lane(survey, distance);
+    return survey.flagged_peak() & COHERENT ? survey.profile() : 0;
+  }
+
+  // A sum is doubted if it is below `per_column_loss` times its line's loss plus `for_row`, or if
+  // that is NaN. A sum that is NaN itself is right, as an infinity would have made the limit NaN.
+  DEVICE Doubts<Sums::COUNT> test(Sums &sums, const ConvTileArguments &arguments) const {
+    f32 guard_factor = arguments.guard_factor;
+    Doubts<Sums::COUNT> doubts = {};
+    bool overflows = patch.top >= OVERFLOWING_TOP, has_faint = patch.marks & HAS_FAINT;
+    if (!uniform(overflows || has_faint || has_records || of_columns & COLUMN_LOSS)) return doubts;
+    f32 per_column_loss = overflows ? not_a_number() : patch.top * guard_factor;
+    f32 for_row[OWN_ROWS], least[OWN_ROWS];
+    u32 own = thread(), consumer = unhoisted_thread_index() / WARPGROUP;
+    f32 lossy = fminf((f32)patch.faint_cells * CELL_CHANNELS, arguments.most_terms);
+    f32 for_faint = quick_sqrt(lossy) * patch.faint_down * (0x1p15f * guard_factor);
+#pragma unroll
+    for (int row = 0; row < OWN_ROWS; row++) {
+      WindowRecord record = has_records ? notes.windows[Sums::row(2 * row, own)] : WindowRecord{};
+      bool may_select = record.occupied & ~record.crowded;
+      Pixel pixel = Layout::pixel_in_tile(consumer, Sums::row(2 * row, own));
+      bool meets_faint = Layout::template zones<true>(pixel).meets(patch.zones);
+      for_row[row] = may_select ? not_a_number() : meets_faint ? for_faint : 0;
+      least[row] = not_a_number();
+    }
+#pragma unroll
+    for (int i = 0; i < Sums::COUNT; i++)
+      least[Sums::own_row(i)] = fminf(least[Sums::own_row(i)], fabsf(sums[i]));
+    auto is_doubted = [&](f32 sum, int row, LineSummary column) {
+      f32 limit = fmaf(per_column_loss, loss_of(column), for_row[row]);
+      return fabsf(sum) < limit | is_nan(limit);
+    };
+    bool any = false;
+#pragma unroll
+    for (int row = 0; row < OWN_ROWS; row++) any |= is_doubted(least[row], row, {0, of_columns});
+    if (!__any_sync(ALL_LANES, any)) return doubts;
+    Sums::with_lines(0, Sums::COUNT, notes.summaries, own, [&](int i, LineSummary column) {
+      if (is_doubted(sums[i], Sums::own_row(i), column)) doubts.add(i);
+    });
+    return doubts;
+  }
+
+  // Shorter k-blocks truncate less.
+  static DEVICE constexpr f32 bias_strength(int phase) {
+    int blocks = Layout::blocks(phase);
+    return blocks ? 0.2f + 0.2f * Layout::steps(phase) / blocks : 0;
+  }
+
+  DEVICE void correct_coherent(Sums &sums) const {
+    if (!uniform(profile)) return;
+    Correction correction(profile);
+    Sums::with_lines(0, Sums::COUNT, notes.profiles, thread(), [&](int i, u32 line_profile) {
+      sums[i] = correction(sums[i], line_profile, bias_strength(Sums::phase(i)));
+    });
+  }
+
+  // Corrects the bias of any other sum, and undoes the scale of its line.
+  DEVICE void finish(Sums &sums, int first, int end, u32 thread) const {
+    bool takes_step = !profile && patch.marks & HAS_LONG;
+    Sums::with_lines(first, end, notes.summaries, thread, [&](int i, LineSummary line) {
+      if (takes_step) sums[i] = fmaf(sums[i], step_of(line), sums[i]);
+      sums[i] *= line.unscale;
+    });
+  }
+};

@@ -1,0 +1,239 @@
+// What follows from a ConvTiling: where things lie in shared memory, and the order of the work.
+//
+// A Config has the `Element` type of the factors, and the TILING.
+#pragma once
+#include "conv/filter.cuh"
+#include "for_each.cuh"
+#include "matmul/factor.cuh"
+#include "ring.cuh"
+
+struct Pixel {
+  int along[PIXEL_AXES];
+};
+
+// A block's tile. It goes on by the size of the grid, digit by digit, which needs no division.
+struct TileCursor {
+  int digits[TILE_DIGITS];
+
+  DEVICE explicit TileCursor(const ConvTileArguments &arguments) {
+    u32 number = blockIdx.x;
+#pragma unroll
+    for (int d = TILE_DIGITS - 1; d > 0; d--)
+      digits[d] = number % arguments.tiles[d], number /= arguments.tiles[d];
+    digits[0] = number;
+  }
+  DEVICE bool advance(const ConvTileArguments &arguments) {
+    bool carries = false;
+#pragma unroll
+    for (int d = TILE_DIGITS - 1; d >= 0; d--) {
+      digits[d] += arguments.grid[d] + carries;
+      carries = digits[d] >= arguments.tiles[d];
+      if (carries) digits[d] -= arguments.tiles[d];
+    }
+    return !carries;
+  }
+  DEVICE u32 strip() const { return digits[PIXEL_AXES]; }
+};
+
+// What the producers find in f32 values.
+enum : u32 {
+  HAS_FAINT = 1,  // a value that may be lossy
+  HAS_POWERS = 2, // a cell of powers of two, and perhaps zeros
+  HAS_LONG = 4,   // a value of more than 13 bits
+};
+
+// Places, roughly: a bit for where each is along the width, and one for the other axes.
+struct Zones {
+  u32 across, down;
+  DEVICE void add(Zones other) { across |= other.across, down |= other.down; }
+  DEVICE bool meets(Zones other) const { return across & other.across && down & other.down; }
+};
+
+struct PatchFacts {
+  f32 top; // the largest magnitude, NaN apart
+  u32 marks;
+  // Of the cells with faint values:
+  Zones zones;
+  u32 faint_cells;
+  f32 faint_down; // the largest Scale::down
+};
+
+template <class Config> struct PatchLayout {
+  using Element = typename Config::Element;
+  static constexpr ConvTiling TILING = Config::TILING;
+  static constexpr bool SPLITS = is_same<Element, f32>, STREAMS = TILING.weight_stages > 0;
+  static constexpr int HALVES = SPLITS ? 2 : 1;
+  static constexpr int PHASES = TILING.phases[0] * TILING.phases[1] * TILING.phases[2];
+  static constexpr int COLUMNS = TILING.columns, ROW_BLOCKS = TILING.row_blocks;
+  static constexpr int CONSUMERS = TILING.consumers, PLANES = TILING.planes;
+  // If the weights stream, the last warp does nothing else.
+  static constexpr int PATCH_WARPS = 4 * TILING.producers - STREAMS;
+
+  static DEVICE constexpr int box(int axis) {
+    constexpr ConvTiling T = TILING;
+    return T.box[axis];
+  }
+  static DEVICE constexpr int tile_size(int axis) {
+    return box(axis) * (axis == TILING.stacked_axis ? CONSUMERS : 1);
+  }
+  static DEVICE constexpr int phases(int axis) {
+    constexpr ConvTiling T = TILING;
+    return axis ? T.phases[axis - 1] : 1;
+  }
+  static DEVICE constexpr PatchAxis patch(int axis) {
+    constexpr ConvTiling T = TILING;
+    return T.patch[axis];
+  }
+  static DEVICE constexpr int places(int axis) { return patch(axis).runs * patch(axis).length; }
+  static DEVICE constexpr int pitch(int axis) {
+    return (axis < 1 ? places(1) : 1) * (axis < 2 ? places(2) : 1) * (axis < 3 ? places(3) : 1);
+  }
+  static constexpr int PLACES = places(0) * pitch(0),
+                       BOX_PIXELS = box(0) * box(1) * box(2) * box(3);
+
+  // A chunk's planes are followed by a cell of zeros, for the k-steps that have only one.
+  static constexpr int ZERO_CELL = PLANES * TILING.plane_pitch, CHUNK_CELLS = ZERO_CELL + 1;
+  static constexpr u32 NO_CELL = 1 << 30;
+  struct PatchStage {
+    uint4 halves[HALVES][CHUNK_CELLS];
+    f32 down; // of its Scale
+    u32 marks;
+    PatchFacts so_far; // of the tile's chunks
+    PatchFacts by_warp[PATCH_WARPS];
+  };
+
+  // A phase's steps are shared evenly among as few k-blocks as can hold them.
+  static DEVICE constexpr int steps(int phase) {
+    constexpr ConvTiling T = TILING;
+    return T.steps[phase];
+  }
+  static DEVICE constexpr int blocks(int phase) {
+    return (steps(phase) + BLOCK_STEPS - 1) / BLOCK_STEPS;
+  }
+  static DEVICE constexpr int block_steps(int phase, int block) {
+    return (steps(phase) + blocks(phase) - 1 - block) / blocks(phase);
+  }
+  static DEVICE constexpr int first_block(int phase) {
+    int count = 0;
+    for (int before = 0; before < phase; before++) count += blocks(before);
+    return count;
+  }
+  static DEVICE constexpr int count_steps(bool of_longest_block) {
+    int count = 0;
+    for (int phase = 0; phase < PHASES; phase++) {
+      int longest = steps(phase) ? block_steps(phase, 0) : 0;
+      count = !of_longest_block ? count + steps(phase) : longest > count ? longest : count;
+    }
+    return count;
+  }
+  static constexpr int CHUNK_BLOCKS = first_block(PHASES);
+  static constexpr int STEP_BYTES = HALVES * 2 * COLUMNS * CELL_BYTES;
+  static constexpr int CHUNK_WEIGHT_BYTES = count_steps(false) * STEP_BYTES;
+
+  // Calls body(Constant<phase>(), Constant<steps>()) for each k-block of a chunk.
+  template <class Body> static DEVICE void for_each_block(Body body) {
+    for_each<PHASES>([&](auto phase) {
+      constexpr int PHASE = phase.VALUE, BLOCKS = blocks(PHASE);
+      if constexpr (BLOCKS > 0) {
+        constexpr int SHORT = steps(PHASE) / BLOCKS, LONG_BLOCKS = steps(PHASE) % BLOCKS;
+        if constexpr (LONG_BLOCKS > 0) {
+#pragma unroll 1
+          for (int i = 0; i < LONG_BLOCKS; i++) body(phase, Constant<SHORT + 1>());
+        }
+#pragma unroll 1
+        for (int i = LONG_BLOCKS; i < BLOCKS; i++) body(phase, Constant<SHORT>());
+      }
+    });
+  }
+
+  using Patches = Ring<sizeof(PatchStage), TILING.patch_stages>;
+  static constexpr int RAW_BYTES = TILING.raw[0] * TILING.raw_channels * TILING.raw[1] *
+                                   TILING.raw[2] * TILING.raw[3] * sizeof(Element);
+  using RawBoxes = Ring<(RAW_BYTES + 127) / 128 * 128, TILING.raw_stages ? TILING.raw_stages : 1>;
+  using Weights = Ring<count_steps(true) * STEP_BYTES, STREAMS ? TILING.weight_stages : 1>;
+
+  // For each k-block, and for the first and the second cell of its steps: how many bytes those lie
+  // after the first cell of a pixel's patch.
+  using CellOffsets = AlignedArray<u32, BLOCK_STEPS>;
+  using CellTable = CellOffsets[CHUNK_BLOCKS][2];
+
+  static DEVICE u32 cell_offset(const Filter &filter, u32 cell) {
+    u32 number = cell / PLANES * (TILING.folded_taps ? TILING.folded_taps : 1);
+    if (number >= filter.taps()) return NO_CELL;
+    Tap tap = filter.tap(number);
+    u32 offset = cell % PLANES * TILING.plane_pitch;
+#pragma unroll
+    for (int axis = 1; axis < PIXEL_AXES; axis++) {
+      PatchAxis along = patch(axis);
+      u32 reach = filter.reach(tap, axis - 1);
+      offset += pitch(axis) * (along.has_run_per_tap
+                                   ? tap.along[axis - 1] * along.length
+                                   : reach % along.step * along.length + reach / along.step);
+    }
+    return offset * CELL_BYTES;
+  }
+
+  static DEVICE void fill_table(const ConvFactors &factors, CellTable &table) {
+#pragma unroll 1
+    for (u32 entry = threadIdx.x; entry < CHUNK_BLOCKS * 2 * BLOCK_STEPS; entry += blockDim.x) {
+      int block = entry / (2 * BLOCK_STEPS), side = entry / BLOCK_STEPS % 2,
+          i = entry % BLOCK_STEPS;
+      int own_phase = 0, step = -1;
+      for_each<PHASES>([&](auto phase) {
+        constexpr int PHASE = phase.VALUE, BLOCKS = blocks(PHASE), FIRST = first_block(PHASE);
+        if constexpr (BLOCKS > 0) {
+          constexpr int SHORT = steps(PHASE) / BLOCKS, LONG_BLOCKS = steps(PHASE) % BLOCKS;
+          int own = block - FIRST;
+          if (own >= 0 && own < BLOCKS && i < SHORT + (own < LONG_BLOCKS))
+            own_phase = PHASE, step = own * SHORT + min(own, LONG_BLOCKS) + i;
+        }
+      });
+      table[block][side].elements[i] =
+          step < 0 ? NO_CELL : cell_offset(Filter(factors, own_phase), 2 * step + side);
+    }
+  }
+
+  // Of the places from `first`, which counts within runs, to as far as a WINDOW reaches.
+  template <bool WINDOW> static DEVICE Zones zones(Pixel first) {
+    constexpr int WEIGHTS[] = {5, 7, 1};
+    u32 down = 0, across_bits = 1, down_bits = 1;
+    for_each<PIXEL_AXES>([&](auto axis) {
+      constexpr int AXIS = axis.VALUE, REACH = patch(AXIS).length - tile_size(AXIS);
+      constexpr int WEIGHT = AXIS < PIXEL_AXES - 1 ? WEIGHTS[AXIS % 3] : 1;
+      u32 &bits = AXIS < PIXEL_AXES - 1 ? down_bits : across_bits;
+#pragma unroll
+      for (int i = 0; WINDOW && i < REACH && i < 32; i++)
+        bits |= __funnelshift_l(bits, bits, WEIGHT);
+      if (AXIS < PIXEL_AXES - 1) down += first.along[AXIS] * WEIGHT;
+    });
+    return {__funnelshift_l(across_bits, across_bits, first.along[PIXEL_AXES - 1]),
+            __funnelshift_l(down_bits, down_bits, down)};
+  }
+
+  // Rows after the last of a box repeat its first.
+  static DEVICE Pixel pixel_of_row(u32 row) {
+    Pixel pixel;
+    if (BOX_PIXELS < ROW_BLOCKS * ROW_BLOCK && row >= BOX_PIXELS) row = 0;
+#pragma unroll
+    for (int axis = PIXEL_AXES - 1; axis >= 0; axis--)
+      pixel.along[axis] = row % box(axis), row /= box(axis);
+    return pixel;
+  }
+  // The row whose address a consumer's thread gives to ldmatrix.
+  static DEVICE u32 loaded_row(int row_block, u32 thread) {
+    return row_block * ROW_BLOCK + thread / 32 * 16 + thread % 16;
+  }
+  static DEVICE Pixel pixel_in_tile(int consumer, u32 row) {
+    Pixel pixel = pixel_of_row(row);
+    pixel.along[TILING.stacked_axis] += consumer * box(TILING.stacked_axis);
+    return pixel;
+  }
+  // Where the patch of a consumer's row starts in a chunk, in bytes.
+  static DEVICE u32 row_offset(int consumer, u32 row) {
+    Pixel pixel = pixel_in_tile(consumer, row);
+    u32 place = 0;
+#pragma unroll
+    for (int axis = 0; axis < PIXEL_AXES; axis++) place += pixel.along[axis] * pitch(axis);
+    return place * CELL_BYTES;
+  }
+};

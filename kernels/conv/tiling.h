@@ -1,0 +1,99 @@
+// What the tensor-core convolution and the host code that launches it agree on. Compiles as C and
+// as CUDA C++.
+//
+// A *pixel* is a place in the output with all its phases, and a *tile* is a box of pixels by some
+// output channels, its *columns*. The input that a tile reads is its *patch*. Eight channels at one
+// place in the patch are a *cell*, and a cell for each place is a *plane*. The patch comes to
+// shared memory a *chunk* of planes at a time. The tensor cores take two cells in a *k-step*, and
+// sum a few of those, a *k-block*, from zero.
+#pragma once
+#include "matmul/arguments.h"
+
+enum { PIXEL_AXES = 4, TAP_AXES = 3 }; // image, depth, height, width; and the last three
+enum { CELL_CHANNELS = 8, CELL_BYTES = 16, BLOCK_STEPS = 4, ROW_BLOCK = 64 };
+enum { MAX_AXIS_PHASES = 8, MAX_PHASES = 32 };
+enum { PACK_THREADS = 128 };
+
+// Along an axis a patch has `runs` of `length` places. Place j of run r is the input at
+// r * run_step + j * step, so that for any one tap, neighbouring pixels read neighbouring places.
+// There is a run for each remainder of the stride, or else one for each tap.
+typedef struct {
+  int runs, length, run_step, step, has_run_per_tap;
+} PatchAxis;
+
+// All that is constant in a kernel.
+typedef struct {
+  int consumers, producers; // warpgroups
+  int consumer_registers, producer_registers;
+  int box[PIXEL_AXES]; // a consumer's pixels, which fit in `row_blocks` times ROW_BLOCK rows
+  int stacked_axis;    // along which the consumers' boxes make up the tile
+  int row_blocks;
+  int columns;      // of the tile,
+  int panel, piece; // of one wgmma, and of one call of the epilogue
+  int piece_pitch;  // between staged channels
+  int phases[TAP_AXES];
+  int steps[MAX_PHASES]; // of each phase in a chunk
+  PatchAxis patch[PIXEL_AXES];
+  int planes, plane_pitch;
+  // If there are few channels, a cell takes them at several taps along the width; else these are 0.
+  int folded_channels, folded_taps, folded_tap_step;
+  int has_vectors; // a cell is one aligned run of the input
+  int sharers;     // the producer's threads that share a place, and take its planes in turn
+  int is_ragged;   // the channels do not fill the last chunk
+  int held_cells;  // that a producer loads at once
+  // If TMA can read x, it brings each chunk as a plain box, which is called *raw*; else these are
+  // 0.
+  int raw[PIXEL_AXES], raw_channels, raw_stages;
+  int patch_stages;
+  int weight_stages; // 0 if a block's weights all stay in shared memory
+  int fixed_bytes;   // of shared memory, before the weights
+} ConvTiling;
+
+// A WindowPhase, with its start counted from that of the patch.
+typedef struct {
+  int taps, start, tap_step, first_tap, w_step;
+} TapRun;
+
+// The factors as the caller gave them.
+typedef struct {
+  const char *x, *w;
+  long long x_stride[PIXEL_AXES], x_channel_stride;
+  long long w_stride[TAP_AXES], w_channel_stride, w_output_stride, w_group_stride;
+  int size[PIXEL_AXES];                    // of x
+  int start[PIXEL_AXES], step[PIXEL_AXES]; // the patch of pixel i starts at start + i * step
+  int channels, outputs;                   // of a group
+  int phases[TAP_AXES];
+  TapRun runs[TAP_AXES][MAX_AXIS_PHASES];
+} ConvFactors;
+
+// A *strip* is the weights of one tile's columns, in the order in which they are multiplied:
+// [chunk][phase][k-step][hi, lo][cell][column][CELL_CHANNELS]. A *line* is a column in one phase.
+typedef struct {
+  char *strips;
+  long long strip_bytes;
+  int chunks, strips_per_group;
+  // For f32, an entry for each [strip][phase][column].
+  LineSummary *summaries;
+  unsigned *profiles, *peaks;
+} PackedWeights;
+
+typedef struct {
+  ConvFactors factors;
+  PackedWeights packed;
+  int columns, planes, folded_taps, phase_count;
+  int first_step[MAX_PHASES + 1];
+  RepairTotals *repairs;
+  unsigned long long multiply_adds;
+} PackArguments;
+
+// Tiles are numbered by strip, then along the width, the height, the depth and the images.
+enum { TILE_DIGITS = PIXEL_AXES + 1 };
+
+typedef struct {
+  ConvFactors factors;
+  PackedWeights packed;
+  int tiles[TILE_DIGITS], grid[TILE_DIGITS]; // how many there are; the grid's size in those digits
+  int pixels[PIXEL_AXES];
+  float guard_factor, most_terms;
+  RepairTotals *repairs;
+} ConvTileArguments;

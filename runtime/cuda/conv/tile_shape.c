@@ -1,0 +1,349 @@
+// What follows from the few choices that make a tiling, and whether the kernel can have it.
+#include <math.h>
+
+#include "cuda/conv/tile_plan.h"
+#include "cuda/matmul/choice.h"
+
+enum {
+  WARPGROUP = 128,
+  MOST_SUMS = 128, // of a thread
+  MOST_PIECE_SUMS = 32,
+  // Registers that a role needs beside those for its data.
+  MULTIPLY_REGISTERS = 24,
+  EPILOGUE_REGISTERS = 64,
+  LOAD_REGISTERS = 36,
+  FEWEST_PRODUCER_REGISTERS = 56,
+  MOST_PRODUCER_REGISTERS = 104,
+  // Of a producer's thread in a chunk: an unrolled loop, or else the bits of a mask.
+  MOST_STRIDED_CELLS = 16,
+  MOST_RAW_CELLS = 28,
+  MOST_RAW_HELD = 4,
+  MOST_CHUNK_BLOCKS = 256,
+  LONGEST_REACH = 1 << 28, // of a coordinate, and of an offset within a patch
+  // With more than this, too little of the SM's memory is left as L1 for the loads in flight.
+  PREFERRED_SHARED_BYTES = 195 << 10,
+};
+
+static int axis_dimension(int axis) { return axis ? CONV_CHANNEL + axis : CONV_IMAGE; }
+
+static bool describe_axis(TiledConv *conv, int axis) {
+  const Window *window = &conv->step->product.window;
+  const WindowAxis *along = &window->axes[axis - 1];
+  int64_t phases = window_phases(window, axis - 1),
+          outputs = conv->step->shape[axis_dimension(axis)];
+  double reach = (double)along->size + fabs((double)along->padding) +
+                 (double)along->taps * (double)along->dilation + 1024.0 * (double)along->stride +
+                 (double)outputs * (double)(window->transposed ? 1 : along->stride);
+  if (phases > MAX_AXIS_PHASES || reach > LONGEST_REACH) return false;
+
+  ConvFactors *factors = &conv->factors;
+  TapRun *runs = factors->runs[axis - 1];
+  int first = INT32_MAX, last = INT32_MIN;
+  for (int i = 0; i < phases; i++) {
+    WindowPhase phase = window_phase(window, axis - 1, outputs, i);
+    runs[i] = (TapRun){(int)phase.taps, (int)phase.start, (int)phase.tap_step, (int)phase.first_tap,
+                       (int)phase.w_step};
+    factors->step[axis] = (int)phase.step;
+    if (!phase.taps) continue;
+    first = (int)min_i64(first, phase.start);
+    last = (int)max_i64(last, phase.start + (phase.taps - 1) * phase.tap_step);
+  }
+  for (int i = 0; i < phases; i++) runs[i].start -= first;
+  factors->start[axis] = first, factors->size[axis] = (int)along->size;
+  factors->x_stride[axis] = along->x_stride, factors->w_stride[axis - 1] = along->w_stride;
+  factors->phases[axis - 1] = (int)phases;
+  conv->span[axis] = last - first, conv->pixels[axis] = (int)divide_up(outputs, phases);
+  conv->phase_count *= (int)phases;
+  return true;
+}
+
+static bool has_vectors(const TiledConv *conv) {
+  const ConvFactors *factors = &conv->factors;
+  uint64_t starts = (uintptr_t)factors->x;
+  for (int axis = 0; axis < PIXEL_AXES; axis++)
+    starts |= (uint64_t)factors->x_stride[axis] * 2 * (uint64_t)conv->halves;
+  return factors->x_channel_stride == 1 && factors->channels % CELL_CHANNELS == 0 &&
+         starts % CELL_BYTES == 0;
+}
+
+static bool is_tma_stride(const TiledConv *conv, int64_t stride, int64_t size) {
+  int64_t bytes = stride * 2 * conv->halves;
+  return size == 1 || (bytes > 0 && bytes % 16 == 0 && bytes < (int64_t)1 << 40);
+}
+
+static bool suits_tma(const TiledConv *conv) {
+  const ConvFactors *factors = &conv->factors;
+  int64_t channels = factors->channels * conv->step->product.window.groups;
+  bool suits = (uintptr_t)factors->x % 16 == 0 && factors->x_stride[PIXEL_AXES - 1] == 1 &&
+               channels <= LONGEST_REACH &&
+               is_tma_stride(conv, factors->x_channel_stride, channels);
+  for (int axis = 0; axis < PIXEL_AXES - 1; axis++)
+    suits &= is_tma_stride(conv, factors->x_stride[axis], factors->size[axis]);
+  return suits;
+}
+
+bool tiled_conv_init(TiledConv *conv, const Step *step) {
+  const Product *product = &step->product;
+  DType dtype = product->a.dtype;
+  bool splits = dtype == DTYPE_F32 && product->precision != PRECISION_IEEE;
+  double terms = (double)product->k;
+  for (int axis = 0; axis < WINDOW_AXES; axis++) terms *= (double)product->window.axes[axis].taps;
+  if (!(splits || dtype_is_half(dtype)) || terms > LONGEST_REACH ||
+      step->shape[CONV_IMAGE] > LONGEST_REACH || step->shape[CONV_CHANNEL] > LONGEST_REACH / 128)
+    return false;
+  *conv =
+      (TiledConv){.step = step,
+                  .factors = {.x = product->a.data,
+                              .w = product->b.data,
+                              .x_stride = {product->a.stride[CONV_IMAGE]},
+                              .x_channel_stride = product->a_k_stride,
+                              .w_channel_stride = product->b_k_stride,
+                              .w_output_stride = product->b.stride[CONV_CHANNEL],
+                              .w_group_stride = product->window.w_group_stride,
+                              .size = {(int)step->shape[CONV_IMAGE]},
+                              .step = {1},
+                              .channels = (int)product->k,
+                              .outputs = (int)(step->shape[CONV_CHANNEL] / product->window.groups)},
+                  .pixels = {(int)step->shape[CONV_IMAGE]},
+                  .phase_count = 1,
+                  .input_bytes = (double)conv_input_bytes(step),
+                  .output_bytes = (double)conv_epilogue_bytes(step),
+                  .halves = splits ? 2 : 1};
+  for (int axis = 1; axis < PIXEL_AXES; axis++)
+    if (!describe_axis(conv, axis)) return false;
+  if (conv->phase_count > MAX_PHASES) return false;
+  for (int phase = 0; phase < conv->phase_count; phase++) {
+    conv->taps[phase] = 1;
+    for (int axis = TAP_AXES - 1, rest = phase; axis >= 0; rest /= conv->factors.phases[axis--])
+      conv->taps[phase] *= conv->factors.runs[axis][rest % conv->factors.phases[axis]].taps;
+  }
+  conv->has_vectors = has_vectors(conv), conv->suits_tma = suits_tma(conv);
+  return true;
+}
+
+// The largest tolerance of the guard, in units of 2^-24, at which the proved bound for a phase's
+// sums is within that of the contract. See docs/numerics.md.
+static double guard_tolerance(const TiledConv *conv, int phase, int steps, int chunks) {
+  double terms = (double)conv->taps[phase] * conv->factors.channels;
+  int64_t blocks = divide_up(steps, BLOCK_STEPS);
+  double bound = 18.3 + 10 * (double)divide_up(steps, blocks) + (double)blocks * chunks;
+  return (fmax(terms, 64) - bound) / (1.1 * sqrt(terms));
+}
+
+bool tile_plan_add_chunks(const TiledConv *conv, ConvTilePlan *plan) {
+  ConvTiling *tiling = &plan->tiling;
+  int channels = conv->factors.channels, folded = tiling->folded_taps;
+  tiling->folded_channels = folded ? channels : 0;
+  tiling->folded_tap_step = folded ? conv->factors.runs[TAP_AXES - 1][0].tap_step : 0;
+  tiling->is_ragged = !folded && channels % (tiling->planes * CELL_CHANNELS);
+  tiling->has_vectors = !folded && conv->has_vectors;
+  plan->chunks = (int)divide_up(channels, (int64_t)tiling->planes * CELL_CHANNELS);
+  plan->chunk_steps = plan->chunk_blocks = plan->longest_block = 0;
+  plan->tolerance = 8;
+  for (int phase = 0; phase < conv->phase_count; phase++) {
+    int64_t steps =
+        divide_up((int64_t)conv->taps[phase] / (folded ? folded : 1) * tiling->planes, 2);
+    int64_t blocks = divide_up(steps, BLOCK_STEPS);
+    if (plan->chunk_blocks + blocks > MOST_CHUNK_BLOCKS) return false;
+    tiling->steps[phase] = (int)steps;
+    if (!steps) continue;
+    plan->tolerance = fmin(plan->tolerance, guard_tolerance(conv, phase, (int)steps, plan->chunks));
+    plan->chunk_steps += (int)steps, plan->chunk_blocks += (int)blocks;
+    plan->longest_block = (int)max_i64(plan->longest_block, divide_up(steps, blocks));
+  }
+  for (int axis = 0; axis < TAP_AXES; axis++) tiling->phases[axis] = conv->factors.phases[axis];
+  return conv->halves == 1 || plan->tolerance >= 0.25;
+}
+
+static int step_bytes(const TiledConv *conv, const ConvTiling *tiling) {
+  return conv->halves * 2 * tiling->columns * CELL_BYTES;
+}
+
+int64_t tile_plan_lines(const TiledConv *conv, const ConvTilePlan *plan) {
+  return (int64_t)plan->tiles[PIXEL_AXES] * conv->phase_count * plan->tiling.columns;
+}
+
+int64_t tile_plan_scratch_bytes(const TiledConv *conv, const ConvTilePlan *plan) {
+  int64_t of_line = conv->halves == 2 ? sizeof(LineSummary) + 2 * sizeof(unsigned) : 0;
+  return plan->tiles[PIXEL_AXES] * plan->strip_bytes + tile_plan_lines(conv, plan) * of_line;
+}
+
+static bool share_registers(const TiledConv *conv, ConvTilePlan *plan) {
+  ConvTiling *tiling = &plan->tiling;
+  int per_column_pair = conv->phase_count * tiling->row_blocks;
+  int sums = per_column_pair * tiling->columns / 2;
+  tiling->piece = tiling->columns;
+  while (tiling->piece > 8 &&
+         (tiling->columns % tiling->piece || per_column_pair * tiling->piece / 2 > MOST_PIECE_SUMS))
+    tiling->piece -= 8;
+  int operands = conv->halves == 2 ? 8 * plan->longest_block + tiling->panel / 2
+                                   : 4 * plan->longest_block * tiling->row_blocks;
+  int waiting = tiling->piece < tiling->columns ? sums : 0;
+  int needed =
+      (int)round_up(max_i64(sums + operands + MULTIPLY_REGISTERS, waiting + EPILOGUE_REGISTERS), 8);
+  int groups = tiling->consumers + tiling->producers, all = 512 / groups / 8 * 8 * groups;
+  int spare = (all - tiling->consumers * needed) / tiling->producers / 8 * 8;
+  tiling->producer_registers = (int)min_i64(spare, MOST_PRODUCER_REGISTERS);
+  int left = all - tiling->producers * tiling->producer_registers;
+  tiling->consumer_registers = left / tiling->consumers / 8 * 8;
+  return sums <= MOST_SUMS && tiling->producer_registers >= FEWEST_PRODUCER_REGISTERS;
+}
+
+bool tile_plan_add_roles(const TiledConv *conv, ConvTilePlan *plan) {
+  const Window *window = &conv->step->product.window;
+  plan->strips_per_group = (int)divide_up(conv->factors.outputs, plan->tiling.columns);
+  plan->tiles[PIXEL_AXES] = plan->strips_per_group * (int)window->groups;
+  plan->strip_bytes = (int64_t)plan->chunks * plan->chunk_steps * step_bytes(conv, &plan->tiling);
+  int64_t weight_bytes =
+      conv->step->shape[CONV_CHANNEL] * conv->factors.channels * 2 * conv->halves;
+  for (int axis = 0; axis < WINDOW_AXES; axis++) weight_bytes *= window->axes[axis].taps;
+  return share_registers(conv, plan) && tile_plan_lines(conv, plan) <= INT32_MAX &&
+         tile_plan_scratch_bytes(conv, plan) <=
+             weight_bytes + conv_input_bytes(conv->step) + SPARE_SCRATCH_BYTES;
+}
+
+int tiling_size(const ConvTiling *tiling, int axis) {
+  return tiling->box[axis] * (axis == tiling->stacked_axis ? tiling->consumers : 1);
+}
+
+// A channel's pitch of 4 more than a multiple of 16 spreads a warp's sums over all the banks.
+StagedTile tiling_piece(const ConvTiling *tiling) {
+  StagedTile piece = {.threads = WARPGROUP, .in_one_group = true};
+  int pitch = 1;
+  for (int axis = PIXEL_AXES - 1; axis >= 0; axis--) {
+    int d = axis_dimension(axis);
+    piece.size[d] = tiling->box[axis] * (axis ? tiling->phases[axis - 1] : 1);
+    piece.pitch[d] = pitch, pitch *= piece.size[d];
+  }
+  piece.size[CONV_CHANNEL] = tiling->piece;
+  piece.pitch[CONV_CHANNEL] = (int)round_up(pitch - 4, 16) + 4;
+  return piece;
+}
+
+static PatchAxis patch_axis(const TiledConv *conv, const ConvTiling *tiling, int axis) {
+  int pixels = tiling_size(tiling, axis), step = conv->factors.step[axis], span = conv->span[axis];
+  if (!span || (axis == PIXEL_AXES - 1 && tiling->folded_taps))
+    return (PatchAxis){1, pixels, 0, pixels > 1 ? step : 1, true};
+  const TapRun *run = conv->factors.runs[axis - 1];
+  PatchAxis by_remainder = {(int)min_i64(step, span + 1), pixels + span / step, 1, step, false};
+  PatchAxis by_tap = {run->taps, pixels, run->tap_step, step, true};
+  bool has_phases = conv->factors.phases[axis - 1] > 1;
+  return has_phases ||
+                 (int64_t)by_remainder.runs * by_remainder.length <= (int64_t)by_tap.runs * pixels
+             ? by_remainder
+             : by_tap;
+}
+
+// The box that holds a chunk's patch. It starts on a multiple of 16 bytes.
+static bool add_raw_box(const TiledConv *conv, ConvTilePlan *plan) {
+  enum { WIDTH = PIXEL_AXES - 1, LONGEST_SIDE = 256 };
+  ConvTiling *tiling = &plan->tiling;
+  const ConvFactors *factors = &conv->factors;
+  // Past a group's last channel there are no zeros, but the next group.
+  if (tiling->is_ragged && conv->step->product.window.groups > 1) return false;
+  tiling->raw_channels = tiling->folded_taps ? factors->channels : tiling->planes * CELL_CHANNELS;
+  int64_t alignment = 8 / conv->halves, bytes = 2L * conv->halves * tiling->raw_channels;
+  for (int axis = 0; axis < PIXEL_AXES; axis++) {
+    int64_t advance = (int64_t)tiling_size(tiling, axis) * factors->step[axis];
+    // Runs are equally long, so the last place may lie beyond the last tap.
+    PatchAxis along = tiling->patch[axis];
+    int64_t side = (along.runs - 1L) * along.run_step + (along.length - 1L) * along.step + 1;
+    if (axis == WIDTH) {
+      if (tiling->folded_taps) side += conv->span[axis];
+      bool shifts_alike = advance % alignment == 0 || plan->tiles[WIDTH] == 1;
+      side = round_up(side + ((shifts_alike ? factors->start[WIDTH] : -1) & (alignment - 1)),
+                      alignment);
+    }
+    if (side > LONGEST_SIDE || (bytes *= side) > MIB) return false;
+    tiling->raw[axis] = (int)side;
+  }
+  plan->raw_bytes = (int)round_up(bytes, 128);
+  return true;
+}
+
+// The weights stay if they leave room for two chunks. Otherwise both rings grow in turn.
+static bool share_memory(const TiledConv *conv, const GpuTraits *traits, ConvTilePlan *plan) {
+  ConvTiling *tiling = &plan->tiling;
+  bool splits = conv->halves == 2;
+  int cells = tiling->planes * tiling->plane_pitch + 1;
+  int chunk = cells * conv->halves * CELL_BYTES + 48 + 96 * tiling->producers,
+      raw = plan->raw_bytes;
+  int notes =
+      splits ? 12 * conv->phase_count * tiling->columns + 8 * tiling->row_blocks * ROW_BLOCK : 16;
+  int of_consumer =
+      4 * (tiling->piece * tiling->piece_pitch + MOST_CACHED * tiling->columns) + notes;
+  int others = tiling->consumers * of_consumer + 32 * (plan->chunk_blocks + 1) + 544;
+  int block = plan->longest_block * step_bytes(conv, tiling), strips = plan->tiles[PIXEL_AXES];
+  int least = others + 2 * (chunk + raw);
+  bool stays =
+      least + plan->strip_bytes <= traits->shared_per_block && strips <= traits->sm_count / 4;
+  tiling->patch_stages = 2, tiling->raw_stages = raw ? 2 : 0, tiling->weight_stages = stays ? 0 : 3;
+  int room = (raw ? traits->shared_per_block : PREFERRED_SHARED_BYTES) - least -
+             (stays ? (int)plan->strip_bytes : 3 * block);
+  for (int turn = 0; turn < 2; turn++) {
+    if (!stays && block <= room) room -= block, tiling->weight_stages++;
+    if (chunk <= room) room -= chunk, tiling->patch_stages++;
+    if (raw && raw <= room) room -= raw, tiling->raw_stages++;
+  }
+  int weights = stays ? (int)plan->strip_bytes : tiling->weight_stages * block;
+  others += tiling->raw_stages * raw;
+  tiling->fixed_bytes = (others + tiling->patch_stages * chunk) / 128 * 128;
+  plan->shared_bytes = tiling->fixed_bytes + weights;
+  plan->grid = stays ? traits->sm_count / strips * strips : traits->sm_count;
+  return plan->shared_bytes <= traits->shared_per_block;
+}
+
+static int producer_rounds(const ConvTilePlan *plan, int sharers) {
+  const ConvTiling *tiling = &plan->tiling;
+  int threads = WARPGROUP * tiling->producers - (tiling->weight_stages ? 32 : 0);
+  return (int)divide_up(plan->patch_places, threads / sharers);
+}
+
+// Threads share a place if that leaves fewer of them idle.
+static bool share_cells(const TiledConv *conv, ConvTilePlan *plan) {
+  ConvTiling *tiling = &plan->tiling;
+  for (int sharers = 2; sharers <= 4 && !tiling->has_vectors && !tiling->folded_taps; sharers *= 2)
+    if (tiling->planes % sharers == 0 && producer_rounds(plan, sharers) * tiling->sharers <
+                                             producer_rounds(plan, tiling->sharers) * sharers * 0.9)
+      tiling->sharers = sharers;
+  int rounds = producer_rounds(plan, tiling->sharers), planes = tiling->planes / tiling->sharers;
+  int cells = plan->producer_cells = rounds * planes;
+  int of_cell = tiling->has_vectors ? 4 * conv->halves : CELL_CHANNELS;
+  int spare = tiling->producer_registers - LOAD_REGISTERS - (plan->raw_bytes ? 0 : rounds);
+  int room = (int)max_i64(spare / of_cell, 2);
+  if (plan->raw_bytes) room = (int)min_i64(room, MOST_RAW_HELD);
+  tiling->held_cells = (int)divide_up(cells, divide_up(cells, room));
+  if (plan->raw_bytes && planes < tiling->held_cells)
+    tiling->held_cells = tiling->held_cells / planes * planes;
+  plan->cell_batches = (int)divide_up(cells, tiling->held_cells);
+  return cells <= (plan->raw_bytes ? MOST_RAW_CELLS : MOST_STRIDED_CELLS);
+}
+
+bool tile_plan_add_patch(const TiledConv *conv, const GpuTraits *traits, bool by_tma,
+                         ConvTilePlan *plan) {
+  ConvTiling *tiling = &plan->tiling;
+  const ConvFactors *factors = &conv->factors;
+  double places = 1, tiles = plan->tiles[PIXEL_AXES];
+  double reach = fabs((double)factors->x_channel_stride) * CELL_CHANNELS * tiling->planes;
+  for (int axis = 0; axis < PIXEL_AXES; axis++) {
+    PatchAxis along = tiling->patch[axis] = patch_axis(conv, tiling, axis);
+    int size = tiling_size(tiling, axis);
+    places *= (double)along.runs * along.length;
+    reach += fabs((double)factors->x_stride[axis]) *
+             ((size - 1.0) * factors->step[axis] + conv->span[axis]);
+    tiles *= plan->tiles[axis] = (int)divide_up(conv->pixels[axis], size);
+  }
+  if (places * tiling->planes * CELL_BYTES > traits->shared_per_block ||
+      reach > 4.0 * LONGEST_REACH)
+    return false;
+  plan->patch_places = tiling->plane_pitch = (int)places;
+  tiling->sharers =
+      tiling->has_vectors ? (int)greatest_common_divisor(tiling->planes, 8 / conv->halves) : 1;
+  // Neighbouring lanes that share a place store to different banks.
+  while (tiling->sharers > 1 && tiling->plane_pitch % 8 != 8 / tiling->sharers)
+    tiling->plane_pitch++;
+  tiling->piece_pitch = tiling_piece(tiling).pitch[CONV_CHANNEL];
+  if ((by_tma && !add_raw_box(conv, plan)) || !share_memory(conv, traits, plan)) return false;
+  plan->grid = (int)fmin(plan->grid, tiles);
+  return share_cells(conv, plan);
+}

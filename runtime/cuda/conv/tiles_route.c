@@ -1,0 +1,189 @@
+// Launches kernels/conv/tiles.cuh, after the pre-pass that packs its weights.
+#include <math.h>
+
+#include "cuda/conv/routes.h"
+#include "cuda/conv/tile_plan.h"
+#include "cuda/program_source.h"
+
+typedef struct {
+  ConvState common;
+  TiledConv conv;
+  ConvTilePlan plan;
+  Kernel *pack, *kernel;
+} State;
+
+typedef struct {
+  ConvTiling tiling;
+  ConvEpilogue epilogue;
+  int dtype;
+} Variant;
+
+static int block_threads(const ConvTiling *tiling) {
+  return 128 * (tiling->consumers + tiling->producers);
+}
+
+static void instantiate_tiles(Text *source, const void *data) {
+  const Variant *variant = data;
+  conv_epilogue_write(source, &variant->epilogue);
+  text_append(source,
+              "#include \"conv/tiles.cuh\"\n"
+              "struct Config {\n"
+              "  using Element = %s;\n"
+              "  static constexpr ConvTiling TILING = ",
+              dtype_name(variant->dtype));
+  write_integers(source, &variant->tiling, sizeof variant->tiling);
+  text_append(source,
+              ";\n};\n"
+              "extern \"C\" __global__ void __launch_bounds__(%d, 1) conv_tiles(\n"
+              "    const __grid_constant__ TensorMap x,\n"
+              "    const __grid_constant__ ConvTileArguments arguments,\n"
+              "    const __grid_constant__ EpilogueArguments<Program> step) {\n"
+              "  convolve_tiles<Config, Program, Epilogue>(x, arguments, step);\n"
+              "}\n",
+              block_threads(&variant->tiling));
+}
+
+static void instantiate_pack(Text *source, const void *halves) {
+  text_append(source,
+              "#include \"conv/pack_weights.cuh\"\n"
+              "extern \"C\" __global__ void __launch_bounds__(PACK_THREADS) conv_pack_weights(\n"
+              "    const __grid_constant__ PackArguments arguments) {\n"
+              "  pack_weights<%s>(arguments);\n"
+              "}\n",
+              *(const int *)halves == 2 ? "f32" : "u16");
+}
+
+static const KernelFamily TILES = {"conv_tiles", instantiate_tiles};
+static const KernelFamily PACK = {"conv_pack_weights", instantiate_pack};
+
+static double estimate(const Step *step, const GpuTraits *traits) {
+  TiledConv conv;
+  if (traits->arch != 90 || !tiled_conv_init(&conv, step)) return INFINITY;
+  return plan_conv_tiles(&conv, traits).microseconds;
+}
+
+static void describe(const Preparation *preparation, const State *state) {
+  const ConvTiling *tiling = &state->plan.tiling;
+  int64_t pixels[PIXEL_AXES];
+  for (int axis = 0; axis < PIXEL_AXES; axis++) pixels[axis] = tiling_size(tiling, axis);
+  DESCRIBE(preparation, " (%s, %s pixels x %d, weights %s)",
+           state->conv.halves == 2 ? "f32 split in f16" : "16-bit",
+           sizes_text(PIXEL_AXES, pixels).text, tiling->columns,
+           tiling->weight_stages ? "streamed" : "resident");
+}
+
+// The packed weights follow any partial results.
+static int64_t weights_offset(const BoxSplit *split) {
+  return round_up((int64_t)split->bytes, 128);
+}
+
+static Status prepare(Gpu *gpu, const Preparation *preparation) {
+  const Step *step = preparation->prepared->command.step;
+  TRY(preparation_add_state(preparation, sizeof(State)));
+  State *state = preparation->prepared->state;
+  tiled_conv_init(&state->conv, step);
+  state->plan = plan_conv_tiles(&state->conv, &gpu->traits);
+
+  Variant variant = {.tiling = state->plan.tiling, .dtype = step->product.a.dtype};
+  StagedTile piece = tiling_piece(&variant.tiling);
+  BoxSplit split;
+  const Step *part = conv_split_boxes(step, &piece, SCRATCH_STAND_IN, &split);
+  conv_epilogue_init(&variant.epilogue, part, &piece, true);
+  variant.epilogue.walk.cached = conv_epilogue_cacheable(part);
+  preparation->prepared->scratch_bytes =
+      (size_t)(weights_offset(&split) + tile_plan_scratch_bytes(&state->conv, &state->plan));
+  TRY(kernel_request(gpu, &(KernelKey){&PACK, NULL, &state->conv.halves, sizeof(int)},
+                     preparation->description, &state->pack));
+  TRY(kernel_request(gpu, &(KernelKey){&TILES, &part->program, &variant, sizeof variant},
+                     preparation->description, &state->kernel));
+  describe(preparation, state);
+  return conv_prepare_merge(gpu, preparation, &split);
+}
+
+static PackedWeights place_weights(const State *state, char *scratch) {
+  const ConvTilePlan *plan = &state->plan;
+  PackedWeights packed = {.strips = scratch,
+                          .strip_bytes = plan->strip_bytes,
+                          .chunks = plan->chunks,
+                          .strips_per_group = plan->strips_per_group};
+  if (state->conv.halves == 1) return packed;
+  int64_t lines = tile_plan_lines(&state->conv, plan);
+  packed.summaries = (LineSummary *)(scratch + plan->tiles[PIXEL_AXES] * plan->strip_bytes);
+  packed.profiles = (unsigned *)(packed.summaries + lines);
+  packed.peaks = packed.profiles + lines;
+  return packed;
+}
+
+static Status pack_weights(Gpu *gpu, const State *state, const Step *step,
+                           const ConvTileArguments *tiles) {
+  const ConvTiling *tiling = &state->plan.tiling;
+  PackArguments arguments = {
+      .factors = tiles->factors,
+      .packed = tiles->packed,
+      .columns = tiling->columns,
+      .planes = tiling->planes,
+      .folded_taps = tiling->folded_taps ? tiling->folded_taps : 1,
+      .phase_count = state->conv.phase_count,
+      .repairs = tiles->repairs,
+      .multiply_adds = (uint64_t)((double)product_of(step->shape, CONV_RANK) * step_terms(step))};
+  for (int phase = 0; phase < arguments.phase_count; phase++)
+    arguments.first_step[phase + 1] = arguments.first_step[phase] + tiling->steps[phase];
+  LaunchShape shape = {.grid = {(unsigned)tile_plan_lines(&state->conv, &state->plan)},
+                       .threads = PACK_THREADS};
+  return gpu_launch(gpu, state->pack, &shape, (void *[]){&arguments});
+}
+
+static Status map_input(const Step *step, const ConvFactors *factors, const ConvTiling *tiling,
+                        CUtensorMap *map) {
+  size_t size = dtype_size(step->product.a.dtype);
+  const long long *stride = factors->x_stride;
+  cuuint64_t sizes[] = {factors->size[3], factors->size[2], factors->size[1],
+                        step->product.k * step->product.window.groups, factors->size[0]};
+  cuuint64_t strides[] = {stride[2], stride[1], factors->x_channel_stride, stride[0]};
+  for (int d = 0; d < COUNT_OF(strides); d++)
+    strides[d] = sizes[d + 1] > 1 ? strides[d] * size : 16;
+  const int *raw = tiling->raw;
+  cuuint32_t box[] = {raw[3], raw[2], raw[1], tiling->raw_channels, raw[0]};
+  return DRIVER(cuTensorMapEncodeTiled, map,
+                size == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32 : CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                COUNT_OF(sizes), (void *)factors->x, sizes, strides, box,
+                (cuuint32_t[]){1, 1, 1, 1, 1}, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                CU_TENSOR_MAP_SWIZZLE_NONE, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+}
+
+static Status run(Gpu *gpu, const Dispatch *dispatch) {
+  const State *state = dispatch->prepared->state;
+  const ConvTilePlan *plan = &state->plan;
+  const Step *step = dispatch_step(dispatch);
+  StagedTile piece = tiling_piece(&plan->tiling);
+  BoxSplit split;
+  const Step *part = conv_split_boxes(step, &piece, dispatch->scratch, &split);
+  ConvTileArguments arguments = {
+      .factors = state->conv.factors,
+      .packed = place_weights(state, dispatch->scratch + weights_offset(&split)),
+      .guard_factor = (float)(0.5 / plan->tolerance),
+      .repairs = gpu->device.monitor.repairs};
+  arguments.factors.x = step->product.a.data, arguments.factors.w = step->product.b.data;
+  for (int axis = 0; axis < PIXEL_AXES; axis++) arguments.pixels[axis] = state->conv.pixels[axis];
+  for (int d = TILE_DIGITS - 1, rest = plan->grid; d >= 0; rest /= plan->tiles[d--]) {
+    arguments.tiles[d] = plan->tiles[d];
+    arguments.grid[d] = d ? rest % plan->tiles[d] : rest;
+  }
+  for (int phase = 0; phase < state->conv.phase_count; phase++)
+    arguments.most_terms =
+        fmaxf(arguments.most_terms, (float)state->conv.taps[phase] * (float)step->product.k);
+  CUtensorMap map = {0};
+  if (plan->raw_bytes) TRY(map_input(step, &arguments.factors, &plan->tiling, &map));
+  TRY(pack_weights(gpu, state, step, &arguments));
+
+  StepArguments step_arguments;
+  pack_arguments(part, &step_arguments);
+  LaunchShape shape = {.grid = {(unsigned)plan->grid},
+                       .threads = (unsigned)block_threads(&plan->tiling),
+                       .shared_bytes = (unsigned)plan->shared_bytes};
+  TRY(gpu_launch(gpu, state->kernel, &shape, (void *[]){&map, &arguments, &step_arguments}));
+  return conv_run_merge(gpu, &split, dispatch->scratch);
+}
+
+const ConvRoute CONV_TILES = {ENGINE_TILES, estimate, {.prepare = prepare, .run = run}};
