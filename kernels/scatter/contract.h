@@ -7,6 +7,9 @@
 enum {
   SCATTER_THREADS = 256,
   SCATTER_CHUNK = 32, // sorted entries that a thread takes in turn
+  // See rows.cuh.
+  SCATTER_MOST_IN_ROW = 8192,
+  SCATTER_SUM_BYTES = 12,
 };
 
 typedef struct {

@@ -1,5 +1,5 @@
-// Scatters, with no atomics. A few ids to each batch are compared with each other, in one launch if
-// they are few in all. More are sorted.
+// Scatters, whose results do not depend on timing. A few ids to each batch are compared with each
+// other, in one launch if they are few in all. More are sorted, unless a block can take each batch.
 #include "core/scatter.h"
 
 #include "cuda/primitives.h"
@@ -7,9 +7,9 @@
 #include "cuda/steps/tiling.h"
 #include "scatter/contract.h"
 
-enum { MOST_DIRECT = 32, MOST_VECTOR = 4 };
+enum { MOST_DIRECT = 32, MOST_VECTOR = 4, LEAST_ROWS = 32, MOST_PLACES_TO_ID = 16 };
 
-typedef enum { SCATTER_KEYS, SCATTER_DIRECT, SCATTER_SORTED } ScatterKernel;
+typedef enum { SCATTER_KEYS, SCATTER_DIRECT, SCATTER_ROWS, SCATTER_SORTED } ScatterKernel;
 
 // What only moves elements knows no more of them than their size.
 typedef struct {
@@ -20,7 +20,8 @@ typedef struct {
   ScatterArguments arguments;
   Kernel *keys, *values; // the first is NULL if the second checks the ids
   bool is_sorted, adds;
-  size_t sum_size; // of one column
+  unsigned row_bytes; // of shared memory, for scatter_rows; else 0
+  size_t sum_size;    // of one column
   SortPlan sort;
 } ScatterLaunch;
 
@@ -29,8 +30,11 @@ static void instantiate(Text *source, const void *given);
 static const KernelFamily FAMILIES[] = {
     [SCATTER_KEYS] = {"scatter_keys", instantiate},
     [SCATTER_DIRECT] = {"scatter_direct", instantiate},
+    [SCATTER_ROWS] = {"scatter_rows", instantiate},
     [SCATTER_SORTED] = {"scatter_sorted", instantiate},
 };
+
+static const char *const FILES[] = {"entries", "entries", "rows", "sorted"};
 
 static void instantiate(Text *source, const void *given) {
   const Variant *variant = given;
@@ -41,7 +45,7 @@ static void instantiate(Text *source, const void *given) {
               "    %s(const __grid_constant__ ScatterArguments scatter) {\n"
               "  await_previous_kernel();\n"
               "  %s<%s",
-              variant->kind == SCATTER_SORTED ? "sorted" : "entries", name, name,
+              FILES[variant->kind], name, name,
               variant->adds ? dtype_name(variant->dtype) : unsigned_type(variant->size));
   if (variant->vector) text_append(source, ", %d", variant->vector);
   if (variant->key_size) text_append(source, ", %s", unsigned_type(variant->key_size));
@@ -119,6 +123,18 @@ static Status prepare_sorted(Gpu *gpu, const Preparation *preparation, Variant v
   return request(gpu, values, preparation->description, &launch->values);
 }
 
+// The shared memory that scatter_rows needs, or 0 if another kernel is better.
+static unsigned row_bytes(const GpuTraits *traits, const ScatterProblem *problem) {
+  const ScatterShape *shape = &problem->shape;
+  if (shape->columns.count > 1 || shape->batches.count < LEAST_ROWS ||
+      shape->count <= MOST_DIRECT || shape->count > SCATTER_MOST_IN_ROW ||
+      shape->size > shape->count * MOST_PLACES_TO_ID || shape->batches.count > INT32_MAX ||
+      (problem->adds && dtype_compute(problem->dtype) != DTYPE_F32))
+    return 0;
+  int64_t bytes = shape->size * (problem->adds ? SCATTER_SUM_BYTES : (int64_t)sizeof(unsigned));
+  return 2 * bytes <= traits->shared_per_block ? (unsigned)bytes : 0;
+}
+
 static Status prepare(Gpu *gpu, const Preparation *preparation) {
   TRY(preparation_add_state(preparation, sizeof(ScatterLaunch)));
   Prepared *prepared = preparation->prepared;
@@ -134,11 +150,12 @@ static Status prepare(Gpu *gpu, const Preparation *preparation) {
                                           .entries = entries,
                                           .checks = entries <= SCATTER_THREADS,
                                           .columns_inmost = are_columns_inmost(shape)},
-                            .is_sorted = shape->count > MOST_DIRECT,
-                            .adds = problem.adds};
+                            .adds = problem.adds,
+                            .row_bytes = row_bytes(&gpu->traits, &problem)};
+  launch->is_sorted = shape->count > MOST_DIRECT && !launch->row_bytes;
   prepared->can_fault = true;
-  Variant values = {SCATTER_DIRECT, problem.adds, problem.adds ? problem.dtype : 0,
-                    .size = (uint8_t)dtype_size(problem.dtype)};
+  Variant values = {launch->row_bytes ? SCATTER_ROWS : SCATTER_DIRECT, problem.adds,
+                    problem.adds ? problem.dtype : 0, .size = (uint8_t)dtype_size(problem.dtype)};
   if (launch->is_sorted) return prepare_sorted(gpu, preparation, values);
   if (!launch->arguments.checks)
     TRY(request(gpu, (Variant){SCATTER_KEYS, .size = 4, .key_size = 4}, preparation->description,
@@ -181,6 +198,12 @@ static Status run(Gpu *gpu, const Dispatch *dispatch) {
   if (launch->is_sorted) arguments.pairs = sort_first_pairs(&launch->sort, dispatch->scratch);
   if (launch->keys) TRY(launch_threads(gpu, launch->keys, arguments.entries, &arguments));
   if (launch->is_sorted) return run_sorted(gpu, launch, &arguments, dispatch->scratch);
+  if (launch->row_bytes) {
+    LaunchShape shape = {.grid = {(unsigned)arguments.shape.batches.count},
+                         .threads = SCATTER_THREADS,
+                         .shared_bytes = launch->row_bytes};
+    return gpu_launch(gpu, launch->values, &shape, (void *[]){&arguments});
+  }
   return launch_threads(gpu, launch->values, arguments.entries * arguments.shape.columns.count,
                         &arguments);
 }

@@ -50,6 +50,7 @@ local CASES = {
   { { 600, 3 }, 1, 70 },
   { { 100, 260 }, 1, 7 },
   { { 40, 50 }, 2, 11 },
+  { { 33, 300 }, 2, 700 },
   { { 3, 70, 8 }, 2, 2000 },
   { { 2, 9, 70 }, 2, 5 },
 }
@@ -197,6 +198,27 @@ function tests.test_long_sums_are_accurate_and_repeat_their_bits()
   lu.assertEquals(lf.zeros({ 5 }):index_add(1, ids, values):totable(), sums:totable())
   local halves = lf.zeros({ 1 }, { dtype = "bf16" })
   expect.values(halves:index_add(1, indices({ 1 }):expand { 4096 }, 1), { 4096 })
+end
+
+function tests.test_sums_within_rows_are_right_at_any_scale()
+  local ids = lf.randint({ 32, 8192 }, 1, 3)
+  local scales = 2 ^ lf.arange(-135, 113, 8):to("f64"):unsqueeze(2)
+  local values = ((lf.rand { 32, 8192 } - 0.25) * scales):to "f32"
+  local sums = lf.zeros({ 32, 3 }):scatter_add(2, ids, values)
+  for place = 1, 3 do
+    local exact = (ids:eq(place) * values:to "f64"):sum(2)
+    lu.assertTrue(((sums:select(2, place) - exact) / exact):abs():max():item() < 5e-7)
+  end
+
+  local INF, NAN = math.huge, 0 / 0
+  local special = lf.tensor { INF, 1, -INF, 1, INF, -INF, NAN, 1, -0.0, -0.0, 0.0, -0.0 }
+  local places = indices { 1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6 }
+  local function rows(t)
+    return lf.cat({ t, t, t }):expand { 32, 36 }
+  end
+  local row = lf.full({ 32, 7 }, -0.0):scatter_add(2, rows(places), rows(special))[32]
+  expect.values(row, { INF, -INF, NAN, NAN, 0, 0, 0 })
+  expect.values(1 / row:narrow(1, 6, 2), { INF, -INF })
 end
 
 function tests.test_bad_shapes()

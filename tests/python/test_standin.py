@@ -44,6 +44,7 @@ class StandinTest(unittest.TestCase):
             "reduce_dynamic",
             "reduce_resident",
             "reduce_streamed",
+            "reduce_windows",
             "normal_values",
             "scan",
             "sort_bitonic",

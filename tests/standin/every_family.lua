@@ -37,6 +37,7 @@ run(lf.softmax, empty("f32", 32, 400000), 2)
 run(lf.max_pool, empty("bf16", 64, 64, 112, 112), 3, { stride = 2, padding = 1 })
 run(lf.avg_pool, empty("f32", 2, 3, 9, 9, 9), 2)
 run(lf.argmax, empty("f64", 8192, 512), 1)
+run(lf.scatter_add, empty("bf16", 64, 64), 2, lf.ones({ 64, 64 }, { dtype = "i64" }), 1)
 run(lf.cumsum, empty("bf16", 4096, 4096), 1)
 run(lf.cumprod, empty("f64", 4, 100), 2)
 

@@ -9,6 +9,13 @@ enum {
   LARGE_TRANSPOSE = 1 << 21,
 };
 
+static bool only_stores(const Program *program) {
+  for (const Instruction *at = program->code; at < program->code + program->length; at++)
+    if (at->op == OP_LOAD || at->op == OP_FETCH || at->op == OP_GATHER || op_is_random(at->op))
+      return false;
+  return true;
+}
+
 void choose_map(const GpuTraits *traits, const Step *step, Choice *choice) {
   int64_t large = transposed_dimension(step) < 0 ? LARGE_MAP : LARGE_TRANSPOSE;
   if (!pays_to_specialize(traits, step, large) && choose_dynamic_map(step, choice)) return;
@@ -22,7 +29,9 @@ void choose_map(const GpuTraits *traits, const Step *step, Choice *choice) {
   int element = widest_element(tiling, step, step->rank - 1);
   tiling_vectorize(tiling, step, axis, 1U << ROLE_STORE, VECTOR_BYTES / element);
   axis->threads = THREADS;
-  axis->iterations = (int16_t)min_i64(BYTES_IN_FLIGHT / (axis->vector * element), MOST_ITERATIONS);
+  // With nothing to load, small blocks would end faster than the GPU can start them.
+  int bytes = only_stores(&step->program) ? 2 * BYTES_IN_FLIGHT : BYTES_IN_FLIGHT;
+  axis->iterations = (int16_t)min_i64(bytes / (axis->vector * element), MOST_ITERATIONS);
   axis->unmasked = axis->iterations;
   tiling->outer.unmasked = 1; // it has no dimensions
 
