@@ -347,10 +347,14 @@ function tests.test_many_rows_that_each_take_many_blocks()
     local expected = deviation / ((deviation * deviation):mean(2, KEEP) + 1e-5):sqrt()
     lu.assertStrContains(lf.explain(lf.layer_norm, x)[1].kernel, "blocks to a row")
     lu.assertTrue((x:layer_norm() - expected):abs():max():item() < TOLERANCE.f32)
-    lf.fuse(function()
+    local lower = lf.capture(function()
       x:copy(x - x:max(2, KEEP))
-    end)()
-    lu.assertTrue(x:max(2):eq(0):all())
+    end)
+    for _ = 1, 2 do
+      x:copy(x + lf.randn { shape[1], 1 })
+      lower()
+      lu.assertTrue(x:max(2):eq(0):all())
+    end
   end
 end
 

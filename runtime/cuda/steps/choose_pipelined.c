@@ -34,7 +34,7 @@ bool choose_pipelined(const GpuTraits *traits, const Problem *problem, Choice *c
     return false;
   // A row takes about the same time however little a thread holds of it.
   int64_t staged = held_bytes(problem) * MOST_THREADS;
-  if (staged <= DATA_BYTES / 2 * MOST_THREADS ||
+  if (staged <= (int64_t)DATA_BYTES / 2 * MOST_THREADS ||
       staged + OTHER_SHARED_BYTES > traits->shared_per_block)
     return false;
   // Lengths share a kernel in at most eight classes to each doubling.

@@ -123,7 +123,7 @@ static int64_t unroll_taps(const Step *step, Windows *windows) {
 bool choose_windows(const GpuTraits *traits, const Step *step, Choice *choice) {
   const Instruction *input = step->reduced <= MOST_TAP_RANK ? find_input(step) : NULL;
   if (!input) return false;
-  int order[STEP_MAX_RANK];
+  int order[STEP_MAX_RANK] = {0};
   order_dimensions(step, input, order);
   if (!has_windows(step, input, order)) return false;
   choice_init(choice, KERNEL_REDUCE_WINDOWS, step, order);
