@@ -75,6 +75,10 @@ for _, case in ipairs { { "bf16", 1 }, { "f32", 1 }, { "bf16", 512 }, { "f32", 5
   local tokens = empty(case[1], 2, 512, 64)
   run(lf.attention, tokens:narrow(2, 1, case[2]), tokens, tokens, { score = relative })
 end
+for _, case in ipairs { { "bf16", 128 }, { "f32", 256 } } do
+  local tokens = empty(case[1], 8, 2048, case[2])
+  run(lf.attention, tokens, tokens, tokens, { mask = empty("bool", 2048, 2048) })
+end
 for _, dtype in ipairs { "bf16", "f64" } do
   run(lf.sort, empty(dtype, 2, 1000))
   run(lf.sort, empty(dtype, 100000))
