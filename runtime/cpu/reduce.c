@@ -155,9 +155,9 @@ static void seek_group(Tile *rows, const Plan *plan, int64_t group) {
   tile_pack(rows, &plan->tiling);
 }
 
-// Prefetching what the last-level cache holds costs more than it saves.
+// Prefetching what the last-level cache holds pays only behind work as slow as a softmax's.
 static bool is_uncached(const Step *step) {
-  return product_of(step->shape, step->rank) >= 8L * UNCACHED;
+  return product_of(step->shape, step->rank) >= (step_has_op(step, OP_EXP) ? 2L : 8L) * UNCACHED;
 }
 
 // Takes those operands whose part of the `coming` tile is one run of memory. At offset 0 it is a
