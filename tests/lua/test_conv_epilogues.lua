@@ -36,7 +36,7 @@ local EPILOGUES = {
     1,
   },
   positions = { function(v) return v + lf.arange(1, v:size(-1), { device = v:device() }) end, 1 },
-  max_pool = { function(v, scale) return (lf.max_pool((v * scale):tanh(), 2) + scale):mish() end, 1 },
+  max_pool = { function(v, scale) return ((v * scale):tanh():max_pool(2) + scale):mish() end, 1 },
   avg_pool = { function(v) return lf.avg_pool(v, 4) end, 1 },
   odd_pool = { function(v) return lf.max_pool(v, 3) end, 1 },
   image_mean = { function(v) return v:gelu():mean(image_dims(v)) end, 1 },
@@ -53,7 +53,8 @@ local EPILOGUES = {
 
 -- Multiples of a quarter, so that the sums are exact and have ties.
 local function draw(shape, dtype)
-  return ((lf.randn(shape, { device = "cpu" }) * 1.5):round() / 4):to(dtype or "f32"):to(lf.device())
+  local values = (lf.randn(shape, { device = "cpu" }) * 1.5):round() / 4
+  return values:to(dtype or "f32"):to(lf.device())
 end
 
 local function expect_close(actual, wanted, label)
@@ -124,6 +125,21 @@ function tests.test_a_nan_reaches_only_its_own_boxes()
     check(name, LAYERS[1], "f32", function(x)
       x[{ 1, 1, -1, -1 }] = 0 / 0
     end)
+  end
+end
+
+function tests.test_dividing_by_a_number_is_correctly_rounded()
+  local shape, one = { 1, 1, 96, 2048 }, lf.ones { 1, 1, 1, 1 }
+  -- Each row has its own size, from the subnormals to the largest, and many zeros of both signs.
+  local x = lf.randn(shape) * 2 ^ lf.arange(-144, 141, 3):clamp(-144, 125):reshape { 96, 1 }
+  local signs = lf.where(lf.rand(shape):lt(0.1), 0, 1) * lf.randn(shape):sign()
+  for _, divisor in ipairs { 6, 0.3, 1 - 2 ^ -24, -7, 1e-9, 1e30, 0 } do
+    local quotients = lf.fuse(function()
+      return x:conv(one, { engine = "direct" }) * signs / divisor
+    end)():to "cpu"
+    local wanted = (x + 0):to "cpu" * signs:to "cpu" / divisor
+    local same = quotients:eq(wanted) & (1 / quotients):eq(1 / wanted)
+    lu.assertTrue((same | (quotients:isnan() & wanted:isnan())):all(), tostring(divisor))
   end
 end
 

@@ -1,0 +1,35 @@
+// Divides a pack by one number with the bits of `/`, in a third of the instructions and one branch.
+// A kernel that includes this gets it for its programs' divisions.
+#pragma once
+#include "values.cuh"
+
+// These are the steps of the compiler's own division, where nothing overflows or underflows.
+template <int N> DEVICE Pack<f32, N> divide_by_scalar(const Pack<f32, N> &dividends, f32 divisor) {
+  f32 inverse;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(divisor));
+  inverse = fmaf(inverse, fmaf(-divisor, inverse, 1), inverse);
+  f32 total = 0;
+  u32 least = ~0u; // twice the bits of a dividend, less one, so that zeros come last
+  Pack<f32, N> quotients;
+#pragma unroll
+  for (int i = 0; i < N; i++) {
+    f32 estimate = dividends[i] * inverse;
+    quotients[i] = fmaf(-inverse, fmaf(divisor, estimate, -dividends[i]), estimate);
+    total += fabsf(dividends[i]);
+    least = min(least, 2 * __float_as_uint(dividends[i]) - 1);
+  }
+  if ((divisor >= 0x1p-30f) & (divisor <= 0x1p30f) & (total <= 0x1p60f) &
+      (least >= 2 * __float_as_uint(0x1p-60f)))
+    return quotients;
+#pragma unroll
+  for (int i = 0; i < N; i++) quotients[i] = OP_DIV::of(dividends[i], divisor);
+  return quotients;
+}
+
+template <class Op, class Result, int N>
+DEVICE auto apply(const Pack<f32, N> &values, const Pack<f32, 1> &scalar) {
+  if constexpr (is_same<Op, OP_DIV> && N > 1)
+    return divide_by_scalar(values, scalar[0]);
+  else
+    return apply<Op, Result, f32, N, 1>(values, scalar);
+}
