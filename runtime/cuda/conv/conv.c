@@ -6,8 +6,6 @@
 #include "cuda/conv/routes.h"
 #include "cuda/matmul/choice.h"
 
-enum { REDUCE_MICROSECONDS = 3 }; // the least that one takes
-
 static const ConvRoute *const ROUTES[] = {
     &CONV_CUBLAS,
     &CONV_DIRECT,
@@ -49,6 +47,20 @@ static Status run(Gpu *gpu, const Dispatch *dispatch) {
   return state->route->primitive.run(gpu, dispatch);
 }
 
+// What the step's program would add to the bare convolution, with its reductions in a later step.
+static double reduction_microseconds(const Step *step) {
+  static const double LAUNCH = 3, ADDITIONS_PER_MICROSECOND = 30e6;
+  const Program *program = &step->program;
+  int64_t points = product_of(step->shape, CONV_RANK), cost = 0;
+  double pass = memory_microseconds(points * (int64_t)dtype_size(step->product.a.dtype));
+  for (const Instruction *at = program->code; at < program->code + program->length; at++)
+    if (op_is_elementwise(at->op) && !at->per_row && !at->phase) cost += OP_INFO[at->op].cost;
+  double work = (double)(points * cost) / ADDITIONS_PER_MICROSECOND;
+  if (!step_stores_points(step)) return LAUNCH + fmax(1.25 * pass, work);
+  // Statistics alone save only a read, as a step that normalizes follows them either way.
+  return LAUNCH + work + pass * (program_can_split(program) ? 1 : 2.5);
+}
+
 // Unless an engine is named, only if that beats storing the sums and reducing them apart.
 static bool takes_boxes(const Gpu *gpu, const Step *step) {
   if (program_can_split(&step->program) && !boxes_can_split(step)) return false;
@@ -60,10 +72,7 @@ static bool takes_boxes(const Gpu *gpu, const Step *step) {
   Operand sums = packed_operand(SCRATCH_STAND_IN, step->product.a.dtype, step);
   step_init_bare(&bare, step, &sums);
   choose(&bare, &gpu->traits, 0, &apart);
-  int64_t bytes = product_of(step->shape, CONV_RANK) * (int64_t)dtype_size(sums.dtype);
-  // A reduction that stores each point reads and writes them, and seldom at the full rate.
-  return fused < apart + REDUCE_MICROSECONDS +
-                     1.25 * memory_microseconds(step_stores_points(step) ? 2 * bytes : bytes);
+  return fused < apart + reduction_microseconds(step);
 }
 
 const GpuPrimitive gpu_conv = {.prepare = prepare, .run = run, .takes_boxes = takes_boxes};
