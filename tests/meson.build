@@ -7,7 +7,7 @@ c_tests = ['api_calls', 'api_experiments', 'api_files', 'api_lifetimes', 'api_li
 c_test_deps = [runtime_dep, declare_dependency(link_with: api_lib), lua_dep, cmocka]
 if has_cuda
   subdir('standin')
-  c_tests += ['api_gpu', 'conv_tile_choice', 'device_headers', 'matmul_choice', 'step_choice']
+  c_tests += ['api_gpu', 'conv_tile_choice', 'device_headers', 'direct_choice', 'matmul_choice', 'step_choice']
 endif
 foreach name : c_tests
   test(name, executable('test_' + name, 'c/test_@0@.c'.format(name), dependencies: c_test_deps), suite: 'c', timeout: 300)

@@ -129,14 +129,14 @@ DEVICE DirectTile locate_tile(const DirectArguments &arguments) {
           output};
 }
 
-// Adds `count` channels of the patch to the staged sums, or if they are the first, starts those.
+// Adds `count` channels of the patch to one worker's staged sums, or starts those with the first.
 template <class Direct, class Epilogue, class T>
-DEVICE void multiply_patch(const T *patch, const Value<T> *weights, int count, bool is_first,
-                           Value<T> *staged) {
+DEVICE void multiply_patch(u32 worker, const T *patch, const Value<T> *weights, int count,
+                           bool is_first, Value<T> *staged) {
   constexpr DirectPlan PLAN = Direct::PLAN;
   constexpr StagedTile TILE = Epilogue::WALK.tile;
   constexpr DirectAxis DEPTH = PLAN.axes[0], HEIGHT = PLAN.axes[1], WIDTH = PLAN.axes[2];
-  u32 rest = threadIdx.x;
+  u32 rest = worker;
 #pragma unroll
   for (int a = WINDOW_AXES - 1; a >= 0; a--) {
     int cell = take_digit(rest, PLAN.axes[a].lanes) * PLAN.axes[a].cells;
@@ -186,7 +186,10 @@ DEVICE void convolve_directly(const DirectArguments &arguments,
                                 groups * count, patch);
     copy_weights<Direct, THREADS, T>(arguments, tile, first, weights);
     wait_for_copies();
-    multiply_patch<Direct, Epilogue>(patch, weights, count, first == 0, staged);
+#pragma unroll 1
+    for (int round = 0; round < PLAN.rounds; round++)
+      multiply_patch<Direct, Epilogue>(round * THREADS + threadIdx.x, patch, weights, count,
+                                       first == 0, staged);
     __syncthreads();
   }
   finish_tile<Program, Epilogue>(epilogue, staged, tile.origin,

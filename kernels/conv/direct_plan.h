@@ -22,6 +22,7 @@ typedef struct {
   int transposed;
   int images, groups; // in a tile; it has several groups only if it has the whole of each
   int bands, outputs; // a thread has one band, of this many output channels
+  int rounds;         // a thread does the work of this many in turn, if each has few sums
   int channels;       // of a group's inputs, in the patch at once
   int channel_pitch, image_pitch;
   // A row of the patch is dealt out to this many planes, so that with a stride neighbouring threads

@@ -57,6 +57,7 @@ class StandinTest(unittest.TestCase):
             "matmul_dynamic",
             "matmul_dots",
             "attention_rows",
+            "conv_direct",
             "cuBLAS",
         ]
         hopper = [

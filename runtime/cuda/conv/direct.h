@@ -3,6 +3,8 @@
 #include "conv/direct_plan.h"
 #include "cuda/conv/epilogue.h"
 
+enum { DIRECT_THREADS = 256 }; // at most, to a block
+
 typedef struct {
   DirectPlan plan;
   StagedTile tile;
@@ -15,8 +17,8 @@ typedef struct {
 void choose_direct(const Step *step, const GpuTraits *traits, DirectChoice *choice);
 
 // direct_tile.c
-// Completes a choice whose plan has its cells, lanes, images, groups, bands, outputs and planes.
-// Returns false if it does not fit.
+// Completes a choice whose plan has its cells, lanes, images, groups, bands, outputs, rounds and
+// planes. Returns false if it does not fit.
 bool direct_lay_out(const Step *step, const GpuTraits *traits, DirectChoice *choice);
 // How many there are for each digit of a block's number. Returns their product.
 int64_t direct_count_tiles(const Step *step, const DirectChoice *choice, unsigned *tiles);
@@ -32,7 +34,7 @@ static inline int64_t group_outputs(const Step *step) {
 static inline int direct_thread_sums(const DirectPlan *plan) {
   return plan->outputs * plan->axes[1].cells * plan->axes[2].cells * plan->axes[2].phases;
 }
-// The threads that multiply.
+// The threads that would multiply in a single round.
 static inline int direct_workers(const DirectPlan *plan) {
   return plan->images * plan->groups * plan->bands * plan->axes[0].lanes * plan->axes[1].lanes *
          plan->axes[2].lanes;

@@ -4,7 +4,8 @@
 #include "cuda/conv/direct.h"
 
 enum {
-  MOST_SUMS = 64, // words of a thread's registers
+  MOST_SUMS = 64,   // words of a thread's registers
+  FEWEST_SUMS = 32, // that repay a thread's set-up
   LONGEST_WINDOW = 1 << 14,
   MOST_STRIDE = 64,
   SPECIALIZED_MICROSECONDS = 25,
@@ -21,7 +22,8 @@ typedef struct {
 
 static bool describe_window(const Step *step, DirectPlan *plan) {
   const Window *window = &step->product.window;
-  *plan = (DirectPlan){.transposed = window->transposed, .images = 1, .groups = 1, .planes = 1};
+  *plan = (DirectPlan){
+      .transposed = window->transposed, .images = 1, .groups = 1, .rounds = 1, .planes = 1};
   for (int d = 0; d < CONV_RANK; d++)
     if (step->shape[d] > CONV_LONGEST) return false;
   for (int i = 0; i < WINDOW_AXES; i++) {
@@ -89,10 +91,11 @@ static void fill_block(Search *search) {
   DirectPlan *plan = &search->trial.plan;
   int workers = direct_workers(plan);
   int64_t groups = has_whole_groups(step, plan) ? step->product.window.groups : 1;
-  for (int threads = 64, last = 0; threads <= 256; threads *= 2) {
-    if (threads < workers) continue;
-    plan->groups = (int)min_i64(threads / workers, groups);
-    plan->images = (int)min_i64(threads / workers / plan->groups, step->shape[CONV_IMAGE]);
+  for (int threads = 64, last = 0; threads <= DIRECT_THREADS; threads *= 2) {
+    int room = threads * plan->rounds / workers;
+    if (!room) continue;
+    plan->groups = (int)min_i64(room, groups);
+    plan->images = (int)min_i64(room / plan->groups, step->shape[CONV_IMAGE]);
     if (direct_workers(plan) > last) try_tile(search);
     last = direct_workers(plan);
   }
@@ -109,7 +112,8 @@ static void search_lanes(Search *search, int axis) {
   int64_t enough =
       divide_up(search->step->shape[CONV_FIRST_AXIS + axis], (int64_t)along->cells * along->phases);
   for (along->lanes = axis == 2 ? (int)min_i64(2, enough) : 1;
-       along->lanes && direct_workers(plan) <= 256; along->lanes = next_count(along->lanes, enough))
+       along->lanes && direct_workers(plan) <= DIRECT_THREADS * plan->rounds;
+       along->lanes = next_count(along->lanes, enough))
     search_lanes(search, axis - 1);
   along->lanes = 1;
 }
@@ -118,12 +122,16 @@ static void search_bands(Search *search) {
   DirectPlan *plan = &search->trial.plan;
   const DirectAxis *width = &plan->axes[2];
   int64_t enough = divide_up(group_outputs(search->step), plan->outputs);
+  int64_t sums = (int64_t)direct_thread_sums(plan) * plan->axes[0].phases * plan->axes[1].phases;
   for (plan->bands = 1; plan->bands && plan->bands <= 16;
        plan->bands = next_count(plan->bands, enough)) {
-    plan->planes = 1;
-    search_lanes(search, 2);
-    plan->planes = width->step;
-    if (width->step % 2 == 0) search_lanes(search, 2);
+    for (plan->rounds = 1; plan->rounds == 1 || plan->rounds * sums <= FEWEST_SUMS;
+         plan->rounds *= 2) {
+      plan->planes = 1;
+      search_lanes(search, 2);
+      plan->planes = width->step;
+      if (width->step % 2 == 0) search_lanes(search, 2);
+    }
   }
 }
 
@@ -142,7 +150,7 @@ static void search_threads(Search *search) {
          width->cells <= (rows == 1 && width->phases == 1 ? 8 : 4); width->cells *= 2)
       for (height->cells = 1; height->cells <= min_i64(rows, 8); height->cells *= 2) {
         int sums = direct_thread_sums(plan);
-        if (sums <= most && (sums * 4 >= most || height->cells * 2 > min_i64(rows, 2)))
+        if (sums <= most && (sums * 4 >= most || height->cells * 2L > min_i64(rows, 2)))
           search_bands(search);
       }
 }

@@ -54,7 +54,7 @@ static Effort multiplying(const Step *step, const DirectChoice *choice, double b
   double window_rows = (double)step->product.k * depth->taps * height->taps;
   double stagings = depth->phases * height->phases * (2 * batches - 1);
   double warps = (double)divide_up(direct_workers(plan), 32);
-  return (Effort){window_rows * row + stagings * (30 + sums * 1.25) + 40 * batches,
+  return (Effort){plan->rounds * (window_rows * row + stagings * (10 + sums * 1.25) + 30 * batches),
                   warps * (window_rows * (reads * read_wavefronts(plan, size) +
                                           weight_reads * (plan->outputs >= 4 ? 2 : 1)) +
                            stagings * sums * (width->cells * width->phases % 8 ? 1 : 2))};
@@ -88,7 +88,7 @@ double direct_microseconds(const Step *step, const GpuTraits *traits, const Dire
   double located = plan->channel_lanes > 1 ? copies : places / plan->copy_vector * batches;
 
   Effort effort = multiplying(step, choice, batches);
-  effort.instructions += 150 + 60 * batches + epilogue_cost * points / threads +
+  effort.instructions += 200 + 80 * batches + epilogue_cost * points / threads +
                          (24 * located + 5 * copies + (8 + 20.0 / plan->bands) * weights) / threads;
   effort.wavefronts += (inputs * (plan->channel_lanes > 1 ? 6 : 2) + 4 * weights + 2 * points) / 32;
 

@@ -2,7 +2,6 @@
 #include "cuda/conv/direct.h"
 
 enum {
-  MOST_THREADS = 256,
   LONGEST_UNROLLED =
       1200,           // multiply-adds in the inner loop, if that takes several rows of the window
   LONGEST_ROW = 4096, // and if it takes one
@@ -131,8 +130,9 @@ bool direct_lay_out(const Step *step, const GpuTraits *traits, DirectChoice *cho
   int64_t size = (int64_t)dtype_size(step->product.a.dtype), k = step->product.k;
   int64_t sum_size = (int64_t)dtype_size(dtype_compute(step->product.a.dtype));
   int row = direct_thread_sums(plan) / width->phases * width->taps;
-  if (direct_workers(plan) > MOST_THREADS || row > LONGEST_ROW) return false;
-  choice->tile.threads = (int)round_up(max_i64(direct_workers(plan), 64), 32);
+  if (direct_workers(plan) > DIRECT_THREADS * plan->rounds || row > LONGEST_ROW) return false;
+  choice->tile.threads =
+      (int)round_up(max_i64(divide_up(direct_workers(plan), plan->rounds), 64), 32);
   plan->unrolled_axes = choice->specialized ? count_unrolled_axes(plan, row) : 1;
 
   int64_t sums = lay_out_sums(step, choice), plane = lay_out_patch(step, choice);

@@ -160,7 +160,7 @@ static void try_teams(Dealing *dealing) {
   trial->runs = (int)divide_up(runs, divide_up(runs, most));
   int room = (int)max_i64(dealing->pack / (trial->runs * trial->vector), 1);
   for (trial->teams = trial->tile.threads / trial->lanes;
-       trial->teams >= min_i64(WARP / trial->lanes, dealing->units);
+       trial->teams && trial->teams >= min_i64(WARP / trial->lanes, dealing->units);
        trial->teams = fewer_teams(trial->teams)) {
     for (trial->units = 1; trial->units <= room; trial->units *= 2) {
       trial->depth = room / trial->units;

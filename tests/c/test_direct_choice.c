@@ -1,0 +1,179 @@
+// The tiles of the direct convolution kernel, and how its epilogue shares them. Needs no GPU.
+#include <math.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#include "cuda/conv/direct.h"
+
+static const GpuTraits H100 = {90, 132, 227 * 1024, 50 << 20, .always_specializes = false};
+static const GpuTraits T4 = {75, 40, 64 * 1024, 4 << 20, .always_specializes = false};
+static _Alignas(256) char memory[256]; // only its address is used
+
+typedef struct {
+  int64_t images, groups, inputs, outputs; // the last two are a group's
+  int64_t size, taps, stride, padding, dilation;
+  int axes;
+  bool transposed;
+} Layer;
+
+// A bare convolution of contiguous f32 tensors, which is the same along each of its axes.
+static Step convolution(Layer layer) {
+  Step step = {.program = {.primitive = PRIMITIVE_CONV,
+                           .length = 2,
+                           .operand_count = 1,
+                           .code = {{.op = OP_PRODUCT, .dtype = DTYPE_F32},
+                                    {.op = OP_STORE, .dtype = DTYPE_F32}}},
+               .rank = CONV_RANK,
+               .shape = {layer.images, layer.groups * layer.outputs, 1, 1, 1}};
+  Product *product = &step.product;
+  int64_t span = (layer.taps - 1) * layer.dilation + 1 - 2 * layer.padding, x = 1, w = 1;
+  for (int i = WINDOW_AXES - 1; i >= 0; i--) {
+    product->window.axes[i] = (WindowAxis){.size = 1, .taps = 1, .stride = 1, .dilation = 1};
+    if (i < WINDOW_AXES - layer.axes) continue;
+    product->window.axes[i] =
+        (WindowAxis){layer.size, layer.taps, layer.stride, layer.padding, layer.dilation, x, w};
+    step.shape[CONV_FIRST_AXIS + i] = layer.transposed ? (layer.size - 1) * layer.stride + span
+                                                       : (layer.size - span) / layer.stride + 1;
+    x *= layer.size, w *= layer.taps;
+  }
+  product->window.groups = layer.groups;
+  product->window.transposed = layer.transposed;
+  product->k = layer.inputs;
+  product->a = (Operand){{memory}, DTYPE_F32, {x * layer.inputs * layer.groups}};
+  product->b = (Operand){{memory}, DTYPE_F32, {0, w * layer.inputs}};
+  product->a_k_stride = x, product->b_k_stride = w;
+  step.operands[0] = packed_operand(memory, DTYPE_F32, &step);
+  return step;
+}
+
+// Makes it store the largest sum of each box.
+static Step reduced(Step step, const int64_t *box) {
+  step.program.code[1] = (Instruction){.op = OP_MAX, .dtype = DTYPE_F32};
+  step.program.code[2] = (Instruction){.op = OP_STORE, .dtype = DTYPE_F32, .in = {1}};
+  step.program.length = 3, step.program.reduction_count = 1;
+  program_assign_phases(&step.program, 1);
+  memcpy(step.box, box, CONV_RANK * sizeof *box);
+  return step;
+}
+
+static DirectChoice choose(const Step *step, const GpuTraits *traits) {
+  DirectChoice choice;
+  choose_direct(step, traits, &choice);
+  return choice;
+}
+
+static void small_calls_share_one_kernel_for_all_lengths(void **state) {
+  (void)state;
+  DirectChoice first = {0};
+  ConvEpilogue first_epilogue, epilogue;
+  for (int size = 5; size < 70; size++) {
+    Step step = convolution((Layer){1 + size % 4, 1, 3, 16, size, 3, 1, size % 3, 1, 2, false});
+    DirectChoice choice = choose(&step, &H100);
+    conv_epilogue_init(&epilogue, &step, &choice.tile, choice.specialized);
+    if (!first.tile.threads) first = choice, first_epilogue = epilogue;
+    assert_memory_equal(&choice.plan, &first.plan, sizeof first.plan);
+    assert_memory_equal(&epilogue, &first_epilogue, sizeof epilogue);
+  }
+}
+
+static void large_layers_get_vectors_and_little_overlap(void **state) {
+  (void)state;
+  Step step = convolution((Layer){16, 64, 1, 1, 512, 3, 1, 1, 1, 2, false});
+  DirectChoice choice = choose(&step, &H100);
+  const DirectAxis *axes = choice.plan.axes;
+  const int *size = choice.tile.size;
+  assert_int_equal(choice.plan.copy_vector, 4);
+  assert_true(axes[1].span * axes[2].span < 1.5 * size[CONV_HEIGHT] * size[CONV_WIDTH]);
+  step.product.a.data += 4;
+  assert_int_equal(choose(&step, &H100).plan.copy_vector, 1);
+}
+
+static void tiles_hold_whole_windows_and_channels(void **state) {
+  (void)state;
+  static const int64_t BOXES[][CONV_RANK] = {
+      {1, 1, 2, 2, 2}, {1, 1, 3, 3, 3}, {1, 1, 1, 4, 4}, {1, 24, 1, 1, 1}};
+  for (int i = 0; i < COUNT_OF(BOXES); i++) {
+    Step step = reduced(convolution((Layer){32, 1, 3, 24, 62, 3, 1, 0, 1, 3, false}), BOXES[i]);
+    DirectChoice choice = choose(&step, &H100);
+    BoxParts parts;
+    cut_boxes(&step, &choice.tile, &parts);
+    assert_true(box_parts_are_whole(&step, &parts));
+  }
+}
+
+static void a_window_too_large_for_shared_memory_is_refused(void **state) {
+  (void)state;
+  Step step = convolution((Layer){1, 4, 1, 1, 2000, 3, 1, 0, 400, 2, false});
+  assert_true(choose(&step, &H100).microseconds == INFINITY);
+}
+
+// Every tap of every output must read the input that the window says, from inside the patch.
+static void check_patch(const Step *step, const DirectPlan *plan, int axis) {
+  const WindowAxis *window = &step->product.window.axes[axis];
+  const DirectAxis *along = &plan->axes[axis];
+  int64_t start = direct_patch_start(step, plan, axis);
+  for (int output = 0; output < along->lanes * along->cells * along->phases; output++) {
+    for (int tap = 0; tap < along->taps; tap++) {
+      int64_t shift = tap * window->dilation - window->padding;
+      if (plan->transposed && (output - shift) % window->stride) continue;
+      int64_t input =
+          plan->transposed ? (output - shift) / window->stride : output * window->stride + shift;
+      assert_true(input >= start && input < start + along->span);
+    }
+  }
+  if (axis == 2) assert_int_equal(start % plan->copy_vector, 0);
+}
+
+static int64_t draw(int64_t least, int64_t most) { return least + random() % (most - least + 1); }
+
+static void every_choice_is_sound(void **state) {
+  (void)state;
+  srandom(1);
+  int taken = 0;
+  for (int i = 0; i < 400; i++) {
+    int axes = (int)draw(1, 3);
+    Layer layer = {draw(1, 40),
+                   i % 3 ? 1 : draw(1, 64),
+                   draw(1, 12),
+                   draw(1, 40),
+                   draw(16, axes == 1 ? 9000 : 300 / axes / axes),
+                   draw(1, 5),
+                   draw(1, 3),
+                   draw(0, 3),
+                   draw(1, 3),
+                   axes,
+                   i % 2};
+    const GpuTraits *traits = i % 5 ? &H100 : &T4;
+    Step step = convolution(layer);
+    DirectChoice choice = choose(&step, traits);
+    if (choice.microseconds == INFINITY) continue;
+    taken++;
+    assert_in_range(choice.plan.shared_bytes, 1, traits->shared_per_block);
+    assert_in_range(direct_workers(&choice.plan), 1, choice.tile.threads * choice.plan.rounds);
+    for (int axis = 0; axis < WINDOW_AXES; axis++) check_patch(&step, &choice.plan, axis);
+    ConvEpilogue epilogue;
+    conv_epilogue_init(&epilogue, &step, &choice.tile, choice.specialized);
+    const TileWalk *walk = &epilogue.walk;
+    assert_int_equal(choice.tile.threads % (walk->teams * walk->lanes), 0);
+    assert_int_equal(walk->tile.size[walk->loop] % walk->depth, 0);
+    assert_int_equal(step.shape[CONV_WIDTH] % walk->vector, 0);
+  }
+  assert_true(taken > 390);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(small_calls_share_one_kernel_for_all_lengths),
+      cmocka_unit_test(large_layers_get_vectors_and_little_overlap),
+      cmocka_unit_test(tiles_hold_whole_windows_and_channels),
+      cmocka_unit_test(a_window_too_large_for_shared_memory_is_refused),
+      cmocka_unit_test(every_choice_is_sound),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
