@@ -128,28 +128,29 @@ template <class Shape, class Score> struct SplitTile {
     softmax.start();
 #pragma unroll 1
     for (KeyBlock block = uniform(tile.last); block.index >= 0; block = softmax.next_block(block)) {
-      f32 runs[WIDTH / SPAN][SPAN / RUN][KEYS / 2], decay[2];
-      auto &s = runs[0][0];
+      f32 runs[SPAN / RUN][KEYS / 2], more[SPAN / RUN][KEYS / 2], decay[2];
+      auto &s = runs[0];
+      take_scores(runs, 0);
+#pragma unroll 1
+      for (int column = SPAN; column < WIDTH; column += SPAN) {
+        take_scores(more, column);
 #pragma unroll
-      for (int span = 0; span < WIDTH / SPAN; span++) {
-        take_scores(runs[span], span * SPAN);
-#pragma unroll
-        for (int i = 0; span && i < KEYS / 2; i++) s[i] += runs[span][0][i];
-        if (SPAN < WIDTH) pin(s); // or the additions wait, and keep their registers
+        for (int i = 0; i < KEYS / 2; i++) s[i] += more[0][i];
       }
       softmax.weigh(s, block, decay);
       u32 hi[KEYS / 4], lo[KEYS / 4];
 #pragma unroll
       for (int i = 0; i < KEYS / 4; i++)
         split_pair(s[2 * i] * WEIGHT_SCALE, s[2 * i + 1] * WEIGHT_SCALE, hi[i], lo[i]);
+      f32 part[KEYS / RUN][SPAN / 2];
 #pragma unroll
       for (int span = 0; span < WIDTH / SPAN; span++) {
-        f32 part[KEYS / RUN][SPAN / 2], *share = sums + span * SPAN / 2;
+        f32 *share = sums + span * SPAN / 2;
         take_values(part, hi, lo);
 #pragma unroll
         for (int i = 0; i < SPAN / 2; i++)
           share[i] = fmaf(share[i], decay[fragment_half(i)], part[0][i]);
-        if (SPAN < WIDTH) pin(sums);
+        if (SPAN < WIDTH) pin(sums); // or the additions wait, and keep their registers
       }
     }
 
