@@ -45,7 +45,6 @@ class StandinTest(unittest.TestCase):
             "reduce_resident",
             "reduce_streamed",
             "reduce_windows",
-            "normal_values",
             "scan",
             "sort_bitonic",
             "sort_block",
