@@ -83,3 +83,20 @@ bool addressing_follow_within(const Addressing *addressing, const Reach *reach, 
   }
   return true;
 }
+
+bool addressing_refine(const Addressing *addressing, Layout *domain, const Layout *shape,
+                       const Layout *input) {
+  Run runs[MAX_RANK];
+  int count = find_runs(shape, input, runs);
+  for (int d = 0; d < domain->rank && domain->rank < MAX_RANK; d++) {
+    for (int r = 1; r < count; r++) {
+      int64_t stride = addressing->stride[d], size = domain->shape[d];
+      int64_t inner = stride && runs[r].unit % stride == 0 ? runs[r].unit / stride : 1;
+      if (inner == 1 || inner >= size || size % inner) continue;
+      layout_insert_dim(domain, d);
+      domain->shape[d] = size / inner, domain->shape[d + 1] = inner;
+      return true;
+    }
+  }
+  return false;
+}

@@ -30,3 +30,8 @@ bool addressing_follow(const Addressing *addressing, const Layout *domain, const
                        const Layout *input, Addressing *result);
 bool addressing_follow_within(const Addressing *addressing, const Reach *reach, const Layout *shape,
                               const Layout *input, Addressing *result);
+
+// Where that has failed because one dimension of the domain crosses the end of one of the input's:
+// makes it two dimensions that do not, and returns true.
+bool addressing_refine(const Addressing *addressing, Layout *domain, const Layout *shape,
+                       const Layout *input);

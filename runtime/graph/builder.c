@@ -201,10 +201,9 @@ Obstacle builder_add(Builder *builder, Node *node) {
   return OBSTACLE_NONE;
 }
 
-Obstacle builder_start(Builder *builder, Graph *graph, Node *seed) {
-  builder->graph = graph;
-  bool covers_input = primitive_info(seed->primitive)->domain == DOMAIN_ROWS;
-  builder->domain = (covers_input ? seed->inputs[0] : seed)->view.layout;
+static Obstacle start_over(Builder *builder, Node *seed, const Layout *domain) {
+  builder->domain = *domain;
+  builder->finer_domain.rank = 0;
   addressing_init(&builder->each_point, &builder->domain);
   builder->state = (BuilderState){0};
   if (builder->boxes) lay_out_boxes(builder, seed);
@@ -216,6 +215,18 @@ Obstacle builder_start(Builder *builder, Graph *graph, Node *seed) {
   builder->step.program.primitive = PRIMITIVE_MAP;
   Obstacle obstacle = builder_add(builder, seed);
   if (obstacle == OBSTACLE_FULL) builder->cut = builder->largest;
+  return obstacle;
+}
+
+// A reduction's input may come from one with more dimensions, as a group norm's result does.
+Obstacle builder_start(Builder *builder, Graph *graph, Node *seed) {
+  builder->graph = graph;
+  bool covers_input = primitive_info(seed->primitive)->domain == DOMAIN_ROWS;
+  Obstacle obstacle =
+      start_over(builder, seed, &(covers_input ? seed->inputs[0] : seed)->view.layout);
+  while (obstacle == OBSTACLE_VIEW && seed->primitive == PRIMITIVE_REDUCE &&
+         builder->finer_domain.rank > builder->domain.rank)
+    obstacle = start_over(builder, seed, &builder->finer_domain);
   return obstacle;
 }
 

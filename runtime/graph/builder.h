@@ -83,6 +83,7 @@ typedef struct Boxes Boxes;
 typedef struct {
   Graph *graph;
   Layout domain;
+  Layout finer_domain; // of a greater rank, if that might get past an OBSTACLE_VIEW
   Reach reach;
   Shift shifts[REACH_MAX_RANK];
   int64_t points, rows;

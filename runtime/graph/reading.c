@@ -206,8 +206,12 @@ Obstacle read_input(Builder *builder, const Layout *shape, const Addressing *add
   if (input->kind == NODE_CONSTANT) return emit_scalar(builder, input, (Scalar){0}, type, value);
   Addressing inner;
   if (!node_is_pending(input) || !layout_same_shape(shape, &input->view.layout)) {
-    if (!addressing_follow_within(addressing, &builder->reach, shape, &input->view.layout, &inner))
+    if (!addressing_follow_within(addressing, &builder->reach, shape, &input->view.layout,
+                                  &inner)) {
+      builder->finer_domain = builder->domain;
+      addressing_refine(addressing, &builder->finer_domain, shape, &input->view.layout);
       return OBSTACLE_VIEW;
+    }
     addressing = &inner;
   }
   return read_source(builder, input, addressing, type, value);

@@ -330,6 +330,12 @@ local CUTS = {
       return x:silu():group_norm(2, x[1], x[2]):relu() * x[3]
     end,
   },
+  reduction_of_a_group_norm = {
+    "reduction reduction",
+    function(x)
+      return x:reshape { 1, 4, 4, 3 }:group_norm(2, x[1]:narrow(1, 1, 4)):max_pool(2)
+    end,
+  },
   norm_of_product = {
     lf.device() == "cpu" and "matmul" or "matmul reduction", -- it is too small for a GPU to gain
     function(x, w, b)
