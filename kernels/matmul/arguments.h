@@ -98,6 +98,12 @@ typedef struct {
   unsigned whole_tiles, split_k_tiles, slices;
 } TileSchedule;
 
+// For a top-k, each row of tiles is cut into strips, and one block walks along each.
+typedef struct {
+  int count, tiles; // of a row, and in each but its last
+  int kept;
+} Strips;
+
 // What every sum needs to know about a column that was split in advance: see survey.cuh.
 typedef struct {
   float unscale;
@@ -136,6 +142,8 @@ typedef struct {
   ColumnNotes notes;
   float guard_factor, bias_strength;
   RepairTotals *repairs;
+
+  Strips strips;
 } TileArguments;
 
 enum { PRESPLIT_THREADS = 256, PRESPLIT_RUN = 8, PRESPLIT_HELD_RUNS = 4 };

@@ -120,6 +120,13 @@ template <class Io, class EpilogueLayout> struct VectorPrefetch : Io {
       asm volatile("prefetch.global.L1 [%0];" ::"l"(this->template address<OPERAND, T>(0, 0)));
     return {};
   }
+  template <class Kind, int SLOT, int PHASE, class Values> DEVICE auto reduce(Values values) const {
+    return values;
+  }
+  template <class Kind, int SLOT, int PHASE, class Values, class Positions>
+  DEVICE auto reduce(Values, Positions positions) const {
+    return positions;
+  }
   template <int OPERAND, class T, bool PER_ROW, class Values> DEVICE void store(Values) const {}
 };
 

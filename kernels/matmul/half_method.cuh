@@ -2,13 +2,18 @@
 #pragma once
 #include "matmul/tiles.cuh"
 
-template <class T, int COLUMNS_, int CLUSTER_SIZE_, bool ROWS_K_MAJOR, bool COLUMNS_K_MAJOR>
+// An epilogue that reduces stays with the consumers. They then take turns at each tile's last
+// TURN_BLOCKS, so that one warpgroup multiplies while the other reduces.
+template <class T, int COLUMNS_, int CLUSTER_SIZE_, bool ROWS_K_MAJOR, bool COLUMNS_K_MAJOR,
+          bool REDUCES>
 struct HalfMethod {
   static constexpr int COLUMNS = COLUMNS_, CLUSTER_SIZE = CLUSTER_SIZE_;
-  static constexpr bool GATHERS = false, HAS_EPILOGUE_WARPS = true, FOLLOWS_PREPASS = false;
-  static constexpr int CONSUMER_REGISTERS = COLUMNS == 256 ? 208 : 184;
-  // The rest of shared memory holds subtiles for the epilogue warps.
-  static constexpr int ROW_STAGE_BYTES = TILE_ROWS * BLOCK_K * 2, PIPELINE_BYTES = 160 * 1024;
+  static constexpr bool GATHERS = false, HAS_EPILOGUE_WARPS = !REDUCES, FOLLOWS_PREPASS = false;
+  static constexpr int CONSUMER_REGISTERS = REDUCES ? 232 : COLUMNS == 256 ? 208 : 184;
+  static constexpr int TURN_BLOCKS = 2; // the stages must hold one more
+  // The rest of shared memory holds subtiles, twice as many if there are epilogue warps.
+  static constexpr int ROW_STAGE_BYTES = TILE_ROWS * BLOCK_K * 2;
+  static constexpr int PIPELINE_BYTES = (HAS_EPILOGUE_WARPS ? 160 : 192) * 1024;
   static constexpr int COLUMN_STAGES = PIPELINE_BYTES / (ROW_STAGE_BYTES + COLUMNS * BLOCK_K * 2);
   using Columns = Pipeline<T, COLUMNS, BLOCK_K, COLUMNS_K_MAJOR, COLUMN_STAGES, CLUSTER_SIZE>;
   using Rows = Pipeline<T, TILE_ROWS, BLOCK_K, ROWS_K_MAJOR,
@@ -35,8 +40,11 @@ struct HalfMethod {
 #pragma unroll
     for (f32 &sum : accum) sum = 0;
     pin(accum);
+    // The first turn is given, and the one left over at the end is taken.
+    if (REDUCES && warp >= 4 && uniform(job.is_first)) pass_turn(0);
 #pragma unroll 1
     for (int block = 0; block < blocks; block++) {
+      if (REDUCES && block == max(blocks - TURN_BLOCKS, 0)) await_turn(warp / 4);
       u32 row_stage = rows.acquire(), column_stage = columns.acquire();
       u64 a = advanced(matrix_descriptor(rows.memory + warp / 4 * (Rows::STAGE_BYTES / 2)),
                        row_stage * Rows::STAGE_BYTES);
@@ -47,6 +55,7 @@ struct HalfMethod {
         wgmma<T, ROWS_K_MAJOR, COLUMNS_K_MAJOR>(accum, advanced(a, k * ROW_K_BYTES),
                                                 advanced(b, k * COLUMN_K_BYTES), true);
       wgmma_commit();
+      if (REDUCES && block == blocks - 1) pass_turn(1 - warp / 4);
       if (block == blocks / 2) midway();
       wgmma_wait<1>();
       if (block > 0) rows.release(last_row_stage), columns.release(last_column_stage);
@@ -55,5 +64,6 @@ struct HalfMethod {
     wgmma_wait<0>();
     pin(accum);
     rows.release(last_row_stage), columns.release(last_column_stage);
+    if (REDUCES && warp < 4 && uniform(job.is_last)) await_turn(0);
   }
 };

@@ -8,7 +8,7 @@ struct Job {
   u32 batch;
   int row, column;            // of the tile's first output
   int first_block, end_block; // along k
-  int split_k_tile, slice;    // split_k_tile is negative for a whole tile
+  int split_k_tile, slice;    // the first is negative for a whole tile, whose slice is its strip
   bool is_first, is_last;     // of its block
 };
 
@@ -45,6 +45,23 @@ DEVICE void for_each_job(const TileSchedule &schedule, Work work) {
     Job job = find_job<COLUMNS, CLUSTER_SIZE>(schedule, index);
     job.is_first = index < clusters, job.is_last = index + clusters >= jobs;
     work(job);
+  }
+}
+
+// The blocks that run together have different rows, and so share their columns in L2.
+template <int COLUMNS, int CLUSTER_SIZE, class Work>
+DEVICE void for_each_job_in_strips(const TileSchedule &schedule, const Strips &strips, Work work) {
+  u32 first = blockIdx.x / CLUSTER_SIZE * strips.tiles;
+  u32 end = schedule.whole_tiles / schedule.column_tiles * strips.count * strips.tiles;
+  for (u32 next = first; next < end;) {
+    u32 index = next, unit = index / strips.tiles, line = unit / schedule.row_tiles;
+    u32 strip = line % strips.count, tile = strip * strips.tiles + index % strips.tiles;
+    bool ends_strip = index % strips.tiles == strips.tiles - 1 || tile == schedule.column_tiles - 1;
+    next = ends_strip ? (unit + gridDim.x / CLUSTER_SIZE) * strips.tiles : index + 1;
+    u32 row_tile =
+        unit % schedule.row_tiles * CLUSTER_SIZE + (CLUSTER_SIZE > 1 ? cluster_rank() : 0);
+    work(Job{line / strips.count, int(row_tile * TILE_ROWS), int(tile * COLUMNS), 0,
+             (int)schedule.k_blocks, -1, (int)strip, index == first, next >= end});
   }
 }
 

@@ -6,13 +6,19 @@
 //
 // A Method (half_method.cuh, split_method.cuh) says what the stages hold and how they are
 // multiplied, and whether it can spare the registers and shared memory for epilogue warps.
+// A Finisher (boxes.cuh, top_k.cuh) is an epilogue that reduces, in place of the plain one.
 #pragma once
-#include "matmul/subtile.cuh"
+#include "matmul/fragment.cuh"
 
 constexpr int FIRST_EPILOGUE_WARP = CONSUMER_WARPS + 1, EPILOGUE_WARPS = 3;
 constexpr int LAUNCH_REGISTERS = 65536 / TILE_THREADS / 8 * 8; // a thread, before roles trade them
 
-template <class Method, class Program, class EpilogueLayout, bool TRANSPOSED, class Step>
+struct PlainFinisher {
+  static constexpr bool IN_STRIPS = false;
+};
+
+template <class Method, class Program, class EpilogueLayout, bool TRANSPOSED, class Finisher,
+          class Step>
 struct TileBlock {
   static constexpr int COLUMNS = Method::COLUMNS, CLUSTER_SIZE = Method::CLUSTER_SIZE;
   static constexpr int SUBTILES = COLUMNS / SUBTILE_COLUMNS;
@@ -42,6 +48,13 @@ struct TileBlock {
                              shared_address(&memory.row_barriers)},
         columns{rows.memory + Rows::BYTES, shared_address(&memory.column_barriers)} {}
 
+  template <class Work> DEVICE void for_each_own_job(Work work) const {
+    if constexpr (Finisher::IN_STRIPS)
+      for_each_job_in_strips<COLUMNS, CLUSTER_SIZE>(arguments.schedule, arguments.strips, work);
+    else
+      for_each_job<COLUMNS, CLUSTER_SIZE>(arguments.schedule, work);
+  }
+
   // Brings the first rows to L2 while a pre-pass still runs. L2 is coherent, so this is safe even
   // if the kernel before this one is writing them.
   DEVICE void prefetch_rows(const TensorMap &row_map) const {
@@ -55,7 +68,7 @@ struct TileBlock {
   DEVICE void produce(const TensorMap &row_map, const TensorMap &column_map) {
     bool leads = threadIdx.x % WARPGROUP == 0;
     if (!leads && !Method::GATHERS) return;
-    for_each_job<COLUMNS, CLUSTER_SIZE>(arguments.schedule, [&](const Job &job) {
+    for_each_own_job([&](const Job &job) {
       i64 row_batch = batch_offset(job.batch, arguments.batches, arguments.row_batch_step);
       int column_batch = batch_offset(job.batch, arguments.batches, arguments.column_batch_step);
 #pragma unroll 1
@@ -99,12 +112,13 @@ struct TileBlock {
 
     Job &job = memory.jobs[warp];
     Method method(*this);
-    for_each_job<COLUMNS, CLUSTER_SIZE>(arguments.schedule, [&](const Job &next) {
+    Finisher finisher;
+    for_each_own_job([&](const Job &next) {
       __syncwarp();
       job = next;
       __syncwarp();
       f32 accum[COLUMNS / 2];
-      bool hands_over = uniform(goes_to_epilogue_warps(job));
+      bool hands_over = Method::HAS_EPILOGUE_WARPS && uniform(goes_to_epilogue_warps(job));
       prefetch_vectors(job);
       method.multiply(job, accum, [&] {
         if (holding) send(held, HELD);
@@ -114,7 +128,7 @@ struct TileBlock {
         send(accum, SENT_AT_ONCE * SUBTILE_ACCUMS);
       } else {
         if (Method::HAS_EPILOGUE_WARPS) handoff.await_empty(sent);
-        finish_here(job, memory.subtiles[warp][sent % WARP_SUBTILES], accum);
+        finish_here(finisher, job, memory.subtiles[warp][sent % WARP_SUBTILES], accum);
       }
 #pragma unroll
       for (int i = 0; i < HELD; i++)
@@ -129,27 +143,38 @@ struct TileBlock {
                                                TRANSPOSED ? row : column);
   }
 
-  DEVICE void finish_here(const Job &job, Subtile<TRANSPOSED> &subtile, f32 (&accum)[COLUMNS / 2]) {
-    int row = job.row + warp * WARP_ROWS, column = job.column;
-    u32 batch = job.batch, lane_row = Method::row_of_lane();
-    if (row >= arguments.rows.lines) return;
-    if (job.split_k_tile >= 0 && !reduce_split_k(arguments, job, warp, accum)) return;
+  DEVICE void finish_here(Finisher &finisher, const Job &job, Subtile<TRANSPOSED> &subtile,
+                          f32 (&accum)[COLUMNS / 2]) {
+    WarpPlace place = {job.batch, job.row + warp * WARP_ROWS, job.column, Method::row_of_lane()};
+    if (place.row >= arguments.rows.lines) return;
+    if (!Finisher::IN_STRIPS && job.split_k_tile >= 0 &&
+        !reduce_split_k(arguments, job, warp, accum))
+      return;
+    if constexpr (is_same<Finisher, PlainFinisher>)
+      finish_plainly(place, subtile, accum);
+    else
+      finisher.finish(arguments, step, job, place, subtile, accum);
+  }
+
+  DEVICE void finish_plainly(WarpPlace place, Subtile<TRANSPOSED> &subtile,
+                             f32 (&accum)[COLUMNS / 2]) {
+    int column = place.column;
 #pragma unroll 1
     for (int i = 0; i < SUBTILES && column < arguments.columns.lines;
          i++, column += SUBTILE_COLUMNS) {
       // Given an equality, the compiler would index the sums at run time, and so in memory.
 #pragma unroll
       for (int j = 0; j < SUBTILES; j++)
-        if (1 << i & 1 << j) subtile.write(lane_row, accum + j * SUBTILE_ACCUMS);
+        if (1 << i & 1 << j) subtile.write(place.lane_row, accum + j * SUBTILE_ACCUMS);
       __syncwarp();
-      subtile.template finish<Program, EpilogueLayout>(step, batch, row, column);
+      subtile.template finish<Program, EpilogueLayout>(step, place.batch, place.row, column);
       __syncwarp();
     }
   }
 
   DEVICE void run_epilogue_warp() {
     u32 received = 0;
-    for_each_job<COLUMNS, CLUSTER_SIZE>(arguments.schedule, [&](const Job &job) {
+    for_each_own_job([&](const Job &job) {
       if (!goes_to_epilogue_warps(job)) return;
 #pragma unroll 1
       for (int i = 0; i < SUBTILES; i++, received++) {
@@ -181,10 +206,11 @@ struct TileBlock {
   }
 };
 
-template <class Method, class Program, class EpilogueLayout, bool TRANSPOSED, class Step>
+template <class Method, class Program, class EpilogueLayout, bool TRANSPOSED, class Finisher,
+          class Step>
 DEVICE void multiply_tiles(const TensorMap &row_map, const TensorMap &column_map,
                            const TileArguments &arguments, const Step &step) {
-  using Block = TileBlock<Method, Program, EpilogueLayout, TRANSPOSED, Step>;
+  using Block = TileBlock<Method, Program, EpilogueLayout, TRANSPOSED, Finisher, Step>;
   extern __shared__ __align__(1024) char shared[];
   Block block(arguments, step, *(typename Block::Memory *)shared);
   block.init_barriers(row_map, column_map);
@@ -196,10 +222,11 @@ DEVICE void multiply_tiles(const TensorMap &row_map, const TensorMap &column_map
     block.consume();
   } else {
     shrink_registers<3 * LAUNCH_REGISTERS - 2 * Method::CONSUMER_REGISTERS>();
-    if (Method::HAS_EPILOGUE_WARPS && block.warp >= FIRST_EPILOGUE_WARP)
-      block.run_epilogue_warp();
-    else
+    if (Method::HAS_EPILOGUE_WARPS && block.warp >= FIRST_EPILOGUE_WARP) {
+      if constexpr (Method::HAS_EPILOGUE_WARPS) block.run_epilogue_warp();
+    } else {
       block.produce(row_map, column_map);
+    }
   }
   // A block must outlive its partner's last arrival at its barriers.
   if (Method::CLUSTER_SIZE > 1) cluster_sync_relaxed();

@@ -18,7 +18,7 @@ typedef struct {
 bool box_pieces_suit(const Step *step, int64_t points) {
   return min_i64(product_of(step->shape, step->rank) / box_points(step), LEAST_BOXES) <=
              points / box_points(step) ||
-         boxes_can_split(step);
+         (!step_stores_points(step) && boxes_can_split(step));
 }
 
 // Which side to double next: the least goes first. A convolution's piece takes whole images before
@@ -28,11 +28,10 @@ static int64_t turn_to_grow(const Step *step, const int64_t *extent, int d) {
   return extent[d] < step->box[d] ? extent[d] / WHOLE_BOX_BONUS : extent[d];
 }
 
-static void start_extent(const Step *step, int64_t *extent) {
-  bool can_split = boxes_can_split(step);
+static void start_extent(const Step *step, int64_t least_part, int64_t *extent) {
   int64_t part = 1;
   for (int d = step->rank - 1; d >= 0; d--) {
-    extent[d] = !can_split ? step->box[d] : min_i64(step->box[d], divide_up(LEAST_PART, part));
+    extent[d] = !least_part ? step->box[d] : min_i64(step->box[d], divide_up(least_part, part));
     if (step_has_window(step) && d == CONV_CHANNEL) extent[d] = step->shape[d];
     part *= min_i64(extent[d], step->box[d]);
   }
@@ -47,9 +46,8 @@ static int64_t even_extent(int64_t size, int64_t box, int64_t most) {
   return min_i64(extent, box);
 }
 
-static void choose_shape(const Step *step, int64_t points, PieceShape *shape) {
-  int64_t *extent = shape->extent;
-  start_extent(step, extent);
+void box_piece_extent(const Step *step, int64_t least_part, int64_t points, int64_t *extent) {
+  start_extent(step, least_part, extent);
   for (;;) {
     int next = -1;
     for (int d = 0; d < step->rank; d++)
@@ -64,6 +62,18 @@ static void choose_shape(const Step *step, int64_t points, PieceShape *shape) {
   }
   for (int d = 0; d < step->rank; d++)
     extent[d] = even_extent(step->shape[d], step->box[d], extent[d]);
+}
+
+void describe_pieces(const Preparation *preparation, const int64_t *extent) {
+  const Step *step = preparation->prepared->command.step;
+  int64_t count = 1;
+  for (int d = 0; d < step->rank; d++) count *= divide_up(step->shape[d], extent[d]);
+  if (count > 1) DESCRIBE(preparation, "; in %lld pieces", (long long)count);
+}
+
+static void choose_shape(const Step *step, int64_t points, PieceShape *shape) {
+  int64_t *extent = shape->extent;
+  box_piece_extent(step, boxes_can_split(step) ? LEAST_PART : 0, points, extent);
   int64_t size = (int64_t)dtype_size(dtype_compute(step->product.a.dtype));
   shape->sum_bytes = round_up(product_of(extent, step->rank) * size, STORAGE_ALIGNMENT);
 }
@@ -121,9 +131,7 @@ Status box_pieces_prepare(Device *device, const Preparation *preparation) {
     prepared->scratch_bytes = inner.scratch_bytes;
     if (prepared->scratch_bytes <= preparation->scratch_limit || points <= LEAST_POINTS) break;
   }
-  int64_t count = 1;
-  for (int d = 0; d < step->rank; d++) count *= divide_up(step->shape[d], shape->extent[d]);
-  if (count > 1) DESCRIBE(preparation, "; in %lld pieces", (long long)count);
+  describe_pieces(preparation, shape->extent);
   return STATUS_OK;
 }
 

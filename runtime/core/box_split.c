@@ -58,11 +58,6 @@ static int saved(Splitter *splitter, int value) {
   return load;
 }
 
-static int with_number(Rewriter *rewriter, Op op, int value, double number) {
-  return REWRITE(rewriter, op, value,
-                 rewrite_number(rewriter, rewritten_type(rewriter, value), number));
-}
-
 static int finite_or_zero(Rewriter *rewriter, int value) {
   int zero = rewrite_number(rewriter, rewritten_type(rewriter, value), 0);
   return REWRITE(rewriter, OP_WHERE, REWRITE(rewriter, OP_ISFINITE, value), value, zero);
@@ -75,7 +70,7 @@ static int merge_positions(Splitter *splitter, const Instruction *reduction) {
   int position = REWRITE(part, reduction->op, x, rewrite_copy(part, reduction->in[1]));
   // That of an empty part is the largest integer.
   if (box_points(part->from) < INT32_MAX)
-    position = rewrite_cast(part, DTYPE_I32, with_number(part, OP_MINIMUM, position, INT32_MAX));
+    position = rewrite_cast(part, DTYPE_I32, rewrite_with(part, OP_MINIMUM, position, INT32_MAX));
   position = REWRITE(merge, reduction->op, best, saved(splitter, position));
   return rewrite_cast(merge, reduction->dtype, position);
 }
@@ -102,15 +97,16 @@ static Moments find_moments(Splitter *splitter, int x, int r) {
   int count = REWRITE(part, OP_SUM, rewrite_number(part, rewritten_type(part, x), 1));
   // Terms this small cannot overflow. What they lose to underflow, the total makes up for.
   double scale = ldexp(1, -1 - ilogb((double)box_points(part->from)));
-  int sum = REWRITE(part, OP_SUM, with_number(part, OP_MUL, x, scale));
-  int mean = REWRITE(part, OP_DIV, sum, with_number(part, OP_MUL, count, 2 * scale));
+  int sum = REWRITE(part, OP_SUM, rewrite_with(part, OP_MUL, x, scale));
+  int mean = REWRITE(part, OP_DIV, sum, rewrite_with(part, OP_MUL, count, 2 * scale));
   int centre = finite_or_zero(part, mean);
-  Moments moments = {REWRITE(part, OP_SUB, with_number(part, OP_MUL, x, 0.5), centre), 0, 0, 0};
+  Moments moments = {REWRITE(part, OP_SUB, rewrite_with(part, OP_MUL, x, 0.5), centre), 0, 0, 0};
   moments.count = saved(splitter, count);
   moments.total = saved(splitter, REWRITE(part, OP_SUM, moments.deviation));
   centre = saved(splitter, centre);
-  int offset = REWRITE(merge, OP_SUB, centre, with_number(merge, OP_MUL, r, 0.5));
-  moments.offset = REWRITE(merge, OP_MUL, offset, with_number(merge, OP_MINIMUM, moments.count, 1));
+  int offset = REWRITE(merge, OP_SUB, centre, rewrite_with(merge, OP_MUL, r, 0.5));
+  moments.offset =
+      REWRITE(merge, OP_MUL, offset, rewrite_with(merge, OP_MINIMUM, moments.count, 1));
   return moments;
 }
 
@@ -152,11 +148,11 @@ static int merge_reduction(Rewriter *merge, const Instruction *reduction) {
   Moments moments = find_moments(splitter, x, r);
   if (term.kind == TERM_SQUARE) {
     int sum = REWRITE(merge, OP_SUM, squares(splitter, moments, term.k));
-    return with_number(merge, OP_MUL, with_number(merge, OP_MAXIMUM, sum, 0), 4);
+    return rewrite_with(merge, OP_MUL, rewrite_with(merge, OP_MAXIMUM, sum, 0), 4);
   }
   int moved = REWRITE(merge, OP_MUL, moments.count, moments.offset);
   int sum = REWRITE(merge, OP_SUM, REWRITE(merge, OP_ADD, moments.total, moved));
-  return with_number(merge, OP_MUL, sum, 2);
+  return rewrite_with(merge, OP_MUL, sum, 2);
 }
 
 // The dimensions that are not cut go innermost, where both steps run along them.
@@ -212,7 +208,7 @@ bool box_split(const Step *step, const BoxParts *parts, char *scratch, BoxSplit 
 }
 
 bool boxes_can_split(const Step *step) {
-  BoxParts points;
+  BoxParts points = {0};
   for (int d = 0; d < step->rank; d++) points.extent[d] = 1, points.count[d] = step->box[d];
   BoxSplit split;
   return box_split(step, &points, NULL, &split);

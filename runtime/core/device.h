@@ -95,6 +95,8 @@ struct Device {
   bool is_host;    // its memory can be addressed directly
   void *stream;    // where work is queued, if the device has streams
   bool compiles_forbidden;
+  // No matmul with fewer outputs gains by taking in reductions, so planning need not try.
+  int64_t least_boxed_matmul;
   MemoryUse *memory;
   Pool pool;
   Memo prepared; // the steps that have run lately

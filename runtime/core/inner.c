@@ -31,7 +31,9 @@ Status inner_command(InnerSteps *inner, const Command *command, char **buffers,
     if (inner->description) status = describe(device, command, inner->description);
   } else {
     Scalar *scalars = command->step ? command->step->scalars : NULL;
-    status = device->backend->run(device, &(Dispatch){prepared, buffers, scalars, free_scratch});
+    Prepared trusted = *prepared; // its indices are the runtime's own, so nothing waits for a fault
+    trusted.can_fault = false;
+    status = device->backend->run(device, &(Dispatch){&trusted, buffers, scalars, free_scratch});
   }
   prepared_release(prepared);
   return status;

@@ -20,6 +20,7 @@ core_sources = files(
   'op.c',
   'rewriting.c',
   'scatter.c',
+  'selection.c',
   'sort.c',
   'status.c',
   'step.c',

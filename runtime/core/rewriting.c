@@ -67,6 +67,13 @@ int rewrite_access(Rewriter *rewriter, Op op, const Operand *operand, bool per_r
              (Instruction){.op = op, .dtype = operand->dtype, .slot = slot, .in = {value}});
 }
 
+int rewrite_gather(Rewriter *rewriter, const Operand *operand, const int inputs[3]) {
+  return put(rewriter, (Instruction){.op = OP_GATHER,
+                                     .dtype = operand->dtype,
+                                     .slot = add_operand(rewriter, operand, false),
+                                     .in = {inputs[0], inputs[1], inputs[2]}});
+}
+
 int rewrite_number(Rewriter *rewriter, DType type, double number) {
   const Program *program = &rewriter->to->program;
   Scalar scalar = {.i64 = 0};
@@ -93,4 +100,9 @@ int rewrite_apply(Rewriter *rewriter, Op op, const int inputs[3]) {
   for (int i = 0; i < arity; i++) instruction.in[i] = inputs[i];
   if (op == OP_WHERE) instruction.in[0] = rewrite_cast(rewriter, instruction.dtype, inputs[0]);
   return put(rewriter, instruction);
+}
+
+int rewrite_with(Rewriter *rewriter, Op op, int value, double number) {
+  return REWRITE(rewriter, op, value,
+                 rewrite_number(rewriter, rewritten_type(rewriter, value), number));
 }

@@ -19,13 +19,16 @@ struct Rewriter {
 void rewriter_init(Rewriter *rewriter, const Step *from, Step *to);
 // An old instruction, with all that it needs.
 int rewrite_copy(Rewriter *rewriter, int value);
-// A load or a store. Only a store has a `value`.
+// A load or a store; only a store has a `value`.
 int rewrite_access(Rewriter *rewriter, Op op, const Operand *operand, bool per_row, int value);
+int rewrite_gather(Rewriter *rewriter, const Operand *operand, const int inputs[3]);
 int rewrite_number(Rewriter *rewriter, DType type, double number);
 int rewrite_cast(Rewriter *rewriter, DType type, int value);
 // An elementwise operation or a reduction, with as many inputs as it takes.
 int rewrite_apply(Rewriter *rewriter, Op op, const int inputs[3]);
 #define REWRITE(rewriter, op, ...) rewrite_apply(rewriter, op, (const int[3]){__VA_ARGS__})
+// The same, on a value and a number.
+int rewrite_with(Rewriter *rewriter, Op op, int value, double number);
 
 static inline DType rewritten_type(const Rewriter *rewriter, int value) {
   return dtype_compute(rewriter->to->program.code[value].dtype);

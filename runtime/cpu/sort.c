@@ -2,6 +2,7 @@
 // A few are kept in order, and more are sorted and thinned out whenever there are too many.
 #include "core/sort.h"
 
+#include "core/selection.h"
 #include "cpu/element.h"
 #include "cpu/primitives.h"
 #include "cpu/radix_sort.h"
@@ -145,6 +146,10 @@ static double cost_of(const SortPlan *plan) {
 }
 
 static Status prepare(Cpu *cpu, const Preparation *preparation) {
+  if (preparation->prepared->command.step) {
+    TRY(preparation_add_state(preparation, sizeof(SelectionPieces)));
+    return selection_prepare(&cpu->device, preparation, preparation->prepared->state);
+  }
   TRY(preparation_add_state(preparation, sizeof(SortPlan)));
   SortPlan *plan = preparation->prepared->state;
   const SortProblem *problem = &plan->problem;
@@ -163,6 +168,8 @@ static Status prepare(Cpu *cpu, const Preparation *preparation) {
 }
 
 static Status run(Cpu *cpu, const Dispatch *dispatch) {
+  if (dispatch->prepared->command.step)
+    return selection_run(&cpu->device, dispatch, dispatch->prepared->state);
   const SortPlan *plan = dispatch->prepared->state;
   Job job = {cpu, plan, dispatch};
   if (plan->parts == 1)

@@ -315,6 +315,7 @@ Status gpu_start(Gpu *gpu) {
   device_init(&gpu->device, &BACKEND, gpu->device.memory);
   gpu->kernel_budget.room = 2048;
   gpu->user_kernel_budget.room = 256;
+  gpu->device.least_boxed_matmul = gpu->traits.always_specializes ? 0 : 1 << 19;
   TRY(DRIVER(cuDevicePrimaryCtxRetain, &gpu->context, gpu->handle));
   RETURN_IN_CONTEXT(gpu, create_stream(gpu));
 }

@@ -21,7 +21,8 @@ int64_t gpu_piece_points(const Device *device, const Step *step) {
   (void)device;
   int64_t points = (input_bytes(step) + SPARE_SCRATCH_BYTES) /
                    (int64_t)dtype_size(dtype_compute(step->product.a.dtype));
-  return step_stores_points(step) || product_of(step->shape, step->rank) <= points ? 0 : points;
+  bool saves_memory = !step_stores_points(step) && product_of(step->shape, step->rank) > points;
+  return saves_memory || !step_has_boxes(step) ? points : 0;
 }
 
 static Status prepare(Gpu *gpu, const Preparation *preparation) {

@@ -3,7 +3,7 @@
 #include "cuda/sort.h"
 
 #include "core/sort.h"
-#include "cuda/primitives.h"
+#include "cuda/matmul/routes.h"
 #include "cuda/steps/tiling.h"
 
 enum {
@@ -191,6 +191,7 @@ typedef struct {
 } SortCommand;
 
 static Status prepare(Gpu *gpu, const Preparation *preparation) {
+  if (preparation->prepared->command.step) return prepare_top_k(gpu, preparation);
   TRY(preparation_add_state(preparation, sizeof(SortCommand)));
   SortCommand *sort = preparation->prepared->state;
   SortProblem problem = sort_problem(&preparation->prepared->command);
@@ -208,6 +209,7 @@ static Status prepare(Gpu *gpu, const Preparation *preparation) {
 }
 
 static Status run(Gpu *gpu, const Dispatch *dispatch) {
+  if (dispatch->prepared->command.step) return run_top_k(gpu, dispatch);
   SortCommand *sort = dispatch->prepared->state;
   sort->arguments.input = dispatch->buffers[SORT_INPUT];
   sort->arguments.values = dispatch->buffers[SORT_VALUES];

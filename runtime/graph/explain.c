@@ -66,6 +66,7 @@ static Status describe(Explanation *explanation, const Submission *work) {
   if (step) {
     describe_shape(&entry->shape, step);
     describe_operations(&entry->operations, &step->program);
+    if (work->command->primitive == PRIMITIVE_SORT) text_append(&entry->operations, ", topk");
   } else {
     const Layout *first = &command_tensors(work->command)->tensors[0].layout;
     text_append(&entry->shape, "%s", shape_text(first).text);

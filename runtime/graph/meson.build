@@ -29,6 +29,7 @@ graph_sources = files(
   'shortcut.c',
   'signature.c',
   'sort.c',
+  'stores.c',
   'subgraph.c',
   'thin_product.c',
   'transfer.c',

@@ -5,6 +5,7 @@
 #include "core/box_pieces.h"
 #include "graph/boxes.h"
 #include "graph/explain.h"
+#include "graph/stores.h"
 
 // How many nodes a search passes without a find before it gives up. It keeps planning linear.
 enum { LOOKAHEAD = 64 };
@@ -30,34 +31,6 @@ static int count_reads_of_members(Graph *graph, const Node *node) {
   int reads = 0;
   for (int i = 0; i < node->input_count; i++) reads += member_under(graph, node->inputs[i]) >= 0;
   return reads;
-}
-
-// Marks the members to store, and returns their number. Besides those that are needed, these are
-// the ones that later steps read and could not cheaply compute again.
-static int choose_stores(Builder *builder) {
-  int count = builder->state.members, stores = 0;
-  int readers[STEP_MAX_INSTRUCTIONS];
-  bool reachable[STEP_MAX_INSTRUCTIONS];
-  for (int m = 0; m < count; m++) readers[m] = builder->members[m].node->plan.uses;
-  for (int m = count - 1; m >= 0; m--) {
-    const Member *member = &builder->members[m];
-    const Node *node = member->node;
-    // After a reduction it is the rows that are worth storing: the rest can be redone from them.
-    bool follows_rows = builder_has_row_results(builder) ? !member->per_row : member->is_late;
-    bool redone = follows_rows && !node->plan.need && readers[m];
-    if (redone) readers[m] = 0;
-    for (int i = 0; i < member->input_count && !redone; i++) readers[member->inputs[i]]--;
-  }
-  for (int m = 0; m < count; m++) {
-    Member *member = &builder->members[m];
-    const Node *node = member->node;
-    reachable[m] = !node_is_heavy(node);
-    for (int i = 0; i < member->input_count; i++) reachable[m] &= reachable[member->inputs[i]];
-    member->stored = node->plan.need || (readers[m] && !reachable[m]);
-    reachable[m] |= member->stored;
-    stores += member->stored;
-  }
-  return stores;
 }
 
 static Obstacle try_to_add(Builder *builder, Node *node) {
@@ -106,103 +79,6 @@ static void grow(Planner *planner, Node *seed) {
   }
 }
 
-// Builds the step again if some members turned out to lead to no store.
-static void drop_idle_members(Builder *builder) {
-  int count = builder->state.members, useful_count = 0;
-  bool useful[STEP_MAX_INSTRUCTIONS] = {0};
-  for (int m = 0; m < count; m++) useful[m] = builder->members[m].stored;
-  for (int m = count - 1; m >= 0; m--) {
-    const Member *member = &builder->members[m];
-    useful_count += useful[m];
-    for (int i = 0; i < member->input_count && useful[m]; i++) useful[member->inputs[i]] = true;
-  }
-  if (useful_count == count) return;
-  builder_clear(builder);
-  builder_start(builder, builder->graph, builder->members[0].node);
-  for (int m = 1; m < count; m++) {
-    if (!useful[m]) continue;
-    builder->members[builder->state.members].stored = builder->members[m].stored;
-    builder_add(builder, builder->members[m].node);
-  }
-}
-
-static void store_member(Builder *builder, const Member *member, uintptr_t *next_address) {
-  Node *node = member->node;
-  bool stays_wide =
-      dtype_is_narrow(node->view.dtype) && node->plan.need != NEED_EXACT && !node->rounds;
-  place_in_memory(node, stays_wide ? DTYPE_F32 : node->view.dtype, next_address);
-  builder_store(builder, member);
-}
-
-// Says where each buffer comes from, and leaves stand-ins in the step for their addresses.
-static void take_addresses(Builder *builder, BufferSlot *slots) {
-  Step *step = &builder->step;
-  int operands = step->program.operand_count;
-  uintptr_t addresses[STEP_MAX_BUFFERS];
-  for (int i = 0; i < step_buffer_count(step); i++) {
-    const Node *node =
-        i < operands ? builder->operand_nodes[i] : builder->factor_nodes[i - operands];
-    Operand *operand = step_buffer(step, i);
-    addresses[i] = 0;
-    slots[i] = (BufferSlot){.use = BUFFER_POSITION, .offset = operand->start};
-    if (node->kind == NODE_POSITION) continue;
-    addresses[i] = (uintptr_t)operand->start;
-    uintptr_t first =
-        node_base(node) + (uintptr_t)node->view.layout.offset * dtype_size(operand->dtype);
-    slots[i] = (BufferSlot){BUFFER_READ, node->slot, .offset = (int64_t)(addresses[i] - first)};
-    int twin = 0;
-    while (addresses[twin] != addresses[i]) twin++;
-    operand->data = stand_in_address(twin, addresses[i]);
-  }
-}
-
-// The stores are the last operands, in the order of their members.
-static void mark_stores(const Builder *builder, BufferSlot *slots) {
-  BufferSlot *slot = slots + builder->step.program.operand_count;
-  for (int m = builder->state.members - 1; m >= 0; m--) {
-    const Node *node = builder->members[m].node;
-    if (!builder->members[m].stored) continue;
-    (--slot)->write = node->slot;
-    slot->use = node->kind == NODE_WRITE                   ? BUFFER_WRITE
-                : node->plan.stored_as == node->view.dtype ? BUFFER_RESULT
-                                                           : BUFFER_WIDE_RESULT;
-  }
-}
-
-static void take_scalars(const Builder *builder, ScalarSlot *slots) {
-  const Program *program = &builder->step.program;
-  for (const Instruction *at = program->code; at < program->code + program->length; at++) {
-    if (at->op != OP_SCALAR) continue;
-    const Node *constant = builder->scalar_nodes[at->slot];
-    slots[at->slot] = (ScalarSlot){!constant, constant ? constant->slot : 0, at->dtype,
-                                   builder->step.scalars[at->slot]};
-  }
-}
-
-// Last first, so that a reader retires its inputs while they are still unscheduled.
-static void retire_stored(Builder *builder) {
-  for (int m = 0; m < builder->state.members; m++)
-    if (builder->members[m].stored) // so that retiring a reader does not retire it a second time
-      builder->members[m].node->plan.need = NEED_EXACT;
-  for (int m = builder->state.members - 1; m >= 0; m--)
-    if (builder->members[m].stored) retire(builder->graph, builder->members[m].node);
-}
-
-// Completes the step that has grown. It is NULL if its boxes turn out impossible.
-static void bind_step(Planner *planner, BoundStep *bound) {
-  Builder *builder = &planner->builder;
-  choose_stores(builder);
-  drop_idle_members(builder);
-  for (int m = 0; m < builder->state.members; m++)
-    if (builder->members[m].stored)
-      store_member(builder, &builder->members[m], &planner->next_address);
-  builder_clear(builder);
-  if (!(bound->step = builder_finish(builder))) return;
-  take_addresses(builder, bound->buffers);
-  mark_stores(builder, bound->buffers);
-  take_scalars(builder, bound->scalars);
-}
-
 static Status schedule_step(Planner *planner, const Command *command, const BoundStep *bound) {
   Builder *builder = &planner->builder;
   retire_stored(builder);
@@ -219,7 +95,7 @@ static bool build_with_boxes(Planner *planner, Node *product, const Boxes *boxes
   planner->obstacle = OBSTACLE_NONE;
   builder_start(builder, planner->graph, product);
   grow(planner, product);
-  bind_step(planner, bound);
+  bind_step(builder, &planner->next_address, bound);
   builder->boxes = NULL;
   return bound->step != NULL;
 }
@@ -230,7 +106,9 @@ static Status schedule_with_boxes(Planner *planner, Node *product, bool *is_sche
   const Device *device = product->device;
   Boxes boxes;
   *is_scheduled = false;
-  if (!find_boxes(planner->graph, product, LOOKAHEAD, ++planner->searches, &boxes))
+  bool is_small =
+      product->primitive == PRIMITIVE_MATMUL && node_count(product) < device->least_boxed_matmul;
+  if (is_small || !find_boxes(planner->graph, product, LOOKAHEAD, ++planner->searches, &boxes))
     return STATUS_OK;
   for (int must_split = 0; must_split < 2; must_split++) {
     BoundStep bound;
@@ -247,6 +125,21 @@ static Status schedule_with_boxes(Planner *planner, Node *product, bool *is_sche
     return schedule_step(planner, &command, &bound);
   }
   return STATUS_OK;
+}
+
+// The top-k that is all that reads a product's step, whose store then has no memory; or NULL.
+static Node *take_top_k(Planner *planner, BoundStep *bound) {
+  const Builder *builder = &planner->builder;
+  const Program *program = &bound->step->program;
+  Node *scores = builder->members[builder->state.members - 1].node;
+  if (planner->occasion != EVALUATE_LAST || !step_has_product(bound->step) ||
+      program->code[program->length - 2].op == OP_STORE || scores->kind == NODE_WRITE)
+    return NULL;
+  Node *top_k = top_k_reading(planner->graph, scores, bound->step, LOOKAHEAD);
+  if (!top_k) return NULL;
+  scores->plan.need = NEED_NONE;
+  bound->buffers[program->operand_count - 1] = (BufferSlot){.use = BUFFER_POSITION};
+  return top_k;
 }
 
 // The step's store stands for handing the scores back, so it has no memory.
@@ -292,7 +185,11 @@ static Status advance_towards(Planner *planner, Node *wanted) {
   if (builder->takes_scores) return schedule_with_scores(planner, wanted);
   grow(planner, seed);
   BoundStep bound;
-  bind_step(planner, &bound);
+  bind_step(builder, &planner->next_address, &bound);
+  Node *top_k = take_top_k(planner, &bound);
+  if (top_k)
+    return schedule_whole_tensors(planner->graph, top_k, &bound, &planner->next_address,
+                                  planner->schedule);
   Command command = step_command(bound.step);
   return schedule_step(planner, &command, &bound);
 }

@@ -33,6 +33,10 @@ typedef struct {
 Status schedule_whole_tensors(Graph *graph, Node *first, const BoundStep *inner,
                               uintptr_t *next_address, Schedule *schedule);
 
+// The first live result of a top-k that alone reads the scores which the step stores, if the step
+// can take the place of its input; or NULL. See core/selection.h.
+Node *top_k_reading(Graph *graph, Node *scores, const Step *step, int lookahead);
+
 // evaluate.c
 // So that work which has failed is not tried again unless something else needs it.
 void graph_withdraw_requests(Graph *graph);

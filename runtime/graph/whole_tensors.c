@@ -1,6 +1,8 @@
 // Schedules the primitives that take whole tensors, in a command of their own.
 #include <string.h>
 
+#include "core/selection.h"
+#include "core/sort.h"
 #include "graph/needs.h"
 
 static bool are_siblings(const Node *a, const Node *b) {
@@ -66,4 +68,27 @@ Status schedule_whole_tensors(Graph *graph, Node *first, const BoundStep *inner,
   }
   return schedule_add(schedule, first->device, &command, slots, inner ? inner->scalars : NULL,
                       "nothing fuses with it");
+}
+
+static bool is_top_k_of(Graph *graph, const Node *node, const Node *scores) {
+  return node->primitive == PRIMITIVE_SORT && node_is_live(node) &&
+         node_source(graph, node->inputs[0]) == scores;
+}
+
+Node *top_k_reading(Graph *graph, Node *scores, const Step *step, int lookahead) {
+  Node *sort = scores->next;
+  for (; sort != &graph->pending && !is_top_k_of(graph, sort, scores); sort = sort->next)
+    if (!lookahead--) return NULL;
+  if (sort == &graph->pending || scores->requested) return NULL;
+  Node *next = sort->next;
+  int results = 1 + (next != &graph->pending && are_siblings(sort, next) && node_is_live(next));
+  SortAttributes top;
+  memcpy(&top, sort->attribute_words, sizeof top);
+  const Layout *input = &sort->inputs[0]->view.layout;
+  int dim = selection_dimension(step, sort->view.layout.stride[top.dim]);
+  bool suits = scores->plan.uses == results && layout_is_contiguous(input) &&
+               layout_count(input) == node_count(scores) && dim >= 0 &&
+               step->shape[dim] == input->shape[top.dim] && top.kept < step->shape[dim] &&
+               top.kept <= MOST_SELECTED;
+  return suits ? sort : NULL;
 }

@@ -1,10 +1,14 @@
--- Reductions that are part of a product's step. Each is held to the same work in f64, unfused.
+-- Reductions that are part of a product's step. Each is held to the same work unfused, in f64 on
+-- the CPU.
 local lf = require "lunafuse"
 local lu = require "luaunit"
 local expect = require "support.expect"
 
 local KEEP = { keepdim = true }
 local ON_CPU = lf.device() == "cpu"
+local TAKES_SMALL_PRODUCTS = ON_CPU
+  or os.getenv "LUNAFUSE_SPECIALIZE" == "always"
+    and lf.explain(lf.matmul, lf.ones { 4096, 256 }, lf.ones { 256, 256 })[1].kernel:find "tiles"
 
 local tests = {}
 
@@ -16,14 +20,14 @@ end
 
 local function widened(list)
   local wide = {}
-  for i, t in ipairs(list) do wide[i] = t:to "f64" end
+  for i, t in ipairs(list) do wide[i] = t:to "cpu":to "f64" end
   return table.unpack(wide)
 end
 
 -- Elements must agree to within `tolerance` of the largest, and where they are not finite.
 local function expect_close(actual, wanted, tolerance, what)
   lu.assertEquals(actual:shape(), wanted:shape(), what)
-  actual, wanted = actual:to "f64", wanted:to "f64"
+  actual, wanted = widened { actual, wanted }
   local largest = lf.where(wanted:isfinite(), wanted, 0):abs():max():item()
   local close = (actual - wanted):abs():le(tolerance * largest)
   local agree = close | actual:eq(wanted) | (actual:isnan() & wanted:isnan())
@@ -125,10 +129,11 @@ function tests.test_norms_and_softmax_after_a_product()
         scale, shift)
     end
   end
-  if ON_CPU then
-    expect.steps("matmul", after_linear(function(v) return v:layer_norm() end), factors(9, 4, 50))
-    expect.steps("matmul map", after_linear(function(v) return v:layer_norm() end),
-      factors(130, 4, 9600))
+  if TAKES_SMALL_PRODUCTS then
+    expect.steps("matmul", after_linear(lf.layer_norm), factors(9, 4, 50))
+  end
+  if TAKES_SMALL_PRODUCTS and not ON_CPU then
+    expect.steps("matmul map", after_linear(lf.layer_norm), factors(130, 4, 9600))
   end
 end
 
@@ -139,6 +144,10 @@ function tests.test_statistics_from_parts_survive_overflow_and_underflow()
       return (v * scale):layer_norm(nil, nil, { eps = 0 })
     end), 3e-6, x, w)
   end
+  for _, scale in ipairs { 2 ^ 57, 2 ^ -60 } do
+    local variance = after_linear(function(v) return ((v + 1e6) * scale):var(2) end)
+    check("var, scaled by " .. scale, variance, 3e-6, x, w)
+  end
   check("tiny and far from zero", after_linear(function(v)
     return ((v + 1e6) * 2 ^ -120):layer_norm(nil, nil, { eps = 0 })
   end), 3e-6, x, w)
@@ -148,13 +157,18 @@ function tests.test_statistics_from_parts_survive_overflow_and_underflow()
   end
 end
 
-function tests.test_values_that_are_not_finite()
-  local x, w = factors(130, 4, 9600)
+local function not_finite()
   local extra = lf.zeros { 130, 9600 }
   extra[1][9000], extra[2][17], extra[3][5000] = 0 / 0, math.huge, -math.huge
   extra[4]:fill(-math.huge)
   extra[5]:narrow(1, 1, 9599):fill(-math.huge)
   extra[6][9599], extra[6][300], extra[7][1], extra[7][9600] = 0 / 0, 0 / 0, math.huge, -math.huge
+  extra[8]:fill(0 / 0)
+  return extra
+end
+
+function tests.test_values_that_are_not_finite()
+  local extra, x, w = not_finite(), factors(130, 4, 9600)
   for name, finish in pairs(ALONG) do
     check(name, after_linear(function(v, p) return finish(v + p, 2) end), 2e-6, x, w, extra)
   end
@@ -168,6 +182,39 @@ function tests.test_other_dtypes()
       check(name .. " in " .. dtype, after_linear(function(v) return ALONG[name](v, 2) end),
         dtype == "f64" and 1e-13 or 2 ^ -8, x, w)
     end
+  end
+end
+
+local function top(count, d, largest)
+  return function(v) return v:topk(count, d, { largest = largest }) end
+end
+
+function tests.test_the_best_few_of_each_row_or_column()
+  for _, case in ipairs { { 5, 7, 3 }, { 2100, 600, 10 }, { 70, 20001, 32 }, { 300, 9000, 1 } } do
+    local x, w = factors(case[1], 8, case[2])
+    local name = ("%d of %d x %d"):format(case[3], case[1], case[2])
+    check(name, after_linear(top(case[3], 2, true)), 0, x, w)
+    check(name .. ", down columns", after_linear(top(case[3], 1, false)), 0, w, x)
+    expect.steps("matmul", after_linear(top(case[3], 2, true)), x, w)
+  end
+  local x, w = factors(130, 8, 9600)
+  check("values alone", after_linear(function(v) return (v:topk(100, 2)) end), 0, x, w)
+  check("indices alone", after_linear(function(v) return select(2, v:topk(5, 2)) end), 0, x, w)
+  check("with the scores", after_linear(function(v) return v, v:topk(5, 2) end), 0, x, w)
+  check("rising scores", after_linear(function(v, p) return (v + p):topk(9, 2) end), 0, x, w,
+    lf.arange(1, 9600):to "f32" * 9)
+  check("batches", function(a, b) return a:matmul(b:t()):topk(7, 3) end, 0,
+    x:reshape { 2, 65, 8 }, w:reshape { 2, 4800, 8 })
+  for _, largest in ipairs { true, false } do
+    check("not finite", after_linear(function(v, p) return top(6, 2, largest)(v + p) end), 0, x, w,
+      not_finite())
+  end
+  -- In bf16 many of these round to the same value, and then the first wins.
+  local scores = lf.fuse(after_linear(function(v) return v * 1.37 + 500 end))
+  x, w = x:to "bf16", w:to "bf16"
+  local wanted = { scores(x, w):topk(20, 2) }
+  for i, result in ipairs { lf.fuse(function() return scores(x, w):topk(20, 2) end)() } do
+    expect_close(result, wanted[i], 0, "bf16")
   end
 end
 
@@ -193,7 +240,8 @@ function tests.test_convolutions()
   } do
     check(name, function(a, b) return finish(a:conv(b, nil, { padding = 1 })) end, 3e-6, x, w)
     check(name .. ", transposed", function(a, b)
-      return finish(a:narrow(3, 1, 100):conv_transpose(b:transpose(1, 2), nil, { stride = { 2, 1 } }))
+      local part = a:narrow(3, 1, 100)
+      return finish(part:conv_transpose(b:transpose(1, 2), nil, { stride = { 2, 1 } }))
     end, 3e-6, x, w)
   end
   if ON_CPU then expect.steps("conv", function() return x:conv(w):relu():max_pool(2) end) end

@@ -68,6 +68,17 @@ for _, case in ipairs { { "f32", 56, 1 }, { "bf16", 7, 2 } } do
   end, empty(dtype, 64, 64, side, side), empty(dtype, 64, 64, 3, 3), empty(dtype, 64))
 end
 
+for _, dtype in ipairs { "f32", "bf16" } do
+  local x, w = empty(dtype, 4096, 128), empty(dtype, 32768, 128)
+  run(function()
+    local scores = x:linear(w)
+    if dtype == "f32" then
+      return scores:topk(10, 2)
+    end
+    return scores:logsumexp(2), scores:argmax(2)
+  end)
+end
+
 local function relative(s, i, j)
   return s + i - j
 end

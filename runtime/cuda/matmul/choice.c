@@ -188,3 +188,12 @@ void choose_matmul(const Problem *problem, const GpuTraits *traits, MatmulPlan *
   plan->epilogue_apart = false;
   plan->route = choose_specialized(problem, traits, plan);
 }
+
+double reducing_tiles_must_beat(const Problem *problem, const GpuTraits *traits) {
+  if (problem->step->product.engine == ENGINE_CUBLAS) return 0;
+  if (traits->always_specializes) return INFINITY;
+  MatmulPlan plan;
+  choose_matmul(problem, traits, &plan);
+  if (plan.epilogue_apart || (plan.route != ROUTE_TILES && plan.route != ROUTE_CUBLAS)) return 0;
+  return plan.route == ROUTE_TILES ? plan.tiles.microseconds : cublas_microseconds(problem);
+}

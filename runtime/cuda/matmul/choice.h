@@ -25,6 +25,9 @@ typedef struct {
   // Rows that TMA cannot read are gathered in f32, and first copied in 16 bits; so are columns.
   bool awkward_rows, awkward_columns;
   TileSchedule schedule;
+  int box; // the columns that its epilogue reduces together, or 0
+  Strips strips;
+  bool keeps_largest;
   int grid;
   // The parts of the scratch memory.
   int64_t row_bytes, column_bytes, summary_bytes, partial_bytes;
@@ -54,6 +57,19 @@ bool plan_tiles(const Problem *problem, const GpuTraits *traits, double to_beat,
 // The same, for the one shape of tile that all products below the large ones share.
 bool plan_common_tiles(const Problem *problem, const GpuTraits *traits, double to_beat,
                        TilePlan *plan);
+
+// Tiles of one width, whose epilogue reduces boxes or keeps the best of each row.
+typedef struct {
+  bool transposed, stores_points;
+  int columns, box, kept;
+  double cost; // see finisher_cost
+  int64_t stored_bytes;
+} TileRequest;
+bool plan_requested_tiles(const Problem *problem, const GpuTraits *traits,
+                          const TileRequest *request, double to_beat, TilePlan *plan);
+// The time of the product when its epilogue does not reduce, or 0 if it is not one for such tiles.
+double reducing_tiles_must_beat(const Problem *problem, const GpuTraits *traits);
+static inline bool tiles_reduce(const TilePlan *plan) { return plan->box || plan->strips.kept; }
 
 // How the pre-pass of an f32 plan is cut up: lines to a block, and blocks along them.
 typedef struct {

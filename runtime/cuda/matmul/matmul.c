@@ -37,6 +37,7 @@ static Status prepare_route(Gpu *gpu, const Problem *problem, const Preparation 
 
 static Status prepare(Gpu *gpu, const Preparation *preparation) {
   Prepared *prepared = preparation->prepared;
+  if (step_has_boxes(prepared->command.step)) return prepare_boxes(gpu, preparation);
   TRY(preparation_add_state(preparation, sizeof(PreparedMatmul)));
   PreparedMatmul *matmul = prepared->state;
   Step transposed;
@@ -52,6 +53,7 @@ static Status prepare(Gpu *gpu, const Preparation *preparation) {
 }
 
 static Status run(Gpu *gpu, const Dispatch *dispatch) {
+  if (step_has_boxes(dispatch->prepared->command.step)) return run_boxes(gpu, dispatch);
   const PreparedMatmul *matmul = dispatch->prepared->state;
   Step transposed;
   Problem problem;
@@ -66,4 +68,4 @@ static Status run(Gpu *gpu, const Dispatch *dispatch) {
   return run_dynamic(gpu, &problem, matmul, dispatch->scratch);
 }
 
-const GpuPrimitive gpu_matmul = {.prepare = prepare, .run = run};
+const GpuPrimitive gpu_matmul = {.prepare = prepare, .run = run, .takes_boxes = matmul_takes_boxes};

@@ -1,13 +1,16 @@
 cuda_sources += files(
+  'box_route.c',
   'choice.c',
   'cublas.c',
   'cublas_route.c',
   'dots.c',
   'dynamic.c',
   'dynamic_plan.c',
+  'finisher.c',
   'matmul.c',
   'problem.c',
   'small.c',
   'tile_plan.c',
   'tiles.c',
+  'top_k.c',
 )

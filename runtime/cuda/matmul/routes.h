@@ -21,6 +21,13 @@ typedef Status RunRoute(Gpu *gpu, const Problem *problem, const PreparedMatmul *
 PrepareRoute prepare_small, prepare_dynamic, prepare_dots, prepare_tiles, prepare_cublas;
 RunRoute run_small, run_dynamic, run_dots, run_tiles, run_cublas;
 
+// box_route.c and top_k.c, which keep states of their own.
+bool matmul_takes_boxes(const Gpu *gpu, const Step *step);
+Status prepare_boxes(Gpu *gpu, const Preparation *preparation);
+Status run_boxes(Gpu *gpu, const Dispatch *dispatch);
+Status prepare_top_k(Gpu *gpu, const Preparation *preparation);
+Status run_top_k(Gpu *gpu, const Dispatch *dispatch);
+
 // Copies a factor to another layout.
 Status prepare_factor_copy(Gpu *gpu, const Problem *problem, const Factor *from, const Factor *to,
                            Description *description);

@@ -53,6 +53,10 @@ static const TileCosts HALF_COSTS = {.launch = 5.6,
                                      .partial_megabyte = 0.38,
                                      .prepass = 2.37};
 static const double COPY_LAUNCH = 1.06, PRESPLIT_LINE = 1.5e-4;
+// In an epilogue that reduces: an instruction for each point of a unit, the f32 guard on a unit,
+// and a score that joins a top-k in each row.
+static const double UNIT_INSTRUCTION = 0.037, UNIT_GUARD = 0.3, INSERT = 0.4;
+enum { MOST_STRIP_WAVES = 8 };
 // In place of `write`, when tiles do little but store an output that is far larger than L2.
 static const double STREAMED_WRITE = 1.1;
 
@@ -124,9 +128,11 @@ PresplitShape presplit_shape(const Problem *problem, const GpuTraits *traits,
   return shape;
 }
 
-static int64_t scratch_allowed(const Problem *problem) {
+// An epilogue that reduces has no choice of which factor is split in advance.
+static int64_t scratch_allowed(const Problem *problem, const TilePlan *plan) {
   int64_t a = factor_bytes(problem, &problem->a), b = factor_bytes(problem, &problem->b);
-  return (problem->dtype == DTYPE_F32 ? min_i64(a, b) : a + b) + SPARE_SCRATCH_BYTES;
+  bool splits_smaller = problem->dtype == DTYPE_F32 && !tiles_reduce(plan);
+  return (splits_smaller ? min_i64(a, b) : a + b) + SPARE_SCRATCH_BYTES;
 }
 
 // Completes a plan whose width is chosen, with the tiles of its last wave cut into enough slices
@@ -157,7 +163,20 @@ static bool plan_schedule(const Problem *problem, const GpuTraits *traits, int r
     plan->summary_bytes = factor_matrices(problem, columns) * column_tiles * plan->columns *
                           summary_segments(&plan->schedule) * LINE_NOTE_BYTES;
   return sliced * plan->cluster_size * CONSUMER_WARPS <= MAX_SPLIT_K_PARTS &&
-         tile_scratch_bytes(plan) <= scratch_allowed(problem);
+         tile_scratch_bytes(plan) <= scratch_allowed(problem, plan);
+}
+
+static int64_t strips_in_all(const TilePlan *plan) {
+  return (int64_t)plan->schedule.whole_tiles / plan->schedule.column_tiles * plan->strips.count;
+}
+
+// Cuts the rows of a plan of whole tiles into enough strips to fill that many waves.
+static void plan_strips(const GpuTraits *traits, int waves, TilePlan *plan) {
+  int64_t clusters = traits->sm_count / plan->cluster_size, length = plan->schedule.column_tiles;
+  int64_t wanted = max_i64(waves * clusters / (plan->schedule.whole_tiles / length), 1);
+  plan->strips.tiles = (int)divide_up(length, wanted);
+  plan->strips.count = (int)divide_up(length, plan->strips.tiles);
+  plan->grid = (int)min_i64(clusters, strips_in_all(plan)) * plan->cluster_size;
 }
 
 static double waves_microseconds(const Problem *problem, const GpuTraits *traits,
@@ -173,6 +192,13 @@ static double waves_microseconds(const Problem *problem, const GpuTraits *traits
 
   int64_t clusters = traits->sm_count / plan->cluster_size,
           waves = schedule->whole_tiles / clusters;
+  if (plan->strips.kept) {
+    // Of n scores in random order, about k log(n / k) are at some time among the best k.
+    double kept = plan->strips.kept, tiles = plan->strips.tiles;
+    double inserts = kept * (1 + log(tiles * plan->columns / kept));
+    return (double)divide_up(strips_in_all(plan), clusters) *
+           (tiles * (schedule->k_blocks * k_block + end) + INSERT * inserts);
+  }
   int64_t last_jobs =
       schedule->whole_tiles % clusters + (int64_t)schedule->split_k_tiles * schedule->slices;
   double time = (double)waves * (schedule->k_blocks * k_block + end);
@@ -225,6 +251,32 @@ bool plan_tiles(const Problem *problem, const GpuTraits *traits, double to_beat,
   best->microseconds = to_beat;
   for (int transposed = 0; transposed < 2 && has_tiles(problem, traits); transposed++)
     search(problem, traits, transposed, WIDTHS, most_cluster_blocks(traits) > 1 ? 2 : 1, best);
+  return best->microseconds < to_beat;
+}
+
+bool plan_requested_tiles(const Problem *problem, const GpuTraits *traits,
+                          const TileRequest *request, double to_beat, TilePlan *best) {
+  best->microseconds = to_beat;
+  if (!has_tiles(problem, traits)) return false;
+  TilePlan plan = {.transposed = request->transposed,
+                   .columns = request->columns,
+                   .box = request->box,
+                   .strips.kept = request->kept};
+  plan_factors(problem, &plan);
+  Estimate estimate = start_estimate(problem, traits, &plan);
+  estimate.memory = estimate.costs->read * read_microseconds(problem) +
+                    estimate.costs->write * memory_microseconds(request->stored_bytes);
+  if (!request->stores_points) estimate.unit_end = problem->dtype == DTYPE_F32 ? UNIT_GUARD : 0;
+  estimate.unit_end += UNIT_INSTRUCTION * request->cost;
+  for (plan.cluster_size = most_cluster_blocks(traits) > 1 ? 2 : 1; plan.cluster_size;
+       plan.cluster_size--) {
+    for (int way = 0; way < (request->kept ? MOST_STRIP_WAVES : 3); way++) {
+      if (!plan_schedule(problem, traits, request->kept ? 0 : way, &plan)) continue;
+      if (request->kept) plan_strips(traits, way + 1, &plan);
+      plan.microseconds = plan_microseconds(problem, traits, &estimate, &plan);
+      if (plan.microseconds < best->microseconds) *best = plan;
+    }
+  }
   return best->microseconds < to_beat;
 }
 

@@ -1,6 +1,7 @@
 // Launches kernels/matmul/tiles.cuh, after whatever its factors need first.
 #include <string.h>
 
+#include "cuda/matmul/finisher.h"
 #include "cuda/matmul/routes.h"
 
 // The arguments of EpilogueLayout in epilogue.cuh.
@@ -10,8 +11,9 @@ typedef struct {
 
 typedef struct {
   EpilogueLayout layout;
+  Finisher finisher;
   uint16_t columns;
-  uint8_t dtype, rank, cluster_size, transposed, rows_k_major, columns_k_major, gathers, unused;
+  uint8_t dtype, rank, cluster_size, transposed, rows_k_major, columns_k_major, gathers, reduces;
 } Variant;
 
 static void instantiate_tiles(Text *source, const void *data) {
@@ -24,22 +26,23 @@ static void instantiate_tiles(Text *source, const void *data) {
   else
     text_append(source,
                 "#include \"matmul/half_method.cuh\"\n"
-                "using Method = HalfMethod<%s, %d, %d, %d, %d>;\n",
+                "using Method = HalfMethod<%s, %d, %d, %d, %d, %d>;\n",
                 dtype_name(variant->dtype), variant->columns, variant->cluster_size,
-                variant->rows_k_major, variant->columns_k_major);
+                variant->rows_k_major, variant->columns_k_major, variant->reduces);
   const EpilogueLayout *layout = &variant->layout;
-  text_append(
-      source,
-      "extern \"C\" __global__ void __launch_bounds__(TILE_THREADS, 1) matmul_tiles(\n"
-      "    const __grid_constant__ TensorMap rows, const __grid_constant__ TensorMap "
-      "columns,\n"
-      "    const __grid_constant__ TileArguments arguments,\n"
-      "    const __grid_constant__ ArgumentsOf<Program, %d> step) {\n"
-      "  multiply_tiles<Method, Program, EpilogueLayout<%d, %#x, %#x, %#x, %d>, %d>(rows, columns, "
-      "arguments, step);\n"
-      "}\n",
-      variant->rank, layout->width, layout->down, layout->across, layout->vector, layout->streams,
-      variant->transposed);
+  text_append(source, "using StoreLayout = EpilogueLayout<%d, %#x, %#x, %#x, %d>;\n", layout->width,
+              layout->down, layout->across, layout->vector, layout->streams);
+  finisher_write(source, &variant->finisher, variant->transposed);
+  text_append(source,
+              "extern \"C\" __global__ void __launch_bounds__(TILE_THREADS, 1) matmul_tiles(\n"
+              "    const __grid_constant__ TensorMap rows, const __grid_constant__ TensorMap "
+              "columns,\n"
+              "    const __grid_constant__ TileArguments arguments,\n"
+              "    const __grid_constant__ ArgumentsOf<Program, %d> step) {\n"
+              "  multiply_tiles<Method, Program, StoreLayout, %d, Finisher>(rows, columns, "
+              "arguments, step);\n"
+              "}\n",
+              variant->rank, variant->transposed);
 }
 
 static void instantiate_presplit(Text *source, const void *variant) {
@@ -61,10 +64,13 @@ static bool moves_by_runs(const Step *step, const Operand *operand, int width) {
   return operand->stride[step->rank - 1] == 1 && starts % min_i64(width * size, 16) == 0;
 }
 
-// Runs of 4 columns if the last store can take them; else neighbouring lanes take neighbours.
+// Runs of 4 columns if the last store of points can take them; else neighbouring lanes take
+// neighbours.
 static EpilogueLayout describe_layout(const Step *step, const GpuTraits *traits) {
   const Program *program = &step->program;
-  const Operand *last_store = &step->operands[program->code[program->length - 1].slot];
+  const Instruction *store = &program->code[program->length - 1];
+  while (store->per_row && store[-1].op == OP_STORE) store--;
+  const Operand *last_store = &step->operands[store->slot];
   bool wide = step->shape[step->rank - 1] % 4 == 0 && moves_by_runs(step, last_store, 4);
   int64_t bytes = product_of(step->shape, step->rank) * (int64_t)dtype_size(last_store->dtype);
   EpilogueLayout layout = {.width = wide ? 4 : 1, .streams = bytes > traits->l2_bytes};
@@ -197,6 +203,10 @@ static void describe_plan(const Preparation *preparation, const Problem *problem
   if (plan->schedule.split_k_tiles)
     DESCRIBE(preparation, ", split-K %u%s", plan->schedule.slices,
              plan->schedule.whole_tiles ? " in the last wave" : "");
+  if (plan->box) DESCRIBE(preparation, ", reducing runs of %d", plan->box);
+  if (plan->strips.kept)
+    DESCRIBE(preparation, ", keeping %d in strips of %d tiles", plan->strips.kept,
+             plan->strips.tiles);
   DESCRIBE(preparation, ")");
 }
 
@@ -228,7 +238,9 @@ Status prepare_tiles(Gpu *gpu, const Problem *problem, const Preparation *prepar
                      .transposed = plan->transposed,
                      .rows_k_major = factor_is_k_major(problem, &staged.rows),
                      .columns_k_major = factor_is_k_major(&staged.of_columns, &staged.columns),
-                     .gathers = gathers_rows(problem, plan)};
+                     .gathers = gathers_rows(problem, plan),
+                     .reduces = tiles_reduce(plan)};
+  finisher_init(&variant.finisher, problem, plan);
   KernelKey key = {&TILES, &step->program, &variant, sizeof variant};
   TRY(kernel_request(gpu, &key, description, &matmul->kernel));
   describe_plan(preparation, problem, plan);
@@ -258,7 +270,8 @@ Status run_tiles(Gpu *gpu, const Problem *problem, const PreparedMatmul *matmul,
       .notes = place_notes(plan, summaries),
       .guard_factor = guard_factor(problem->k),
       .bias_strength = bias_strength(problem->k),
-      .repairs = gpu->device.monitor.repairs};
+      .repairs = gpu->device.monitor.repairs,
+      .strips = plan->strips};
 
   bool splits = problem->dtype == DTYPE_F32;
   Staged staged;

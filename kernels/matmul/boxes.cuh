@@ -1,0 +1,197 @@
+// The epilogue of a step with reductions (runtime/core/boxes.h), whose boxes are runs of BOX
+// columns within a tile. That is a power of two up to a subtile's width, or else whole subtiles.
+//
+// A box of several subtiles takes a pass over them for each phase. Every pass runs the whole
+// program, and the compiler drops whatever that pass's reductions or stores do not depend on.
+#pragma once
+#include "matmul/fragment.cuh"
+#include "steps/partial.cuh"
+
+// Room for what each reduction has of a thread's two rows: a partial result, and later the result.
+struct BoxTotals {
+  u32 words[8][2][4];
+
+  template <class T> DEVICE T get(int slot, int half) const {
+    T value;
+    memcpy(&value, words[slot][half], sizeof value);
+    return value;
+  }
+  template <class T> DEVICE void set(int slot, int half, T value) {
+    memcpy(words[slot][half], &value, sizeof value);
+  }
+};
+
+// A program that only stores the sums, to send a value through Subtile::finish.
+template <int OPERAND, class T> struct StoreSums {
+  template <class Io> static DEVICE void run(Io &io) {
+    io.template store<OPERAND, T, false>(io.template product<f32>());
+  }
+};
+
+constexpr int ALL_PASSES = 0; // at once, as the subtile holds whole boxes
+
+template <class Boxes, int PASS, bool EDGE, class Step>
+struct BoxPass : Fragment<typename Boxes::Layout, EDGE, Step> {
+  using Base = Fragment<typename Boxes::Layout, EDGE, Step>;
+  using Base::has_column, Base::BOX_ACCUMS;
+  static constexpr int BOX = Boxes::Layout::BOX;
+  static constexpr u32 BOX_LANES = BOX == 2 ? 0 : BOX == 4 ? 1 : 3; // the bits in which they differ
+
+  Subtile<Boxes::Layout::TRANSPOSED> &staging;
+  BoxTotals &totals;
+  bool starts_box, ends_box;
+
+  template <class Partial, class Values>
+  DEVICE Partial merge_points(const Values &values, int half, int first) const {
+    return merge_run<BOX_ACCUMS>(first, [&](int j) {
+      int i = accum_index(half, j);
+      return Boxes::IS_RAGGED && !has_column(i) ? Partial::identity() : Partial{values[i]};
+    });
+  }
+
+  // Finding the extreme, and then its place, takes fewer instructions than carrying both.
+  template <class Kind, class T>
+  DEVICE auto merge_places(const Accums<T> &values, int half, int first) const {
+    constexpr bool GREATEST = is_same<Kind, OP_ARGMAX>;
+    auto best = merge_points<Extreme<T, GREATEST>>(values, half, first).value;
+    auto find = [&](auto matches) {
+      int column = fragment_column(accum_index(half, first + BOX_ACCUMS - 1), 0);
+#pragma unroll
+      for (int j = first + BOX_ACCUMS - 2; j >= first; j--)
+        if (matches(values[accum_index(half, j)]))
+          column = fragment_column(accum_index(half, j), 0);
+      return column;
+    };
+    int column = find([&](T value) { return value == best; });
+    if (__builtin_expect(best != best, 0)) {
+      asm volatile("");
+      column = find([](T value) { return value != value; });
+    }
+    return PlaceOfExtreme<T, i32, GREATEST>{best, column + own_column()};
+  }
+  DEVICE int own_column() const {
+    return this->subtile * SUBTILE_COLUMNS + this->warp.lane_column();
+  }
+
+  // Adds the subtile's share to a box. At its end, `finish` turns the total into the result.
+  template <int SLOT, class Partial, class Finish>
+  DEVICE void accumulate(Partial partial, int half, Finish finish) {
+    if (PASS != ALL_PASSES && !starts_box) partial.merge(totals.get<Partial>(SLOT, half));
+    if (PASS != ALL_PASSES) totals.set(SLOT, half, partial);
+    if (PASS == ALL_PASSES || ends_box) {
+      merge_lanes<BOX_LANES>(partial);
+      totals.set(SLOT, half, finish(partial));
+    }
+  }
+
+  template <int SLOT, int PHASE, class Result, class Reduce>
+  DEVICE auto for_each_box(Reduce reduce) {
+    Accums<Result> results;
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+#pragma unroll
+      for (int j = 0; j < ROW_ACCUMS; j++) {
+        if (j % BOX_ACCUMS == 0 && (PASS == ALL_PASSES || PASS == PHASE)) reduce(half, j);
+        results[accum_index(half, j)] = totals.get<Result>(SLOT, half);
+      }
+    }
+    return results;
+  }
+
+  template <class Kind, int SLOT, int PHASE, class T, int N>
+  DEVICE auto reduce(const Pack<T, N> &values) {
+    using Partial = typename ReductionBy<Kind, PHASE, T, T>::Partial;
+    return for_each_box<SLOT, PHASE, T>([&](int half, int first) {
+      accumulate<SLOT>(merge_points<Partial>(values, half, first), half,
+                       [](Partial total) { return total.result(); });
+    });
+  }
+
+  // Positions are evenly spaced along a row.
+  template <class Kind, int SLOT, int PHASE, class T, class Position>
+  DEVICE auto reduce(const Accums<T> &values, const Accums<Position> &positions) {
+    return for_each_box<SLOT, PHASE, Position>([&](int half, int first) {
+      accumulate<SLOT>(merge_places<Kind>(values, half, first), half, [&](auto total) {
+        Position own = positions[accum_index(half, 0)], next = positions[accum_index(half, 1)];
+        return own + (total.position - own_column()) * (next - own);
+      });
+    });
+  }
+
+  template <int OPERAND, class T, bool PER_ROW, class Values>
+  DEVICE void store(const Values &values) {
+    constexpr int WANTED_PASS = PER_ROW ? Boxes::PHASES + 1 : Boxes::STORE_PASS;
+    if constexpr (PASS != ALL_PASSES && PASS != WANTED_PASS) {
+      return;
+    } else if constexpr (!PER_ROW && is_same<Values, Accums<f32>>) {
+      // Through shared memory, as the lanes of a row cover too short a run.
+      staging.write(this->warp.lane_row, values.values);
+      __syncwarp();
+      staging.template finish<StoreSums<OPERAND, T>, typename Boxes::StoreLayout>(
+          this->step, this->warp.batch, this->warp.row, this->first_column());
+      __syncwarp();
+    } else if (!PER_ROW || (starts_box && (this->warp.lane & BOX_LANES) == 0)) {
+#pragma unroll
+      for (int i = 0; i < SUBTILE_ACCUMS; i++) {
+        if (PER_ROW && (i / 4 * 2 + i % 2) % BOX_ACCUMS) continue;
+        if (this->has_row(fragment_half(i)) && has_column(i))
+          *this->template address<OPERAND, T>(i) = narrow<T>(values[i]);
+      }
+    }
+  }
+};
+
+// Points are stored in STORE_PASS. Boxes that are IS_RAGGED may end past the last column. If it
+// UNROLLS, whole tiles get code for each subtile, with no masks and no copies.
+template <class Program, class Layout_, class StoreLayout_, int STORE_PASS_, bool IS_RAGGED_,
+          bool UNROLLS>
+struct BoxFinisher {
+  using Layout = Layout_;
+  using StoreLayout = StoreLayout_;
+  static constexpr int PHASES = Program::PHASES, STORE_PASS = STORE_PASS_;
+  static constexpr bool IS_RAGGED = IS_RAGGED_, IN_STRIPS = false;
+  static constexpr int BOX_SUBTILES = (Layout::BOX - 1) / SUBTILE_COLUMNS + 1;
+
+  // Subtiles `first` to `end` are one box, or one that holds whole boxes.
+  template <int PASS, bool EDGE, class Step, int N>
+  static DEVICE void run_from(const Step &step, WarpPlace warp,
+                              Subtile<Layout::TRANSPOSED> &staging, BoxTotals &totals,
+                              f32 (&accum)[N], int first, int end) {
+    int last = PASS > PHASES && STORE_PASS != PASS ? first : end - 1;
+#pragma unroll(EDGE ? 1 : BOX_SUBTILES)
+    for (int subtile = first; subtile <= last; subtile++) {
+      BoxPass<BoxFinisher, PASS, EDGE, Step> io{
+          {step, warp, subtile}, staging, totals, subtile == first, subtile == end - 1};
+      if constexpr (EDGE)
+        io.sums = subtile_of(accum, subtile);
+      else
+        memcpy(&io.sums, accum + subtile * SUBTILE_ACCUMS, sizeof io.sums);
+      Program::run(io);
+    }
+    if constexpr (PASS != ALL_PASSES && PASS <= PHASES) {
+      // A store makes the next subtile's loads come again, so the first values must not be kept.
+      if (PASS + 1 == STORE_PASS) pin(accum);
+      run_from<PASS + 1, EDGE>(step, warp, staging, totals, accum, first, end);
+    }
+  }
+
+  template <class Step, int N>
+  DEVICE void finish(const TileArguments &arguments, const Step &step, const Job &, WarpPlace warp,
+                     Subtile<Layout::TRANSPOSED> &staging, f32 (&accum)[N]) {
+    constexpr int SUBTILES = N / SUBTILE_ACCUMS, FIRST_PASS = BOX_SUBTILES > 1 ? 1 : ALL_PASSES;
+    int left = (int)arguments.columns.lines - warp.column;
+    BoxTotals totals = {};
+    if (UNROLLS && left >= SUBTILES * SUBTILE_COLUMNS) {
+#pragma unroll
+      for (int first = 0; first < SUBTILES; first += BOX_SUBTILES)
+        run_from<FIRST_PASS, false>(step, warp, staging, totals, accum, first,
+                                    first + BOX_SUBTILES);
+      return;
+    }
+    int subtiles = min((left - 1) / SUBTILE_COLUMNS + 1, SUBTILES);
+#pragma unroll 1
+    for (int first = 0; first < subtiles; first += BOX_SUBTILES)
+      run_from<FIRST_PASS, true>(step, warp, staging, totals, accum, first,
+                                 min(first + BOX_SUBTILES, subtiles));
+  }
+};
