@@ -28,16 +28,17 @@ end
 -- Moves each centre to the mean of the points nearest to it. Returns their mean squared distance
 -- before the move, and how many points changed their cluster.
 local improve = lf.fuse(function(points, centres, clusters)
+  -- Only reductions read the distances, so they are never stored.
   local distances = squared_distances(points, centres)
-  local nearest = distances:argmin(2)
+  local nearest, spread = distances:argmin(2), distances:min(2):mean()
   local changed = nearest:ne(clusters):sum()
   clusters:copy(nearest)
 
-  local members = lf.arange(1, CLUSTERS):unsqueeze(2):eq(nearest):to "f32"
-  local counts = members:sum(2, KEEP)
+  local sums = lf.zeros(centres:shape()):index_add(1, nearest, points)
+  local counts = nearest:bincount(CLUSTERS):unsqueeze(2)
   -- A centre that has lost all its points stays where it is.
-  centres:copy(lf.where(counts:gt(0), members:matmul(points) / counts, centres))
-  return distances:min(2):mean(), changed
+  centres:copy(lf.where(counts:gt(0), sums / counts, centres))
+  return spread, changed
 end)
 
 -- Each point is one of the true centres plus noise.
