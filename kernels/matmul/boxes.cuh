@@ -31,7 +31,7 @@ template <int OPERAND, class T> struct StoreSums {
 constexpr int ALL_PASSES = 0; // at once, as the subtile holds whole boxes
 
 template <class Boxes, int PASS, bool EDGE, class Step>
-struct BoxPass : Fragment<typename Boxes::Layout, EDGE, Step> {
+struct SubtilePass : Fragment<typename Boxes::Layout, EDGE, Step> {
   using Base = Fragment<typename Boxes::Layout, EDGE, Step>;
   using Base::has_column, Base::BOX_ACCUMS;
   static constexpr int BOX = Boxes::Layout::BOX;
@@ -160,7 +160,7 @@ struct BoxFinisher {
     int last = PASS > PHASES && STORE_PASS != PASS ? first : end - 1;
 #pragma unroll(EDGE ? 1 : BOX_SUBTILES)
     for (int subtile = first; subtile <= last; subtile++) {
-      BoxPass<BoxFinisher, PASS, EDGE, Step> io{
+      SubtilePass<BoxFinisher, PASS, EDGE, Step> io{
           {step, warp, subtile}, staging, totals, subtile == first, subtile == end - 1};
       if constexpr (EDGE)
         io.sums = subtile_of(accum, subtile);

@@ -7,7 +7,8 @@
 #include "matmul/split_rows.cuh"
 #include "matmul/tiles.cuh"
 
-template <int COLUMNS_, int CLUSTER_SIZE_, bool ROWS_K_MAJOR, bool GATHERS_> struct SplitMethod {
+template <int COLUMNS_, int CLUSTER_SIZE_, bool ROWS_K_MAJOR, bool GATHERS_, bool REDUCES>
+struct SplitMethod {
   static constexpr int COLUMNS = COLUMNS_, CLUSTER_SIZE = CLUSTER_SIZE_, ACCUMS = COLUMNS / 2;
   static constexpr bool GATHERS = GATHERS_, HAS_EPILOGUE_WARPS = false, FOLLOWS_PREPASS = true;
   static constexpr int CONSUMER_REGISTERS = COLUMNS == 256 ? 240 : 232;
@@ -123,10 +124,10 @@ template <int COLUMNS_, int CLUSTER_SIZE_, bool ROWS_K_MAJOR, bool GATHERS_> str
     }
   }
 
-  // A short tile is mostly stores. Keeping the last turn until after the guard sets the warpgroups
-  // far enough apart that one stores while the other computes.
+  // A short tile is mostly stores, unless it is reduced. Keeping the last turn until after the
+  // guard sets the warpgroups far enough apart that one stores while the other computes.
   static DEVICE bool passes_late(const Job &job) {
-    return job.end_block - job.first_block <= SHORT_TILE_BLOCKS && !job.is_last;
+    return !REDUCES && job.end_block - job.first_block <= SHORT_TILE_BLOCKS && !job.is_last;
   }
 
   template <class Midway> DEVICE void multiply(const Job &job, f32 (&accum)[ACCUMS], Midway) {

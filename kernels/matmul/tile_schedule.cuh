@@ -25,15 +25,20 @@ DEVICE Job find_job(const TileSchedule &schedule, u32 index) {
     job.first_block = slice_start(schedule.k_blocks, schedule.slices, job.slice);
     job.end_block = slice_start(schedule.k_blocks, schedule.slices, job.slice + 1);
   }
-  job.batch = tile / (schedule.row_tiles * schedule.column_tiles);
-  tile %= schedule.row_tiles * schedule.column_tiles;
+  // A short tile waits for each division here, so the usual cases go round them.
+  if (tile >= schedule.row_tiles * schedule.column_tiles) {
+    job.batch = tile / (schedule.row_tiles * schedule.column_tiles);
+    tile %= schedule.row_tiles * schedule.column_tiles;
+  }
 
   // Going down bands of rows makes the tiles in flight a square, whose operands stay in L2.
   constexpr u32 BAND = BAND_TILES / CLUSTER_SIZE;
   u32 top = tile / (BAND * schedule.column_tiles) * BAND;
   u32 height = min(BAND, schedule.row_tiles - top), in_band = tile - top * schedule.column_tiles;
-  job.row = ((top + in_band % height) * CLUSTER_SIZE + rank) * TILE_ROWS;
-  job.column = in_band / height * COLUMNS;
+  u32 column_tile = in_band / BAND;
+  if (height < BAND) column_tile = in_band / height;
+  job.row = ((top + in_band - column_tile * height) * CLUSTER_SIZE + rank) * TILE_ROWS;
+  job.column = column_tile * COLUMNS;
   return job;
 }
 

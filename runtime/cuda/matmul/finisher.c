@@ -2,6 +2,18 @@
 
 enum { MOST_UNROLLED_COST = 40, MOST_UNROLLED_K = 2048, SHUFFLE_COST = 8 };
 
+static bool only_sums_exponentials(const Program *program) {
+  bool has_any = false;
+  for (const Instruction *at = program->code; at < program->code + program->length; at++) {
+    for (int i = 0; i < OP_INFO[at->op].arity; i++) {
+      if (program->code[at->in[i]].op != OP_EXP) continue;
+      if (at->op != OP_SUM) return false;
+      has_any = true;
+    }
+  }
+  return has_any;
+}
+
 double finisher_cost(const Step *step, int box) {
   const Program *program = &step->program;
   double cost = 0, boxes_to_a_point = 1.0 / (double)max_i64(box / 4, 2);
@@ -48,6 +60,7 @@ void finisher_init(Finisher *finisher, const Problem *problem, const TilePlan *p
     finisher->largest = plan->keeps_largest;
     finisher->score = program->code[program->length - 1].dtype;
   } else {
+    finisher->quick_exp = only_sums_exponentials(program);
     finisher->is_ragged = step->shape[along] % plan->box != 0;
     finisher->unrolls = step->shape[along] >= plan->columns &&
                         finisher_unrolls(problem, finisher_cost(step, plan->box));
@@ -59,6 +72,7 @@ void finisher_write(Text *source, const Finisher *finisher, bool transposed) {
     text_append(source, "using Finisher = PlainFinisher;\n");
     return;
   }
+  if (finisher->quick_exp) text_append(source, "#include \"matmul/quick_exp.cuh\"\n");
   text_append(source,
               "#include \"matmul/%s.cuh\"\n"
               "using Layout = FragmentLayout<%d, %#x, %#x, %#x, %#x, %d>;\n",

@@ -21,8 +21,9 @@ static void instantiate_tiles(Text *source, const void *data) {
   if (variant->dtype == DTYPE_F32)
     text_append(source,
                 "#include \"matmul/split_method.cuh\"\n"
-                "using Method = SplitMethod<%d, %d, %d, %d>;\n",
-                variant->columns, variant->cluster_size, variant->rows_k_major, variant->gathers);
+                "using Method = SplitMethod<%d, %d, %d, %d, %d>;\n",
+                variant->columns, variant->cluster_size, variant->rows_k_major, variant->gathers,
+                variant->reduces);
   else
     text_append(source,
                 "#include \"matmul/half_method.cuh\"\n"
