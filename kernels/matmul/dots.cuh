@@ -27,7 +27,7 @@ template <class T, int COLUMNS, bool K_MAJOR, int RUN, bool SPLIT_K> struct Dots
       i64 k = WHOLE ? first + d * K_LANES : min(first + d * K_LANES, rows.k_end - K_RUN);
 #pragma unroll
       for (int r = 0; r < (K_MAJOR ? ROWS : 1); r++)
-        a[r][d / K_RUN] = rows.template aligned_run<RUN>(min(row + r, rows.lines - 1), k);
+        load_streaming(a[r][d / K_RUN], rows.address(min(row + r, rows.lines - 1), k));
 #pragma unroll
       for (int c = 0; c < COLUMNS; c++)
         b[c][d / K_RUN] = columns.template aligned_run<K_RUN>(min((i64)c, columns.lines - 1), k);

@@ -24,7 +24,7 @@ DEVICE void multiply_dots(const Panel<T> &rows, const Panel<T> &column, u32 run_
     for (int i = 0; i < LOADS; i++) {
       // Past the end it reads the first run again, as a branch would make each load wait its turn.
       int k = first + i * k_step < rows.depth ? first + i * k_step : first;
-      a[i] = *(decltype(+a))rows.at(row, k);
+      load_streaming(a[i], rows.at(row, k));
       b[i] = *(decltype(+b))column.at(0, k);
     }
 #pragma unroll

@@ -7,6 +7,20 @@ template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16
   T elements[N];
 };
 
+// For what is read only once, which then does not push code and smaller tensors out of the L2
+// cache.
+template <class Run> DEVICE void load_streaming(Run &run, const void *from) {
+  if constexpr (sizeof run == 16) {
+    uint4 words;
+    asm volatile("ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+                 : "l"(from));
+    memcpy(&run, &words, sizeof run);
+  } else {
+    run = *(const Run *)from;
+  }
+}
+
 // Where matrix number `batch` starts, given the sizes and strides of `rank` batch dimensions.
 template <class Index>
 DEVICE i64 batch_offset(Index batch, const i64 *size, const i64 *stride, int rank) {

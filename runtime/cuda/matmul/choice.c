@@ -9,7 +9,7 @@ enum {
   LARGE_BATCH = 64,
   LARGE_MICROSECONDS = 100,
   LARGE_GAIN_MICROSECONDS = 40,
-  LARGE_READ_MICROSECONDS = 8, // if it has no epilogue, and a few columns
+  LARGE_READ_MICROSECONDS = 8, // if it has one column, or a few and no epilogue
 };
 
 // Each round of k is a trip to memory, and threads share none of their loads.
@@ -156,7 +156,9 @@ static double choose_shared(const Problem *problem, const GpuTraits *traits, Mat
 // Whether a product repays kernels that are compiled for its shape, given its time without them.
 static bool pays_to_specialize(const Problem *problem, const GpuTraits *traits, double shared) {
   if (shared >= LARGE_MICROSECONDS || problem->batch_count >= LARGE_BATCH) return true;
-  if (has_few_columns(problem) && step_bare_product_target(problem->step) &&
+  // For one vector, the dots keep twice as many loads in flight as the dynamic kernel does.
+  bool has_one_column = min_i64(problem->a.lines, problem->b.lines) == 1;
+  if ((has_one_column || (has_few_columns(problem) && step_bare_product_target(problem->step))) &&
       read_microseconds(problem) >= LARGE_READ_MICROSECONDS)
     return true;
   // The length that varies may be m or n, and in a batch, as in attention, also k.
