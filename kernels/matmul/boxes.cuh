@@ -28,6 +28,23 @@ template <int OPERAND, class T> struct StoreSums {
   }
 };
 
+// 1 or 0, where `extreme` is that of some values which include this one, and NaN if any is.
+template <bool GREATEST, class T> DEVICE f32 equals_extreme(T value, T extreme) {
+  if constexpr (is_same<T, f32>) {
+    // One instruction for each value: whether it is NaN, or below the next float after the least.
+    // After Inf comes a NaN, which lets every value pass.
+    i32 least = __float_as_int((GREATEST ? -extreme : extreme) + 0.0f);
+    u32 bound = extreme != extreme ? 0xff800000 : least + (least < 0 ? -1 : 1);
+    f32 equals;
+    asm("set.ltu.f32.f32 %0, %1, %2;"
+        : "=f"(equals)
+        : "f"(GREATEST ? -value : value), "f"(__uint_as_float(bound)));
+    return equals;
+  } else {
+    return value == extreme || value != value;
+  }
+}
+
 constexpr int ALL_PASSES = 0; // at once, as the subtile holds whole boxes
 
 template <class Boxes, int PASS, bool EDGE, class Step>
@@ -54,19 +71,15 @@ struct SubtilePass : Fragment<typename Boxes::Layout, EDGE, Step> {
   DEVICE auto merge_places(const Accums<T> &values, int half, int first) const {
     constexpr bool GREATEST = is_same<Kind, OP_ARGMAX>;
     auto best = merge_points<Extreme<T, GREATEST>>(values, half, first).value;
-    auto find = [&](auto matches) {
-      int column = fragment_column(accum_index(half, first + BOX_ACCUMS - 1), 0);
+    // Each point that is as good adds 2^-column, so the exponent of the sum tells the first.
+    f32 matches = 0;
 #pragma unroll
-      for (int j = first + BOX_ACCUMS - 2; j >= first; j--)
-        if (matches(values[accum_index(half, j)]))
-          column = fragment_column(accum_index(half, j), 0);
-      return column;
-    };
-    int column = find([&](T value) { return value == best; });
-    if (__builtin_expect(best != best, 0)) {
-      asm volatile("");
-      column = find([](T value) { return value != value; });
+    for (int j = first; j < first + BOX_ACCUMS; j++) {
+      int i = accum_index(half, j);
+      f32 weight = __uint_as_float(127 - fragment_column(i, 0) << 23);
+      matches = fmaf(equals_extreme<GREATEST>(values[i], (T)best), weight, matches);
     }
+    int column = 127 - (__float_as_uint(matches) >> 23);
     return PlaceOfExtreme<T, i32, GREATEST>{best, column + own_column()};
   }
   DEVICE int own_column() const {

@@ -164,6 +164,7 @@ local function not_finite()
   extra[5]:narrow(1, 1, 9599):fill(-math.huge)
   extra[6][9599], extra[6][300], extra[7][1], extra[7][9600] = 0 / 0, 0 / 0, math.huge, -math.huge
   extra[8]:fill(0 / 0)
+  extra[9]:fill(math.huge)
   return extra
 end
 
