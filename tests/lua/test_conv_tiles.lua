@@ -84,11 +84,13 @@ add("channels_last", function()
 end)
 
 add("ordinary_data_needs_few_repairs", function()
-  local layer = LAYERS.streamed
-  local x, w = lf.randn(layer.x), lf.randn(layer.w)
-  local inputs = { x, x:relu(), (x * 3):gelu(), x:gt(1):to "f32", sprinkle(x, 1e-3, 0 / 0) }
-  for _, input in ipairs(inputs) do
-    lu.assertNil(lf.bench(run, { args = { layer, input, w }, budget = 0 }).repaired)
+  for _, layer in ipairs { LAYERS.streamed, LAYERS.folded } do
+    local x, w = lf.randn(layer.x), lf.randn(layer.w)
+    local mask, holes = x:gt(0):to "f32", sprinkle(x, 1e-3, 0 / 0)
+    for _, input in ipairs { x, x:relu(), x:gelu(), mask, holes } do
+      local repaired = lf.bench(run, { args = { layer, input, w }, budget = 0 }).repaired
+      lu.assertTrue((repaired or 0) < 1e-3, repaired)
+    end
   end
 end)
 

@@ -9,14 +9,14 @@ static const double CYCLES_PER_MICROSECOND = 1750, NARROWEST_WGMMA = 16;
 // That an SM moves in a cycle, while all do.
 static const double MEMORY_BYTES = 12.8, L2_BYTES = 28;
 
-// In cycles of an SM.
-static const double LAUNCH = 12000;
+// A least-squares fit to about 70 timings, with errors of 10%. In cycles of an SM:
+static const double LAUNCH = 15000;
 // A consumer's, for each wait on the tensor cores, chunk, piece, tile, and epilogue instruction.
-static const double WAIT = 400, CHUNK = 150, PIECE = 350, TILE = 500, INSTRUCTION = 6;
+static const double WAIT = 360, CHUNK = 100, PIECE = 370, TILE = 350, INSTRUCTION = 7.3;
 // A producer's, for each chunk and cell, by its halves; and what strided loads add.
-static const double FILL = 700, CELL[] = {130, 380}, STRIDED_CELL = 80, LOAD_LATENCY = 1500;
+static const double FILL = 400, CELL[] = {105, 260}, STRIDED_CELL = 90, LOAD_LATENCY = 1500;
 // Times the least that each resource allows.
-static const double SHARED = 1.5, ISSUE = 1.5, MEMORY = 1.1, L2 = 0.9, PREPASS = 3;
+static const double SHARED = 1.42, L2 = 0.83, PREPASS = 2.4;
 
 // What one tile takes of each resource, in cycles.
 typedef struct {
@@ -88,7 +88,7 @@ static Demands tile_demands(const TiledConv *conv, const GpuTraits *traits,
                        bytes / tile_count(plan) / MEMORY_BYTES * plan->grid / traits->sm_count};
 }
 
-static double sixth_power(double x) { return x * x * x * x * x * x; }
+static double fourth_power(double x) { return x * x * x * x; }
 
 double tile_plan_microseconds(const TiledConv *conv, const GpuTraits *traits,
                               const ConvTilePlan *plan, double epilogue) {
@@ -109,11 +109,11 @@ double tile_plan_microseconds(const TiledConv *conv, const GpuTraits *traits,
 
   double issue = tile_cells(plan) * (conv->halves == 2 ? 90 : 30) / 128 +
                  tiling->consumers * (own_instructions + 80 * waits + 300);
-  double of_sm = fmax(demands.tensor, fmax(demands.shared * SHARED, issue * ISSUE));
-  double of_memory = fmax(demands.l2 * L2, demands.memory * MEMORY);
+  double of_sm = fmax(demands.tensor, fmax(demands.shared * SHARED, issue));
+  double of_memory = fmax(demands.l2 * L2, demands.memory);
   // The longest of these would decide if they overlapped perfectly.
-  double tile = cbrt(sqrt(sixth_power(of_sm) + sixth_power(of_memory) + sixth_power(consumer) +
-                          sixth_power(plan->chunks * filling)));
+  double tile = sqrt(sqrt(fourth_power(of_sm) + fourth_power(of_memory) + fourth_power(consumer) +
+                          fourth_power(plan->chunks * filling)));
   double prepass =
       PREPASS * (double)tile_plan_scratch_bytes(conv, plan) / traits->sm_count / MEMORY_BYTES;
   double waves = ceil(tile_count(plan) / plan->grid);

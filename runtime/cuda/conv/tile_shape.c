@@ -19,6 +19,7 @@ enum {
   MOST_RAW_CELLS = 28,
   MOST_RAW_HELD = 4,
   MOST_CHUNK_BLOCKS = 256,
+  MOST_STAGES = 8,
   LONGEST_REACH = 1 << 28, // of a coordinate, and of an offset within a patch
   // With more than this, too little of the SM's memory is left as L1 for the loads in flight.
   PREFERRED_SHARED_BYTES = 195 << 10,
@@ -261,7 +262,7 @@ static bool add_raw_box(const TiledConv *conv, ConvTilePlan *plan) {
   return true;
 }
 
-// The weights stay if they leave room for two chunks. Otherwise both rings grow in turn.
+// The weights stay if they leave room for two chunks. Otherwise the rings grow in turn.
 static bool share_memory(const TiledConv *conv, const GpuTraits *traits, ConvTilePlan *plan) {
   ConvTiling *tiling = &plan->tiling;
   bool splits = conv->halves == 2;
@@ -285,6 +286,9 @@ static bool share_memory(const TiledConv *conv, const GpuTraits *traits, ConvTil
     if (chunk <= room) room -= chunk, tiling->patch_stages++;
     if (raw && raw <= room) room -= raw, tiling->raw_stages++;
   }
+  // Short k-blocks hide little of the weights' latency.
+  for (; !stays && block <= room && tiling->weight_stages < MOST_STAGES; room -= block)
+    tiling->weight_stages++;
   int weights = stays ? (int)plan->strip_bytes : tiling->weight_stages * block;
   others += tiling->raw_stages * raw;
   tiling->fixed_bytes = (others + tiling->patch_stages * chunk) / 128 * 128;
