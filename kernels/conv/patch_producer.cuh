@@ -2,8 +2,7 @@
 // value once for all the taps that meet it.
 //
 // An f32 chunk has one scale, which should depend on its largest value. To make only one pass, the
-// warps keep the scale of the chunk before, and do a chunk again in the rare case that it was
-// unfit.
+// warps keep the last scale, and do a chunk again in the rare case that this was unfit.
 #pragma once
 #include "conv/patch_sources.cuh"
 #include "matmul/survey.cuh"
@@ -11,6 +10,8 @@
 // A new scale takes the largest value to half of what it may be. An old one may leave it
 // lower, but not below LOWEST_TOP if that costs any bits.
 constexpr f32 HEADROOM = 2, HIGHEST_TOP = 0x1p15f, LOWEST_TOP = 0x1p11f;
+// Smaller chunks share its scale, at which any subnormal is far below what the guard accepts.
+constexpr f32 LEAST_CHUNK_TOP = 0x1p-105f;
 constexpr f32 LIKELY_TOP = 4; // of normalised activations
 
 template <class Layout> struct PatchProducer {
@@ -108,7 +109,7 @@ template <class Layout> struct PatchProducer {
 
   // The guard accepts nothing from a chunk with values from OVERFLOWING_TOP on, whatever its scale.
   DEVICE bool changes_scale(const PatchFacts &facts) {
-    f32 top = fmaxf(facts.top, UNDERFLOWING_TOP);
+    f32 top = fmaxf(facts.top, LEAST_CHUNK_TOP);
     bool is_unfit =
         top >= HIGHEST_TOP * scale.down || facts.marks & HAS_FAINT && top < LOWEST_TOP * scale.down;
     if (!is_unfit || top >= OVERFLOWING_TOP) return false;
@@ -119,6 +120,9 @@ template <class Layout> struct PatchProducer {
   DEVICE void split_chunk(Stage &stage) {
     PatchFacts facts;
     while (changes_scale(facts = merge(describe(copy(stage)), stage))) warps_sync<THREADS>();
+    // What the running sums may lose to underflow is less than one faint cell in every window.
+    if (facts.top > 0 && scale.down < Scale(UNDERFLOWING_TOP).down)
+      facts.marks |= HAS_FAINT, facts.zones = {~0u, ~0u}, facts.faint_cells++;
     so_far.top = fmaxf(so_far.top, facts.top), so_far.marks |= facts.marks;
     so_far.zones.add(facts.zones), so_far.faint_cells += facts.faint_cells;
     if (facts.faint_cells) so_far.faint_down = fmaxf(so_far.faint_down, scale.down);

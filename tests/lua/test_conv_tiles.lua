@@ -60,6 +60,7 @@ for name, layer in pairs(LAYERS) do
     local x, w = lf.randn(layer.x), lf.randn(layer.w)
     check(layer, x, w, "normal")
     check(layer, x:abs(), w:abs(), "positive")
+    check(layer, x * 1e-31, w, "tiny")
     check(layer, sprinkle(x, 1e-5, 1e13), w, "outliers")
     check(layer, sprinkle(x * 0, 1e-3, (x * 8):exp()), w, "sparse and widely spread")
     local scales = (lf.randn { layer.x[2] } * 6):exp()
@@ -87,7 +88,7 @@ add("ordinary_data_needs_few_repairs", function()
   for _, layer in ipairs { LAYERS.streamed, LAYERS.folded } do
     local x, w = lf.randn(layer.x), lf.randn(layer.w)
     local mask, holes = x:gt(0):to "f32", sprinkle(x, 1e-3, 0 / 0)
-    for _, input in ipairs { x, x:relu(), x:gelu(), mask, holes } do
+    for _, input in ipairs { x, x:relu(), x:gelu(), x * 1e-30, mask, holes } do
       local repaired = lf.bench(run, { args = { layer, input, w }, budget = 0 }).repaired
       lu.assertTrue((repaired or 0) < 1e-3, repaired)
     end
