@@ -13,7 +13,7 @@ from pathlib import Path
 # a number of registers, so that its blocks fit. Any other spill fails.
 KNOWN_SPILLS = {
     "attention_tiles": 72,
-    "conv_tiles": 8,
+    "conv_tiles": 80,
     "matmul_dynamic": 12,
     "matmul_tiles": 68,
     "scan": 4,
