@@ -8,6 +8,7 @@ enum {
   SCATTER_THREADS = 256,
   SCATTER_CHUNK = 32, // sorted entries that a thread takes in turn
   // See rows.cuh.
+  SCATTER_ROW_THREADS = 512,
   SCATTER_MOST_IN_ROW = 8192,
   SCATTER_SUM_BYTES = 12,
 };

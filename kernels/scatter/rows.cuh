@@ -43,7 +43,7 @@ static_assert(sizeof(FixedSum) == SCATTER_SUM_BYTES);
 
 template <class Body> DEVICE void for_each_in_block(u32 count, Body body) {
 #pragma unroll 4
-  for (u32 i = threadIdx.x; i < count; i += SCATTER_THREADS) body(i);
+  for (u32 i = threadIdx.x; i < count; i += SCATTER_ROW_THREADS) body(i);
   __syncthreads();
 }
 

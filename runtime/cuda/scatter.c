@@ -41,11 +41,12 @@ static void instantiate(Text *source, const void *given) {
   const char *name = FAMILIES[variant->kind].name;
   text_append(source,
               "#include \"scatter/%s.cuh\"\n"
-              "extern \"C\" __global__ void __launch_bounds__(SCATTER_THREADS)\n"
+              "extern \"C\" __global__ void __launch_bounds__(%d)\n"
               "    %s(const __grid_constant__ ScatterArguments scatter) {\n"
               "  await_previous_kernel();\n"
               "  %s<%s",
-              FILES[variant->kind], name, name,
+              FILES[variant->kind],
+              variant->kind == SCATTER_ROWS ? SCATTER_ROW_THREADS : SCATTER_THREADS, name, name,
               variant->adds ? dtype_name(variant->dtype) : unsigned_type(variant->size));
   if (variant->vector) text_append(source, ", %d", variant->vector);
   if (variant->key_size) text_append(source, ", %s", unsigned_type(variant->key_size));
@@ -200,7 +201,7 @@ static Status run(Gpu *gpu, const Dispatch *dispatch) {
   if (launch->is_sorted) return run_sorted(gpu, launch, &arguments, dispatch->scratch);
   if (launch->row_bytes) {
     LaunchShape shape = {.grid = {(unsigned)arguments.shape.batches.count},
-                         .threads = SCATTER_THREADS,
+                         .threads = SCATTER_ROW_THREADS,
                          .shared_bytes = launch->row_bytes};
     return gpu_launch(gpu, launch->values, &shape, (void *[]){&arguments});
   }
