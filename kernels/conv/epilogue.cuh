@@ -4,7 +4,6 @@
 // runtime/cuda/conv/epilogue.c writes the struct Epilogue.
 #pragma once
 #include "conv/tile_reduce.cuh"
-#include "scalar_division.cuh"
 
 template <class Program> using EpilogueArguments = ArgumentsOf<Program, CONV_RANK>;
 

@@ -3,6 +3,7 @@
 #include "cuda/program_source.h"
 
 void conv_epilogue_write(Text *source, const ConvEpilogue *epilogue) {
+  if (epilogue->divides_points) text_append(source, "#include \"scalar_division.cuh\"\n");
   text_append(source,
               "#include \"conv/epilogue.cuh\"\n"
               "struct Epilogue {\n"

@@ -14,6 +14,9 @@ typedef struct {
   TileWalk walk;
   int staged; // DType
   int wide;   // offsets within a tile need 64 bits
+  // The program divides each point by a number. Only then does it get scalar_division.cuh, whose
+  // test of range would keep the work on every copy of a box's result alive.
+  int divides_points;
 } ConvEpilogue;
 
 // tile_walk.c; these are pure.

@@ -101,6 +101,8 @@ static Work describe_program(ConvEpilogue *epilogue, const Step *step) {
     int cost = op_is_elementwise(at->op) ? OP_INFO[at->op].cost : 0;
     *(at->per_row ? &work.at_row : &work.at_point) += cost;
     if (!at->per_row && at->phase < program->phases) work.repeated += at->phase ? cost / 2.0 : cost;
+    if (at->op == OP_DIV && !at->per_row)
+      epilogue->divides_points |= program->code[at->in[1]].op == OP_SCALAR;
     if (!is_access(at)) continue;
     describe_operand(epilogue, step, at);
     *(at->per_row ? &work.row_accesses : &work.point_accesses) += walk->in_plane >> at->slot & 1;
