@@ -36,6 +36,7 @@ static Status prepare(Gpu *gpu, const Preparation *preparation) {
     prepared->state = NULL;
     prepared->scratch_bytes = 0;
     TRY(ROUTES[i]->primitive.prepare(gpu, preparation));
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the route has added its state
     ((ConvState *)prepared->state)->route = ROUTES[i];
     if (prepared->scratch_bytes <= preparation->scratch_limit) break;
   }
