@@ -87,8 +87,9 @@ template <class Half_, int PLANES_, int WIDTH_, int KEYS_, int GROUPS_> struct A
   static constexpr int SPAN = TOKEN_BYTES > 512 ? BOX_COLUMNS : WIDTH, RINGS = 3 - PLANES;
   static constexpr int FIT =
       (ROOM - QUERY_STAGES * QUERIES * TOKEN_BYTES) / (KEYS * PLANES * SPAN * 2);
+  static constexpr int MOST = PLANES == 2 && SPAN == WIDTH ? 4 : 6; // stages; more are slower
   using Queries = Pipeline<Half, QUERIES, PLANES * WIDTH, true, QUERY_STAGES, 1>;
-  using Keys = Pipeline<Half, KEYS, PLANES * SPAN, true, (FIT < 6 ? FIT : 6) / RINGS, 1>;
+  using Keys = Pipeline<Half, KEYS, PLANES * SPAN, true, (FIT < MOST ? FIT : MOST) / RINGS, 1>;
 
   // They take turns at the tensor cores, so that one's softmax hides behind another's products.
   static DEVICE int group_after(int group) { return group + 1 < GROUPS ? group + 1 : 0; }
