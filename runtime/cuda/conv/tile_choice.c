@@ -34,6 +34,7 @@ static void try_stackings(Search *search, ConvTilePlan *plan) {
 }
 
 // Along each axis, from the last, a box has a power of two of pixels, or all that it has room for.
+// Where that would hang far over the edge, it may instead have an equal share of the axis.
 static void try_boxes(Search *search, ConvTilePlan *plan, int axis, int room) {
   if (axis < 0) return try_stackings(search, plan);
   int pixels = search->conv->pixels[axis], most = (int)min_i64(pixels, room), outer = 1;
@@ -43,6 +44,10 @@ static void try_boxes(Search *search, ConvTilePlan *plan, int axis, int room) {
     if (size > most) size = most;
     plan->tiling.box[axis] = size;
     if (size == most || 2 * size * outer > room) try_boxes(search, plan, axis - 1, room / size);
+    int share = (int)divide_up(pixels, divide_up(pixels, size));
+    plan->tiling.box[axis] = share;
+    if (8 * share <= 7 * size && 2 * share * outer > room)
+      try_boxes(search, plan, axis - 1, room / share);
     if (size == most) return;
   }
 }
