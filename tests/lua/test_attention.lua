@@ -147,6 +147,16 @@ function tests.test_blocks_that_a_mask_hides()
   end
 end
 
+function tests.test_a_score_that_leaves_only_some_heads_or_batches_as_they_are()
+  local q, k, v = operands("bf16", table.unpack(LARGE))
+  local mask = lf.arange(1, k:size(3)):le(300)
+  local is_first_batch = lf.arange(1, 2):eq(1):reshape { 2, 1, 1, 1 }
+  local function by_head(s, _, _, head) return lf.where(head:eq(1), s, s * 2) end
+  local function by_batch(s) return lf.where(is_first_batch, s, s * 2) end
+  check("by head", q, k, v, { mask = mask, score = by_head })
+  check("by batch", q, k, v, { mask = mask, score = by_batch })
+end
+
 function tests.test_tables_that_a_score_looks_up()
   for _, case in ipairs { { "f32", SMALL }, { "f32", LARGE }, { "bf16", LARGE } } do
     local q, k, v = operands(case[1], table.unpack(case[2]))

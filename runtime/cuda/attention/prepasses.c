@@ -71,7 +71,7 @@ static int64_t count_states(const AttentionTileArguments *arguments) {
 
 static Status prepare_survey(Gpu *gpu, const Preparation *preparation, PreparedAttention *plan) {
   const Step *step = preparation->prepared->command.step;
-  unsigned operands = hiding_operands(&step->program);
+  unsigned operands = verdict_operands(&step->program);
   Places heads = {.rank = step->rank - 2};
   for (int d = 0; d < heads.rank; d++) {
     heads.sizes[d] = (int)step->shape[d];

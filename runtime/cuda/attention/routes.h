@@ -31,8 +31,9 @@ typedef struct {
 
 // score.c
 ScoreVariant describe_score(const Step *step);
-// The set of the operands that can decide that a key is hidden, whatever its score.
-unsigned hiding_operands(const Program *program);
+// The set of the operands that can decide that a score is hidden, or left as it is, whatever its
+// value. It is empty if none can be hidden.
+unsigned verdict_operands(const Program *program);
 // Writes `using Score = ...;`.
 void write_score_type(Text *source, const ScoreVariant *score);
 static inline const Program *score_program(const Preparation *preparation) {
