@@ -227,9 +227,11 @@ template <class Layout, class Program, class Epilogue> struct PatchConsumer {
         u32 i = start + (bits ? __ffs(bits) - 1 : 0);
         OutputSum own = find(i, thread % 32);
         bool wanted = bits && is_in_box(i, thread) && own.output < factors.outputs;
+        u32 phase = Sums::phase(i);
 #pragma unroll
-        for (int axis = 0; axis < PIXEL_AXES; axis++)
-          wanted &= own.pixel.along[axis] < arguments.pixels[axis];
+        for (int axis = PIXEL_AXES - 1; axis >= 0; phase /= Layout::phases(axis--))
+          wanted &= own.pixel.along[axis] * Layout::phases(axis) + phase % Layout::phases(axis) <
+                    step.shape[axis ? axis + 1 : 0];
         i64 line = ((i64)origin.strip * Layout::PHASES + Sums::phase(i)) * COLUMNS +
                    Sums::column(i, thread);
         terms += repair_sums(

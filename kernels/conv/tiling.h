@@ -93,7 +93,6 @@ typedef struct {
   ConvFactors factors;
   PackedWeights packed;
   int tiles[TILE_DIGITS], grid[TILE_DIGITS]; // how many there are; the grid's size in those digits
-  int pixels[PIXEL_AXES];
   float guard_factor, most_terms;
   RepairTotals *repairs;
 } ConvTileArguments;

@@ -165,7 +165,6 @@ static Status run(Gpu *gpu, const Dispatch *dispatch) {
       .guard_factor = (float)(0.5 / plan->tolerance),
       .repairs = gpu->device.monitor.repairs};
   arguments.factors.x = step->product.a.data, arguments.factors.w = step->product.b.data;
-  for (int axis = 0; axis < PIXEL_AXES; axis++) arguments.pixels[axis] = state->conv.pixels[axis];
   for (int d = TILE_DIGITS - 1, rest = plan->grid; d >= 0; rest /= plan->tiles[d--]) {
     arguments.tiles[d] = plan->tiles[d];
     arguments.grid[d] = d ? rest % plan->tiles[d] : rest;
