@@ -121,7 +121,8 @@ template <class Shape, class Score> struct HalfTile {
         if (query + 8 * half < attention.queries && at < attention.v.width)
           *(uint2 *)(output + at) = is_odd ? uint2{traded, back} : uint2{front, traded};
       }
-      doubts[half] = check * 0 != 0;
+      // The largest weight is 1, but for the rounding of a huge score, which can take it to zero.
+      doubts[half] = check * 0 != 0 || (total < 0.5f && softmax.top[half] != minus_infinity());
     }
   }
 };

@@ -61,6 +61,13 @@ function tests.test_a_case_by_hand()
   lu.assertEquals(lf.attention(q:narrow(2, 1, 0), k, v):shape(), { 1, 0, 2 })
 end
 
+function tests.test_huge_scores_choose_one_key()
+  for _, shape in ipairs { DECODING, LARGE } do
+    local q, k, v = operands("bf16", table.unpack(shape))
+    check("huge scores", q * 2 ^ 17, k * 2 ^ 17, v, {})
+  end
+end
+
 function tests.test_shapes()
   local shapes = {
     DECODING, SMALL, LARGE,
