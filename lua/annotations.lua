@@ -4,7 +4,8 @@
 -- then an example between fences, then its tags.
 local annotations = {}
 
-local FILES = { "lunafuse", "tensor", "elementwise", "reductions", "rows", "convolution", "experiments" }
+local FILES =
+  { "lunafuse", "tensor", "elementwise", "reductions", "rows", "convolution", "experiments" }
 
 ---@class Parameter
 ---@field name string

@@ -17,14 +17,14 @@ typedef struct Resource {
 
 // The outermost running call of a fused function.
 typedef struct {
-  uint64_t id;       // 0 outside one
-  int borrowed;      // handles in the registry's list of those that borrow
-  bool has_owners;   // there are handles in the registry's weak set of those that own
-  bool settled;      // so its handles own their nodes from the start
-  int operations;    // since pending work was last cut short
-  size_t promised;   // bytes of the results on the host that have been pending since a collection
-  size_t held;       // bytes of tensors when pending work was last cut short
-  bool was_cut;      // before a product
+  uint64_t id;     // 0 outside one
+  int borrowed;    // handles in the registry's list of those that borrow
+  bool has_owners; // there are handles in the registry's weak set of those that own
+  bool settled;    // so its handles own their nodes from the start
+  int operations;  // since pending work was last cut short
+  size_t promised; // bytes of the results on the host that have been pending since a collection
+  size_t held;     // bytes of tensors when pending work was last cut short
+  bool was_cut;    // before a product
 } Scope;
 
 // What a script may do besides computing.

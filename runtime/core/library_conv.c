@@ -40,7 +40,7 @@ static void choose_extent(const Step *step, int64_t pixels, int64_t *extent) {
 
 // Rows this short are not padded, which could multiply the memory that they take.
 static int64_t pitch_for(int64_t columns) {
-  return columns < 8 * PITCH_UNIT ? columns : round_up(columns, PITCH_UNIT);
+  return columns < 8L * PITCH_UNIT ? columns : round_up(columns, PITCH_UNIT);
 }
 
 // A matrix with a row for each channel, as an operand over a box of that `shape`.

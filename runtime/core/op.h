@@ -32,8 +32,9 @@ typedef enum {
 
   OP_PRODUCT, // the element of a matrix product or a convolution
 
-  // Steps along rows or over boxes only. Each yields the row's total, or in a step with results at each point,
-  // the total up to there. NaN wins in all but the first two, whose input has the result's type.
+  // Steps along rows or over boxes only. Each yields the row's total, or in a step with results at
+  // each point, the total up to there. NaN wins in all but the first two, whose input has the
+  // result's type.
   OP_PROD, // floats keep their exponent apart, so that only the result can overflow
   OP_SUM,
   OP_MAX,

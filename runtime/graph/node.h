@@ -132,7 +132,7 @@ typedef struct {
   uint64_t serial;
   uint64_t seed, next_group; // of the random stream
   uint64_t checks;           // how many nodes that check their data have been made
-  bool is_rescoring; // the nodes being made stand for all the scores of attention
+  bool is_rescoring;         // the nodes being made stand for all the scores of attention
   Queue *queue;
   // If set, asked before each step whether the work may go on.
   Status (*may_go_on)(void *context);

@@ -53,9 +53,13 @@ static void describe(const Choice *choice, Text *line) {
 static Status request(Gpu *gpu, StepLaunch *launch, Description *description) {
   const Choice *choice = &launch->choice;
   const Tiling *tiling = &choice->tiling;
-  if (choice->blocks > INT32_MAX)
-    return FAIL(STATUS_INVALID, "shape %s is too large for one kernel",
+  if (choice->blocks > INT32_MAX) {
+    // A map stores each of its points, and no GPU holds that many.
+    bool is_map = choice->step->program.primitive == PRIMITIVE_MAP;
+    return FAIL(is_map ? STATUS_NO_MEMORY : STATUS_INVALID,
+                "%sshape %s is too large for one kernel", is_map ? "out of memory: " : "",
                 sizes_text((int)min_i64(tiling->rank, MAX_RANK), choice->step->shape).text);
+  }
   tiling_measure(choice->step, tiling, &launch->extents);
   launch->extents.dynamic = choice->dynamic;
   KernelKey key = {&FAMILIES[tiling->kernel], &choice->step->program, tiling, sizeof *tiling};
