@@ -113,6 +113,18 @@ function tests.test_groups_batches_and_views()
   end
 end
 
+function tests.test_positions_within_groups()
+  local x, w = factors(1200, 8, 960)
+  for name, finish in pairs {
+    ["groups of 16"] = function(v) return groups(v, 16):argmax(3) end,
+    ["groups of 320"] = function(v) return (groups(v, 320) * 3):argmin(3, KEEP) end,
+    ["groups of rows"] = function(v) return v:abs():reshape { 4, 300, -1 }:argmax(2) end,
+  } do
+    check(name, after_linear(finish), 0, x, w)
+    if ON_CPU then expect.steps("matmul", after_linear(finish), x, w) end
+  end
+end
+
 function tests.test_norms_and_softmax_after_a_product()
   for _, size in ipairs { { 40, 96 }, { 130, 9600 }, { 9600, 160 } } do
     local x, w = factors(size[1], 8, size[2])
