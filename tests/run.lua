@@ -2,9 +2,11 @@
 --   lunafuse tests/run.lua FILE... [LuaUnit options]
 local lf = require "lunafuse"
 
--- The setting means nothing to the CPU. To meson, 77 is a skip.
+local SKIPPED = 77 -- the exit status, to meson
+
+-- The setting means nothing to the CPU.
 if os.getenv "LUNAFUSE_SPECIALIZE" == "always" and lf.device() == "cpu" then
-  os.exit(77)
+  os.exit(SKIPPED)
 end
 
 package.path = arg[0]:gsub("run.lua$", "lua/?.lua;") .. package.path
@@ -40,4 +42,8 @@ end
 
 local runner = lu.LuaUnit.new()
 runner:runSuiteByInstances(suites)
-os.exit(runner.result.notSuccessCount == 0 and runner.result.runCount > 0, true)
+local result = runner.result
+if result.runCount == 0 and result.skippedCount > 0 then
+  os.exit(SKIPPED, true)
+end
+os.exit(result.notSuccessCount == 0 and result.runCount > 0, true)
