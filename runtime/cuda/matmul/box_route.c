@@ -86,10 +86,14 @@ static bool plan_boxes(const Problem *problem, const GpuTraits *traits, double t
 static double apart_microseconds(const Problem *problem) {
   const Step *step = problem->step;
   int64_t bytes = problem_outputs(problem) * (int64_t)sizeof(float);
-  bool stores_early = false;
+  bool stores_early = false, stores_late = false;
   for (const Instruction *at = &step->program.code[step->program.length - 1]; at->op == OP_STORE;
-       at--)
+       at--) {
     stores_early |= !at->per_row && at->phase == 0 && at->dtype == DTYPE_F32;
+    stores_late |= !at->per_row && at->phase > 0;
+  }
+  // A whole norm in the epilogue of f32 tiles measured three times as slow as the two steps.
+  if (stores_late && problem->dtype == DTYPE_F32) return 0;
   bool is_along_rows = step->box[step->rank - 1] > 1;
   if (stores_early && step->program.phases > 1 && is_along_rows) return 0;
   return LAUNCH_MICROSECONDS + 1.5 * memory_microseconds(bytes);
