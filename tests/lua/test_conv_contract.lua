@@ -106,6 +106,13 @@ local function assert_equal_where(mask, y, exact, label)
   lu.assertEquals((y:to("f64"):ne(exact) * mask):sum():item(), 0, label)
 end
 
+local function assert_exact(layer, x, w)
+  local exact = reference.convolve(x, w, layer)
+  on_each_route(layer, x, w, function(y, label)
+    assert_equal_where(1, y, exact, label)
+  end)
+end
+
 function tests.test_nan_and_inf_reach_only_their_windows()
   for _, layer in ipairs(LAYERS) do
     for _, dtype in ipairs { "f32", "bf16" } do
@@ -131,10 +138,7 @@ function tests.test_integers_are_exact()
   for _, layer in ipairs(LAYERS) do
     local x = lf.randint(layer.x, -2048, 2048, CPU):to "f32"
     local w = lf.randint(layer.w, -6, 6, CPU):to "f32"
-    local exact = reference.convolve(x, w, layer)
-    on_each_route(layer, x, w, function(y, label)
-      assert_equal_where(1, y, exact, label)
-    end)
+    assert_exact(layer, x, w)
   end
 end
 
@@ -147,10 +151,7 @@ function tests.test_weights_of_zeros_and_a_power_of_two_select_exactly()
         local at = { i, i * 5 % filters:size(2) + 1, i % layer.w[3] + 1, i // 4 % layer.w[4] + 1 }
         filters[at] = ({ 1, -1, 0.25, 1 })[i % 4 + 1]
       end
-      local exact = reference.convolve(x, w, layer)
-      on_each_route(layer, x, w, function(y, label)
-        assert_equal_where(1, y, exact, label)
-      end)
+      assert_exact(layer, x, w)
     end
   end
 end
@@ -160,10 +161,7 @@ function tests.test_lone_ones_in_the_input_select_exactly()
   for _, layer in ipairs(LAYERS) do
     local x, w = lf.zeros(layer.x, CPU), lf.randn(layer.w, CPU)
     x[{ 1, 2, 3, 4 }], x[{ 1, 1, 9, 10 }], x[{ -1, -1, -1, 2 }] = 1, -1, 4
-    local exact = reference.convolve(x, w, layer)
-    on_each_route(layer, x, w, function(y, label)
-      assert_equal_where(1, y, exact, label)
-    end)
+    assert_exact(layer, x, w)
   end
 end
 
