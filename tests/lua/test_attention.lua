@@ -1,5 +1,6 @@
 -- attention against the plain formula in f64, and its contract in f32: see docs/numerics.md.
 local expect = require "support.expect"
+local formula = require "support.formula"
 local lf = require "lunafuse"
 local lu = require "luaunit"
 local on_hopper = require("matmul_reference").on_hopper()
@@ -338,7 +339,7 @@ function tests.test_a_replay_writes_nothing_after_a_bad_length()
 end
 
 function tests.test_uneven_tiles_give_the_same_bits_each_time()
-  lu.skipIf(not on_gpu, "needs a GPU")
+  formula.skip_without_gpu()
   for _, dtype in ipairs { "f32", "bf16" } do
     local q, k, v = operands(dtype, 41, 6, 3, 300, 700, 64)
     local options = { causal = true, length = lf.randint({ 41 }, 0, 700) }

@@ -2,6 +2,7 @@
 -- ended, unless one of them may write it. Here every replay changes what the product reads, by
 -- steps so short that the product has always started by then.
 local expect = require "support.expect"
+local formula = require "support.formula"
 local lf = require "lunafuse"
 local lu = require "luaunit"
 
@@ -41,7 +42,7 @@ local function check(step)
 end
 
 function tests.test_the_shapes_reach_both_kernels()
-  lu.skipIf(not on_gpu, "needs a GPU")
+  formula.skip_without_gpu()
   for i, kernel in ipairs { "matmul_dynamic (dot products", "matmul_dots" } do
     local steps = expect.steps("matmul", multiply, lf.ones(SHAPES[i]), lf.ones { SHAPES[i][2], 1 })
     lu.assertStrContains(steps[1].kernel, kernel)
@@ -136,7 +137,7 @@ function tests.test_a_slow_write_just_before_a_replay()
 end
 
 function tests.test_a_users_kernel_that_writes_through_an_address_that_it_has_kept()
-  lu.skipIf(not on_gpu, "needs a GPU")
+  formula.skip_without_gpu()
   local source = [[
     extern "C" __global__ void keep(const float *w, long long *address) { *address = (long long)w; }
     extern "C" __global__ void fill(const long long *address, const float *count, int k) {

@@ -1,5 +1,6 @@
 -- Bad input raises an error that names the call and the values, and the runtime goes on working.
 local expect = require "support.expect"
+local formula = require "support.formula"
 local lf = require "lunafuse"
 local lu = require "luaunit"
 
@@ -93,7 +94,7 @@ for number, case in ipairs(CASES) do
 end
 
 function tests.test_mixing_devices()
-  lu.skipIf(lf.device() == "cpu", "needs a GPU")
+  formula.skip_without_gpu()
   local here, there = lf.ones { 2, 2 }, lf.ones({ 2, 2 }, { device = "cpu" })
   for _, f in ipairs { lf.add, lf.matmul, lf.copy } do
     expect.error(function()

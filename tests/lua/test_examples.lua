@@ -1,6 +1,7 @@
+local files = require "support.files"
 local lu = require "luaunit"
 
-local EXAMPLES = debug.getinfo(1, "S").source:match "^@(.-)[^/]*$" .. "../../scripts/examples/"
+local EXAMPLES = files.in_repository "scripts/examples/"
 
 local function output_of(name)
   local lines = {}

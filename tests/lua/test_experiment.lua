@@ -1,11 +1,12 @@
 -- bench, experiment, grid and tune. tests/python/test_reports.py has what needs a command line.
 local expect = require "support.expect"
 local experiments = require "support.experiments"
+local files = require "support.files"
 local lf = require "lunafuse"
 local lu = require "luaunit"
 
 local model, run = experiments.model, experiments.run
-local FIXTURES = debug.getinfo(1, "S").source:match "^@(.-)[^/]*$" .. "../fixtures/"
+local FIXTURES = files.in_repository "tests/fixtures/"
 
 local tests = {}
 

@@ -2,6 +2,7 @@
 local expect = require "support.expect"
 local experiments = require "support.experiments"
 local extensions = require "support.extensions"
+local formula = require "support.formula"
 local lf = require "lunafuse"
 local lu = require "luaunit"
 
@@ -33,7 +34,7 @@ local TRIPLE = {
 local tests = {}
 
 local function on_gpu(name, spec)
-  lu.skipIf(lf.device() == "cpu", "needs a GPU")
+  formula.skip_without_gpu()
   return extensions.load(name, spec)
 end
 

@@ -5,10 +5,6 @@ local lu = require "luaunit"
 
 local tests = {}
 
-local function layer_inputs()
-  return lf.randn { 6, 8 }, lf.randn { 4, 8 }, lf.randn { 4 }
-end
-
 function tests.test_the_function_runs_on_every_call()
   local scale = 2
   local f = lf.fuse(function(x)
@@ -187,7 +183,7 @@ function tests.test_a_matmul_may_be_written_to_its_operand()
 end
 
 function tests.test_a_write_stores_straight_into_its_target()
-  local x, w, b = layer_inputs()
+  local x, w, b = lf.randn { 6, 8 }, lf.randn { 4, 8 }, lf.randn { 4 }
   local y = lf.zeros { 6, 4 }
   lf.set_memory_limit(lf.memory().live)
   local ok, message = pcall(lf.fuse(function()

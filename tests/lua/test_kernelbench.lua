@@ -1,8 +1,8 @@
+local files = require "support.files"
 local lf = require "lunafuse"
 local lu = require "luaunit"
 
-local HERE = debug.getinfo(1, "S").source:match "^@(.-)[^/]*$"
-package.path = HERE .. "../../scripts/experiments/?.lua;" .. package.path
+package.path = files.in_repository "scripts/experiments/?.lua;" .. package.path
 local suite = require "kernelbench.suite"
 
 local function names_of(words)

@@ -1,4 +1,5 @@
 -- Products of every shape, layout and dtype, and the programs fused after them.
+local formula = require "support.formula"
 local lf = require "lunafuse"
 local lu = require "luaunit"
 local reference = require "matmul_reference"
@@ -139,7 +140,7 @@ function tests.test_sizes_of_zero()
 end
 
 function tests.test_past_two_to_the_31_outputs()
-  lu.skipIf(not on_gpu, "needs a GPU")
+  formula.skip_without_gpu()
   local half = { dtype = "f16" }
   local a <close> = lf.ones({ 131073, 128, 32 }, half)
   a[-1]:fill(2)

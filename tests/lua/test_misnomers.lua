@@ -1,5 +1,6 @@
 -- The advice for names from other libraries.
 local expect = require "support.expect"
+local files = require "support.files"
 local lf = require "lunafuse"
 local lu = require "luaunit"
 
@@ -13,10 +14,9 @@ end
 
 -- The library's Lua half is out of a script's reach, so the names are read from its source.
 local function every_spelled_name()
-  local folder = debug.getinfo(1, "S").source:match "^@(.-)[^/]*$"
-  local file <close> = assert(io.open(folder .. "../../lua/misnomers.lua"))
+  local source = files.read(files.in_repository "lua/misnomers.lua")
   local names = {}
-  for list in file:read("a"):match("SPELLINGS = (%b{})"):gmatch '\n  %["(.-)"%]' do
+  for list in source:match("SPELLINGS = (%b{})"):gmatch '\n  %["(.-)"%]' do
     for name in list:gmatch "%S+" do names[#names + 1] = name end
   end
   return names

@@ -1,4 +1,5 @@
 -- Every elementwise operation and every cast, in each dtype, against references in plain Lua.
+local files = require "support.files"
 local lf = require "lunafuse"
 local lu = require "luaunit"
 
@@ -350,10 +351,9 @@ for _, dtype in ipairs(DTYPES) do
 end
 
 function tests.test_every_row_of_the_table_has_a_reference()
-  local folder = debug.getinfo(1, "S").source:match("^@(.-)[^/]*$")
-  local file <close> = assert(io.open(folder .. "../../kernels/ops.def"))
+  local source = files.read(files.in_repository "kernels/ops.def")
   local rows, covered = {}, {}
-  for name in file:read("a"):gmatch("\nOP%([%u%d_]+,%s*([%w_]+)") do
+  for name in source:gmatch("\nOP%([%u%d_]+,%s*([%w_]+)") do
     rows[#rows + 1] = name
   end
   for i, op in ipairs(OPERATIONS) do

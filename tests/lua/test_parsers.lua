@@ -6,11 +6,12 @@ local files = require "support.files"
 local internal = require "support.internals"
 local lf = require "lunafuse"
 local lu = require "luaunit"
+local scratch = require "support.scratch"
 local seeded = require "support.seeded"
 
 local SEED, CALLS, pick = seeded.SEED, seeded.calls(300), seeded.pick
 local MOST_INSTRUCTIONS = 5000000
-local TESTS = arg[0]:gsub("run%.lua$", "")
+local REPORT = files.in_repository "tests/fixtures/report-v1.json"
 
 local core, read, write = internal "core", files.read, files.write
 
@@ -69,7 +70,7 @@ local function fuzz(good, parse, share)
   end
 end
 
-local tests, folder, stubs = {}, nil, {}
+local tests, stubs = { setUp = scratch.setUp }, {}
 
 local function stub(module, name, f)
   stubs[#stubs + 1] = { module, name, module[name] }
@@ -82,41 +83,35 @@ local function returning(value)
   end
 end
 
-function tests.setUp()
-  folder = os.tmpname()
-  assert(os.remove(folder) and os.execute("mkdir " .. folder))
-end
-
 function tests.tearDown()
   while stubs[1] do
     rawset(table.unpack(table.remove(stubs)))
   end
   lf.set_memory_limit()
-  os.execute("rm -r " .. folder)
+  scratch.tearDown()
 end
 
 local function fuzz_file(name, good)
   lf.set_memory_limit(lf.memory().live + (16 << 20))
   fuzz(good, function(bytes)
-    write(folder .. name, bytes)
-    lf.load(folder .. name, { device = "cpu" })
+    lf.load(scratch.file_of(bytes, name), { device = "cpu" })
   end)
 end
 
 function tests.test_npz()
-  lf.save(folder .. "/x.npz", { a = lf.tensor { 1, 2 }, b = lf.tensor { { true } } })
-  fuzz_file("/x.npz", read(folder .. "/x.npz"))
+  lf.save(scratch.path "x.npz", { a = lf.tensor { 1, 2 }, b = lf.tensor { { true } } })
+  fuzz_file("x.npz", read(scratch.path "x.npz"))
 end
 
 function tests.test_an_index_of_shards()
-  lf.save(folder .. "/1.safetensors", { a = lf.tensor { 1 }, b = lf.tensor { 2 } })
-  lf.save(folder .. "/2.safetensors", { c = lf.tensor { 3 } })
+  lf.save(scratch.path "1.safetensors", { a = lf.tensor { 1 }, b = lf.tensor { 2 } })
+  lf.save(scratch.path "2.safetensors", { c = lf.tensor { 3 } })
   local map = { a = "1.safetensors", b = "1.safetensors", c = "2.safetensors" }
-  fuzz_file("/index.json", core.encode_json { metadata = { total_size = 12 }, weight_map = map })
+  fuzz_file("index.json", core.encode_json { metadata = { total_size = 12 }, weight_map = map })
 end
 
 function tests.test_a_report_and_all_that_reads_one()
-  fuzz(read(TESTS .. "fixtures/report-v1.json"), function(json)
+  fuzz(read(REPORT), function(json)
     local report = internal("report.format").parse(json)
     if not report then
       return
@@ -133,7 +128,7 @@ function tests.test_a_report_and_all_that_reads_one()
 end
 
 function tests.test_a_time_of_zero_can_be_plotted()
-  local json = read(TESTS .. "fixtures/report-v1.json"):gsub('"low": [%d.e-]+', '"low": 0')
+  local json = read(REPORT):gsub('"low": [%d.e-]+', '"low": 0')
   local report = internal("report.format").parse(json)
   lu.assertStrContains(internal("report.html").render(report), "<svg")
 end
@@ -151,13 +146,12 @@ function tests.test_the_counters_of_nsight_compute()
 end
 
 function tests.test_the_source_of_a_kernel_or_an_extension()
-  write(folder .. "/a.h", '#include "a.h"\n#include "b.h" // std::map\n')
+  write(scratch.path "a.h", '#include "a.h"\n#include "b.h" // std::map\n')
   local good = '#include <torch/extension.h>\n#include "a.h" /* half */\n'
     .. 'PYBIND11_MODULE(m, m) { m.def("f", &f); } // std::cout\n'
   fuzz(good, function(text)
-    write(folder .. "/k.cu", text)
     local source = internal("experiment.source").gather {
-      file = folder .. "/k.cu",
+      file = scratch.file_of(text, "k.cu"),
       defines = { A = text:sub(30, 40):match "^%C*" },
     }
     internal("extension.prelude").files(source, { "f", text:sub(70, 80) })
@@ -243,7 +237,7 @@ function tests.test_the_journal_of_a_restarted_script()
 end
 
 function tests.test_the_results_of_tuning()
-  local path = folder .. "/tuning.json"
+  local path = scratch.path "tuning.json"
   stub(core, "cache_path", returning(path))
   local spec = small_experiment { params = { n = { 1 } }, build = returning(experiments.model) }
   experiments.quietly(lf.tune, spec)

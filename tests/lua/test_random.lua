@@ -1,5 +1,6 @@
 -- Random numbers.
 local expect = require "support.expect"
+local formula = require "support.formula"
 local lf = require "lunafuse"
 local lu = require "luaunit"
 
@@ -133,7 +134,7 @@ function tests.test_a_dtype_must_hold_every_integer_exactly()
 end
 
 function tests.test_every_device_draws_alike()
-  lu.skipIf(lf.device() == "cpu", "needs a GPU")
+  formula.skip_without_gpu()
   local function draws(device)
     lf.seed(11)
     local all = {}

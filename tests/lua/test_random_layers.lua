@@ -9,19 +9,7 @@ local SEED, CALLS, pick = seeded.SEED, seeded.calls(40, 6), seeded.pick
 local TOLERANCES = { f32 = 1e-4, f16 = 4e-3, bf16 = 3e-2 }
 local KEEP = { keepdim = true }
 
-local random = math.random
-
-local function chance(one_in)
-  return random(one_in) == 1
-end
-
-local function list_of(count, f)
-  local list = {}
-  for i = 1, count do
-    list[i] = f(i)
-  end
-  return list
-end
+local random, one_in, list_of = math.random, seeded.one_in, seeded.list_of
 
 local function joined(first, second)
   return table.move(second, 1, #second, #first + 1, first)
@@ -35,12 +23,12 @@ end
 -- Multiples of 1/4, whose products and sums are exact, so that ties are the same in any dtype.
 local function input(shape, may_be_nan)
   local rank, order = #shape, list_of(#shape, math.tointeger)
-  if rank > 1 and chance(3) then
+  if rank > 1 and one_in(3) then
     table.insert(order, table.remove(order, pick { math.min(2, rank - 1), rank - 1 }))
   end
   local before, stored, places = {}, {}, {}
   for place, d in ipairs(order) do
-    before[d] = chance(2 * rank) and pick { 1, 3, 8 } or 0
+    before[d] = one_in(2 * rank) and pick { 1, 3, 8 } or 0
     stored[place], places[d] = shape[d] + before[d] + (before[d] > 0 and random(0, 1) or 0), place
   end
   local function view(storage)
@@ -52,7 +40,7 @@ local function input(shape, may_be_nan)
   end
   local storage = lf.full(stored, 0 / 0, { dtype = "f64", device = "cpu" })
   view(storage):copy(lf.randint(shape, -4, 4, { device = "cpu" }) / 4)
-  if may_be_nan and chance(4) then
+  if may_be_nan and one_in(4) then
     view(storage)[list_of(rank, function(d)
       return random(shape[d])
     end)] = 0 / 0
@@ -144,7 +132,7 @@ local function convolution(engine)
   for d = 1, rank do
     taps[d] = pick { 1, 2, 3, 3, 3, rank < 3 and pick { 4, 5, 7 } or 3 }
     options.stride[d] = pick { 1, 1, 1, 2, 2, rank < 3 and 3 or 1 }
-    options.dilation[d] = chance(6) and 2 or 1
+    options.dilation[d] = one_in(6) and 2 or 1
     options.padding[d] = random(0, taps[d] // 2)
     sizes[d] = (taps[d] - 1) * options.dilation[d] + size_up_to(({ 1500, 60, 12 })[rank])
   end
@@ -161,7 +149,7 @@ end
 
 function LAYERS.pool()
   local rank, pool = random(3), pick { lf.max_pool, lf.avg_pool }
-  local options = { size = {}, stride = {}, padding = {}, ceil_mode = chance(3) }
+  local options = { size = {}, stride = {}, padding = {}, ceil_mode = one_in(3) }
   local shape = { size_up_to(4), size_up_to(40) }
   for d = 1, rank do
     options.size[d] = random(5)
@@ -182,7 +170,7 @@ end
 
 function LAYERS.top_k()
   local _, inputs = LAYERS.product()
-  local options = { k = size_up_to(pick { 32, 32, 200 }), largest = chance(2) }
+  local options = { k = size_up_to(pick { 32, 32, 200 }), largest = one_in(2) }
   return function(x, w, b)
     local wide = x:dtype() == "f64" and "f64" or "f32"
     local scores = x:to(wide):linear(w:to(wide), b:to(wide))
@@ -193,8 +181,8 @@ end
 function LAYERS.attention()
   local batch, heads, group = size_up_to(3), size_up_to(4), pick { 1, 1, 2, 3 }
   local queries, keys = size_up_to(pick { 8, 700, 700, 700 }), size_up_to(900)
-  local width = chance(8) and size_up_to(100) or 8 * size_up_to(32)
-  local options = { causal = chance(2), length = chance(4) and random(keys) or nil }
+  local width = one_in(8) and size_up_to(100) or 8 * size_up_to(32)
+  local options = { causal = one_in(2), length = one_in(4) and random(keys) or nil }
   local score = pick { "none", "none", "cap", "window" }
   local function rescore(s, i, j)
     return score == "cap" and (s / 3):tanh() * 3 or lf.where((i - j):abs():le(70), s, -1 / 0)
@@ -202,8 +190,8 @@ function LAYERS.attention()
   local inputs = {
     input { batch, heads * group, queries, width },
     input { batch, heads, keys, width },
-    input { batch, heads, keys, chance(4) and 8 * size_up_to(32) or width },
-    chance(4) and input { queries, keys } or nil,
+    input { batch, heads, keys, one_in(4) and 8 * size_up_to(32) or width },
+    one_in(4) and input { queries, keys } or nil,
   }
   return function(q, k, v, mask)
     return lf.attention(q, k, v, {

@@ -1,26 +1,18 @@
 -- Writes random programs, as lists of statements. Each proposed statement is run on the reference
 -- at once, and dropped if that finds it unsuitable, so a proposal need only be valid now and then.
 local cell = require "random_programs.cell"
-local pick = require("support.seeded").pick
 local program = require "random_programs.program"
 local reference = require "random_programs.reference"
+local seeded = require "support.seeded"
 
-local random = math.random
+local random, pick, one_in, list_of = math.random, seeded.pick, seeded.one_in, seeded.list_of
 local FLOATS = { "f32", "f32", "f32", "f64", "f16", "bf16" }
 local DTYPES = { "f32", "f32", "f32", "f64", "f16", "bf16", "i64", "i32", "u8", "bool" }
 -- Around the widths of vectors and tiles.
 local SIZES = { 1, 1, 2, 2, 3, 3, 4, 4, 5, 7, 8, 16, 17, 32, 33, 70, 260 }
 local NUMBERS = { "0", "1", "2", "3", "(-1)", "0.5", "1.5", "(-2.0)", "0.1" }
 
-local function one_in(n) return random(n) == 1 end
-
 local function braced(list) return "{ " .. table.concat(list, ", ") .. " }" end
-
-local function list_of(count, element)
-  local list = {}
-  for i = 1, count do list[i] = element(i) end
-  return list
-end
 
 local Generator = {}
 Generator.__index = Generator

@@ -1,5 +1,11 @@
 local files = {}
 
+local ROOT = debug.getinfo(1, "S").source:match "^@(.*)support/" .. "../../"
+
+function files.in_repository(path)
+  return ROOT .. path
+end
+
 function files.read(path)
   local file <close> = assert(io.open(path, "rb"))
   return file:read "a"

@@ -78,13 +78,8 @@ function formula.check(tensor, shape, value, tolerance, label)
   end)
 end
 
-function formula.on_gpu()
-  return lf.device() ~= "cpu"
-end
-
--- For tensors of several GiB.
 function formula.skip_without_gpu()
-  lu.skipIf(not formula.on_gpu(), "needs a GPU")
+  lu.skipIf(lf.device() == "cpu", "needs a GPU")
 end
 
 return formula

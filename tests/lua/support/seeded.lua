@@ -12,4 +12,17 @@ function seeded.pick(list)
   return list[math.random(#list)]
 end
 
+function seeded.one_in(n)
+  return math.random(n) == 1
+end
+
+-- Calls `element` from 1 to `count` in order, so that a seed fixes what each call draws.
+function seeded.list_of(count, element)
+  local list = {}
+  for i = 1, count do
+    list[i] = element(i)
+  end
+  return list
+end
+
 return seeded
