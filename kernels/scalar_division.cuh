@@ -11,16 +11,16 @@ template <int N> DEVICE Pack<f32, N> divide_by_scalar(const Pack<f32, N> &divide
   if (is_in_range & (__float_as_uint(divisor) << 9 == 0)) // a power of two
     return apply<OP_MUL, f32>(dividends, Pack<f32, 1>{inverse});
   f32 total = 0;
-  u32 least = ~0u; // twice the bits of a dividend, less one, so that zeros come last
+  u32 least = ~0u;
   Pack<f32, N> quotients;
 #pragma unroll
   for (int i = 0; i < N; i++) {
     f32 estimate = dividends[i] * inverse;
     quotients[i] = fmaf(-inverse, fmaf(divisor, estimate, -dividends[i]), estimate);
     total += fabsf(dividends[i]);
-    least = min(least, 2 * __float_as_uint(dividends[i]) - 1);
+    least = min(least, magnitude_rank(dividends[i]));
   }
-  if (is_in_range & (total <= 0x1p60f) & (least >= 2 * __float_as_uint(0x1p-60f))) return quotients;
+  if (is_in_range & (total <= 0x1p60f) & (least > magnitude_rank(0x1p-60f))) return quotients;
   Pack<f32, N> rare = dividends; // in local memory, so that the code has one division and not N
 #pragma unroll 1
   for (int i = 0; i < N; i++) rare[i] = OP_DIV::of(rare[i], divisor);

@@ -186,3 +186,6 @@ template <class To, class From, int N> DEVICE auto cast(const BytePack<From, N> 
     return cast<To>((const Pack<From, N> &)in);
   }
 }
+
+// Orders magnitudes, with zero as the largest. Doubling drops the sign.
+DEVICE u32 magnitude_rank(f32 value) { return 2 * __float_as_uint(value) - 1; }

@@ -23,14 +23,14 @@ DEVICE int first_tap(const DirectAxis &axis, int phase) {
 // The sums of one thread: a band of outputs, at some rows of one phase and columns of every phase.
 template <class Direct, class T> struct DirectSums {
   using Sum = Value<T>;
-  static constexpr int OUTPUTS = Direct::PLAN.outputs, ROWS = Direct::PLAN.axes[1].cells;
-  static constexpr int COLUMNS = Direct::PLAN.axes[2].cells * Direct::PLAN.axes[2].phases;
+  static constexpr int OUTPUTS = Direct::PLAN.outputs, ROWS = Direct::PLAN.axes[1].pixels;
+  static constexpr int COLUMNS = Direct::PLAN.axes[2].pixels * Direct::PLAN.axes[2].phases;
   Sum sums[OUTPUTS][ROWS][COLUMNS] = {};
 
   // Each input is read as part of an aligned vector, and the compiler merges the equal reads.
   static DEVICE Sum read_input(const T *row, int x) {
     constexpr DirectPlan PLAN = Direct::PLAN;
-    constexpr int APART = PLAN.axes[2].cells * PLAN.axes[2].step / PLAN.planes;
+    constexpr int APART = PLAN.axes[2].pixels * PLAN.axes[2].step / PLAN.runs;
     constexpr int VECTOR = least(APART & -APART, 4);
     int column = patch_column(PLAN, x);
     Vector<T, VECTOR> run = ((const Vector<T, VECTOR> *)row)[column / VECTOR];
@@ -126,9 +126,9 @@ DEVICE void multiply_patch(u32 worker, const T *patch, const Value<T> *weights, 
   u32 rest = worker;
 #pragma unroll
   for (int a = WINDOW_AXES - 1; a >= 0; a--) {
-    int cell = take_digit(rest, PLAN.axes[a].lanes) * PLAN.axes[a].cells;
-    patch += cell * (a == 2 ? WIDTH.step / PLAN.planes : PLAN.axes[a].step * PLAN.axes[a].pitch);
-    staged += cell * PLAN.axes[a].phases * TILE.pitch[CONV_FIRST_AXIS + a];
+    int pixel = take_digit(rest, PLAN.axes[a].lanes) * PLAN.axes[a].pixels;
+    patch += pixel * (a == 2 ? WIDTH.step / PLAN.runs : PLAN.axes[a].step * PLAN.axes[a].pitch);
+    staged += pixel * PLAN.axes[a].phases * TILE.pitch[CONV_FIRST_AXIS + a];
   }
   int image = take_digit(rest, PLAN.images), band = rest;
   if (band >= PLAN.groups * PLAN.bands) return;

@@ -29,7 +29,7 @@ DEVICE void wait_for_copies() {
 
 // Where column `x` of the patch lies in its row.
 DEVICE constexpr int patch_column(const DirectPlan &plan, int x) {
-  return x % plan.planes * (plan.axes[1].pitch / plan.planes) + x / plan.planes;
+  return x % plan.runs * (plan.axes[1].pitch / plan.runs) + x / plan.runs;
 }
 
 // A thread finds a place in the patch, and then copies it for several channels. `first` is in x.

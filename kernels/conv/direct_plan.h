@@ -1,19 +1,20 @@
 // What the host tells the direct convolution kernel. Compiles as C and as CUDA C++.
 //
-// Along an axis, a *cell* is one output, or if the convolution is transposed, one of each phase.
+// Along an axis, a *pixel* is one output, or if the convolution is transposed, one of each phase.
 // A block copies the *patch* of the input that its tile needs to shared memory, some channels at a
-// time. Each thread then sums a few outputs' channels at a few rows and columns of cells.
+// time. Each thread then sums a few outputs' channels at a few rows and columns of pixels.
 #pragma once
 #include "conv/dimensions.h"
+#include "conv/radix.h"
 
 typedef struct {
   int transposed, taps, dilation;
   int step, phases; // the stride is one of them, and the other is 1
-  // Tap t of a phase reads the patch this far from its cell's first input:
+  // Tap t of a phase reads the patch this far from its pixel's first input:
   //   lead + t * dilation,   or if transposed   (lead + phase - t * dilation) / phases, if whole
   int lead;
-  int cells, lanes; // a thread's neighbouring cells, and the threads side by side
-  int span, pitch;  // of the patch, in inputs
+  int pixels, lanes; // a thread's neighbouring pixels, and the threads side by side
+  int span, pitch;   // of the patch, in inputs
 } DirectAxis;
 
 // What a kernel is compiled for.
@@ -24,9 +25,9 @@ typedef struct {
   int rounds;         // a thread does the work of this many in turn, if each has few sums
   int channels;       // of a group's inputs, in the patch at once
   int channel_pitch, image_pitch;
-  // A row of the patch is dealt out to this many planes, so that with a stride neighbouring threads
+  // A row of the patch is dealt out to this many runs, so that with a stride neighbouring threads
   // still read neighbouring words.
-  int planes;
+  int runs;
   int copy_vector;   // inputs to a copy
   int channel_lanes; // neighbouring threads that copy neighbouring channels
   int unrolled_axes; // of the window, from the last; phases are unrolled with the taps
@@ -51,11 +52,6 @@ typedef struct {
 } DirectFactors;
 
 typedef struct {
-  unsigned long long reciprocal; // 2^63 / value + 1
-  unsigned value;
-} DirectRadix;
-
-typedef struct {
   DirectFactors factors;
-  DirectRadix tiles[DIGIT_COUNT];
+  Radix tiles[DIGIT_COUNT];
 } DirectArguments;

@@ -1,8 +1,9 @@
-// The one epilogue of convolutions: every kernel stages its finished sums in shared memory, and
-// hands them to the step's Program here. conv/tile_walk.h explains how the threads share them.
+// Runs the step's Program on a convolution's sums that are staged in shared memory.
+// conv/tile_walk.h explains how the threads share them.
 //
 // runtime/cuda/conv/epilogue.c writes the struct Epilogue.
 #pragma once
+#include "conv/radix.h"
 #include "conv/tile_reduce.cuh"
 
 template <class Program> using EpilogueArguments = ArgumentsOf<Program, CONV_RANK>;
@@ -21,6 +22,15 @@ template <class Program, class Epilogue> struct TileFinisher : ConvTileIo<Progra
     for (int d : WALK.plane) count *= units ? WALK.tile.size[d] / unit_size(d) : unit_size(d);
     return count;
   }
+  static DEVICE constexpr bool is_plane_dense() {
+    constexpr TileWalk WALK = Epilogue::WALK;
+    int pitch = 1;
+    for (int d : WALK.plane) {
+      if (WALK.tile.size[d] > 1 && WALK.tile.pitch[d] != pitch) return false;
+      pitch *= WALK.tile.size[d];
+    }
+    return true;
+  }
   static constexpr int UNIT_COUNT = count_in_plane(true),
                        UNIT_RUNS = count_in_plane(false) / VECTOR;
   static constexpr int LANES = Epilogue::WALK.lanes, TEAMS = Epilogue::WALK.teams;
@@ -36,17 +46,20 @@ template <class Program, class Epilogue> struct TileFinisher : ConvTileIo<Progra
 #pragma unroll
     for (int place = 0; place < PLACES; place++) {
       u32 unit = first_unit + place / RUNS * TEAMS, run = first_run + place % RUNS * LANES;
-      bool inside = (UNIT_COUNT % (UNITS * TEAMS) == 0 || unit < UNIT_COUNT) &
-                    (UNIT_RUNS % (RUNS * LANES) == 0 || run < UNIT_RUNS);
-      u32 point = run * VECTOR;
+      bool has_run =
+          ROUNDS == 1 ? (place % RUNS + 1) * LANES <= UNIT_RUNS : UNIT_RUNS % (RUNS * LANES) == 0;
+      has_run |= run < UNIT_RUNS;
+      bool inside = (UNIT_COUNT % (UNITS * TEAMS) == 0 || unit < UNIT_COUNT) & has_run;
+      u32 first = has_run ? run * VECTOR : 0, point = first;
+      __builtin_assume(point < UNIT_RUNS * VECTOR);
       ConvPoint in_tile = {};
       for_each<PLANE_RANK>([&](auto i) {
         constexpr int D = Epilogue::WALK.plane[i.VALUE];
         constexpr u32 SIZE = unit_size(D), COUNT = Epilogue::WALK.tile.size[D] / SIZE;
-        in_tile.at[D] = unit % COUNT * SIZE + point % SIZE;
-        unit /= COUNT, point /= SIZE;
+        in_tile.at[D] = take_digit(unit, COUNT) * SIZE + take_digit(point, SIZE);
       });
       this->set_place(place, in_tile, inside);
+      if constexpr (UNIT_COUNT == 1 && is_plane_dense()) this->staged_offsets[place] = first;
     }
   }
 
@@ -81,9 +94,10 @@ template <class Program, class Epilogue> struct TileFinisher : ConvTileIo<Progra
 
   // Every loop has the same length in all lanes, so they can shuffle.
   DEVICE void finish(u32 thread) {
-    lane = thread % LANES;
-    u32 team = thread / LANES % TEAMS;
-    int turn = TURNS == 1 ? 0 : thread / (LANES * TEAMS);
+    constexpr u32 STEP = Epilogue::WALK.lane_step;
+    lane = thread / STEP % LANES;
+    u32 number = thread / (STEP * LANES) * STEP + thread % STEP, team = number % TEAMS;
+    int turn = TURNS == 1 ? 0 : number / TEAMS;
 #pragma unroll 1
     for (u32 unit = 0; unit < UNIT_COUNT; unit += UNITS * TEAMS) {
       take_places(unit + team, lane);

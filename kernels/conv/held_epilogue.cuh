@@ -50,7 +50,7 @@ struct HeldFinisher : ConvTileIo<Program, Epilogue> {
     ConvPoint point = {};
 #pragma unroll
     for (int axis = 0; axis < PIXEL_AXES; axis++)
-      point.at[axis ? axis + 1 : 0] =
+      point.at[axis_dimension(axis)] =
           own.along[axis] * Layout::phases(axis) +
           (further.along[axis] * Layout::phases(axis) + held.phases.along[axis]);
     return point;
@@ -79,7 +79,7 @@ struct HeldFinisher : ConvTileIo<Program, Epilogue> {
   }
 
   DEVICE void finish(Sums &sums) {
-    u32 thread = unhoisted_thread_index() % WARPGROUP;
+    u32 thread = consumer_thread();
     BoxPartials<PackRows<Io, Epilogue>::COUNT> partials;
     this->along_end = this->extent.at[CONV_CHANNEL];
 #pragma unroll(Epilogue::WALK.unrolls ? ROUNDS : 1)

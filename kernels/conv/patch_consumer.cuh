@@ -6,8 +6,8 @@
 #include "conv/patch_repair.cuh"
 
 template <class Layout> struct ConsumerMemory {
-  alignas(16) f32 piece[greatest(Layout::TILING.piece * Layout::TILING.piece_pitch, 4)];
-  u32 cache[Layout::COLUMNS * MOST_CACHED]; // the epilogue's
+  alignas(16) f32 piece[greatest(Layout::TILING.piece * Layout::PIECE_PITCH, 4)];
+  u32 cache[greatest(Layout::COLUMNS * Layout::TILING.cached, 1)]; // the epilogue's
   typename Choose<Layout::SPLITS, GuardNotes<Layout>, char>::Type notes;
 };
 
@@ -15,7 +15,7 @@ template <class Layout, class Program, class Epilogue> struct PatchConsumer {
   using Sums = TileSums<Layout>;
   using Stage = typename Layout::PatchStage;
   static constexpr bool SPLITS = Layout::SPLITS;
-  static constexpr int COLUMNS = Layout::COLUMNS, ROW_BLOCKS = Layout::ROW_BLOCKS;
+  static constexpr int COLUMNS = Layout::COLUMNS;
   static constexpr int CACHED = cache_slot<Epilogue>(WALK_OPERANDS);
 
   const ConvTileArguments &arguments;
@@ -59,6 +59,7 @@ template <class Layout, class Program, class Epilogue> struct PatchConsumer {
     Pixel pixel;
     int group, output;
     u32 strip;
+    int channel, channel_end; // among those of all groups
   };
   DEVICE Origin locate(const TileCursor &tile) const {
     u32 strips = arguments.packed.strips_per_group;
@@ -70,12 +71,15 @@ template <class Layout, class Program, class Epilogue> struct PatchConsumer {
       origin.pixel.along[axis] =
           tile.digit(axis) * Layout::tile_size(axis) +
           (axis == Layout::TILING.stacked_axis) * consumer * Layout::box(axis);
+    int outputs = arguments.factors.outputs;
+    origin.channel = origin.group * outputs + origin.output;
+    origin.channel_end = (origin.group + 1) * outputs;
     return origin;
   }
 
   DEVICE void repair(const Origin &origin, const Doubts<Sums::COUNT> &doubts, Sums &sums) const {
     const ConvFactors &factors = arguments.factors;
-    u32 thread = unhoisted_thread_index() % WARPGROUP;
+    u32 thread = consumer_thread();
     u64 terms = 0;
     f32 kept[Sums::COUNT]; // in local memory, which leaves the registers to the repairs
 #pragma unroll
@@ -101,7 +105,7 @@ template <class Layout, class Program, class Epilogue> struct PatchConsumer {
 #pragma unroll
         for (int axis = PIXEL_AXES - 1; axis >= 0; phase /= Layout::phases(axis--))
           wanted &= own.pixel.along[axis] * Layout::phases(axis) + phase % Layout::phases(axis) <
-                    step.shape[axis ? axis + 1 : 0];
+                    step.shape[axis_dimension(axis)];
         i64 line = ((i64)origin.strip * Layout::PHASES + Sums::phase(i)) * COLUMNS +
                    Sums::column(i, thread);
         terms += repair_sums(
@@ -115,23 +119,26 @@ template <class Layout, class Program, class Epilogue> struct PatchConsumer {
   }
 
   DEVICE void finish(const Origin &origin, Sums &sums) const {
-    int first = origin.group * arguments.factors.outputs;
-    finish_box<Layout, Program, Epilogue>(step, sums, origin.pixel, first + origin.output,
-                                          first + arguments.factors.outputs, memory.piece,
-                                          memory.cache);
+    finish_box<Layout, Program, Epilogue>(step, sums,
+                                          corner_of<Layout>(origin.pixel, origin.channel),
+                                          origin.channel_end, memory.piece, memory.cache);
   }
 
-  // Returns false if the last tile had the same strip.
+  DEVICE void prefetch(const Origin &origin) const {
+    prefetch_box<Layout, Program, Epilogue>(step, corner_of<Layout>(origin.pixel, origin.channel),
+                                            origin.channel_end);
+  }
+
+  // Returns false if the last tile had the same strip. Else the caller must sync the warpgroup.
   DEVICE bool fetch_columns(const TileCursor &tile) {
     if (tile.strip() == fetched_strip) return false;
     fetched_strip = tile.strip();
     Origin origin = locate(tile);
-    int outputs = arguments.factors.outputs, column = unhoisted_thread_index() % WARPGROUP;
+    int column = consumer_thread();
     warpgroup_sync();
     if (column < COLUMNS)
-      cache_channel<Program, Epilogue>(
-          step, origin.group * outputs + min(origin.output + column, outputs - 1),
-          memory.cache + column * CACHED);
+      cache_channel<Program, Epilogue>(step, min(origin.channel + column, origin.channel_end - 1),
+                                       memory.cache + column * CACHED);
     return true;
   }
 
@@ -142,6 +149,7 @@ template <class Layout, class Program, class Epilogue> struct PatchConsumer {
       PatchGuard<Layout> guard{memory.notes};
       do {
         if (fetch_columns(tile)) guard.fetch_columns(arguments.packed, tile.strip());
+        prefetch(locate(tile));
         Sums sums;
         guard.start_tile();
         multiply(sums, &guard);
@@ -159,7 +167,8 @@ template <class Layout, class Program, class Epilogue> struct PatchConsumer {
       } while (tile.advance(arguments));
     } else {
       do {
-        fetch_columns(tile);
+        if (fetch_columns(tile)) warpgroup_sync();
+        prefetch(locate(tile));
         Sums sums;
         multiply(sums, nullptr);
         finish(locate(tile), sums);

@@ -66,20 +66,18 @@ template <class Layout> struct PatchGuard {
   PatchFacts patch; // once the tile is multiplied
   u32 profile;      // of the warp's windows if they and some column are coherent, else 0
 
-  static DEVICE u32 thread() { return unhoisted_thread_index() % WARPGROUP; }
-
   // For the whole warpgroup.
   DEVICE void fetch_columns(const PackedWeights &packed, u32 strip) {
     i64 first = (i64)strip * LINES;
 #pragma unroll 1
-    for (u32 line = thread(); line < LINES; line += WARPGROUP) {
+    for (u32 line = consumer_thread(); line < LINES; line += WARPGROUP) {
       notes.summaries[line] = packed.summaries[first + line];
       notes.profiles[line] = packed.profiles[first + line];
     }
     warpgroup_sync();
     u32 flags = 0, loss = 0;
 #pragma unroll 1
-    for (u32 line = thread() % 32; line < LINES; line += 32) {
+    for (u32 line = consumer_thread() % 32; line < LINES; line += 32) {
       LineSummary column = notes.summaries[line];
       flags |= column.step_and_loss & ~COLUMN_LOSS;
       if (!(loss_of(column) < 0)) loss = max(loss, column.step_and_loss & COLUMN_LOSS);
@@ -102,14 +100,16 @@ template <class Layout> struct PatchGuard {
     return !__any_sync(ALL_LANES, patch.marks & ~HAS_LONG | of_columns & COLUMN_LOSS | profile);
   }
 
-  static DEVICE u32 loaded_row(int row_block) { return Layout::loaded_row(row_block, thread()); }
+  static DEVICE u32 loaded_row(int row_block) {
+    return Layout::loaded_row(row_block, consumer_thread());
+  }
   static DEVICE u32 window_start(int row_block) {
     return Layout::row_offset(unhoisted_thread_index() / WARPGROUP, loaded_row(row_block));
   }
   static DEVICE u32 cell_at(u32 bytes) { return min(bytes / CELL_BYTES, Layout::ZERO_CELL); }
 
   DEVICE void record_windows(const Stage &stage) const {
-    u32 side = thread() / 16 % 2;
+    u32 side = consumer_thread() / 16 % 2;
 #pragma unroll 1
     for (int row_block = 0; row_block < Layout::ROW_BLOCKS; row_block++) {
       WindowRecord &kept = notes.windows[loaded_row(row_block)];
@@ -140,7 +140,7 @@ template <class Layout> struct PatchGuard {
   DEVICE u32 survey_windows(const Stage &stage) const {
     constexpr int SAMPLES = 4;
     Survey survey = {};
-    u32 start = window_start(0), lane = thread() % 32;
+    u32 start = window_start(0), lane = consumer_thread() % 32;
 #pragma unroll 1
     for (u32 sample = 0; sample < SAMPLES; sample++) {
       u32 step = (2 * sample + lane % 2) * Layout::CHUNK_STEPS / (2 * SAMPLES);
@@ -165,7 +165,7 @@ template <class Layout> struct PatchGuard {
     Doubts<Sums::COUNT> doubts = {};
     f32 per_column_loss = patch.marks & OVERFLOWS ? not_a_number() : patch.top * guard_factor;
     f32 for_row[OWN_ROWS], least[OWN_ROWS];
-    u32 own = thread(), consumer = unhoisted_thread_index() / WARPGROUP;
+    u32 own = consumer_thread(), consumer = unhoisted_thread_index() / WARPGROUP;
     f32 lossy = fminf((f32)patch.faint_cells * CELL_CHANNELS, arguments.most_terms);
     f32 for_faint = quick_sqrt(lossy) * patch.faint_down * (0x1p15f * guard_factor);
 #pragma unroll
@@ -211,7 +211,7 @@ template <class Layout> struct PatchGuard {
       constexpr f32 STRENGTH = bias_strength(phase.VALUE);
       strengths[phase.VALUE] = STRENGTH;
     });
-    Sums::with_lines(notes.profiles, thread(), [&](int i, u32 line_profile) {
+    Sums::with_lines(notes.profiles, consumer_thread(), [&](int i, u32 line_profile) {
       sums[i] = correction(sums[i], line_profile, strengths[Sums::phase(i)]);
     });
   }
@@ -219,7 +219,7 @@ template <class Layout> struct PatchGuard {
   // Corrects the bias of any other sum, and undoes the scale of its line.
   DEVICE void finish(Sums &sums) const {
     bool takes_step = !profile && patch.marks & HAS_LONG;
-    Sums::with_lines(notes.summaries, thread(), [&](int i, LineSummary line) {
+    Sums::with_lines(notes.summaries, consumer_thread(), [&](int i, LineSummary line) {
       if (takes_step) sums[i] = fmaf(sums[i], step_of(line), sums[i]);
       sums[i] *= line.unscale;
     });

@@ -13,6 +13,9 @@ struct Pixel {
   int along[PIXEL_AXES];
 };
 
+DEVICE u32 consumer_thread() { return unhoisted_thread_index() % WARPGROUP; }
+DEVICE constexpr int axis_dimension(int axis) { return axis ? CONV_CHANNEL + axis : CONV_IMAGE; }
+
 // What the producers find in f32 values.
 enum : u32 {
   HAS_FAINT = 1,  // a value that may be lossy
@@ -45,6 +48,7 @@ template <class Config> struct PatchLayout {
   static constexpr int PHASES = TILING.phases[0] * TILING.phases[1] * TILING.phases[2];
   static constexpr int COLUMNS = TILING.columns, ROW_BLOCKS = TILING.row_blocks;
   static constexpr int CONSUMERS = TILING.consumers, PLANES = TILING.planes;
+  static constexpr int PIECE_PITCH = TILING.finish.pitch[CONV_CHANNEL];
   // If the weights stream, the last warp does nothing else.
   static constexpr int PATCH_WARPS = 4 * TILING.producers - STREAMS;
 

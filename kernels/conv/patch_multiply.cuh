@@ -16,10 +16,14 @@ template <class Layout> struct ChunkMultiplier {
   u32 rows[ROW_BLOCKS]; // where the lane's pixels start in a chunk
   u32 patch, side;      // a lane reads the first or the second cell of each step
   f32 down;
+  // Of a k-block. The compiler cannot see that its first wgmma `never` adds to those of the last.
+  // If it could, it would start the next block in other registers, and spill sums to make room.
+  f32 products[TILING.panel / 2];
+  bool never = gridDim.y > 1;
   u32 lo[BLOCK_STEPS][4]; // the low halves of the rows that are multiplied next
 
   DEVICE explicit ChunkMultiplier(int consumer) {
-    u32 thread = unhoisted_thread_index() % WARPGROUP;
+    u32 thread = consumer_thread();
 #pragma unroll
     for (int i = 0; i < ROW_BLOCKS; i++) {
       rows[i] = Layout::row_offset(consumer, Layout::loaded_row(i, thread)) +
@@ -32,6 +36,8 @@ template <class Layout> struct ChunkMultiplier {
     patch = stage, side = unhoisted_thread_index() / 16 % 2;
     if constexpr (Layout::SPLITS) {
       constexpr int STEPS = Layout::longest_block(0);
+#pragma unroll
+      for (f32 &product : products) asm volatile("" : "=f"(product)); // dead until here
       down = from_shared<typename Layout::PatchStage>(stage)->down;
       load(0, 0, STEPS, 1, lo);
     }
@@ -41,17 +47,18 @@ template <class Layout> struct ChunkMultiplier {
   // two waits overlap.
   template <int SET, int STEPS, class Await>
   DEVICE void add_block(Sums &sums, int first_step, int next_steps, Await await_weights) {
-    auto describe_weights = [&] {
-      constexpr int WIDTH = Layout::set_columns(SET);
-      return plain_descriptor(await_weights(), WIDTH * CELL_BYTES);
-    };
     if constexpr (Layout::SPLITS)
-      add_split<SET, STEPS>(sums, first_step, next_steps, describe_weights);
+      add_split<SET, STEPS>(sums, first_step, next_steps, await_weights);
     else
-      add_halves<SET, STEPS>(sums, first_step, describe_weights);
+      add_halves<SET, STEPS>(sums, first_step, await_weights);
   }
 
 private:
+  template <int SET> static DEVICE u64 describe(u32 weights, int first_cell) {
+    constexpr int WIDTH = Layout::set_columns(SET);
+    return plain_descriptor(weights, first_cell * CELL_BYTES, WIDTH * CELL_BYTES);
+  }
+
   template <int MOST>
   DEVICE void load(int row_block, int first_step, int steps, int half, u32 (&to)[MOST][4]) const {
 #pragma unroll
@@ -72,22 +79,22 @@ private:
   template <int SET, int STEPS, class Await>
   DEVICE void add_split(Sums &sums, int first_step, int next_steps, Await await_weights) {
     constexpr int WIDTH = Layout::set_columns(SET), PANEL = TILING.set_panels[SET];
-    u64 b;
+    u32 weights;
 #pragma unroll
     for (int row_block = 0; row_block < ROW_BLOCKS; row_block++) {
       u32 hi[STEPS][4];
       load(row_block, first_step, STEPS, 0, hi);
-      if (row_block == 0) b = await_weights();
+      if (row_block == 0) weights = await_weights();
 #pragma unroll
       for (int first = 0; first < WIDTH; first += PANEL) {
         auto panel = [&](int step, int half) {
-          return advanced(b, ((2 * step + half) * 2 * WIDTH + first) * CELL_BYTES);
+          return describe<SET>(weights, (2 * step + half) * 2 * WIDTH + first);
         };
-        f32 part[PANEL / 2];
+        auto &part = (f32(&)[PANEL / 2]) products;
         pin(part);
         wgmma_fence();
 #pragma unroll
-        for (int i = 0; i < STEPS; i++) wgmma(part, lo[i], panel(i, 0), i > 0);
+        for (int i = 0; i < STEPS; i++) wgmma(part, lo[i], panel(i, 0), i > 0 || never);
         bool is_last = first + PANEL == WIDTH;
         if (is_last) wgmma_commit();
         if (first == 0) wgmma_fence();
@@ -111,8 +118,7 @@ private:
             f32 &sum = sums.values[phase][row_block][i];
             if (in_part >= 0 && in_part < PANEL / 2) sum = fmaf(part[in_part], down, sum);
           }
-          // Or the compiler adds later, and spills sums to make room for a second `part`.
-          pin(sums.values[phase][row_block]);
+          pin(sums.values[phase][row_block]); // or the compiler adds later
         });
       }
     }
@@ -120,7 +126,7 @@ private:
 
   template <int SET, int STEPS, class Await>
   DEVICE void add_halves(Sums &sums, int first_step, Await await_weights) const {
-    constexpr int STEP_BYTES = Layout::step_bytes(SET);
+    constexpr int WIDTH = Layout::set_columns(SET);
     auto pin_sums = [&](int phase, int) {
 #pragma unroll
       for (auto &of_rows : sums.values[phase]) pin(of_rows);
@@ -130,13 +136,13 @@ private:
     for (int row_block = 0; row_block < ROW_BLOCKS; row_block++)
       load(row_block, first_step, STEPS, 0, a[row_block]);
     for_each_phase<SET>(pin_sums);
-    u64 b = await_weights();
+    u32 weights = await_weights();
     wgmma_fence();
     for_each_phase<SET>([&](int phase, int start) {
 #pragma unroll
       for (int i = 0; i < ROW_BLOCKS * STEPS; i++)
         wgmma<typename Layout::Element>(sums.values[phase][i / STEPS], a[i / STEPS][i % STEPS],
-                                        advanced(b, i % STEPS * STEP_BYTES + start * CELL_BYTES),
+                                        describe<SET>(weights, i % STEPS * 2 * WIDTH + start),
                                         true);
     });
     wgmma_commit();

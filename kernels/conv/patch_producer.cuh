@@ -37,7 +37,7 @@ template <class Layout> struct PatchProducer {
   struct Findings {
     f32 top;
     u32 bits, faint_cells; // all those of the values; and one for each cell
-    u32 least_turned = ~0u;
+    u32 least_rotated = ~0u;
   };
 
   DEVICE void store(Stage &stage, int round, int own_plane, const Cell &cell,
@@ -50,9 +50,9 @@ template <class Layout> struct PatchProducer {
       for (f32 value : cell.elements)
         found.top = fmaxf(found.top, fabsf(value)), bits |= __float_as_uint(value);
       found.bits |= bits;
-      // With the exponent last, only powers of two come to between 1 and 255.
+      // Rotated so that the exponent is last, only powers of two are from 1 to 255.
       bits &= 0x7fffffff;
-      found.least_turned = min(found.least_turned, __funnelshift_l(bits, bits, 9) - 1);
+      found.least_rotated = min(found.least_rotated, __funnelshift_l(bits, bits, 9) - 1);
       if (has_faint_value(cell.elements, scale))
         found.faint_cells |= 1u << own_plane << round * OWN_PLANES;
       split_run(cell.elements, scale, hi, lo);
@@ -138,7 +138,7 @@ template <class Layout> struct PatchProducer {
     u32 marks, lane = source.thread % 32;
     for (bool again = false;; again = true, warps_sync<THREADS>()) {
       found = copy(stage, again);
-      marks = (found.faint_cells ? HAS_FAINT : 0) | (found.least_turned < 255 ? HAS_POWERS : 0) |
+      marks = (found.faint_cells ? HAS_FAINT : 0) | (found.least_rotated < 255 ? HAS_POWERS : 0) |
               (found.bits & Survey::LAST_BITS ? HAS_LONG : 0);
       stage.by_warp[source.thread / 32] = {warp_max(__float_as_uint(found.top)), warp_or(marks)};
       warps_sync<THREADS>();

@@ -121,6 +121,7 @@ template <class Layout> struct RawSource : PatchShare<Layout> {
 private:
   DEVICE bool fetches() const { return this->thread == Share::THREADS - 1; }
 
+  // No proxy fence is needed: all that was read from the stage has been used before a barrier.
   DEVICE void fetch(const TileCursor &of, int slab) const {
     if (!fetches()) return;
     mbarrier_expect_bytes(boxes.full(stage), Layout::RAW_BYTES);

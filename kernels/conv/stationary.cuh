@@ -42,22 +42,22 @@ template <class Config, class T> struct HeldWindow {
 
   template <int N> DEVICE void multiply(const Sum *weights, Pack<Sum, N> &sums) const {
     constexpr StationaryPlan PLAN = Config::PLAN;
-    constexpr int CELLS = PLAN.axes[0].cells * PLAN.axes[1].cells * PLAN.axes[2].cells;
+    constexpr int PIXELS = PLAN.axes[0].pixels * PLAN.axes[1].pixels * PLAN.axes[2].pixels;
     constexpr int VECTOR = PLAN.group_lanes > 1 ? 1 : 16 / sizeof(Sum);
     sums = {};
 #pragma unroll
     for (int term = 0; term < CHANNELS * TAPS; term++) {
 #pragma unroll
-      for (int cell = 0; cell < CELLS; cell++) {
-        u32 taps = term % TAPS, cells = cell;
+      for (int pixel = 0; pixel < PIXELS; pixel++) {
+        u32 taps = term % TAPS, pixels = pixel;
         int at[WINDOW_AXES], point = 0, pitch = 1;
         for_each<WINDOW_AXES>([&](auto from_last) {
           constexpr int A = WINDOW_AXES - 1 - from_last.VALUE;
           constexpr DirectAxis AXIS = Config::PLAN.axes[A];
-          int tap = take_digit(taps, AXIS.taps), place = take_digit(cells, AXIS.cells);
+          int tap = take_digit(taps, AXIS.taps), place = take_digit(pixels, AXIS.pixels);
           at[A] = place * AXIS.step + input_of(AXIS, phase_of(AXIS, tap), tap);
           point += (place * AXIS.phases + phase_of(AXIS, tap)) * pitch;
-          pitch *= AXIS.cells * AXIS.phases;
+          pitch *= AXIS.pixels * AXIS.phases;
         });
         Sum input = inputs[term / TAPS][at[0]][at[1]][at[2]];
 #pragma unroll

@@ -139,7 +139,7 @@ private:
     if constexpr (D == CONV_RANK) {
       return {inputs[first]...};
     } else {
-      return merge_pairwise<Partial, Config::PLAN.box[D]>(0, [&](int at) {
+      return merge_pairwise<Config::PLAN.box[D]>(0, [&](int at) {
         Partial total = reduce_box<Partial, D + 1>(first + at * PITCH<D>, inputs...);
         return !Config::PLAN.merges_warps || exists<D>(at) ? total : Partial::identity();
       });

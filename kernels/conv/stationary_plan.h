@@ -1,7 +1,7 @@
 // What the host tells the input-stationary kernel. Compiles as C and as CUDA C++.
 //
-// A thread's *tile* is a few cells, as in conv/direct_plan.h, and a band of output channels. Its
-// *window* is all the inputs that those cells read.
+// A thread's *tile* is a few pixels, as in conv/direct_plan.h, and a band of output channels. Its
+// *window* is all the inputs that those pixels read.
 #pragma once
 #include "conv/direct_plan.h"
 
@@ -33,6 +33,6 @@ typedef struct {
 // Threads count through the tiles of an image, and then through the images.
 typedef struct {
   DirectFactors factors;
-  DirectRadix group_blocks, image_tiles, height_tiles, width_tiles;
+  Radix group_blocks, image_tiles, height_tiles, width_tiles;
   int group_pitch; // of the weights in shared memory
 } StationaryArguments;

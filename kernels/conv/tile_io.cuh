@@ -28,6 +28,7 @@ template <class Program, class Epilogue> struct ConvTileIo {
   static constexpr int VECTOR = Epilogue::WALK.vector, DEPTH = Epilogue::WALK.depth;
   static constexpr int UNITS = Epilogue::WALK.units, RUNS = Epilogue::WALK.runs;
   static constexpr int PLACES = UNITS * RUNS, SIZE = DEPTH * PLACES * VECTOR;
+  template <int D> static constexpr bool OVERHANGS = Epilogue::WALK.overhangs >> D & 1;
 
   const ArgumentsOf<Program, CONV_RANK> &step;
   const Staged *staged;
@@ -46,9 +47,7 @@ template <class Program, class Epilogue> struct ConvTileIo {
   DEVICE int along_at(int depth) const {
     return along + (Epilogue::WALK.tile.held_pixels ? depth / 2 * 8 + depth % 2 : depth);
   }
-  DEVICE bool in_loop(int depth) const {
-    return !Epilogue::WALK.loop_overhangs || along_at(depth) < along_end;
-  }
+  DEVICE bool in_loop(int depth) const { return !OVERHANGS<LOOP> || along_at(depth) < along_end; }
 
   // Returns false if none of the tile lies in the output, and before `channel_end`.
   DEVICE bool start_at(const ConvPoint &origin, int channel_end) {
@@ -59,14 +58,13 @@ template <class Program, class Epilogue> struct ConvTileIo {
       int left = (int)step.shape[d] - origin.at[d];
       if (d == CONV_CHANNEL) left = min(left, channel_end - origin.at[d]);
       exists &= left > 0;
-      bool is_full = d == LOOP && !Epilogue::WALK.loop_overhangs;
-      extent.at[d] = is_full ? TILE.size[d] : min(left, TILE.size[d]);
+      extent.at[d] = Epilogue::WALK.overhangs >> d & 1 ? min(left, TILE.size[d]) : TILE.size[d];
     }
     for_each<Program::OPERANDS>([&](auto operand) {
       constexpr int I = operand.VALUE, BYTES = Epilogue::WALK.element_bytes[I];
       i64 offset = 0;
       for_each<CONV_RANK>([&](auto d) {
-        offset += (u32)origin.at[d.VALUE] / BOX<I, d.VALUE> * step.operands[I].stride[d.VALUE];
+        offset += (u32)origin.at[d.VALUE] / BOX<I, d.VALUE> * strides<I>()[d.VALUE];
       });
       starts[I] = (u64)step.operands[I].data + offset * BYTES;
       asm volatile("" : "+l"(starts[I])); // or the compiler spreads these terms over every access
@@ -78,7 +76,8 @@ template <class Program, class Epilogue> struct ConvTileIo {
     staged_offsets[place] = 0;
     for_each<PLANE_RANK>([&](auto i) {
       constexpr int D = Epilogue::WALK.plane[i.VALUE], PITCH = Epilogue::WALK.tile.pitch[D];
-      if constexpr (Epilogue::WALK.tile.size[D] > 1) inside &= point.at[D] < extent.at[D];
+      if constexpr (Epilogue::WALK.tile.size[D] > 1 && OVERHANGS<D>)
+        inside &= point.at[D] < extent.at[D];
       staged_offsets[place] += point.at[D] * PITCH;
     });
     in_plane[place] = inside;
@@ -139,7 +138,7 @@ template <class Program, class Epilogue> struct ConvTileIo {
                                       : place,
                          lane % LANES);
       int at = along_at(depth);
-      if (Epilogue::WALK.loop_overhangs) at = min(at, extent.at[LOOP] - 1);
+      if (OVERHANGS<LOOP>) at = min(at, extent.at[LOOP] - 1);
       Vector<T, WIDTH> run;
       if constexpr (Epilogue::WALK.cached >> OPERAND & 1) {
         constexpr int SLOT = cache_slot<Epilogue>(OPERAND);
@@ -187,14 +186,19 @@ private:
                                        OPERAND
                                    & 1;
 
+  // Operands that are laid out alike share the work on their offsets.
+  template <int OPERAND> DEVICE const i64 *strides() const {
+    constexpr int FIRST = Epilogue::WALK.strides_of[OPERAND];
+    return step.operands[FIRST].stride;
+  }
   // Within the tile.
   template <int OPERAND, int D> DEVICE Offset stride() const {
-    return !VARIES<OPERAND, D> ? 0 : IS_DENSE<OPERAND, D> ? 1 : step.operands[OPERAND].stride[D];
+    return !VARIES<OPERAND, D> ? 0 : IS_DENSE<OPERAND, D> ? 1 : strides<OPERAND>()[D];
   }
 
   template <int OPERAND, int BYTES> DEVICE u64 locate(int at, int place, int lane) const {
     u64 address = starts[OPERAND];
-    if constexpr (BOX < OPERAND, LOOP >> 1) at = (u32)at / BOX<OPERAND, LOOP>;
+    if constexpr (BOX<OPERAND, LOOP> != 1) at = (u32)at / BOX<OPERAND, LOOP>;
     if constexpr (IS_DENSE<OPERAND, LOOP>)
       address += (i64)at * BYTES;
     else if constexpr (VARIES<OPERAND, LOOP>)

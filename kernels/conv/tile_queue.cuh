@@ -25,10 +25,7 @@ struct TicketQueue {
   static DEVICE void post(const ConvTileArguments &arguments, u32 turn, u32 number) {
     Entry &to = entry(turn);
 #pragma unroll
-    for (int d = TILE_DIGITS - 1; d > 0; d--) {
-      u32 rest = __umul64hi(2ull * number, arguments.reciprocals[d]);
-      to.digits[d] = number - rest * arguments.tiles[d], number = rest;
-    }
+    for (int d = TILE_DIGITS - 1; d > 0; d--) to.digits[d] = take_digit(number, arguments.tiles[d]);
     to.digits[0] = number;
     mbarrier_arrive(shared_address(&to.barrier));
   }
@@ -49,7 +46,7 @@ struct TileCursor {
     turn++;
     mbarrier_wait(shared_address(&TicketQueue::entry(turn).barrier),
                   turn / TicketQueue::ENTRIES % 2);
-    return digit(0) < arguments.tiles[0];
+    return digit(0) < arguments.tiles[0].value;
   }
   DEVICE int digit(int d) const { return TicketQueue::entry(turn).digits[d]; }
   DEVICE u32 strip() const { return digit(PIXEL_AXES); }

@@ -28,35 +28,6 @@ template <class Io, class Epilogue> struct PackRows {
   }
 };
 
-// The partial results of each reduction, whose types only the program knows.
-template <int ROWS> struct BoxPartials {
-  static constexpr int SLOTS = 8;
-  u32 words[SLOTS][ROWS][MOST_PARTIAL_BYTES / 4];
-
-  template <class Partial> DEVICE Partial get(int slot, int row) const {
-    Words<Partial> value;
-#pragma unroll
-    for (int i = 0; i < value.COUNT; i++) value.words[i] = words[slot][row][i];
-    return value.whole;
-  }
-  template <class Partial> DEVICE void set(int slot, int row, Partial partial) {
-    Words<Partial> value{partial};
-#pragma unroll
-    for (int i = 0; i < value.COUNT; i++) words[slot][row][i] = value.words[i];
-  }
-};
-
-template <class Partial, int COUNT, class Term>
-DEVICE Partial merge_pairwise(int first, Term term) {
-  if constexpr (COUNT == 1) {
-    return term(first);
-  } else {
-    Partial total = merge_pairwise<Partial, COUNT / 2>(first, term);
-    total.merge(merge_pairwise<Partial, COUNT - COUNT / 2>(first + COUNT / 2, term));
-    return total;
-  }
-}
-
 template <class Program, class Epilogue, BoxStep STEP, int PASS>
 struct BoxPass : ConvTileIo<Program, Epilogue> {
   using Io = ConvTileIo<Program, Epilogue>;
@@ -107,11 +78,11 @@ struct BoxPass : ConvTileIo<Program, Epilogue> {
 private:
   template <class Partial, class... Inputs>
   DEVICE Partial reduce_pack(int row, const Inputs &...inputs) const {
-    return merge_pairwise<Partial, Rows::RUNS>(0, [&](int run) {
+    return merge_pairwise<Rows::RUNS>(0, [&](int run) {
       int depth = Rows::depth(row, run), place = Rows::place(row, run);
-      Partial total = merge_pairwise<Partial, Io::VECTOR / Rows::LANES>(
-          Io::element(depth, place, row % Rows::LANES),
-          [&](int i) { return Partial{inputs[i]...}; });
+      Partial total =
+          merge_pairwise<Io::VECTOR / Rows::LANES>(Io::element(depth, place, row % Rows::LANES),
+                                                   [&](int i) { return Partial{inputs[i]...}; });
       bool counts = (!Epilogue::WALK.ragged_loop || this->in_loop(depth)) &
                     (!Epilogue::WALK.ragged_plane || this->in_plane[place]);
       return counts ? total : Partial::identity();

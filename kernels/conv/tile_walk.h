@@ -12,8 +12,6 @@
 
 enum { PLANE_RANK = CONV_RANK - 1, WALK_OPERANDS = 16 };
 
-enum { MOST_CACHED = 4 };
-
 // Finished sums, in shared memory unless they are held.
 typedef struct {
   int size[CONV_RANK];
@@ -30,12 +28,13 @@ typedef struct {
   int box[CONV_RANK];
   int loop, plane[PLANE_RANK]; // dimensions; the plane's fastest is first
   int vector, lanes;
+  int lane_step; // between the lanes of a team: 1, or else the teams of a warp are interleaved
   int team_mask; // the bits in which the lanes of a team differ
   int teams;     // side by side in the plane; any further teams take turns at the loop
   // The program runs on this many places in the loop, units, and runs of each unit at once.
   int depth, units, runs;
-  int loop_overhangs;            // a tile may reach past the output's edge there
-  int ragged_loop, ragged_plane; // and so may a box
+  int overhangs;                 // a bit for each dimension where a tile may pass the output's edge
+  int ragged_loop, ragged_plane; // a box may do so there
   int last_pass;                 // over the boxes, in which the values at each point are stored
   int unrolls;                   // the loop over the channels of held sums
   int streams;                   // the output is too large to stay in the L2 cache
@@ -45,5 +44,7 @@ typedef struct {
   int packed;                       // a run takes one access
   int per_row;                      // its strides are between boxes
   int cached;                       // it varies only with the channel, and is in shared memory
+  int prefetched;                   // it is loaded for each point, and may be brought to L2 early
   int element_bytes[WALK_OPERANDS]; // 1 for a position
+  int strides_of[WALK_OPERANDS];    // the first operand that has the same strides
 } TileWalk;

@@ -10,6 +10,7 @@
 // Several phases of a transposed layer may read the same input. So taps come in *sets*, each with
 // the phases that read it, whose columns lie side by side as those of one wide product.
 #pragma once
+#include "conv/radix.h"
 #include "conv/tile_walk.h"
 #include "matmul/arguments.h"
 
@@ -41,9 +42,9 @@ typedef struct {
   int row_blocks;
   int columns;       // of the tile,
   int panel, piece;  // of one wgmma at most, and of one call of the epilogue
-  int piece_pitch;   // between staged channels
   StagedTile finish; // a piece, or if the sums are held, a consumer's whole box
   int phases[TAP_AXES];
+  int cached; // how many operands of the epilogue may stay in shared memory
   int tap_sets, set_phases[MAX_TAP_SETS];
   int steps[MAX_TAP_SETS];      // of each set in a chunk
   int set_panels[MAX_TAP_SETS]; // the columns of its wgmmas
@@ -111,8 +112,7 @@ enum { TILE_DIGITS = PIXEL_AXES + 1 };
 typedef struct {
   ConvFactors factors;
   PackedWeights packed;
-  int tiles[TILE_DIGITS];
-  unsigned long long reciprocals[TILE_DIGITS]; // 2^63 / tiles, rounded up
+  Radix tiles[TILE_DIGITS];
   int dispensers; // of tickets: one, or one for each strip if a block keeps to its own
   float guard_factor, most_terms;
   RepairTotals *repairs;

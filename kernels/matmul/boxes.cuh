@@ -8,19 +8,8 @@
 #include "ptx/global.cuh"
 #include "steps/partial.cuh"
 
-// Room for what each reduction has of a thread's two rows: a partial result, and later the result.
-struct BoxTotals {
-  u32 words[8][2][4];
-
-  template <class T> DEVICE T get(int slot, int half) const {
-    T value;
-    memcpy(&value, words[slot][half], sizeof value);
-    return value;
-  }
-  template <class T> DEVICE void set(int slot, int half, T value) {
-    memcpy(words[slot][half], &value, sizeof value);
-  }
-};
+// What each reduction has of a thread's two rows: a partial result, and later the result.
+using BoxTotals = BoxPartials<2>;
 
 // A program that only stores the sums, to send a value through Subtile::finish.
 template <int OPERAND, class T> struct StoreSums {
@@ -61,7 +50,7 @@ struct SubtilePass : Fragment<typename Boxes::Layout, EDGE, Step> {
 
   template <class Partial, class Values>
   DEVICE Partial merge_points(const Values &values, int half, int first) const {
-    return merge_run<BOX_ACCUMS>(first, [&](int j) {
+    return merge_pairwise<BOX_ACCUMS>(first, [&](int j) {
       int i = accum_index(half, j);
       return Boxes::IS_RAGGED && !has_column(i) ? Partial::identity() : Partial{values[i]};
     });

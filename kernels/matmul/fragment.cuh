@@ -121,14 +121,3 @@ template <class Layout, bool EDGE, class Step> struct Fragment {
     return values;
   }
 };
-
-// Combines a thread's points j to j + COUNT of one row, in a tree. `make` gives a point's Partial.
-template <int COUNT, class Make> DEVICE auto merge_run(int j, Make make) {
-  if constexpr (COUNT == 1) {
-    return make(j);
-  } else {
-    auto total = merge_run<COUNT / 2>(j, make);
-    total.merge(merge_run<COUNT / 2>(j + COUNT / 2, make));
-    return total;
-  }
-}

@@ -21,9 +21,6 @@ DEVICE f32 larger_size(f32 a, f32 b) {
   return a;
 }
 
-// Orders magnitudes, with zero as the largest. Doubling drops the sign.
-DEVICE u32 magnitude_rank(f32 value) { return 2 * __float_as_uint(value) - 1; }
-
 // The power of two that takes the largest magnitude of a group into [2^14, 2^15), and its inverse.
 struct Scale {
   f32 up, down;

@@ -113,7 +113,7 @@ template <class Program, class Layout, class Score, int SLOTS, bool LARGEST> str
       u32 halves = 0;
 #pragma unroll
       for (int half = 0; half < 2; half++) {
-        f32 best = merge_run<ROW_ACCUMS>(0, [&](int j) {
+        f32 best = merge_pairwise<ROW_ACCUMS>(0, [&](int j) {
                      return Extreme<f32, LARGEST>{io.scores[accum_index(half, j)]};
                    }).value;
         bool may_join = !(LARGEST ? best <= bounds[half] : best >= bounds[half]);

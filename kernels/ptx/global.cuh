@@ -27,6 +27,8 @@ template <class T> DEVICE T load_global(u64 address) {
   return value;
 }
 
+DEVICE void prefetch_to_l2(u64 address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 // One instruction, which the compiler would otherwise regroup into several of 64 bits.
 DEVICE u64 advance(u64 address, i32 count, i32 bytes) {
   asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(address) : "r"(count), "r"(bytes));

@@ -31,10 +31,14 @@ DEVICE u64 matrix_descriptor(u32 address, u32 box_bytes = 8192) {
   return SWIZZLE_128 | ROW_GROUPS << 32 | box_bytes / 16 << 16 | (address & 0x3ffff) / 16;
 }
 // Describes lines of 16 bytes that lie side by side, with no swizzle. Their next 8 values of k are
-// `k_bytes` further on.
-DEVICE u64 plain_descriptor(u32 address, u32 k_bytes) {
-  constexpr u64 ROW_GROUPS = 128 / 16;
-  return ROW_GROUPS << 32 | (k_bytes / 16 << 16) + address / 16;
+// `k_bytes` further on. Joined in C++, the words would take a 64-bit addition for each `offset`.
+DEVICE u64 plain_descriptor(u32 address, u32 offset, u32 k_bytes) {
+  constexpr u32 ROW_GROUPS = 128 / 16;
+  u64 descriptor;
+  asm("mov.b64 %0, {%1, %2};"
+      : "=l"(descriptor)
+      : "r"(address / 16 + ((k_bytes / 16 << 16) + offset / 16)), "n"(ROW_GROUPS));
+  return descriptor;
 }
 DEVICE u64 advanced(u64 descriptor, u32 bytes) {
   return descriptor >> 32 << 32 | ((u32)descriptor + bytes / 16);

@@ -2,6 +2,7 @@
 // tile. It is scanned in registers, and then gets the totals of the warps and the blocks before it.
 // What lies past the end of a row can only spoil what comes later still, so it needs no mask.
 #pragma once
+#include "ptx/global.cuh"
 #include "scan/contract.h"
 #include "scan/look_back.cuh"
 #include "steps/tile.cuh"
@@ -181,7 +182,7 @@ DEVICE WarpTile tile_in_block(const Arguments &arguments, const Extents &extents
 DEVICE void prefetch(const WarpTile &tile) {
   if (!tile.inside(WarpTile::ITERATIONS - 1)) return;
   for_each_vector<ROLE_HELD>(tile, [](auto &whole, auto operand, int at) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(whole.template address<operand.VALUE>(at)));
+    prefetch_to_l2((u64)whole.template address<operand.VALUE>(at));
   });
 }
 

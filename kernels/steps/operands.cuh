@@ -8,7 +8,7 @@
 using Arguments = ArgumentsOf<Program, RANK>;
 template <int OPERAND> using Element = typename OperandUse<OPERAND>::Element;
 
-// Exact for 32-bit numbers, and at most one too large for others.
+// n / divisor. In 64 bits the estimate may be one too large.
 DEVICE Index divide(Index n, Index divisor, u64 reciprocal) {
   if constexpr (sizeof(Index) == 4) {
     return ((u64)(u32)n * (u32)(reciprocal >> 32) + __umulhi(n, (u32)reciprocal)) >> 32;

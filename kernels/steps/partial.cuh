@@ -2,6 +2,7 @@
 #pragma once
 #include "program.cuh"
 #include "shuffles.cuh"
+#include "steps/contract.h"
 
 // Shuffles and messages move whole words.
 template <class T> using WholeWords = typename Choose<sizeof(T) < 4, i32, T>::Type;
@@ -116,6 +117,32 @@ template <class T> union Words {
   T whole;
   u32 words[COUNT];
 };
+
+// Room for the partial results of each reduction in ROWS rows, whose types only the program knows.
+template <int ROWS> struct BoxPartials {
+  static constexpr int SLOTS = 8;
+  u32 words[SLOTS][ROWS][MOST_PARTIAL_BYTES / 4];
+
+  template <class T> DEVICE T get(int slot, int row) const {
+    T value;
+    memcpy(&value, words[slot][row], sizeof value);
+    return value;
+  }
+  template <class T> DEVICE void set(int slot, int row, T value) {
+    memcpy(words[slot][row], &value, sizeof value);
+  }
+};
+
+// Merges term(first) to term(first + COUNT - 1), in a tree.
+template <int COUNT, class Term> DEVICE auto merge_pairwise(int first, Term term) {
+  if constexpr (COUNT == 1) {
+    return term(first);
+  } else {
+    auto total = merge_pairwise<COUNT / 2>(first, term);
+    total.merge(merge_pairwise<COUNT - COUNT / 2>(first + COUNT / 2, term));
+    return total;
+  }
+}
 
 // Merges any number of partial results, one after another.
 template <class Partial, class = void> struct Running {

@@ -32,7 +32,7 @@ template <class Partial> union Post {
 template <class Partial, u32 READERS, u32 EACH>
 DEVICE Partial await_posts(const u64 *posts, u64 pitch, u32 count) {
   Post<Partial> found[EACH];
-  for (bool is_ready = false; !__all_sync(~0u, is_ready);) {
+  for (bool is_ready = false; !__all_sync(ALL_LANES, is_ready);) {
     is_ready = true;
 #pragma unroll
     for (u32 i = 0; i < EACH; i++) {

@@ -50,7 +50,7 @@ template <int TIER> DEVICE void run_from_tier(ReduceIo &io, const Split &split) 
         });
     } else if constexpr (has_f32_product<TIER>()) {
       // A warp's lanes fetch together, so they must also try again together.
-      if (!__all_sync(~0u, try_reducing_tiles<TIER, true>(io, split, running)))
+      if (!__all_sync(ALL_LANES, try_reducing_tiles<TIER, true>(io, split, running)))
         try_reducing_tiles<TIER, false>(io, split, running);
     } else {
       try_reducing_tiles<TIER, false>(io, split, running);

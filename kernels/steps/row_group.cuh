@@ -38,13 +38,7 @@ template <int TIER, class Body> DEVICE void for_each_partial(Body body) {
 
 // Pairwise, down one column of a table.
 template <int COUNT, class T> DEVICE T merge_column(const T (*table)[BLOCK_ROWS], int row) {
-  if constexpr (COUNT == 1) {
-    return table[0][row];
-  } else {
-    T total = merge_column<COUNT / 2>(table, row);
-    total.merge(merge_column<COUNT / 2>(table + COUNT / 2, row));
-    return total;
-  }
+  return merge_pairwise<COUNT>(0, [&](int line) { return table[line][row]; });
 }
 
 // Each reduction has its own, so no barrier is needed between one use and the next.

@@ -65,7 +65,7 @@ template <class Fast, class Slow> struct Tile {
   }
 
   // A tile that lies wholly inside the shape needs no clamps, which can take longer than the rest.
-  DEVICE bool is_whole() const { return __all_sync(~0u, inside(ITERATIONS - 1)); }
+  DEVICE bool is_whole() const { return __all_sync(ALL_LANES, inside(ITERATIONS - 1)); }
   DEVICE auto unclamped() const {
     Tile<Unclamped<Fast>, Unclamped<Slow>> whole(arguments, extents, 0, 0, batch);
     whole.fast.start = fast.start;

@@ -92,13 +92,26 @@ typedef struct {
   int count, total, offset; // in the merge's: the points, their deviations' sum, and centre - r
 } Moments;
 
-static Moments find_moments(Splitter *splitter, int x, int r) {
+// The factor for the terms of a part's centre. It is that of r's own sum, so that one sum serves
+// both, or else a power of two too small for overflow. The total makes up for any underflow.
+static int centre_scale(Rewriter *part, Term term, int x) {
+  const Instruction *code = part->from->program.code, *at = &code[term.r];
+  if (at->op == OP_DIV && code[at->in[1]].op == OP_SCALAR) at = &code[at->in[0]];
+  const Instruction *scaled = &code[at->in[0]];
+  if (at->op == OP_SUM && scaled->op == OP_MUL && scaled->in[0] == term.x &&
+      code[scaled->in[1]].op == OP_SCALAR)
+    return rewrite_copy(part, scaled->in[1]);
+  return rewrite_number(part, rewritten_type(part, x),
+                        ldexp(1, -1 - ilogb((double)box_points(part->from))));
+}
+
+static Moments find_moments(Splitter *splitter, Term term, int x, int r) {
   Rewriter *part = &splitter->part, *merge = &splitter->merge;
   int count = REWRITE(part, OP_SUM, rewrite_number(part, rewritten_type(part, x), 1));
-  // Terms this small cannot overflow. What they lose to underflow, the total makes up for.
-  double scale = ldexp(1, -1 - ilogb((double)box_points(part->from)));
-  int sum = REWRITE(part, OP_SUM, rewrite_with(part, OP_MUL, x, scale));
-  int mean = REWRITE(part, OP_DIV, sum, rewrite_with(part, OP_MUL, count, 2 * scale));
+  int scale = centre_scale(part, term, x);
+  int sum = REWRITE(part, OP_SUM, REWRITE(part, OP_MUL, x, scale));
+  int mean =
+      REWRITE(part, OP_DIV, sum, REWRITE(part, OP_MUL, REWRITE(part, OP_ADD, count, count), scale));
   int centre = finite_or_zero(part, mean);
   Moments moments = {REWRITE(part, OP_SUB, rewrite_with(part, OP_MUL, x, 0.5), centre), 0, 0, 0};
   moments.count = saved(splitter, count);
@@ -145,7 +158,7 @@ static int merge_reduction(Rewriter *merge, const Instruction *reduction) {
   Term term = match_term(&merge->from->program, reduction);
   int x = rewrite_copy(part, term.x), r = rewrite_copy(merge, term.r);
   if (term.kind == TERM_EXPONENTIAL) return REWRITE(merge, OP_SUM, exponentials(splitter, x, r));
-  Moments moments = find_moments(splitter, x, r);
+  Moments moments = find_moments(splitter, term, x, r);
   if (term.kind == TERM_SQUARE) {
     int sum = REWRITE(merge, OP_SUM, squares(splitter, moments, term.k));
     return rewrite_with(merge, OP_MUL, rewrite_with(merge, OP_MAXIMUM, sum, 0), 4);

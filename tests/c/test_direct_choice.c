@@ -70,7 +70,7 @@ static void check_patch(const Step *step, const DirectPlan *plan, int axis) {
   const WindowAxis *window = &step->product.window.axes[axis];
   const DirectAxis *along = &plan->axes[axis];
   int64_t start = direct_patch_start(step, &plan->axes[axis], axis);
-  for (int output = 0; output < along->lanes * along->cells * along->phases; output++) {
+  for (int output = 0; output < along->lanes * along->pixels * along->phases; output++) {
     for (int tap = 0; tap < along->taps; tap++) {
       int64_t shift = tap * window->dilation - window->padding;
       if (along->transposed && (output - shift) % window->stride) continue;

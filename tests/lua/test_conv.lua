@@ -1,15 +1,14 @@
 -- conv and conv_transpose: every option, layout and dtype, on every route.
--- LUNAFUSE_TEST_SEED and LUNAFUSE_TEST_LAYERS set the seed and the layers of each random test.
+-- LUNAFUSE_TEST_SEED and LUNAFUSE_TEST_CALLS set the seed and the layers of each random test.
 local expect = require "support.expect"
 local lf = require "lunafuse"
 local lu = require "luaunit"
 local pick = require("support.seeded").pick
 local matmul = require "matmul_reference"
 local reference = require "conv_reference"
+local seeded = require "support.seeded"
 
-local SEED = tonumber(os.getenv "LUNAFUSE_TEST_SEED") or 1
--- A GPU compiles kernels for most layers.
-local LAYERS = tonumber(os.getenv "LUNAFUSE_TEST_LAYERS") or (lf.device() == "cpu" and 40 or 4)
+local SEED, LAYERS = seeded.SEED, seeded.calls(40, 4)
 
 local function draw_layer(rank, transposed)
   local groups = pick { 1, 1, 1, 2, 3, 8 }

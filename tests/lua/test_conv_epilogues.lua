@@ -4,8 +4,8 @@ local lf = require "lunafuse"
 local lu = require "luaunit"
 local matmul = require "matmul_reference"
 local reference = require "conv_reference"
+local seeded = require "support.seeded"
 
-local SEED = tonumber(os.getenv "LUNAFUSE_TEST_SEED") or 1
 local KEEP = { keepdim = true }
 local draw, expect_close = reference.draw_quarters, reference.expect_close
 
@@ -54,6 +54,14 @@ local EPILOGUES = {
   row_norm = { function(v) return v:layer_norm() end, 2 },
   batch_norm = { function(v) return (v + 1000):batch_norm() end, 2 },
   group_norm = { function(v) return v:sigmoid():group_norm(4) end, 2 },
+  image_variance = { function(v) return (v + 1000):var(image_dims(v)) end, 1 },
+  own_centre = {
+    function(v)
+      local deviation = v - (v * -3):sum(image_dims(v), KEEP) / 4096
+      return (deviation * deviation):mean(image_dims(v))
+    end,
+    1,
+  },
   kept_and_summed = { function(v) return v, v:gt(0):sum { 1, 3 } end, 1 },
   everything = { function(v) return v:abs():sum() end, 1 },
 }
@@ -98,7 +106,7 @@ table.sort(names)
 for i, name in ipairs(names) do
   tests["test_" .. name] = function()
     for _, shift in ipairs { 0, 3 } do
-      check(name, LAYERS[(SEED + i + shift) % #LAYERS + 1])
+      check(name, LAYERS[(seeded.SEED + i + shift) % #LAYERS + 1])
     end
   end
 end
@@ -113,6 +121,15 @@ function tests.test_boxes_within_a_pixel()
   }
   for _, name in ipairs { "max_pool", "channel_extremes", "channel_logsumexp", "channel_fours" } do
     check(name, doubling)
+  end
+end
+
+-- A tile's rows may fill the output exactly, and then a reduction has no masks.
+function tests.test_statistics_of_tiles_that_fill_the_output()
+  for _, size in ipairs { 34, 128 } do
+    for _, name in ipairs { "batch_norm", "image_variance", "own_centre" } do
+      check(name, { x = { 2, 8, 34, size }, w = { 64, 8, 3, 3 } })
+    end
   end
 end
 
@@ -145,6 +162,27 @@ function tests.test_dividing_by_a_number_is_correctly_rounded()
     local wanted = (x + 0):to "cpu" * signs:to "cpu" / divisor
     local same = quotients:eq(wanted) & (1 / quotients):eq(1 / wanted)
     lu.assertTrue((same | (quotients:isnan() & wanted:isnan())):all(), tostring(divisor))
+  end
+end
+
+-- Shared memory has room for only some of them.
+function tests.test_many_values_for_each_channel()
+  local layer = LAYERS[1]
+  for _, dtype in ipairs { "f32", "bf16" } do
+    local x, w, shifts = draw(layer.x, dtype), draw(layer.w, dtype), draw({ 11, 24, 1, 1 }, dtype)
+    local function shifted(v, by)
+      for i = 1, #by do
+        v = by[i] - v
+      end
+      return v
+    end
+    local wanted = shifted(reference.convolve(x, w, layer), matmul.widen(shifts))
+    for _, engine in ipairs(reference.ENGINES) do
+      local result = lf.fuse(function()
+        return shifted(reference.run(layer, x, w, nil, engine), shifts)
+      end)()
+      expect_close(result, wanted, reference.label(layer, dtype, engine))
+    end
   end
 end
 

@@ -71,7 +71,8 @@ static Status prepare(Gpu *gpu, const Preparation *preparation) {
     ((ConvState *)prepared->state)->route = ROUTES[i];
     if (prepared->scratch_bytes <= preparation->scratch_limit) break;
   }
-  return STATUS_OK;
+  return prepared->state ? STATUS_OK
+                         : FAIL(STATUS_INVALID, "internal error: no kernel takes this convolution");
 }
 
 static Status run(Gpu *gpu, const Dispatch *dispatch) {

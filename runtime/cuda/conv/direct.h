@@ -19,13 +19,13 @@ typedef struct {
 void choose_direct(const Step *step, const GpuTraits *traits, DirectChoice *choice);
 
 // direct_tile.c
-// Completes a choice whose plan has its cells, lanes, images, groups, bands, outputs, rounds and
-// planes. Returns false if it does not fit.
+// Completes a choice whose plan has its pixels, lanes, images, groups, bands, outputs, rounds and
+// runs. Returns false if it does not fit.
 bool direct_lay_out(const Step *step, const GpuTraits *traits, DirectChoice *choice);
 // How many there are for each digit of a block's number. Returns their product.
 int64_t direct_count_tiles(const Step *step, const DirectChoice *choice, unsigned *tiles);
 // direct_axes.c, which the input-stationary kernel shares
-// Gives each axis one cell and one lane. Returns false if a size is too large for the kernels.
+// Gives each axis one pixel and one lane. Returns false if a size is too large for the kernels.
 bool direct_describe_axes(const Step *step, DirectAxis *axes);
 // Sets the lead and the span, so that the patch starts at a multiple of `alignment`.
 void direct_measure_axis(const Step *step, int axis, int alignment, DirectAxis *along);
@@ -41,9 +41,6 @@ double direct_microseconds(const Step *step, const GpuTraits *traits, const Dire
 // The limit that is reached first counts most, but they never overlap perfectly.
 static inline double blend(double a, double b) { return cbrt(a * a * a + b * b * b); }
 
-static inline DirectRadix direct_radix(int64_t value) {
-  return (DirectRadix){(1ULL << 63) / (uint64_t)value + 1, (unsigned)value};
-}
 static inline bool has_channels_last(const Step *step) {
   const Product *product = &step->product;
   return product->a_k_stride && product->a_k_stride < product->window.axes[2].x_stride;
@@ -52,7 +49,7 @@ static inline int64_t group_outputs(const Step *step) {
   return step->shape[CONV_CHANNEL] / step->product.window.groups;
 }
 static inline int direct_thread_sums(const DirectPlan *plan) {
-  return plan->outputs * plan->axes[1].cells * plan->axes[2].cells * plan->axes[2].phases;
+  return plan->outputs * plan->axes[1].pixels * plan->axes[2].pixels * plan->axes[2].phases;
 }
 // The threads that would multiply in a single round.
 static inline int direct_workers(const DirectPlan *plan) {

@@ -17,7 +17,7 @@ bool direct_describe_axes(const Step *step, DirectAxis *axes) {
                            .dilation = (int)axis->dilation,
                            .step = window->transposed ? 1 : (int)axis->stride,
                            .phases = (int)window_phases(window, i),
-                           .cells = 1,
+                           .pixels = 1,
                            .lanes = 1};
   }
   return step->product.k * window->groups <= CONV_LONGEST;
@@ -33,7 +33,7 @@ int64_t direct_patch_start(const Step *step, const DirectAxis *along, int axis) 
 }
 
 void direct_measure_axis(const Step *step, int axis, int alignment, DirectAxis *along) {
-  int reach = (along->taps - 1) * along->dilation, cells = along->cells * along->lanes;
+  int reach = (along->taps - 1) * along->dilation, pixels = along->pixels * along->lanes;
   int64_t padding = step->product.window.axes[axis].padding;
   along->lead = 0;
   if (along->transposed) {
@@ -41,8 +41,8 @@ void direct_measure_axis(const Step *step, int axis, int alignment, DirectAxis *
     along->lead = least + floor_mod(padding - least, along->phases);
   }
   along->lead += floor_mod(direct_patch_start(step, along, axis), alignment) * along->phases;
-  along->span = along->transposed ? cells + (along->lead + along->phases - 1) / along->phases
-                                  : (cells - 1) * along->step + along->lead + reach + 1;
+  along->span = along->transposed ? pixels + (along->lead + along->phases - 1) / along->phases
+                                  : (pixels - 1) * along->step + along->lead + reach + 1;
 }
 
 DirectFactors direct_factors(const Step *step, const DirectAxis *axes) {

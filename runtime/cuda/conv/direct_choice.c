@@ -34,14 +34,14 @@ static bool has_whole_groups(const Step *step, const DirectPlan *plan) {
   return (int64_t)plan->bands * plan->outputs == group_outputs(step);
 }
 
-// One tile for all lengths: a warp of cells, by four bands. It shrinks only until it fits.
+// One tile for all lengths: a warp of pixels, by four bands. It shrinks only until it fits.
 static void try_plain_tile(Search *search) {
   const Step *step = search->step;
   DirectPlan *plan = &search->trial.plan;
   DirectAxis *height = &plan->axes[1], *width = &plan->axes[2];
   int64_t outputs = group_outputs(step);
   bool is_line = step->shape[CONV_HEIGHT] == 1 && height->taps == 1;
-  width->cells = width->phases == 1 ? 4 : width->phases == 2 ? 2 : 1;
+  width->pixels = width->phases == 1 ? 4 : width->phases == 2 ? 2 : 1;
   width->lanes = is_line ? 32 : 4;
   height->lanes = 32 / width->lanes;
   plan->outputs = width->phases > 8 || outputs <= 4 ? 1 : outputs <= 8 ? 2 : 4;
@@ -86,8 +86,8 @@ static void search_lanes(Search *search, int axis) {
   }
   DirectPlan *plan = &search->trial.plan;
   DirectAxis *along = &plan->axes[axis];
-  int64_t enough =
-      divide_up(search->step->shape[CONV_FIRST_AXIS + axis], (int64_t)along->cells * along->phases);
+  int64_t enough = divide_up(search->step->shape[CONV_FIRST_AXIS + axis],
+                             (int64_t)along->pixels * along->phases);
   for (along->lanes = axis == 2 ? (int)min_i64(2, enough) : 1;
        along->lanes && direct_workers(plan) <= DIRECT_THREADS * plan->rounds;
        along->lanes = next_count(along->lanes, enough))
@@ -104,9 +104,9 @@ static void search_bands(Search *search) {
        plan->bands = next_count(plan->bands, enough)) {
     for (plan->rounds = 1; plan->rounds == 1 || plan->rounds * sums <= FEWEST_SUMS;
          plan->rounds *= 2) {
-      plan->planes = 1;
+      plan->runs = 1;
       search_lanes(search, 2);
-      plan->planes = width->step;
+      plan->runs = width->step;
       if (width->step % 2 == 0) search_lanes(search, 2);
     }
   }
@@ -121,20 +121,20 @@ static void search_threads(Search *search) {
   int64_t rows = divide_up(step->shape[CONV_HEIGHT], height->phases);
   int widest = outputs > 4 ? 8 : outputs > 2 ? 4 : (int)outputs;
   for (plan->outputs = widest; plan->outputs >= max_i64(widest / 2, 1); plan->outputs /= 2)
-    for (width->cells = width->phases > 4   ? 1
-                        : width->phases > 1 ? 2
-                                            : 4;
-         width->cells <= (rows == 1 && width->phases == 1 ? 8 : 4); width->cells *= 2)
-      for (height->cells = 1; height->cells <= min_i64(rows, 8); height->cells *= 2) {
+    for (width->pixels = width->phases > 4   ? 1
+                         : width->phases > 1 ? 2
+                                             : 4;
+         width->pixels <= (rows == 1 && width->phases == 1 ? 8 : 4); width->pixels *= 2)
+      for (height->pixels = 1; height->pixels <= min_i64(rows, 8); height->pixels *= 2) {
         int sums = direct_thread_sums(plan);
-        if (sums <= most && (sums * 4 >= most || height->cells * 2L > min_i64(rows, 2)))
+        if (sums <= most && (sums * 4 >= most || height->pixels * 2L > min_i64(rows, 2)))
           search_bands(search);
       }
 }
 
 void choose_direct(const Step *step, const GpuTraits *traits, DirectChoice *choice) {
   *choice = (DirectChoice){.microseconds = INFINITY};
-  DirectPlan window = {.images = 1, .groups = 1, .rounds = 1, .planes = 1};
+  DirectPlan window = {.images = 1, .groups = 1, .rounds = 1, .runs = 1};
   if (!direct_describe_axes(step, window.axes)) return;
   Search search = {step, traits, {.plan = window}, choice};
   try_plain_tile(&search);

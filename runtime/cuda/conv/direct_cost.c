@@ -3,7 +3,6 @@
 
 #include "cuda/conv/direct.h"
 
-static const double CYCLES_PER_MICROSECOND = 1750;
 // What one SM's share of each comes to in a cycle, in bytes.
 static const double MEMORY_RATE = 13.6, L2_RATE = 22;
 static const double LAUNCH = 2500, COPY_LATENCY = 1500, EPILOGUE_LATENCY = 1000;
@@ -17,11 +16,11 @@ typedef struct {
 // The cycles that a warp's read of vectors takes, where lanes run along rows of the patch.
 static double read_wavefronts(const DirectPlan *plan, int size) {
   const DirectAxis *height = &plan->axes[1], *width = &plan->axes[2];
-  int apart = width->cells * width->step / plan->planes, vector = (int)min_i64(apart & -apart, 4);
+  int apart = width->pixels * width->step / plan->runs, vector = (int)min_i64(apart & -apart, 4);
   int bytes = (int)max_i64((int64_t)vector * size, 4), together = 128 / bytes, uses[32] = {0};
   int most = 0;
   for (int lane = 0; lane < together; lane++) {
-    int row = lane / width->lanes * height->cells * height->step;
+    int row = lane / width->lanes * height->pixels * height->step;
     int at = (row * height->pitch + lane % width->lanes * apart) * size / bytes;
     most = (int)max_i64(most, ++uses[at % together]);
   }
@@ -34,27 +33,29 @@ static Effort multiplying(const Step *step, const DirectChoice *choice, double b
   DType dtype = step->product.a.dtype;
   int size = (int)dtype_size(dtype), sums = direct_thread_sums(plan);
   // For each row of the window:
-  double rows = height->cells;
+  double rows = height->pixels;
   bool shares_rows = plan->unrolled_axes > 1 && height->phases == 1;
   if (shares_rows)
     rows = fmin(rows, (double)height->span / height->lanes / height->taps +
                           (1 - 1.0 / height->lanes) * height->dilation);
-  double reach = width->span - (width->lanes - 1) * width->cells * width->step;
-  double inputs = rows * fmin(reach + 3.0 * plan->planes, (width->cells + 3.0) * width->taps);
-  double reads = inputs / fmin(width->cells, 4);
+  double reach = width->span - (width->lanes - 1) * width->pixels * width->step;
+  double inputs = rows * fmin(reach + 3.0 * plan->runs, (width->pixels + 3.0) * width->taps);
+  double reads = inputs / fmin(width->pixels, 4);
   double weight_reads = (double)(width->taps * divide_up(plan->outputs, 4));
   double row = (double)sums / width->phases * width->taps * (dtype == DTYPE_F64 ? 2 : 1) + reads +
                weight_reads + (size == 2 ? inputs * 0.7 : 0) +
                (plan->unrolled_axes > 1 ? 8.0 / height->taps
                 : height->phases > 1    ? 20
                                         : 12);
+  // Beside all those sums, so many weights leave too few registers to read ahead.
+  if (plan->outputs > 4 && sums > 32) row *= 1.07;
   double window_rows = (double)step->product.k * depth->taps * height->taps;
   double stagings = depth->phases * height->phases * (2 * batches - 1);
   double warps = (double)divide_up(direct_workers(plan), 32);
   return (Effort){plan->rounds * (window_rows * row + stagings * (10 + sums * 1.25) + 30 * batches),
                   warps * (window_rows * (reads * read_wavefronts(plan, size) +
                                           weight_reads * (plan->outputs >= 4 ? 2 : 1)) +
-                           stagings * sums * (width->cells * width->phases % 8 ? 1 : 2))};
+                           stagings * sums * (width->pixels * width->phases % 8 ? 1 : 2))};
 }
 
 // The share of each sector that the copies use.

@@ -42,7 +42,7 @@ static void describe_launch(const Step *step, const DirectChoice *choice, State 
                                .threads = (unsigned)choice->tile.threads,
                                .shared_bytes = (unsigned)choice->plan.shared_bytes};
   state->arguments.factors = direct_factors(step, choice->plan.axes);
-  for (int i = 0; i < DIGIT_COUNT; i++) state->arguments.tiles[i] = direct_radix(tiles[i]);
+  for (int i = 0; i < DIGIT_COUNT; i++) state->arguments.tiles[i] = radix_of(tiles[i]);
 }
 
 static Status prepare(Gpu *gpu, const Preparation *preparation) {

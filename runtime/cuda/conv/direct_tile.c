@@ -30,7 +30,7 @@ static int choose_copy_vector(const Step *step, const DirectChoice *choice) {
   const Product *product = &step->product;
   const WindowAxis *axes = product->window.axes;
   const DirectAxis *width = &choice->plan.axes[2];
-  if (!choice->specialized || choice->plan.planes > 1 || axes[2].x_stride != 1) return 1;
+  if (!choice->specialized || choice->plan.runs > 1 || axes[2].x_stride != 1) return 1;
   int64_t size = (int64_t)dtype_size(product->a.dtype), tile = choice->tile.size[CONV_WIDTH];
   int64_t lengths = 16 / size | axes[2].size | axes[1].x_stride | axes[0].x_stride |
                     product->a_k_stride | product->a.stride[CONV_IMAGE] |
@@ -46,7 +46,7 @@ static int64_t lay_out_sums(const Step *step, DirectChoice *choice) {
   int64_t pitch = 1;
   for (int d = CONV_RANK - 1; d >= CONV_FIRST_AXIS; d--) {
     const DirectAxis *along = &plan->axes[d - CONV_FIRST_AXIS];
-    int size = along->lanes * along->cells * along->phases;
+    int size = along->lanes * along->pixels * along->phases;
     tile->pitch[d] = (int)pitch;
     pitch *= size;
     // So that the epilogue's lanes do not idle.
@@ -72,7 +72,7 @@ static int64_t lay_out_patch(const Step *step, DirectChoice *choice) {
     DirectAxis *along = &plan->axes[axis];
     direct_measure_axis(step, axis, axis == 2 ? plan->copy_vector : 1, along);
     along->pitch = (int)pitch;
-    pitch *= axis == 2 ? round_up(along->span, unit * plan->planes) : along->span;
+    pitch *= axis == 2 ? round_up(along->span, unit * plan->runs) : along->span;
   }
   return has_channels_last(step) ? pitch | unit : pitch;
 }

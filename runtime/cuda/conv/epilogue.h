@@ -8,6 +8,7 @@
 #include "cuda/primitives.h"
 
 enum { CONV_LONGEST = 1 << 30 };
+enum { CYCLES_PER_MICROSECOND = 1750 }; // of the H100 that the routes' estimates are for
 
 // Fit to be part of a kernel's variant.
 typedef struct {
@@ -33,8 +34,8 @@ double conv_epilogue_cost(const Step *step, const StagedTile *tile);
 int conv_epilogue_lane_dimension(const Step *step);
 // What the program loads and stores.
 int64_t conv_epilogue_bytes(const Step *step);
-// The set of operands, at most MOST_CACHED, that a kernel may name in TileWalk.cached.
-int conv_epilogue_cacheable(const Step *step);
+// The set of operands, up to `most`, that a kernel may name in TileWalk.cached.
+int conv_epilogue_cacheable(const Step *step, int most);
 // Every tile's origin along `d` is a multiple of this.
 int tile_origin_unit(const Step *step, const StagedTile *tile, int d);
 // How the tiles cut the boxes of a step that has some.

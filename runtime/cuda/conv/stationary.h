@@ -33,6 +33,6 @@ static inline int64_t stationary_weights(const StationaryPlan *plan) {
   return (int64_t)plan->tile[CONV_CHANNEL] * plan->channels * plan->axes[0].taps *
          plan->axes[1].taps * plan->axes[2].taps;
 }
-static inline int stationary_cells(const StationaryPlan *plan) {
-  return plan->axes[0].cells * plan->axes[1].cells * plan->axes[2].cells;
+static inline int stationary_pixels(const StationaryPlan *plan) {
+  return plan->axes[0].pixels * plan->axes[1].pixels * plan->axes[2].pixels;
 }

@@ -7,7 +7,7 @@
 
 enum {
   MOST_TERMS = 128,
-  MOST_CELLS = 8, // along an axis
+  MOST_PIXELS = 8, // along an axis
   MOST_BAND = 16,
   MOST_SUMS = 128,
   MOST_SPAN = 512,           // of a window, with the inputs that it skips
@@ -87,25 +87,25 @@ static bool fit_boxes(const Step *step, StationaryChoice *choice, int64_t image_
          program_can_split(&step->program);
 }
 
-// Completes a choice whose plan has its cells, its band and its group lanes.
+// Completes a choice whose plan has its pixels, its band and its group lanes.
 static bool lay_out(const Step *step, StationaryChoice *choice) {
   StationaryPlan *plan = &choice->plan;
   int64_t tiles[WINDOW_AXES], span = plan->channels, points = 1;
   for (int i = 0; i < WINDOW_AXES; i++) {
     DirectAxis *axis = &plan->axes[i];
     direct_measure_axis(step, i, 1, axis);
-    int d = CONV_FIRST_AXIS + i, size = plan->tile[d] = axis->cells * axis->phases;
+    int d = CONV_FIRST_AXIS + i, size = plan->tile[d] = axis->pixels * axis->phases;
     plan->whole[d] = (int)((step->shape[d] - 1) % size + 1);
     tiles[i] = divide_up(step->shape[d], size);
     int64_t first = direct_patch_start(step, axis, i);
-    int64_t end = first + (tiles[i] - 1) * axis->cells * axis->step + axis->span;
+    int64_t end = first + (tiles[i] - 1) * axis->pixels * axis->step + axis->span;
     plan->checks[i] = first < 0 || end > step->product.window.axes[i].size;
     span *= axis->span, points *= size;
   }
   plan->whole[CONV_CHANNEL] = plan->tile[CONV_CHANNEL];
   int64_t image_tiles = product_of(tiles, WINDOW_AXES);
   if (span > MOST_SPAN || points * plan->tile[CONV_CHANNEL] > MOST_SUMS ||
-      stationary_weights(plan) * stationary_cells(plan) > MOST_MULTIPLY_ADDS ||
+      stationary_weights(plan) * stationary_pixels(plan) > MOST_MULTIPLY_ADDS ||
       !fit_boxes(step, choice, image_tiles))
     return false;
   if (plan->merges_warps) image_tiles = round_up(image_tiles, WARP);
@@ -126,15 +126,18 @@ static bool lay_out(const Step *step, StationaryChoice *choice) {
       divide_up((int64_t)threads, STATIONARY_THREADS / plan->group_lanes) * group_blocks;
   choice->blocks_per_sm =
       (int)min_i64(8, (1 << 16) / STATIONARY_THREADS / round_up(held + OTHER_REGISTERS, 8));
-  choice->arguments = (StationaryArguments){
-      direct_factors(step, plan->axes), direct_radix(group_blocks), direct_radix(image_tiles),
-      direct_radix(tiles[1]),           direct_radix(tiles[2]),     (int)pitch};
+  choice->arguments = (StationaryArguments){direct_factors(step, plan->axes),
+                                            radix_of(group_blocks),
+                                            radix_of(image_tiles),
+                                            radix_of(tiles[1]),
+                                            radix_of(tiles[2]),
+                                            (int)pitch};
   stationary_describe_operands(step, plan);
   return true;
 }
 
-static void search_cells(const Step *step, const GpuTraits *traits, StationaryChoice *trial,
-                         int axis, StationaryChoice *best) {
+static void search_pixels(const Step *step, const GpuTraits *traits, StationaryChoice *trial,
+                          int axis, StationaryChoice *best) {
   if (axis == WINDOW_AXES) {
     if (!lay_out(step, trial)) return;
     trial->microseconds = stationary_microseconds(step, traits, trial);
@@ -143,8 +146,9 @@ static void search_cells(const Step *step, const GpuTraits *traits, StationaryCh
   }
   DirectAxis *along = &trial->plan.axes[axis];
   int64_t enough = divide_up(step->shape[CONV_FIRST_AXIS + axis], along->phases);
-  for (along->cells = 1; along->cells <= MOST_CELLS && along->cells < 2 * enough; along->cells *= 2)
-    search_cells(step, traits, trial, axis + 1, best);
+  for (along->pixels = 1; along->pixels <= MOST_PIXELS && along->pixels < 2 * enough;
+       along->pixels *= 2)
+    search_pixels(step, traits, trial, axis + 1, best);
 }
 
 void choose_stationary(const Step *step, const GpuTraits *traits, StationaryChoice *choice) {
@@ -166,6 +170,6 @@ void choose_stationary(const Step *step, const GpuTraits *traits, StationaryChoi
     plan->group_lanes *= 2;
   for (int band = 1; band <= MOST_BAND; band++) {
     plan->tile[CONV_CHANNEL] = band;
-    if (group_outputs(step) % band == 0) search_cells(step, traits, &trial, 0, choice);
+    if (group_outputs(step) % band == 0) search_pixels(step, traits, &trial, 0, choice);
   }
 }

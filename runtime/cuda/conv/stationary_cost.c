@@ -3,7 +3,6 @@
 
 #include "cuda/conv/stationary.h"
 
-static const double CYCLES_PER_MICROSECOND = 1750;
 static const double MEMORY_RATE = 12.8; // bytes in a cycle, for each SM
 static const double LAUNCH = 2500, LOAD_LATENCY = 2500;
 static const double SECTOR = 32, LINE = 128;
@@ -19,7 +18,7 @@ typedef struct {
 int64_t stationary_window_size(const StationaryPlan *plan) {
   int64_t size = plan->channels;
   for (const DirectAxis *axis = plan->axes; axis < plan->axes + WINDOW_AXES; axis++)
-    size *= min_i64(axis->span, (int64_t)axis->taps * axis->cells);
+    size *= min_i64(axis->span, (int64_t)axis->taps * axis->pixels);
   return size;
 }
 
@@ -43,7 +42,8 @@ static void add_accesses(const Step *step, const StationaryPlan *plan, const Ins
   if (!apart || (at->per_row && plan->merges_warps)) return;
   double bytes = 32 * each;
   if (at->op == OP_STORE && apart > each) {
-    bytes = 32 * fmax(each, 1.5 * SECTOR);
+    // Stores that fill a sector between them meet in the L2 cache.
+    bytes = 32 * fmax(each, fmin(0.65 * apart, 1.5 * SECTOR));
   } else if (at->op == OP_STORE) {
     // Where a tile is one row high, a warp's run goes on into the next row.
     bool wraps =
@@ -62,7 +62,7 @@ static Effort band_effort(const Step *step, const StationaryPlan *plan) {
   double weights = (double)stationary_weights(plan), sums = stationary_sums(plan), rows = sums;
   double reads = plan->group_lanes > 1 ? weights : weights / 4;
   double multiply_adds =
-      weights * stationary_cells(plan) * (step->product.a.dtype == DTYPE_F64 ? 2 : 1);
+      weights * stationary_pixels(plan) * (step->product.a.dtype == DTYPE_F64 ? 2 : 1);
   Effort band = {12 + multiply_adds + reads, reads * (plan->group_lanes > 1 ? 1 : 2), 0};
   for (int d = 0; d < CONV_RANK; d++) rows /= plan->box[d];
   for (const Instruction *at = program->code; at < program->code + program->length; at++) {
@@ -85,9 +85,9 @@ double stationary_microseconds(const Step *step, const GpuTraits *traits,
   double bands = (double)group_outputs(step) / plan->tile[CONV_CHANNEL];
   double loads = (double)stationary_window_size(plan), warps = STATIONARY_THREADS / 32.0;
   double copies = bands * (double)stationary_weights(plan) * plan->group_lanes / STATIONARY_THREADS;
-  int64_t apart = plan->group_lanes > 1
-                      ? product->a_k_stride * product->k
-                      : product->window.axes[2].x_stride * plan->axes[2].cells * plan->axes[2].step;
+  int64_t apart = plan->group_lanes > 1 ? product->a_k_stride * product->k
+                                        : product->window.axes[2].x_stride * plan->axes[2].pixels *
+                                              plan->axes[2].step;
   double lines = lines_of_warp((double)apart * (double)dtype_size(product->a.dtype));
 
   Effort band = band_effort(step, plan);

@@ -27,12 +27,12 @@ int64_t conv_epilogue_bytes(const Step *step) {
   return total;
 }
 
-int conv_epilogue_cacheable(const Step *step) {
+int conv_epilogue_cacheable(const Step *step, int most) {
   if (conv_epilogue_lane_dimension(step) == CONV_CHANNEL) return 0;
   int operands = 0;
   for (const Instruction *at = step->program.code; at < step->program.code + step->program.length;
        at++) {
-    if (at->op != OP_LOAD || __builtin_popcount(operands) == MOST_CACHED) continue;
+    if (at->op != OP_LOAD || __builtin_popcount(operands) == most) continue;
     const Operand *operand = &step->operands[at->slot];
     size_t size = dtype_size(operand->dtype);
     bool fits = (size == 2 || size == 4) && (!at->per_row || step->box[CONV_CHANNEL] == 1);

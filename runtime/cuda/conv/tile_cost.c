@@ -5,20 +5,21 @@
 
 enum { WIDTH = PIXEL_AXES - 1 };
 
-static const double CYCLES_PER_MICROSECOND = 1750;
 // That an SM moves in a cycle, while all do.
-static const double MEMORY_BYTES = 18, L2_BYTES = 40, PREPASS_BYTES = 2;
+static const double MEMORY_BYTES = 18, L2_BYTES = 52, PREPASS_BYTES = 2.15;
 
-// A least-squares fit to 1600 timings of 190 layers on an H200, with errors of 13%. The memory's
-// rate above is scaled to an H100. In cycles of an SM:
-static const double LAUNCH = 12500;
-// A consumer's, for each wait on the tensor cores, streamed k-block and chunk.
-static const double WAIT = 260, WAIT_FOR_RIVAL = 100, STREAMED_BLOCK = 100, CHUNK = 415;
-// And in its epilogue, by whether that holds the sums: for each tile and instruction.
-static const double TILE[] = {335, 405}, INSTRUCTION[] = {1.33, 0.93};
+// A least-squares fit to 2700 timings of 190 layers on an H100 and an H200, with errors of 12%. The
+// memory's rate above is the H100's. In cycles of an SM:
+static const double LAUNCH = 15600;
+// A consumer's, for each wait on the tensor cores, streamed k-block, chunk, and k-step whose cells
+// are at different taps.
+static const double WAIT = 40, WAIT_FOR_RIVAL = 173, WAIT_FOR_COLUMN = 2.6;
+static const double STREAMED_BLOCK = 58, CHUNK = 460, UNPAIRED_STEP = 18;
+// And for each tile in its epilogue, by whether that holds the sums.
+static const double TILE[] = {173, 338};
 // A producer's, for each chunk, slab, and cell by its halves; and what loads without TMA add.
-static const double FILL = 590, SLAB = 380, CELL[] = {60, 290};
-static const double STRIDED_CELL = 53, LOAD_LATENCY = 800;
+static const double FILL = 430, SLAB = 440, CELL[] = {40, 253};
+static const double STRIDED_CELL = 34, LOAD_LATENCY = 550;
 
 // What one tile takes of each resource, in cycles.
 typedef struct {
@@ -55,19 +56,29 @@ static double misalignment(int64_t starts) {
   return 1 - (double)greatest_common_divisor(starts, SECTOR) / SECTOR;
 }
 
+// A warp stores held sums in runs of eight pixels, with their phases along the width.
+static int64_t held_run_bytes(const TiledConv *conv) {
+  return 16L * conv->halves * conv->factors.phases[TAP_AXES - 1];
+}
+static double held_misalignment(const TiledConv *conv, const ConvTiling *tiling) {
+  int64_t points =
+      conv->step->shape[CONV_WIDTH] | (int64_t)tiling->box[WIDTH] * tiling->phases[TAP_AXES - 1];
+  return misalignment(2L * conv->halves * points | held_run_bytes(conv));
+}
+
 // Writing part of a sector costs as much as moving a few whole ones.
 static double store_overhead(const TiledConv *conv, const ConvTilePlan *plan) {
-  enum { RUN_BYTES = 49, PARTIAL_BYTES = 296, HELD_PARTIAL_BYTES = 39, LONGEST_RUN = 400 };
+  enum { RUN_BYTES = 24, PARTIAL_BYTES = 120, HELD_PARTIAL_BYTES = 18, LONGEST_RUN = 400 };
   const ConvTiling *tiling = &plan->tiling;
   int64_t element = 2L * conv->halves, phases = tiling->phases[TAP_AXES - 1];
   int64_t row = conv->step->shape[CONV_WIDTH] * element,
           run = element * tiling->box[WIDTH] * phases;
   double overhead = 1;
   if (plan->holds_sums && step_stores_points(conv->step)) {
-    // A warp stores eight pixels of a channel at a time, and only a power of two of their phases.
-    int64_t held_run = 8 * element * phases;
-    overhead += HELD_PARTIAL_BYTES * misalignment(row | run | held_run) / (double)held_run +
-                0.9 * ((double)phases / (double)greatest_common_divisor(phases, 4) - 1);
+    // One store takes only a power of two of the phases.
+    overhead +=
+        HELD_PARTIAL_BYTES * held_misalignment(conv, tiling) / (double)held_run_bytes(conv) +
+        1.55 * ((double)phases / (double)greatest_common_divisor(phases, 4) - 1);
   }
   if (conv_epilogue_lane_dimension(conv->step) == CONV_CHANNEL)
     run = element * tiling->piece, row = element * conv->step->shape[CONV_CHANNEL];
@@ -80,7 +91,7 @@ static double store_overhead(const TiledConv *conv, const ConvTilePlan *plan) {
 // The eight rows of an ldmatrix conflict where a box's row ends among them.
 static double row_conflicts(const ConvTiling *tiling) {
   int width = tiling->box[WIDTH];
-  return width % 8 && tiling->patch[WIDTH].length != width ? 1 + fmin(1, 7.0 / width) : 1;
+  return width % 8 && tiling->patch[WIDTH].length != width ? 1 + 0.73 * fmin(1, 7.0 / width) : 1;
 }
 
 static Demands tile_demands(const TiledConv *conv, const GpuTraits *traits,
@@ -93,8 +104,9 @@ static Demands tile_demands(const TiledConv *conv, const GpuTraits *traits,
   double of_chunk = 16 * conv->halves * row_conflicts(tiling) * plan->chunk_steps +
                     (2 * conv->halves - 1) * tiling->columns / 4.0 * plan->phase_steps;
   double bytes = conv->input_bytes + conv->output_bytes * store_overhead(conv, plan);
+  double raw = (double)plan->raw_bytes * tiling->slabs * plan->chunks;
   double through_shared =
-      patch * (1 + 3.7 * loads) + streamed + outputs * (plan->holds_sums ? 4 : 10);
+      patch * (1 + 2.85 * loads) + 1.2 * raw + streamed + !plan->holds_sums * 2.8 * outputs;
   // Each lane's load then takes the L1 cache a turn of its own.
   bool is_scattered =
       !tiling->has_vectors && conv->factors.x_channel_stride == 1 && conv->factors.channels > 1;
@@ -109,7 +121,7 @@ static Demands tile_demands(const TiledConv *conv, const GpuTraits *traits,
 
 static double filling_cycles(const TiledConv *conv, const ConvTilePlan *plan) {
   const ConvTiling *tiling = &plan->tiling;
-  double crowding = 1 + 0.33 * (tiling->consumers + tiling->producers - 3);
+  double crowding = 1 + 0.39 * (tiling->consumers + tiling->producers - 3);
   double cycles =
       FILL + (tiling->slabs - 1) * SLAB + plan->producer_cells * CELL[conv->halves - 1] * crowding;
   if (plan->raw_bytes) return cycles;
@@ -118,12 +130,19 @@ static double filling_cycles(const TiledConv *conv, const ConvTilePlan *plan) {
 
 // `epilogue` is the program's instructions for each output.
 static double finishing_cycles(const TiledConv *conv, const ConvTilePlan *plan, double epilogue) {
-  const double waits_of_reductions = 1.7, guard = 19.5, held_stores = 33, held = 11.5;
-  double instructions = epilogue * (step_has_boxes(conv->step) ? waits_of_reductions : 1);
-  if (conv->halves == 2) instructions += guard;
-  if (plan->holds_sums) instructions += step_stores_points(conv->step) ? held_stores : held;
-  double own_outputs = tile_outputs(conv, &plan->tiling) / plan->tiling.consumers / 128;
-  return TILE[plan->holds_sums] + own_outputs * instructions * INSTRUCTION[plan->holds_sums];
+  const ConvTiling *tiling = &plan->tiling;
+  // What else takes as long as so many instructions.
+  const double guard = 25, staged_store = 21.5, held_store = 10, held_phase = 3, misaligned = 40;
+  const double waits_of_reductions = 1.94;
+  double instructions = epilogue * (step_has_boxes(conv->step) ? waits_of_reductions : 1) +
+                        (conv->halves == 2) * guard;
+  if (step_stores_points(conv->step))
+    instructions += plan->holds_sums ? held_store + held_phase * conv->phase_count +
+                                           misaligned * held_misalignment(conv, tiling)
+                                     : staged_store;
+  double own_outputs = tile_outputs(conv, tiling) / tiling->consumers / WARPGROUP;
+  double crowding = 1 + 0.11 * (tiling->consumers - 2);
+  return TILE[plan->holds_sums] + own_outputs * instructions * crowding;
 }
 
 // A role that is short of registers spills some, or keeps fewer loads in flight.
@@ -131,8 +150,8 @@ static double register_penalty(const TiledConv *conv, const ConvTilePlan *plan) 
   const ConvTiling *tiling = &plan->tiling;
   int spare = tiling->consumer_registers - plan->data_registers;
   double consumers =
-      0.11 * fmax(0, 1 - spare / 80.0) + 0.08 * (tiling->row_blocks == 4 && spare < 48);
-  return 1 + consumers + 0.05 * (conv->halves == 2 && tiling->producer_registers <= 56);
+      0.09 * fmax(0, 1 - spare / 80.0) + 0.04 * (tiling->row_blocks == 4 && spare < 48);
+  return 1 + consumers + 0.02 * (conv->halves == 2 && tiling->producer_registers <= 56);
 }
 
 static double fourth_power(double x) { return x * x * x * x; }
@@ -145,19 +164,22 @@ double tile_plan_microseconds(const TiledConv *conv, const GpuTraits *traits,
   double waits = (double)plan->chunks * plan->waits * (splits ? tiling->row_blocks : 1);
   double finishing = finishing_cycles(conv, plan, epilogue);
   double of_chunk = CHUNK + (tiling->weight_stages ? plan->chunk_blocks * STREAMED_BLOCK : 0);
+  if (tiling->planes % 2) of_chunk += UNPAIRED_STEP * plan->chunk_steps * tiling->row_blocks;
   double consumer = demands.tensor / tiling->consumers + plan->chunks * of_chunk +
-                    waits * (WAIT + (tiling->consumers - 2) * WAIT_FOR_RIVAL);
+                    waits * (WAIT + (tiling->consumers - 2) * WAIT_FOR_RIVAL +
+                             splits * tiling->panel * WAIT_FOR_COLUMN);
   double filling = filling_cycles(conv, plan), producer = plan->chunks * filling;
 
-  double issue =
-      tile_cells(plan) * (splits ? 1.06 : 0.35) + tiling->consumers * (107 * waits + 380);
+  double issue = tile_cells(plan) * (splits ? 0.3 : 0.1) + tiling->consumers * (125 * waits + 345);
   double of_sm = fmax(demands.tensor, fmax(demands.shared, issue));
   double of_memory = fmax(demands.l2, demands.memory);
   // The longest of these would decide if they overlapped perfectly.
   double tile = sqrt(sqrt(fourth_power(of_sm) + fourth_power(of_memory) + fourth_power(consumer) +
                           fourth_power(producer)));
-  tile += finishing; // which was measured to overlap little of the rest
+  // These were measured to overlap little of the rest.
+  tile += finishing + (plan->raw_bytes ? 0 : tile_cells(plan) * load_overhead(conv, plan) / 4.5);
   double prepass = (double)tile_plan_scratch_bytes(conv, plan) / traits->sm_count / PREPASS_BYTES;
+  if (plan->tiles[PIXEL_AXES] > 1) tile *= 1.025; // each strip brings the patch again
   double all_tiles = ceil(tile_count(plan) / plan->grid) * tile * register_penalty(conv, plan);
   return (LAUNCH + prepass + filling + all_tiles + finishing / 2) / CYCLES_PER_MICROSECOND;
 }

@@ -40,7 +40,6 @@ bool tiling_add_finish(const Step *step, bool holds_sums, ConvTiling *tiling) {
   memcpy(held.size, tiling->finish.size, sizeof held.size);
   held.size[CONV_CHANNEL] = tiling->columns;
   if (holds_sums) tiling->finish = held, tiling->piece = tiling->columns;
-  tiling->piece_pitch = tiling->finish.pitch[CONV_CHANNEL];
   return !holds_sums || (conv_epilogue_lane_dimension(step) == CONV_WIDTH &&
                          (!step_has_boxes(step) || holds_boxes(step, &held)));
 }

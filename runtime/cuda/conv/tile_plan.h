@@ -24,6 +24,7 @@ typedef struct {
   int phase_count, taps[MAX_PHASES];
   TapSets by_phase, merged; // the latter is empty unless phases share inputs
   int halves;               // of 16 bits, in a value
+  int cached;               // operands of the epilogue
   bool has_vectors;         // every cell of the input is one aligned run
   bool suits_tma;
   double input_bytes, output_bytes; // the latter is all that the epilogue moves

@@ -19,6 +19,7 @@ enum {
   MOST_CELLS = 28, // of a producer's thread in a chunk: the bits of a mask
   MOST_RAW_HELD = 4,
   MOST_STAGES = 8,
+  MOST_CACHED = 8,
   LONGEST_REACH = 1 << 28, // of a coordinate, and of an offset within a patch
   // With more than this, too little of the SM's memory is left as L1 for the loads in flight.
   PREFERRED_SHARED_BYTES = 195 << 10,
@@ -106,6 +107,7 @@ bool tiled_conv_init(TiledConv *conv, const Step *step) {
                   .phase_count = 1,
                   .input_bytes = (double)conv_input_bytes(step),
                   .output_bytes = (double)conv_epilogue_bytes(step),
+                  .cached = __builtin_popcount(conv_epilogue_cacheable(step, MOST_CACHED)),
                   .halves = splits ? 2 : 1};
   for (int axis = 1; axis < PIXEL_AXES; axis++)
     if (!describe_axis(conv, axis)) return false;
@@ -239,7 +241,8 @@ static bool share_memory(const TiledConv *conv, const GpuTraits *traits, ConvTil
   int notes =
       splits ? 12 * conv->phase_count * tiling->columns + 8 * tiling->row_blocks * ROW_BLOCK : 16;
   int of_consumer =
-      4 * (tiling->piece * tiling->piece_pitch + MOST_CACHED * tiling->columns) + notes + 16;
+      4 * (tiling->piece * tiling->finish.pitch[CONV_CHANNEL] + tiling->cached * tiling->columns) +
+      notes + 32;
   int others = tiling->consumers * of_consumer + 544 + TILE_QUEUE_BYTES;
   int block = plan->largest_block * step_bytes(conv, tiling), strips = plan->tiles[PIXEL_AXES];
   int least = others + 2 * (chunk + raw);
@@ -299,7 +302,7 @@ bool tile_plan_add_patch(const TiledConv *conv, const GpuTraits *traits, int raw
                          ConvTilePlan *plan) {
   ConvTiling *tiling = &plan->tiling;
   const ConvFactors *factors = &conv->factors;
-  tiling->slabs = raw_slabs ? raw_slabs : 1;
+  tiling->slabs = raw_slabs ? raw_slabs : 1, tiling->cached = conv->cached;
   double places = 1, tiles = plan->tiles[PIXEL_AXES];
   double reach = fabs((double)factors->x_channel_stride) * CELL_CHANNELS * tiling->planes;
   for (int axis = 0; axis < PIXEL_AXES; axis++) {

@@ -1,5 +1,6 @@
 // Deals a staged tile out to the epilogue's threads. kernels/conv/tile_walk.h has the words.
 #include <math.h>
+#include <string.h>
 
 #include "cuda/conv/epilogue.h"
 #include "cuda/program_source.h"
@@ -40,9 +41,13 @@ static void fit_boxes(TileWalk *walk, const Step *step, const int64_t *box, bool
     bool is_ragged = walk->box[d] > 1 && (!specialized || length % walk->box[d]);
     *(d == walk->loop ? &walk->ragged_loop : &walk->ragged_plane) |= is_ragged;
   }
-  int size = walk->tile.size[walk->loop];
-  walk->loop_overhangs = !specialized || step->shape[walk->loop] % size ||
-                         tile_origin_unit(step, &walk->tile, walk->loop) < size;
+  for (int d = 0; d < CONV_RANK; d++) {
+    // Only a reduction gains by dropping a mask in the plane. With it, a kernel serves more sizes.
+    int size = walk->tile.size[d];
+    bool may_fill = specialized && (d == walk->loop || walk->box[d] > 1);
+    if (!may_fill || step->shape[d] % size || tile_origin_unit(step, &walk->tile, d) < size)
+      walk->overhangs |= 1 << d;
+  }
 }
 
 static bool is_packed(const Operand *operand, int fast, int vector) {
@@ -87,6 +92,8 @@ static void describe_operand(ConvEpilogue *epilogue, const Step *step, const Ins
   }
   epilogue->wide |= reach > INT32_MAX;
   walk->per_row |= at->per_row ? bit : 0;
+  if (at->op == OP_LOAD && !at->per_row && operand->stride[walk->plane[0]] == 1)
+    walk->prefetched |= walk->along_loop & walk->in_plane & bit;
 }
 
 static Work describe_program(ConvEpilogue *epilogue, const Step *step) {
@@ -117,6 +124,11 @@ typedef struct {
   double least;
 } Dealing;
 
+// Whether each team reduces whole planes, and touches only the staged sums in them.
+static bool takes_whole_planes(const Dealing *dealing) {
+  return dealing->units == 1 && !dealing->work->point_accesses && dealing->pack == PACK;
+}
+
 // The instructions that one thread issues for a tile.
 static double thread_cost(const Dealing *dealing) {
   const TileWalk *walk = &dealing->trial;
@@ -128,17 +140,18 @@ static double thread_cost(const Dealing *dealing) {
   int packs = rounds * stride / walk->depth, passes = packs > 1 ? walk->last_pass : 1;
   int rows = walk->units * stride / box * (walk->box[walk->plane[0]] == 1 ? walk->vector : 1);
 
+  double at_place = !takes_whole_planes(dealing) ? 14 : walk->ragged_plane ? 6 : 1;
   double at_point = work->at_point + work->reductions + (passes - 1) * work->repeated;
   double at_run = passes + 3 * work->point_accesses + walk->ragged_plane * work->reductions;
   // The constant stands for the latency of a pack's loads too.
   double pack =
-      passes * (24 + 3 * walk->depth + (rounds > 1) * 14.0 * places * walk->depth / stride) +
+      passes * (24 + 3 * walk->depth + (rounds > 1) * at_place * places * walk->depth / stride) +
       runs * (at_run + walk->vector * at_point);
   double at_row = work->at_row + 4 * work->row_accesses +
                   work->reductions * 3 * __builtin_ctz((unsigned)walk->lanes);
   double batches = (double)divide_up(dealing->units, (int64_t)walk->units * walk->teams);
   double trips = (double)divide_up(walk->tile.size[walk->loop], (int64_t)turns * stride);
-  return 40 + batches * (14 * places + trips * (packs * pack + rows * at_row));
+  return 40 + batches * (at_place * places + trips * (packs * pack + rows * at_row));
 }
 
 // The next divisor down.
@@ -153,8 +166,9 @@ static void try_teams(Dealing *dealing) {
   TileWalk *trial = &dealing->trial;
   int size = trial->tile.size[trial->loop], box = trial->box[trial->loop];
   int runs = (int)divide_up(dealing->unit_runs, trial->lanes);
-  // A lane's runs of a unit of its own are at fixed distances, and need no registers to find.
-  int most = (int)max_i64((trial->lanes == 1 ? 2 * PACK : PACK) / trial->vector, 1);
+  // Runs at fixed distances need no registers to find.
+  bool is_fixed = trial->lanes == 1 || takes_whole_planes(dealing);
+  int most = (int)max_i64((is_fixed ? 2 * PACK : PACK) / trial->vector, 1);
   trial->runs = (int)divide_up(runs, divide_up(runs, most));
   int room = (int)max_i64(dealing->pack / (trial->runs * trial->vector), 1);
   for (trial->teams = trial->tile.threads / trial->lanes;
@@ -180,9 +194,12 @@ static void try_lanes(Dealing *dealing) {
   }
   dealing->units = points / unit, dealing->unit_runs = unit / trial->vector;
   // Lanes must cover a box's row to coalesce its stores, or if it is long, to spare the banks.
+  // Half a cache line is enough where more lanes would mean more shuffles.
+  int least_run = dealing->work->reductions ? WARP / 2 : WARP * trial->vector;
   bool covers = dealing->work->stores_points || width > 8;
-  int fewest = covers ? (int)min_i64(width / trial->vector, WARP) : 1;
-  if (dealing->units == 1) fewest = (int)min_i64(dealing->unit_runs, WARP / trial->vector);
+  int covered = !covers ? 1 : (int)min_i64(width, least_run);
+  if (dealing->units == 1) covered = takes_whole_planes(dealing) ? 1 : (int)min_i64(unit, WARP / 2);
+  int fewest = covered / trial->vector;
   for (trial->lanes = 1; trial->lanes <= WARP && trial->lanes < 2 * dealing->unit_runs;
        trial->lanes *= 2)
     if (trial->lanes >= fewest) try_teams(dealing);
@@ -227,7 +244,10 @@ static double deal_out(TileWalk *walk, const Step *step, const Work *work, bool 
   for (*vector = specialized ? widest_vector(walk, step) : 1; *vector;
        *vector = work->reductions && walk->box[walk->plane[0]] == 1 ? *vector / 2 : 0)
     try_lanes(&dealing);
-  walk->team_mask = walk->lanes - 1;
+  // Staged channels start four banks apart, so neighbouring lanes had better be in different ones.
+  bool interleaves = takes_whole_planes(&dealing) && walk->lanes <= 4 && walk->teams == 1;
+  walk->lane_step = interleaves ? WARP / walk->lanes : 1;
+  walk->team_mask = (walk->lanes - 1) * walk->lane_step;
   return dealing.least * walk->tile.threads;
 }
 
@@ -242,10 +262,18 @@ static Work describe(ConvEpilogue *epilogue, const Step *step, const int64_t *bo
 static void note_idle_lanes(TileWalk *walk) {
   int fast = walk->plane[0], turns = walk->tile.threads / (walk->teams * walk->lanes);
   int64_t stride = max_i64(walk->box[walk->loop], walk->depth);
-  walk->loop_overhangs |= walk->tile.size[walk->loop] % (turns * stride) != 0;
+  if (walk->tile.size[walk->loop] % (turns * stride)) walk->overhangs |= 1 << walk->loop;
   int64_t unit_runs = walk->box[fast] > 1 ? walk->box[fast] / walk->vector : 1;
   for (int i = 1; i < PLANE_RANK; i++) unit_runs *= walk->box[walk->plane[i]];
   walk->ragged_plane |= unit_runs % ((int64_t)walk->runs * walk->lanes) != 0;
+}
+
+static int first_with_strides(const Step *step, int slot) {
+  const Operand *operands = step->operands;
+  int first = 0;
+  while (memcmp(operands[first].stride, operands[slot].stride, CONV_RANK * sizeof(int64_t)))
+    first++;
+  return first;
 }
 
 void conv_epilogue_init(ConvEpilogue *epilogue, const Step *step, const StagedTile *tile,
@@ -255,6 +283,9 @@ void conv_epilogue_init(ConvEpilogue *epilogue, const Step *step, const StagedTi
   deal_out(walk, step, &work, specialized);
   int fast = walk->plane[0];
   if (!tile->held_pixels) note_idle_lanes(walk);
+  for (int slot = 0; slot < step->program.operand_count; slot++)
+    walk->strides_of[slot] = specialized ? first_with_strides(step, slot) : slot;
+  if (!specialized) walk->prefetched = 0;
   walk->streams = specialized && conv_epilogue_streams(step);
   for (const Instruction *at = step->program.code; at < step->program.code + step->program.length;
        at++)

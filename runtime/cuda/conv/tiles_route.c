@@ -105,7 +105,7 @@ static Status prepare(Gpu *gpu, const Preparation *preparation) {
   BoxSplit split;
   const Step *part = conv_split_boxes(step, &piece, SCRATCH_STAND_IN, &split);
   conv_epilogue_init(&variant.epilogue, part, &piece, true);
-  variant.epilogue.walk.cached = conv_epilogue_cacheable(part);
+  variant.epilogue.walk.cached = conv_epilogue_cacheable(part, variant.tiling.cached);
   preparation->prepared->scratch_bytes =
       (size_t)(weights_offset(&split) + tile_plan_scratch_bytes(&state->conv, &state->plan));
   TRY(kernel_request(gpu, &(KernelKey){&PACK, NULL, &state->conv.halves, sizeof(int)},
@@ -191,10 +191,7 @@ static Status run(Gpu *gpu, const Dispatch *dispatch) {
       .guard_factor = (float)(0.5 / plan->tolerance),
       .repairs = gpu->device.monitor.repairs};
   arguments.factors.x = step->product.a.data, arguments.factors.w = step->product.b.data;
-  for (int d = 0; d < TILE_DIGITS; d++) {
-    arguments.tiles[d] = plan->tiles[d];
-    arguments.reciprocals[d] = INT64_MAX / (uint64_t)plan->tiles[d] + 1;
-  }
+  for (int d = 0; d < TILE_DIGITS; d++) arguments.tiles[d] = radix_of(plan->tiles[d]);
   arguments.dispensers = plan->tiling.weight_stages ? 1 : plan->tiles[PIXEL_AXES];
   for (int phase = 0; phase < state->conv.phase_count; phase++)
     arguments.most_terms =
