@@ -31,6 +31,7 @@ template <class Layout, class Program, class Epilogue> struct PatchConsumer {
     u32 resident = weights.memory, at;
 #pragma unroll
     for (int i = 0; i < Sums::COUNT; i++) sums[i] = 0;
+    multiplier.start_tile();
 #pragma unroll 1
     for (int chunk = 0;; patches.release(at)) {
       u32 patch = patches.address(at = patches.acquire());

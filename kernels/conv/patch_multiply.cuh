@@ -32,12 +32,15 @@ template <class Layout> struct ChunkMultiplier {
     }
   }
 
+  DEVICE void start_tile() {
+#pragma unroll
+    for (f32 &product : products) product = 0; // so that they take no registers in the epilogue
+  }
+
   DEVICE void start(u32 stage) {
     patch = stage, side = unhoisted_thread_index() / 16 % 2;
     if constexpr (Layout::SPLITS) {
       constexpr int STEPS = Layout::longest_block(0);
-#pragma unroll
-      for (f32 &product : products) asm volatile("" : "=f"(product)); // dead until here
       down = from_shared<typename Layout::PatchStage>(stage)->down;
       load(0, 0, STEPS, 1, lo);
     }
