@@ -271,7 +271,7 @@ static void note_idle_lanes(TileWalk *walk) {
 static int first_with_strides(const Step *step, int slot) {
   const Operand *operands = step->operands;
   int first = 0;
-  while (memcmp(operands[first].stride, operands[slot].stride, CONV_RANK * sizeof(int64_t)))
+  while (memcmp(operands[first].stride, operands[slot].stride, CONV_RANK * sizeof(int64_t)) != 0)
     first++;
   return first;
 }
