@@ -94,7 +94,7 @@ template <class Program, class Epilogue> struct TileFinisher : ConvTileIo<Progra
 
   // Every loop has the same length in all lanes, so they can shuffle.
   DEVICE void finish(u32 thread) {
-    constexpr u32 STEP = Epilogue::WALK.lane_step;
+    constexpr u32 STEP = LANES > 1 ? Epilogue::WALK.team_mask / (LANES - 1) : 1;
     lane = thread / STEP % LANES;
     u32 number = thread / (STEP * LANES) * STEP + thread % STEP, team = number % TEAMS;
     int turn = TURNS == 1 ? 0 : number / TEAMS;

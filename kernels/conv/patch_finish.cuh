@@ -69,47 +69,54 @@ template <class Layout> DEVICE ConvPoint corner_of(Pixel pixel, int channel) {
   corner.at[CONV_CHANNEL] = channel;
 #pragma unroll
   for (int axis = 0; axis < PIXEL_AXES; axis++)
-    corner.at[axis_dimension(axis)] = pixel.along[axis] * Layout::phases(axis);
+    corner.at[AXIS_DIMENSION(axis)] = pixel.along[axis] * Layout::phases(axis);
   return corner;
 }
 
 // The epilogue waits for each pack's loads in turn. So what it loads for every point, such as a
 // residual, is brought to the L2 cache while the box is multiplied.
 template <class Layout, class Program, class Epilogue>
-DEVICE void prefetch_box(const EpilogueArguments<Program> &step, ConvPoint corner,
-                         int channel_end) {
-  constexpr int SECTOR = 32, FAST = Epilogue::WALK.plane[0];
+DEVICE void prefetch_operands(const EpilogueArguments<Program> &step,
+                              const ConsumerOrigin &origin) {
+  constexpr int ROW_STEP = 4, ACROSS = Layout::CONSUMER_ROWS / ROW_STEP, TURNS = WARPGROUP / ACROSS;
+  constexpr int WIDTH = PIXEL_AXES - 1, PHASES = Layout::PHASES / Layout::phases(WIDTH);
+  u32 thread = consumer_thread();
+  Pixel pixel = Layout::pixel_of_row(origin.row + thread % ACROSS * ROW_STEP);
+  int first = origin.channel + thread / ACROSS;
   for_each<Program::OPERANDS>([&](auto operand) {
     constexpr int I = operand.VALUE, BYTES = Epilogue::WALK.element_bytes[I];
     if constexpr (Epilogue::WALK.prefetched >> I & 1) {
+      const i64 *stride = step.operands[I].stride;
 #pragma unroll 1
-      for (u32 number = consumer_thread();; number += WARPGROUP) {
-        u32 rest = number;
-        i64 offset = 0;
-        for_each<CONV_RANK>([&](auto i) {
-          constexpr int D = i.VALUE < PLANE_RANK ? Epilogue::WALK.plane[i.VALUE % PLANE_RANK]
-                                                 : Epilogue::WALK.loop;
-          constexpr int SIZE = D == CONV_CHANNEL ? Layout::COLUMNS : Epilogue::WALK.tile.size[D];
-          constexpr int STEP = D == FAST ? SECTOR / BYTES : 1;
-          int end = D == CONV_CHANNEL ? min(channel_end, (int)step.shape[D]) : step.shape[D];
-          int at = corner.at[D] + STEP * take_digit(rest, (SIZE + STEP - 1) / STEP);
-          offset += min(at, end - 1) * step.operands[I].stride[D];
-        });
-        if (rest) break;
-        prefetch_to_l2((u64)step.operands[I].data + offset * BYTES);
+      for (u32 phase = 0; phase < PHASES; phase++) {
+        i64 offset = first * stride[CONV_CHANNEL];
+        u32 rest = phase * Layout::phases(WIDTH);
+#pragma unroll
+        for (int axis = WIDTH; axis >= 0; axis--) {
+          int at = (origin.pixel.along[axis] + pixel.along[axis]) * Layout::phases(axis) +
+                   take_digit(rest, Layout::phases(axis));
+          int d = AXIS_DIMENSION(axis);
+          offset += min(at, (int)step.shape[d] - 1) * stride[d];
+        }
+        u64 address = (u64)step.operands[I].data + offset * BYTES;
+#pragma unroll
+        for (int i = 0; i < Layout::COLUMNS;
+             i += TURNS, address += TURNS * BYTES * stride[CONV_CHANNEL])
+          if (first + i < origin.channel_end) prefetch_to_l2(address);
       }
     }
   });
 }
 
-// For a warpgroup, whose box starts at `corner`. `cache` is for all its columns.
+// For a warpgroup. `cache` is for all its columns.
 template <class Layout, class Program, class Epilogue>
 DEVICE void finish_box(const EpilogueArguments<Program> &step, TileSums<Layout> &sums,
-                       ConvPoint corner, int channel_end, f32 *staged, const u32 *cache) {
+                       const ConsumerOrigin &origin, f32 *staged, const u32 *cache) {
+  ConvPoint corner = corner_of<Layout>(origin.pixel, origin.channel);
   if constexpr (Epilogue::WALK.tile.held_pixels) {
     HeldFinisher<Layout, Program, Epilogue> finisher{{step, nullptr, cache}};
-    if (finisher.start_at(corner, channel_end)) finisher.finish(sums);
+    if (finisher.start_at(corner, origin.channel_end)) finisher.finish(sums, origin.row);
   } else {
-    finish_pieces<Layout, Program, Epilogue>(step, sums, corner, channel_end, staged, cache);
+    finish_pieces<Layout, Program, Epilogue>(step, sums, corner, origin.channel_end, staged, cache);
   }
 }

@@ -22,7 +22,8 @@ template <class Layout> struct TileSums {
   static DEVICE constexpr u32 own_row(u32 i) { return 2 * row_block(i) + fragment_half(i); }
   // Of the consumer's box, and of the tile. `thread` counts from the start of the warpgroup.
   static DEVICE u32 row(u32 i, u32 thread) {
-    return row_block(i) * ROW_BLOCK + thread / 32 * 16 + fragment_half(i) * 8 + thread % 32 / 4;
+    return row_block(i) * ROW_BLOCK +
+           Layout::row_in_slot(thread / 32 * 16 + fragment_half(i) * 8 + thread % 32 / 4);
   }
   static DEVICE u32 column(u32 i, u32 thread) {
     return fragment_column(i / PER_OCTET * 4 + i % 4, thread);
@@ -54,6 +55,13 @@ template <class Layout> struct alignas(16) GuardNotes {
   WindowRecord windows[Layout::ROW_BLOCKS * ROW_BLOCK];
 };
 
+// A sum can be trusted if it, or the sizes of some of its terms, reach the limit for its line. No
+// sum can if that is NaN.
+struct DoubtLimit {
+  f32 per_column_loss, for_row;
+  DEVICE f32 of(LineSummary line) const { return fmaf(per_column_loss, loss_of(line), for_row); }
+};
+
 // For one warp.
 template <class Layout> struct PatchGuard {
   using Sums = TileSums<Layout>;
@@ -62,6 +70,7 @@ template <class Layout> struct PatchGuard {
 
   GuardNotes<Layout> &notes;
   u32 of_columns; // as LineSummary::step_and_loss: any flag, and the largest loss
+  u32 range_start;
   bool has_records;
   PatchFacts patch; // once the tile is multiplied
   u32 profile;      // of the warp's windows if they and some column are coherent, else 0
@@ -85,7 +94,9 @@ template <class Layout> struct PatchGuard {
     of_columns = __reduce_or_sync(ALL_LANES, flags) | __reduce_max_sync(ALL_LANES, loss);
   }
 
-  DEVICE void start_tile() { has_records = false, profile = 0; }
+  DEVICE void start_tile(const TileCursor &tile) {
+    range_start = Layout::range_start(tile), has_records = false, profile = 0;
+  }
 
   DEVICE void add_chunk(const Stage &stage, bool is_first) {
     bool has_powers = stage.marks & HAS_POWERS;
@@ -103,8 +114,9 @@ template <class Layout> struct PatchGuard {
   static DEVICE u32 loaded_row(int row_block) {
     return Layout::loaded_row(row_block, consumer_thread());
   }
-  static DEVICE u32 window_start(int row_block) {
-    return Layout::row_offset(unhoisted_thread_index() / WARPGROUP, loaded_row(row_block));
+  DEVICE u32 window_start(int row_block) const {
+    return Layout::row_offset(range_start, unhoisted_thread_index() / WARPGROUP,
+                              loaded_row(row_block));
   }
   static DEVICE u32 cell_at(u32 bytes) { return min(bytes / CELL_BYTES, Layout::ZERO_CELL); }
 
@@ -158,9 +170,10 @@ template <class Layout> struct PatchGuard {
     return survey.flagged_peak() & COHERENT ? survey.profile() : 0;
   }
 
-  // A sum is doubted if it is below `per_column_loss` times its line's loss plus `for_row`, or if
-  // that is NaN. A sum that is NaN itself is right, as an infinity would have made the limit NaN.
-  DEVICE Doubts<Sums::COUNT> test(Sums &sums, const ConvTileArguments &arguments) const {
+  // A sum that is NaN is right unless its limit is, as an infinity would have made that NaN.
+  // `highest` gets a limit that serves all the thread's rows.
+  DEVICE Doubts<Sums::COUNT> test(Sums &sums, const ConvTileArguments &arguments,
+                                  DoubtLimit &highest) const {
     f32 guard_factor = arguments.guard_factor;
     Doubts<Sums::COUNT> doubts = {};
     f32 per_column_loss = patch.marks & OVERFLOWS ? not_a_number() : patch.top * guard_factor;
@@ -168,20 +181,22 @@ template <class Layout> struct PatchGuard {
     u32 own = consumer_thread(), consumer = unhoisted_thread_index() / WARPGROUP;
     f32 lossy = fminf((f32)patch.faint_cells * CELL_CHANNELS, arguments.most_terms);
     f32 for_faint = quick_sqrt(lossy) * patch.faint_down * (0x1p15f * guard_factor);
+    highest = {per_column_loss, 0};
 #pragma unroll
     for (int row = 0; row < OWN_ROWS; row++) {
       WindowRecord record = has_records ? notes.windows[Sums::row(2 * row, own)] : WindowRecord{};
       bool may_select = record.occupied & ~record.crowded;
-      Pixel pixel = Layout::pixel_in_tile(consumer, Sums::row(2 * row, own));
+      Pixel pixel = Layout::pixel_in_tile(range_start, consumer, Sums::row(2 * row, own));
       bool meets_faint = Layout::template zones<true>(pixel).meets(patch.zones);
       for_row[row] = may_select ? not_a_number() : meets_faint ? for_faint : 0;
+      highest.for_row = larger_size(highest.for_row, for_row[row]);
       least[row] = not_a_number();
     }
 #pragma unroll
     for (int i = 0; i < Sums::COUNT; i++)
       least[Sums::own_row(i)] = fminf(least[Sums::own_row(i)], fabsf(sums[i]));
     auto is_doubted = [&](f32 sum, int row, LineSummary column) {
-      f32 limit = fmaf(per_column_loss, loss_of(column), for_row[row]);
+      f32 limit = DoubtLimit{per_column_loss, for_row[row]}.of(column);
       return fabsf(sum) < limit | is_nan(limit);
     };
     bool any = false;

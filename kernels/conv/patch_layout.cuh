@@ -13,8 +13,16 @@ struct Pixel {
   int along[PIXEL_AXES];
 };
 
+// The first of a consumer's sums.
+struct ConsumerOrigin {
+  Pixel pixel;
+  u32 row; // of a range, else 0: the consumer's first, counted from `pixel`
+  int group, output;
+  u32 strip;
+  int channel, channel_end; // among those of all groups
+};
+
 DEVICE u32 consumer_thread() { return unhoisted_thread_index() % WARPGROUP; }
-DEVICE constexpr int axis_dimension(int axis) { return axis ? CONV_CHANNEL + axis : CONV_IMAGE; }
 
 // What the producers find in f32 values.
 enum : u32 {
@@ -48,6 +56,9 @@ template <class Config> struct PatchLayout {
   static constexpr int PHASES = TILING.phases[0] * TILING.phases[1] * TILING.phases[2];
   static constexpr int COLUMNS = TILING.columns, ROW_BLOCKS = TILING.row_blocks;
   static constexpr int CONSUMERS = TILING.consumers, PLANES = TILING.planes;
+  static constexpr int CONSUMER_ROWS = ROW_BLOCKS * ROW_BLOCK;
+  static constexpr bool IS_RANGE = TILING.range_height > 0;
+  static constexpr bool PAIRS_PIXELS = TILING.finish.phases[CONV_WIDTH] > TILING.phases[2];
   static constexpr int PIECE_PITCH = TILING.finish.pitch[CONV_CHANNEL];
   // If the weights stream, the last warp does nothing else.
   static constexpr int PATCH_WARPS = 4 * TILING.producers - STREAMS;
@@ -57,7 +68,14 @@ template <class Config> struct PatchLayout {
     return T.box[axis];
   }
   static DEVICE constexpr int tile_size(int axis) {
-    return box(axis) * (axis == TILING.stacked_axis ? CONSUMERS : 1);
+    return box(axis) * (!IS_RANGE && axis == TILING.stacked_axis ? CONSUMERS : 1);
+  }
+  static DEVICE int first_pixel(const TileCursor &tile, int axis) {
+    return tile.digit(axis) * (IS_RANGE ? 1 : tile_size(axis));
+  }
+  // How many pixels of its first image come before a range.
+  static DEVICE u32 range_start(const TileCursor &tile) {
+    return IS_RANGE ? tile.digit(2) * box(3) + tile.digit(3) : 0;
   }
   static DEVICE constexpr int phases(int axis) {
     constexpr ConvTiling T = TILING;
@@ -170,10 +188,15 @@ template <class Config> struct PatchLayout {
   }
 
   static DEVICE bool is_in_box(u32 row) {
-    return BOX_PIXELS == ROW_BLOCKS * ROW_BLOCK || row < BOX_PIXELS;
+    return IS_RANGE || BOX_PIXELS == CONSUMER_ROWS || row < BOX_PIXELS;
   }
-  // Rows after the last of a box go on along its slowest axis.
+  // Rows after the last of a box go on along its slowest axis. Those of a range count from the
+  // start of its first image.
   static DEVICE Pixel pixel_of_any_row(u32 row) {
+    if constexpr (IS_RANGE) {
+      int across = take_digit(row, box(3)), down = take_digit(row, TILING.range_height);
+      return {{int(row), 0, down, across}};
+    }
     Pixel pixel;
     u32 rest = BOX_PIXELS;
 #pragma unroll
@@ -185,18 +208,31 @@ template <class Config> struct PatchLayout {
   }
   // Here they repeat its first.
   static DEVICE Pixel pixel_of_row(u32 row) { return pixel_of_any_row(is_in_box(row) ? row : 0); }
+  // The row that takes the place of row `slot` of wgmma. A thread has slots n and n + 8. If those
+  // are to be neighbours, half of the threads have them swapped, so that ldmatrix meets no bank
+  // twice.
+  static DEVICE bool swaps_pair(u32 slot) { return slot & 4; }
+  static DEVICE u32 row_in_slot(u32 slot) {
+    return PAIRS_PIXELS ? slot / 16 * 16 + slot % 8 * 2 + (slot / 8 % 2 ^ swaps_pair(slot)) : slot;
+  }
   // The row whose address a consumer's thread gives to ldmatrix.
   static DEVICE u32 loaded_row(int row_block, u32 thread) {
-    return row_block * ROW_BLOCK + thread / 32 * 16 + thread % 16;
+    return row_block * ROW_BLOCK + row_in_slot(thread / 32 * 16 + thread % 16);
   }
-  static DEVICE Pixel pixel_in_tile(int consumer, u32 row) {
+  // `start` is the tile's range_start.
+  static DEVICE Pixel pixel_in_tile(u32 start, int consumer, u32 row) {
+    if constexpr (IS_RANGE) {
+      Pixel at = pixel_of_row(start + consumer * CONSUMER_ROWS + row);
+      int down = at.along[0] * (TILING.range_height + TILING.range_gap) + at.along[2];
+      return {{0, 0, down - int(start / box(3)), at.along[3]}};
+    }
     Pixel pixel = pixel_of_row(row);
     pixel.along[TILING.stacked_axis] += consumer * box(TILING.stacked_axis);
     return pixel;
   }
   // Where the patch of a consumer's row starts in a chunk, in bytes.
-  static DEVICE u32 row_offset(int consumer, u32 row) {
-    Pixel pixel = pixel_in_tile(consumer, row);
+  static DEVICE u32 row_offset(u32 start, int consumer, u32 row) {
+    Pixel pixel = pixel_in_tile(start, consumer, row);
     u32 place = 0;
 #pragma unroll
     for (int axis = 0; axis < PIXEL_AXES; axis++) place += pixel.along[axis] * pitch(axis);

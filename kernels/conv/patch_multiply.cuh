@@ -22,11 +22,11 @@ template <class Layout> struct ChunkMultiplier {
   bool never = gridDim.y > 1;
   u32 lo[BLOCK_STEPS][4]; // the low halves of the rows that are multiplied next
 
-  DEVICE explicit ChunkMultiplier(int consumer) {
+  DEVICE void find_rows(u32 range_start, int consumer) {
     u32 thread = consumer_thread();
 #pragma unroll
     for (int i = 0; i < ROW_BLOCKS; i++) {
-      rows[i] = Layout::row_offset(consumer, Layout::loaded_row(i, thread)) +
+      rows[i] = Layout::row_offset(range_start, consumer, Layout::loaded_row(i, thread)) +
                 PAIRS_PLANES * (thread / 16 % 2) * TILING.plane_pitch * CELL_BYTES;
       asm volatile("" : "+r"(rows[i])); // or the compiler divides again for each k-block
     }

@@ -7,15 +7,12 @@
 #pragma once
 #include "conv/patch_sources.cuh"
 #include "matmul/survey.cuh"
-#include "ptx/global.cuh"
 
 // A new scale takes the largest value to half of what it may be. An old one may leave it
 // lower, but not below LOWEST_TOP if that costs any bits.
 constexpr f32 HEADROOM = 2, HIGHEST_TOP = 0x1p15f, LOWEST_TOP = 0x1p11f;
 // Smaller chunks share its scale, at which any subnormal is far below what the guard accepts.
 constexpr f32 LEAST_CHUNK_TOP = 0x1p-105f;
-constexpr f32 LIKELY_TOP = 4; // of normalised activations
-constexpr int SAMPLES = 4;    // of x, that each lane takes for its guess
 
 template <class Layout> struct PatchProducer {
   static constexpr ConvTiling TILING = Layout::TILING;
@@ -30,7 +27,7 @@ template <class Layout> struct PatchProducer {
 
   Source source;
   typename Layout::Patches patches;
-  Scale scale{LIKELY_TOP};
+  Scale scale{1};
   PatchFacts so_far;
 
   // What a thread has seen of a chunk.
@@ -154,31 +151,12 @@ template <class Layout> struct PatchProducer {
     if (source.thread == 0) stage.down = scale.down, stage.marks = marks, stage.so_far = so_far;
   }
 
-  // Every warp takes the same samples. A chunk's largest value is seldom twice theirs.
-  DEVICE f32 guess_top() const {
-    constexpr u32 SPREADS[] = {0x9e3779b9, 0x6a09e667, 0xbb67ae85, 0x3c6ef373, 0xa54ff53b};
-    const ConvFactors &factors = source.arguments.factors;
-    f32 top = 0;
-#pragma unroll
-    for (u32 i = 0; i < SAMPLES; i++) {
-      u32 sample = source.thread % 32 * SAMPLES + i;
-      i64 offset =
-          __umulhi(sample * SPREADS[PIXEL_AXES], factors.channels) * factors.x_channel_stride;
-#pragma unroll
-      for (int axis = 0; axis < PIXEL_AXES; axis++)
-        offset += __umulhi(sample * SPREADS[axis], factors.size[axis]) * factors.x_stride[axis];
-      top = fmaxf(top, fabsf(load_global<f32>((u64)factors.x + offset * sizeof(f32))));
-    }
-    top = __uint_as_float(warp_max(__float_as_uint(top)));
-    return top > 0 && top < OVERFLOWING_TOP ? fmaxf(2 * top, LEAST_CHUNK_TOP) : LIKELY_TOP;
-  }
-
   // The source's tile is this cursor's.
   DEVICE void run(LeadingCursor &tile) {
-    f32 first_top = Layout::SPLITS ? guess_top() * HEADROOM : 1;
+    f32 likely_top = Layout::SPLITS ? *source.arguments.packed.likely_top : 1;
     do {
       source.start_tile();
-      so_far = {}, scale = Scale(first_top);
+      so_far = {}, scale = Scale(fmaxf(likely_top, LEAST_CHUNK_TOP) * HEADROOM);
 #pragma unroll 1
       for (int chunk = 0; chunk < source.arguments.packed.chunks; chunk++, patches.advance()) {
         Stage &stage = *from_shared<Stage>(patches.address(patches.stage()));

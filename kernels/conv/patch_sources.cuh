@@ -55,7 +55,7 @@ template <class Layout> struct PatchShare {
 
   DEVICE int origin(const TileCursor &tile, int axis) const {
     const ConvFactors &factors = arguments.factors;
-    return factors.start[axis] + tile.digit(axis) * Layout::tile_size(axis) * factors.step[axis];
+    return factors.start[axis] + Layout::first_pixel(tile, axis) * factors.step[axis];
   }
   DEVICE int first_channel(const TileCursor &tile) const {
     u32 strips = arguments.packed.strips_per_group;
@@ -160,6 +160,8 @@ template <class Layout> struct StridedSource : PatchShare<Layout> {
   using typename Share::T, typename Share::Cell;
   static constexpr ConvTiling TILING = Layout::TILING;
 
+  static constexpr int HEIGHT = WIDTH - 1;
+
   struct Place {
     const T *from;
     u32 inside; // a bit for each folded tap that meets the input
@@ -167,6 +169,7 @@ template <class Layout> struct StridedSource : PatchShare<Layout> {
 
   const T *chunk; // where its patch would start
   int channels_left;
+  int needed_rows; // of a range's patch; most ranges touch fewer than they may
 
   DEVICE StridedSource(Share share, const TensorMap &, typename Layout::RawBoxes) : Share(share) {}
 
@@ -176,8 +179,14 @@ template <class Layout> struct StridedSource : PatchShare<Layout> {
             (this->first_channel(tile) + this->own_channel()) * factors.x_channel_stride;
     channels_left = factors.channels - this->own_channel();
 #pragma unroll
-    for (int axis = 0; axis < PIXEL_AXES; axis++)
-      chunk += this->origin(tile, axis) * factors.x_stride[axis];
+    for (int axis = 0; axis < PIXEL_AXES; axis++) chunk += origin(axis) * factors.x_stride[axis];
+    Pixel last = Layout::pixel_in_tile(Layout::range_start(tile), Layout::CONSUMERS - 1,
+                                       Layout::CONSUMER_ROWS - 1);
+    needed_rows = last.along[HEIGHT] + 1 + Layout::patch(HEIGHT).length - Layout::box(HEIGHT);
+  }
+
+  DEVICE bool has_place(int round) const {
+    return Share::has_place(round) && (!Layout::IS_RANGE || row_in_run(round) < needed_rows);
   }
 
   DEVICE void start_chunk() {}
@@ -190,18 +199,23 @@ template <class Layout> struct StridedSource : PatchShare<Layout> {
   DEVICE Place find(int round) const {
     const ConvFactors &factors = arguments.factors;
     Pixel reach = Share::template reach<true>(this->place(round));
+    if constexpr (Layout::IS_RANGE) {
+      constexpr u32 IMAGE_ROWS = TILING.range_height + TILING.range_gap;
+      reach.along[0] = u32(tile.digit(HEIGHT) + row_in_run(round)) / IMAGE_ROWS;
+      reach.along[HEIGHT] -= reach.along[0] * IMAGE_ROWS * Layout::patch(HEIGHT).step;
+    }
     int offset = 0;
     u32 inside = 0;
 #pragma unroll
     for (int axis = WIDTH; axis >= 0; axis--) {
       offset += reach.along[axis] * (int)factors.x_stride[axis];
-      u32 at = this->origin(tile, axis) + reach.along[axis], size = factors.size[axis];
+      u32 at = origin(axis) + reach.along[axis], size = factors.size[axis];
       if (axis < WIDTH && at >= size) inside = 0;
 #pragma unroll
       for (int tap = 0; axis == WIDTH && tap < FOLDED_TAPS; tap++)
         inside |= (at + tap * TILING.folded_tap_step < size) << tap;
     }
-    return {chunk + offset, this->has_place(round) ? inside : 0};
+    return {chunk + offset, has_place(round) ? inside : 0};
   }
 
   DEVICE Cell load(Place place, int plane) const {
@@ -223,5 +237,15 @@ template <class Layout> struct StridedSource : PatchShare<Layout> {
       }
     }
     return cell;
+  }
+
+private:
+  // The patch of a range has whole rows.
+  DEVICE int origin(int axis) const {
+    return Layout::IS_RANGE && axis == WIDTH ? arguments.factors.start[WIDTH]
+                                             : Share::origin(tile, axis);
+  }
+  DEVICE int row_in_run(int round) const {
+    return Share::template reach<false>(this->place(round)).along[HEIGHT];
   }
 };

@@ -24,8 +24,10 @@ struct TicketQueue {
   // A number past the last tile gives a first digit that is out of range.
   static DEVICE void post(const ConvTileArguments &arguments, u32 turn, u32 number) {
     Entry &to = entry(turn);
+    to.digits[PIXEL_AXES] = take_digit(number, arguments.tiles[PIXEL_AXES]);
+    number *= arguments.range_pixels;
 #pragma unroll
-    for (int d = TILE_DIGITS - 1; d > 0; d--) to.digits[d] = take_digit(number, arguments.tiles[d]);
+    for (int d = PIXEL_AXES - 1; d > 0; d--) to.digits[d] = take_digit(number, arguments.tiles[d]);
     to.digits[0] = number;
     mbarrier_arrive(shared_address(&to.barrier));
   }

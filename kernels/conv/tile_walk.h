@@ -19,8 +19,10 @@ typedef struct {
   int threads;          // that run the epilogue: whole warps
   int in_one_group;     // of channels, even if it is wide enough for several
   // Sums may instead be *held* in the accumulators of wgmma. A thread then has this many pixels,
-  // each with all its phases, and two neighbours among every eight channels.
+  // each with all its phases, and two neighbours among every eight channels. Two
+  // neighbours along the width may count as the phases of one pixel.
   int held_pixels, phases[CONV_RANK];
+  int spare_registers; // beside those sums
 } StagedTile;
 
 typedef struct {
@@ -28,8 +30,7 @@ typedef struct {
   int box[CONV_RANK];
   int loop, plane[PLANE_RANK]; // dimensions; the plane's fastest is first
   int vector, lanes;
-  int lane_step; // between the lanes of a team: 1, or else the teams of a warp are interleaved
-  int team_mask; // the bits in which the lanes of a team differ
+  int team_mask; // the bits in which the lanes of a team differ: the lowest, or the highest
   int teams;     // side by side in the plane; any further teams take turns at the loop
   // The program runs on this many places in the loop, units, and runs of each unit at once.
   int depth, units, runs;

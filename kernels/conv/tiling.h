@@ -7,6 +7,9 @@
 // shared memory a *chunk* of planes at a time. The tensor cores take two cells in a *k-step*, and
 // sum a few of those, a *k-block*, from zero.
 //
+// Boxes seldom divide small images evenly. A tile may then be a *range* of pixels instead, which
+// runs on from row to row and from image to image.
+//
 // Several phases of a transposed layer may read the same input. So taps come in *sets*, each with
 // the phases that read it, whose columns lie side by side as those of one wide product.
 #pragma once
@@ -18,7 +21,9 @@ enum { PIXEL_AXES = 4, TAP_AXES = 3 }; // image, depth, height, width; and the l
 enum { CELL_CHANNELS = 8, CELL_BYTES = 16, BLOCK_STEPS = 4, ROW_BLOCK = 64 };
 enum { MAX_AXIS_PHASES = 8, MAX_PHASES = 32, MAX_TAP_SETS = 32 };
 enum { NO_CELL = 1 << 30 }; // in the second half of a k-step that has only one
-enum { MOST_PACK_THREADS = 576, MOST_DISPENSERS = 64, TILE_QUEUE_BYTES = 512 };
+enum { PACK_LINES = 2, MOST_PACK_THREADS = 512, MOST_DISPENSERS = 64, TILE_QUEUE_BYTES = 512 };
+
+#define AXIS_DIMENSION(axis) ((axis) ? CONV_CHANNEL + (axis) : CONV_IMAGE)
 
 // Along an axis a patch has `runs` of `length` places. Place j of run r is the input at
 // r * run_step + j * step, so that for any one tap, neighbouring pixels read neighbouring places.
@@ -40,11 +45,14 @@ typedef struct {
   int box[PIXEL_AXES]; // a consumer's pixels, which fit in `row_blocks` times ROW_BLOCK rows
   int stacked_axis;    // along which the consumers' boxes make up the tile
   int row_blocks;
+  // Of a range, else 0: the height of an image in pixels, and the rows that are left between two in
+  // a patch. The box is then the whole tile's: as many rows as it may touch, with such gaps.
+  int range_height, range_gap;
   int columns;       // of the tile,
   int panel, piece;  // of one wgmma at most, and of one call of the epilogue
   StagedTile finish; // a piece, or if the sums are held, a consumer's whole box
   int phases[TAP_AXES];
-  int cached; // how many operands of the epilogue may stay in shared memory
+  int cached_count; // of the epilogue's operands, that may stay in shared memory
   int tap_sets, set_phases[MAX_TAP_SETS];
   int steps[MAX_TAP_SETS];      // of each set in a chunk
   int set_panels[MAX_TAP_SETS]; // the columns of its wgmmas
@@ -93,6 +101,7 @@ typedef struct {
   // For f32, an entry for each [strip][phase][column].
   LineSummary *summaries;
   unsigned *profiles, *peaks;
+  float *likely_top; // of a chunk of x, from some samples
   unsigned *tickets; // MOST_DISPENSERS counts, which start at zero
 } PackedWeights;
 
@@ -100,6 +109,7 @@ typedef struct {
   ConvFactors factors;
   PackedWeights packed;
   int columns, planes, folded_taps, phase_count;
+  int cell_threads, chunk_threads; // of a line: for the cells of a chunk, and for the chunks
   int tap_sets, steps[MAX_TAP_SETS];
   TapSet sets[MAX_TAP_SETS];
   RepairTotals *repairs;
@@ -113,7 +123,8 @@ typedef struct {
   ConvFactors factors;
   PackedWeights packed;
   Radix tiles[TILE_DIGITS];
-  int dispensers; // of tickets: one, or one for each strip if a block keeps to its own
+  int range_pixels; // or 1 for a box. The digits of a range are those of its first pixel.
+  int dispensers;   // of tickets: one, or one for each strip if a block keeps to its own
   float guard_factor, most_terms;
   RepairTotals *repairs;
 } ConvTileArguments;

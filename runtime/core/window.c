@@ -45,3 +45,13 @@ void window_skip(Window *window, int index, int64_t first) {
   WindowAxis *axis = &window->axes[index];
   axis->padding += window->transposed ? first : -first * axis->stride;
 }
+
+int64_t window_keep_phase(Window *window, int index, const WindowPhase *phase) {
+  WindowAxis *axis = &window->axes[index];
+  int64_t last = phase->taps - 1,
+          skipped = (phase->first_tap + last * phase->w_step) * axis->w_stride;
+  axis->taps = phase->taps, axis->stride = 1, axis->dilation = phase->tap_step;
+  axis->padding = phase->start + last * phase->tap_step;
+  axis->w_stride *= last ? -phase->w_step : 0;
+  return skipped;
+}

@@ -42,3 +42,6 @@ int64_t window_phase_taps(const Window *window, int axis);
 double window_mean_taps(const Window *window);
 // Makes the window that of the outputs from `first` on.
 void window_skip(Window *window, int axis, int64_t first);
+// Makes a transposed window that of one phase's outputs, which must have taps. Returns how many
+// elements further on its weights start.
+int64_t window_keep_phase(Window *window, int axis, const WindowPhase *phase);

@@ -100,10 +100,43 @@ static void check_patch(const TiledConv *conv, const ConvTiling *tiling, int axi
   }
 }
 
+static void check_boxes(const TiledConv *conv, const ConvTilePlan *plan) {
+  const ConvTiling *tiling = &plan->tiling;
+  int pixels = 1;
+  for (int axis = 0; axis < PIXEL_AXES; axis++) {
+    int64_t phases = axis ? tiling->phases[axis - 1] : 1;
+    assert_true(phases * plan->tiles[axis] * tiling_size(tiling, axis) >=
+                conv->step->shape[AXIS_DIMENSION(axis)]);
+    pixels *= tiling->box[axis];
+  }
+  assert_true(pixels <= tiling->row_blocks * ROW_BLOCK);
+}
+
+// Wherever a range starts, its box must hold its rows, with the gaps between its images.
+static void check_ranges(const TiledConv *conv, const ConvTilePlan *plan) {
+  const ConvTiling *tiling = &plan->tiling;
+  int range = tiling_rows(tiling), width = conv->pixels[3], image = conv->pixels[2] * width;
+  assert_int_equal(conv->pixels[1], 1);
+  assert_true(plan->tiles[0] * range >= conv->pixels[0] * image);
+  for (int first = 0; first < plan->tiles[0] * range; first += range) {
+    int last = first + range - 1, gaps = last / image - first / image;
+    assert_true(gaps < plan->range_images);
+    assert_true(last / width - first / width + gaps * tiling->range_gap < tiling->box[2]);
+  }
+}
+
+static void ranges_leave_no_rows_idle(void **state) {
+  (void)state;
+  Step step = convolution((Layer){64, 1, 256, 256, 14, 3, 1, 1, 1, 2, false});
+  ConvTilePlan plan = choose(&step);
+  assert_int_equal(plan.tiling.range_height, 14);
+  assert_int_equal(plan.tiles[0], divide_up(64L * 14 * 14, tiling_rows(&plan.tiling)));
+}
+
 static void every_plan_covers_its_layer_within_the_sm(void **state) {
   (void)state;
   srandom(1);
-  int taken = 0, by_tma = 0;
+  int taken = 0, by_tma = 0, ranges = 0;
   for (int i = 0; i < 200; i++) {
     int axes = (int)draw(1, 3);
     Layer layer = {draw(1, 40),
@@ -123,7 +156,7 @@ static void every_plan_covers_its_layer_within_the_sm(void **state) {
     ConvTilePlan plan = plan_conv_tiles(&conv, &H100);
     if (plan.microseconds == INFINITY) continue;
     const ConvTiling *tiling = &plan.tiling;
-    taken++, by_tma += tiling->raw_stages > 0;
+    taken++, by_tma += tiling->raw_stages > 0, ranges += tiling->range_height > 0;
     assert_in_range(plan.shared_bytes, 1, H100.shared_per_block);
     assert_in_range(plan.grid, 1, H100.sm_count);
     assert_true(tiling->consumers * tiling->consumer_registers +
@@ -132,17 +165,10 @@ static void every_plan_covers_its_layer_within_the_sm(void **state) {
     assert_true(tiling->weight_stages || plan.grid % plan.tiles[PIXEL_AXES] == 0);
     assert_true((int64_t)plan.strips_per_group * tiling->columns >= layer.outputs);
     assert_true((int64_t)plan.chunks * tiling->planes * CELL_CHANNELS >= layer.inputs);
-    int pixels = 1;
-    for (int axis = 0; axis < PIXEL_AXES; axis++) {
-      int64_t phases = axis ? tiling->phases[axis - 1] : 1;
-      assert_true(phases * plan.tiles[axis] * tiling_size(tiling, axis) >=
-                  step.shape[axis ? axis + 1 : 0]);
-      pixels *= tiling->box[axis];
-      if (axis) check_patch(&conv, tiling, axis);
-    }
-    assert_true(pixels <= tiling->row_blocks * ROW_BLOCK);
+    for (int axis = 1; axis < PIXEL_AXES; axis++) check_patch(&conv, tiling, axis);
+    (tiling->range_height ? check_ranges : check_boxes)(&conv, &plan);
   }
-  assert_true(taken > 180 && by_tma > 10);
+  assert_true(taken > 180 && by_tma > 10 && ranges > 3);
 }
 
 int main(void) {
@@ -152,6 +178,7 @@ int main(void) {
       cmocka_unit_test(three_channels_take_their_taps_into_k),
       cmocka_unit_test(a_transposed_layer_multiplies_no_zeros),
       cmocka_unit_test(small_images_share_a_tile),
+      cmocka_unit_test(ranges_leave_no_rows_idle),
       cmocka_unit_test(tiles_hold_whole_pooling_windows),
       cmocka_unit_test(every_plan_covers_its_layer_within_the_sm),
   };

@@ -10,6 +10,7 @@ local LAYERS = {
   resident_from_odd_rows = { x = { 30, 12, 61, 67 }, w = { 40, 12, 3, 3 } },
   folded = { x = { 24, 3, 90, 100 }, w = { 64, 3, 7, 7 }, stride = { 2, 2 }, padding = { 3, 3 } },
   images_to_a_tile = { x = { 150, 200, 7, 7 }, w = { 264, 200, 3, 3 }, padding = { 1, 1 } },
+  ranges = { x = { 64, 72, 14, 14 }, w = { 256, 72, 3, 3 }, padding = { 1, 1 } },
   phases = {
     x = { 9, 64, 7, 13, 32 },
     w = { 64, 24, 3, 2, 4 },

@@ -6,10 +6,7 @@
 #include "cuda/conv/routes.h"
 
 static const ConvRoute *const ROUTES[] = {
-    &CONV_CUBLAS,
-    &CONV_DIRECT,
-    &CONV_STATIONARY,
-    &CONV_TILES,
+    &CONV_CUBLAS, &CONV_DIRECT, &CONV_STATIONARY, &CONV_TILES, &CONV_PHASES,
 };
 
 // The fastest of the routes that the step's engine names, or of all if none of those can take it.

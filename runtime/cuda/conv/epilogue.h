@@ -34,6 +34,10 @@ double conv_epilogue_cost(const Step *step, const StagedTile *tile);
 int conv_epilogue_lane_dimension(const Step *step);
 // What the program loads and stores.
 int64_t conv_epilogue_bytes(const Step *step);
+// Whether so many neighbours along `fast` take one access: of an operand, or of each store of
+// points.
+bool operand_is_packed(const Operand *operand, int fast, int vector);
+bool conv_epilogue_stores_vectors(const Step *step, int fast, int vector);
 // The set of operands, up to `most`, that a kernel may name in TileWalk.cached.
 int conv_epilogue_cacheable(const Step *step, int most);
 // Every tile's origin along `d` is a multiple of this.

@@ -8,6 +8,7 @@ cuda_sources += files(
   'direct_tile.c',
   'epilogue.c',
   'fusion.c',
+  'phases_route.c',
   'stationary_choice.c',
   'stationary_cost.c',
   'stationary_route.c',

@@ -16,6 +16,7 @@ typedef struct {
 
 extern const ConvRoute CONV_CUBLAS;
 extern const ConvRoute CONV_DIRECT;
+extern const ConvRoute CONV_PHASES;
 extern const ConvRoute CONV_STATIONARY;
 extern const ConvRoute CONV_TILES;
 

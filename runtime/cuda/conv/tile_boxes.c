@@ -27,6 +27,20 @@ int64_t conv_epilogue_bytes(const Step *step) {
   return total;
 }
 
+bool operand_is_packed(const Operand *operand, int fast, int vector) {
+  uint64_t size = dtype_size(operand->dtype), starts = (uintptr_t)operand->data;
+  for (int d = 0; d < CONV_RANK; d++)
+    if (d != fast) starts |= (uint64_t)operand->stride[d] * size;
+  return operand->stride[fast] == 1 && starts % (uint64_t)min_i64(vector * (int64_t)size, 16) == 0;
+}
+
+bool conv_epilogue_stores_vectors(const Step *step, int fast, int vector) {
+  const Program *program = &step->program;
+  for (const Instruction *at = &program->code[program->length - 1]; at->op == OP_STORE; at--)
+    if (!at->per_row && !operand_is_packed(&step->operands[at->slot], fast, vector)) return false;
+  return true;
+}
+
 int conv_epilogue_cacheable(const Step *step, int most) {
   if (conv_epilogue_lane_dimension(step) == CONV_CHANNEL) return 0;
   int operands = 0;

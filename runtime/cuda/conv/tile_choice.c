@@ -56,10 +56,16 @@ static void try_boxes(Search *search, ConvTilePlan *plan, int axis, int room) {
   }
 }
 
+// The epilogue stages only boxes, and TMA brings only those.
+static void try_range(Search *search, ConvTilePlan plan) {
+  plan.holds_sums = true;
+  if (tile_plan_add_range(search->conv, &plan)) try_plan(search, plan, 0);
+}
+
 static void try_roles(Search *search, ConvTilePlan *plan) {
   static const struct {
     int consumers, producers;
-  } ROLES[] = {{2, 2}, {2, 1}, {3, 1}, {4, 1}, {3, 2}};
+  } ROLES[] = {{2, 2}, {2, 1}, {3, 1}, {4, 1}, {3, 2}, {2, 3}};
   ConvTiling *tiling = &plan->tiling;
   for (int i = 0; i < COUNT_OF(ROLES); i++) {
     tiling->consumers = ROLES[i].consumers, tiling->producers = ROLES[i].producers;
@@ -78,6 +84,7 @@ static void try_roles(Search *search, ConvTilePlan *plan) {
         plan->holds_sums = holds;
         try_boxes(search, plan, PIXEL_AXES - 1, tiling->row_blocks * ROW_BLOCK);
       }
+      try_range(search, *plan);
     }
   }
 }

@@ -57,13 +57,16 @@ static double misalignment(int64_t starts) {
 }
 
 // A warp stores held sums in runs of eight pixels, with their phases along the width.
-static int64_t held_run_bytes(const TiledConv *conv) {
-  return 16L * conv->halves * conv->factors.phases[TAP_AXES - 1];
+static int64_t held_run_bytes(const TiledConv *conv, const ConvTiling *tiling) {
+  return 16L * conv->halves * tiling->finish.phases[CONV_WIDTH];
 }
 static double held_misalignment(const TiledConv *conv, const ConvTiling *tiling) {
+  const int64_t *shape = conv->step->shape;
   int64_t points =
-      conv->step->shape[CONV_WIDTH] | (int64_t)tiling->box[WIDTH] * tiling->phases[TAP_AXES - 1];
-  return misalignment(2L * conv->halves * points | held_run_bytes(conv));
+      tiling->range_height && conv->phase_count == 1
+          ? shape[CONV_HEIGHT] * shape[CONV_WIDTH]
+          : shape[CONV_WIDTH] | (int64_t)tiling->box[WIDTH] * tiling->phases[TAP_AXES - 1];
+  return misalignment(2L * conv->halves * points | held_run_bytes(conv, tiling));
 }
 
 // Writing part of a sector costs as much as moving a few whole ones.
@@ -76,9 +79,9 @@ static double store_overhead(const TiledConv *conv, const ConvTilePlan *plan) {
   double overhead = 1;
   if (plan->holds_sums && step_stores_points(conv->step)) {
     // One store takes only a power of two of the phases.
-    overhead +=
-        HELD_PARTIAL_BYTES * held_misalignment(conv, tiling) / (double)held_run_bytes(conv) +
-        1.55 * ((double)phases / (double)greatest_common_divisor(phases, 4) - 1);
+    overhead += HELD_PARTIAL_BYTES * held_misalignment(conv, tiling) /
+                    (double)held_run_bytes(conv, tiling) +
+                1.55 * ((double)phases / (double)greatest_common_divisor(phases, 4) - 1);
   }
   if (conv_epilogue_lane_dimension(conv->step) == CONV_CHANNEL)
     run = element * tiling->piece, row = element * conv->step->shape[CONV_CHANNEL];

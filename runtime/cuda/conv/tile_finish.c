@@ -10,7 +10,7 @@ StagedTile tiling_piece(const ConvTiling *tiling) {
   StagedTile piece = {.threads = WARPGROUP, .in_one_group = true};
   int pitch = 1;
   for (int axis = PIXEL_AXES - 1; axis >= 0; axis--) {
-    int d = axis_dimension(axis);
+    int d = AXIS_DIMENSION(axis);
     piece.size[d] = tiling->box[axis] * (axis ? tiling->phases[axis - 1] : 1);
     piece.pitch[d] = pitch, pitch *= piece.size[d];
   }
@@ -30,8 +30,18 @@ static bool holds_boxes(const Step *step, const StagedTile *tile) {
   return (8 % channels == 0 || channels % 8 == 0) && columns % channels == 0;
 }
 
-bool tiling_add_finish(const Step *step, bool holds_sums, ConvTiling *tiling) {
+// Neighbours along the width can then be loaded and stored together.
+static bool pairs_pixels(const Step *step, const ConvTiling *tiling) {
+  return tiling->phases[0] * tiling->phases[1] * tiling->phases[2] == 1 &&
+         (tiling->box[PIXEL_AXES - 1] | step->shape[CONV_WIDTH]) % 2 == 0 &&
+         step_stores_points(step) && conv_epilogue_stores_vectors(step, CONV_WIDTH, 2);
+}
+
+bool tile_plan_add_finish(const TiledConv *conv, ConvTilePlan *plan) {
+  const Step *step = conv->step;
+  ConvTiling *tiling = &plan->tiling;
   tiling->finish = tiling_piece(tiling);
+  if (!plan->holds_sums) return true;
   StagedTile held = {.threads = WARPGROUP,
                      .in_one_group = true,
                      .held_pixels = 2 * tiling->row_blocks,
@@ -39,7 +49,14 @@ bool tiling_add_finish(const Step *step, bool holds_sums, ConvTiling *tiling) {
                      .pitch[CONV_WIDTH] = 1};
   memcpy(held.size, tiling->finish.size, sizeof held.size);
   held.size[CONV_CHANNEL] = tiling->columns;
-  if (holds_sums) tiling->finish = held, tiling->piece = tiling->columns;
-  return !holds_sums || (conv_epilogue_lane_dimension(step) == CONV_WIDTH &&
-                         (!step_has_boxes(step) || holds_boxes(step, &held)));
+  held.spare_registers =
+      tiling->consumer_registers - conv->phase_count * tiling->row_blocks * tiling->columns / 2;
+  if (tiling->range_height) {
+    held.size[CONV_IMAGE] = plan->range_images;
+    held.size[CONV_HEIGHT] = tiling->range_height * held.phases[CONV_HEIGHT];
+  }
+  if (pairs_pixels(step, tiling)) held.held_pixels /= 2, held.phases[CONV_WIDTH] = 2;
+  tiling->finish = held, tiling->piece = tiling->columns;
+  return conv_epilogue_lane_dimension(step) == CONV_WIDTH &&
+         (!step_has_boxes(step) || holds_boxes(step, &held));
 }

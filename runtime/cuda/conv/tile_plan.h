@@ -7,7 +7,9 @@
 
 enum { WARPGROUP = 128 };
 
-static inline int axis_dimension(int axis) { return axis ? CONV_CHANNEL + axis : CONV_IMAGE; }
+static inline int tiling_rows(const ConvTiling *tiling) {
+  return tiling->consumers * tiling->row_blocks * ROW_BLOCK;
+}
 
 typedef struct {
   int count;
@@ -24,7 +26,7 @@ typedef struct {
   int phase_count, taps[MAX_PHASES];
   TapSets by_phase, merged; // the latter is empty unless phases share inputs
   int halves;               // of 16 bits, in a value
-  int cached;               // operands of the epilogue
+  int cached_count;         // operands of the epilogue
   bool has_vectors;         // every cell of the input is one aligned run
   bool suits_tma;
   double input_bytes, output_bytes; // the latter is all that the epilogue moves
@@ -44,6 +46,7 @@ typedef struct {
   int wgmma_cycles, waits;
   // Of a consumer: for its sums and the operands of wgmma, and at least in all.
   int data_registers, needed_registers;
+  int range_images; // that one may touch
   int patch_places;
   int producer_cells, cell_batches; // of a thread in a chunk, and how often it waits for them
   int raw_bytes, shared_bytes;
@@ -57,6 +60,8 @@ typedef struct {
 bool tiled_conv_init(TiledConv *conv, const Step *step);
 // From the tiling's consumers, producers, row blocks, columns and panel: its pieces.
 bool tile_plan_add_roles(const TiledConv *conv, ConvTilePlan *plan);
+// Makes the tile a range, in place of a box, or returns false.
+bool tile_plan_add_range(const TiledConv *conv, ConvTilePlan *plan);
 // From its box and stacked axis: the rest. TMA brings a chunk in `raw_slabs`, unless that is 0.
 bool tile_plan_add_patch(const TiledConv *conv, const GpuTraits *traits, int raw_slabs,
                          ConvTilePlan *plan);
@@ -76,9 +81,9 @@ int tiling_cell_offset(const ConvTiling *tiling, const TapSets *taps, int set, i
 // tile_finish.c
 // One piece of a consumer's sums, in shared memory.
 StagedTile tiling_piece(const ConvTiling *tiling);
-// From the tiling's box and columns: how the sums reach the epilogue. That may change its piece.
-// Returns false if the step does not let them be held.
-bool tiling_add_finish(const Step *step, bool holds_sums, ConvTiling *tiling);
+// From the plan's box, columns and registers: how the sums reach the epilogue. That may change its
+// piece. Returns false if the step does not let them be held.
+bool tile_plan_add_finish(const TiledConv *conv, ConvTilePlan *plan);
 
 // tile_cost.c
 // `epilogue` is its instructions for each output.

@@ -14,7 +14,6 @@ enum {
   PLACE_REGISTERS = 3,
   SLACK_REGISTERS = 16,
   FEWEST_PRODUCER_REGISTERS = 56,
-  STRIDED_PRODUCER_REGISTERS = 72,
   MOST_PRODUCER_REGISTERS = 104,
   MOST_CELLS = 28, // of a producer's thread in a chunk: the bits of a mask
   MOST_RAW_HELD = 4,
@@ -29,7 +28,7 @@ static bool describe_axis(TiledConv *conv, int axis) {
   const Window *window = &conv->step->product.window;
   const WindowAxis *along = &window->axes[axis - 1];
   int64_t phases = window_phases(window, axis - 1),
-          outputs = conv->step->shape[axis_dimension(axis)];
+          outputs = conv->step->shape[AXIS_DIMENSION(axis)];
   double reach = (double)along->size + fabs((double)along->padding) +
                  (double)along->taps * (double)along->dilation + 1024.0 * (double)along->stride +
                  (double)outputs * (double)(window->transposed ? 1 : along->stride);
@@ -107,7 +106,7 @@ bool tiled_conv_init(TiledConv *conv, const Step *step) {
                   .phase_count = 1,
                   .input_bytes = (double)conv_input_bytes(step),
                   .output_bytes = (double)conv_epilogue_bytes(step),
-                  .cached = __builtin_popcount(conv_epilogue_cacheable(step, MOST_CACHED)),
+                  .cached_count = __builtin_popcount(conv_epilogue_cacheable(step, MOST_CACHED)),
                   .halves = splits ? 2 : 1};
   for (int axis = 1; axis < PIXEL_AXES; axis++)
     if (!describe_axis(conv, axis)) return false;
@@ -128,7 +127,7 @@ int64_t tile_plan_lines(const TiledConv *conv, const ConvTilePlan *plan) {
 int64_t tile_plan_scratch_bytes(const TiledConv *conv, const ConvTilePlan *plan) {
   int64_t of_line = conv->halves == 2 ? sizeof(LineSummary) + 2 * sizeof(unsigned) : 0;
   return plan->tiles[PIXEL_AXES] * plan->strip_bytes + tile_plan_lines(conv, plan) * of_line +
-         MOST_DISPENSERS * (int64_t)sizeof(unsigned);
+         (int64_t)(MOST_DISPENSERS * sizeof(unsigned) + sizeof(float));
 }
 
 static int registers_at_launch(const ConvTiling *tiling) {
@@ -142,13 +141,11 @@ static int left_for_producers(const ConvTiling *tiling, int of_consumer) {
   return (int)min_i64(left - left % 8, MOST_PRODUCER_REGISTERS);
 }
 
-// Consumers get some slack if the producers can spare it. Those that TMA feeds can spare more.
+// Consumers get some slack if the producers can spare it.
 static void share_registers(ConvTilePlan *plan) {
   ConvTiling *tiling = &plan->tiling;
-  int enough = plan->raw_bytes ? FEWEST_PRODUCER_REGISTERS : STRIDED_PRODUCER_REGISTERS;
   int with_slack = left_for_producers(tiling, plan->needed_registers + SLACK_REGISTERS);
-  int of_producer =
-      (int)min_i64(left_for_producers(tiling, plan->needed_registers), max_i64(with_slack, enough));
+  int of_producer = (int)max_i64(with_slack, FEWEST_PRODUCER_REGISTERS);
   int left = registers_at_launch(tiling) - tiling->producers * of_producer;
   tiling->consumer_registers = left / tiling->consumers / 8 * 8;
   tiling->producer_registers = left_for_producers(tiling, tiling->consumer_registers);
@@ -186,7 +183,41 @@ bool tile_plan_add_roles(const TiledConv *conv, ConvTilePlan *plan) {
 }
 
 int tiling_size(const ConvTiling *tiling, int axis) {
-  return tiling->box[axis] * (axis == tiling->stacked_axis ? tiling->consumers : 1);
+  return tiling->box[axis] *
+         (!tiling->range_height && axis == tiling->stacked_axis ? tiling->consumers : 1);
+}
+
+// How many stretches of that length a range may touch.
+static int64_t most_touched(int64_t range, int64_t length) {
+  return divide_up(length - greatest_common_divisor(range, length) + range, length);
+}
+
+bool tile_plan_add_range(const TiledConv *conv, ConvTilePlan *plan) {
+  enum { DEPTH = 1, HEIGHT, WIDTH, WIDEST = 1024 };
+  ConvTiling *tiling = &plan->tiling;
+  const int *pixels = conv->pixels;
+  int64_t of_image = (int64_t)pixels[HEIGHT] * pixels[WIDTH], range = tiling_rows(tiling);
+  if (pixels[DEPTH] > 1 || pixels[WIDTH] > WIDEST || conv->span[HEIGHT] > WIDEST ||
+      (double)of_image * pixels[0] > LONGEST_REACH)
+    return false;
+  tiling->range_height = pixels[HEIGHT];
+  tiling->range_gap = conv->span[HEIGHT] / conv->factors.step[HEIGHT];
+  plan->range_images = (int)most_touched(range, of_image);
+  tiling->stacked_axis = 0, tiling->box[0] = tiling->box[DEPTH] = 1;
+  tiling->box[HEIGHT] =
+      (int)most_touched(range, pixels[WIDTH]) + (plan->range_images - 1) * tiling->range_gap;
+  tiling->box[WIDTH] = pixels[WIDTH];
+  return true;
+}
+
+// Returns how far the images that a range touches reach in x.
+static double count_ranges(const TiledConv *conv, ConvTilePlan *plan) {
+  const ConvFactors *factors = &conv->factors;
+  int64_t pixels = 1;
+  for (int axis = 0; axis < PIXEL_AXES; axis++) pixels *= conv->pixels[axis], plan->tiles[axis] = 1;
+  plan->tiles[0] = (int)divide_up(pixels, tiling_rows(&plan->tiling));
+  return fabs((double)factors->x_stride[0]) * plan->range_images +
+         fabs((double)factors->x_stride[2]) * conv->pixels[2] * factors->step[2];
 }
 
 static PatchAxis patch_axis(const TiledConv *conv, const ConvTiling *tiling, int axis) {
@@ -240,9 +271,9 @@ static bool share_memory(const TiledConv *conv, const GpuTraits *traits, ConvTil
       raw = plan->raw_bytes;
   int notes =
       splits ? 12 * conv->phase_count * tiling->columns + 8 * tiling->row_blocks * ROW_BLOCK : 16;
-  int of_consumer =
-      4 * (tiling->piece * tiling->finish.pitch[CONV_CHANNEL] + tiling->cached * tiling->columns) +
-      notes + 32;
+  int of_consumer = 4 * (tiling->piece * tiling->finish.pitch[CONV_CHANNEL] +
+                         tiling->cached_count * tiling->columns) +
+                    notes + 32;
   int others = tiling->consumers * of_consumer + 544 + TILE_QUEUE_BYTES;
   int block = plan->largest_block * step_bytes(conv, tiling), strips = plan->tiles[PIXEL_AXES];
   int least = others + 2 * (chunk + raw);
@@ -302,7 +333,7 @@ bool tile_plan_add_patch(const TiledConv *conv, const GpuTraits *traits, int raw
                          ConvTilePlan *plan) {
   ConvTiling *tiling = &plan->tiling;
   const ConvFactors *factors = &conv->factors;
-  tiling->slabs = raw_slabs ? raw_slabs : 1, tiling->cached = conv->cached;
+  tiling->slabs = raw_slabs ? raw_slabs : 1, tiling->cached_count = conv->cached_count;
   double places = 1, tiles = plan->tiles[PIXEL_AXES];
   double reach = fabs((double)factors->x_channel_stride) * CELL_CHANNELS * tiling->planes;
   for (int axis = 0; axis < PIXEL_AXES; axis++) {
@@ -311,8 +342,10 @@ bool tile_plan_add_patch(const TiledConv *conv, const GpuTraits *traits, int raw
     places *= (double)along.runs * along.length;
     reach += fabs((double)factors->x_stride[axis]) *
              ((size - 1.0) * factors->step[axis] + conv->span[axis]);
-    tiles *= plan->tiles[axis] = (int)divide_up(conv->pixels[axis], size);
+    plan->tiles[axis] = (int)divide_up(conv->pixels[axis], size);
   }
+  if (tiling->range_height) reach += count_ranges(conv, plan);
+  for (int axis = 0; axis < PIXEL_AXES; axis++) tiles *= plan->tiles[axis];
   if (places * tiling->planes * CELL_BYTES > traits->shared_per_block ||
       reach > 4.0 * LONGEST_REACH || tiles > INT32_MAX)
     return false;
@@ -322,9 +355,9 @@ bool tile_plan_add_patch(const TiledConv *conv, const GpuTraits *traits, int raw
   // Neighbouring lanes that share a place store to different banks.
   while (tiling->sharers > 1 && tiling->plane_pitch % 8 != 8 / tiling->sharers)
     tiling->plane_pitch++;
-  if (!tiling_add_finish(conv->step, plan->holds_sums, tiling)) return false;
-  if ((raw_slabs && !add_raw_box(conv, plan)) || !share_memory(conv, traits, plan)) return false;
-  plan->grid = (int)fmin(plan->grid, tiles);
+  if (raw_slabs && !add_raw_box(conv, plan)) return false;
   share_registers(plan);
+  if (!tile_plan_add_finish(conv, plan) || !share_memory(conv, traits, plan)) return false;
+  plan->grid = (int)fmin(plan->grid, tiles);
   return share_cells(conv, plan);
 }

@@ -50,17 +50,9 @@ static void fit_boxes(TileWalk *walk, const Step *step, const int64_t *box, bool
   }
 }
 
-static bool is_packed(const Operand *operand, int fast, int vector) {
-  uint64_t size = dtype_size(operand->dtype), starts = (uintptr_t)operand->data;
-  for (int d = 0; d < CONV_RANK; d++)
-    if (d != fast) starts |= (uint64_t)operand->stride[d] * size;
-  return operand->stride[fast] == 1 && starts % (uint64_t)min_i64(vector * (int64_t)size, 16) == 0;
-}
-
 // Without vectors that the stores can take, neighbouring lanes take neighbouring points.
 static int widest_vector(const TileWalk *walk, const Step *step) {
   const StagedTile *tile = &walk->tile;
-  const Program *program = &step->program;
   int fast = walk->plane[0];
   if (tile->pitch[fast] != 1) return 1;
   int64_t lengths = WIDEST_VECTOR | tile_origin_unit(step, tile, fast) | step->shape[fast];
@@ -69,9 +61,7 @@ static int widest_vector(const TileWalk *walk, const Step *step) {
     if (d != fast && tile->size[d] > 1) lengths |= tile->pitch[d];
   if (tile->held_pixels) lengths |= tile->phases[fast];
   int vector = (int)(lengths & -lengths);
-  for (const Instruction *at = &program->code[program->length - 1]; at->op == OP_STORE; at--)
-    while (vector > 1 && !at->per_row && !is_packed(&step->operands[at->slot], fast, vector))
-      vector /= 2;
+  while (vector > 1 && !conv_epilogue_stores_vectors(step, fast, vector)) vector /= 2;
   return vector;
 }
 
@@ -92,8 +82,6 @@ static void describe_operand(ConvEpilogue *epilogue, const Step *step, const Ins
   }
   epilogue->wide |= reach > INT32_MAX;
   walk->per_row |= at->per_row ? bit : 0;
-  if (at->op == OP_LOAD && !at->per_row && operand->stride[walk->plane[0]] == 1)
-    walk->prefetched |= walk->along_loop & walk->in_plane & bit;
 }
 
 static Work describe_program(ConvEpilogue *epilogue, const Step *step) {
@@ -119,6 +107,7 @@ static Work describe_program(ConvEpilogue *epilogue, const Step *step) {
 typedef struct {
   TileWalk trial, *best;
   const Work *work;
+  bool specialized;
   int pack;
   int units, unit_runs; // in the plane, and in a unit
   double least;
@@ -126,7 +115,7 @@ typedef struct {
 
 // Whether each team reduces whole planes, and touches only the staged sums in them.
 static bool takes_whole_planes(const Dealing *dealing) {
-  return dealing->units == 1 && !dealing->work->point_accesses && dealing->pack == PACK;
+  return dealing->units == 1 && !dealing->work->point_accesses && dealing->specialized;
 }
 
 // The instructions that one thread issues for a tile.
@@ -184,6 +173,14 @@ static void try_teams(Dealing *dealing) {
   }
 }
 
+// Lanes must cover a box's row to coalesce its stores, or if it is long, to spare the banks. Half a
+// cache line is enough where more lanes would mean more shuffles.
+static int least_covered(const Dealing *dealing, int width, int unit) {
+  if (dealing->units == 1) return takes_whole_planes(dealing) ? 1 : (int)min_i64(unit, WARP / 2);
+  if (!dealing->work->stores_points && width <= 8) return 1;
+  return (int)min_i64(width, dealing->work->reductions ? WARP / 2 : WARP * dealing->trial.vector);
+}
+
 static void try_lanes(Dealing *dealing) {
   TileWalk *trial = &dealing->trial;
   int fast = trial->plane[0], width = (int)max_i64(trial->box[fast], trial->vector);
@@ -193,13 +190,7 @@ static void try_lanes(Dealing *dealing) {
     unit *= i ? trial->box[trial->plane[i]] : width;
   }
   dealing->units = points / unit, dealing->unit_runs = unit / trial->vector;
-  // Lanes must cover a box's row to coalesce its stores, or if it is long, to spare the banks.
-  // Half a cache line is enough where more lanes would mean more shuffles.
-  int least_run = dealing->work->reductions ? WARP / 2 : WARP * trial->vector;
-  bool covers = dealing->work->stores_points || width > 8;
-  int covered = !covers ? 1 : (int)min_i64(width, least_run);
-  if (dealing->units == 1) covered = takes_whole_planes(dealing) ? 1 : (int)min_i64(unit, WARP / 2);
-  int fewest = covered / trial->vector;
+  int fewest = least_covered(dealing, width, unit) / trial->vector;
   for (trial->lanes = 1; trial->lanes <= WARP && trial->lanes < 2 * dealing->unit_runs;
        trial->lanes *= 2)
     if (trial->lanes >= fewest) try_teams(dealing);
@@ -207,7 +198,7 @@ static void try_lanes(Dealing *dealing) {
 
 // Held sums are dealt out already. This only cuts a thread's into packs.
 static double deal_held(TileWalk *walk, const Step *step, const Work *work) {
-  enum { HELD_PACK = 32, LONGEST_UNROLLED = 1600 };
+  enum { HELD_PACK = 32, LONGEST_UNROLLED = 1600, FEWEST_UNROLLED_POINTS = 1 << 25 };
   const StagedTile *tile = &walk->tile;
   int channels = walk->box[CONV_CHANNEL], octets = tile->size[CONV_CHANNEL] / 8;
   int places = tile->held_pixels, own_points = 1; // of a thread: in the plane, and in a box
@@ -216,7 +207,9 @@ static double deal_held(TileWalk *walk, const Step *step, const Work *work) {
   walk->vector = widest_vector(walk, step);
   walk->team_mask = channels > 4 ? 3 : channels > 2;
   walk->runs = own_points / (walk->box[CONV_WIDTH] > 1 ? walk->vector : 1);
-  int pack = work->point_accesses > 2 ? HELD_PACK / 2 : HELD_PACK;
+  // Each access takes about a register for each value, and so does the work between them.
+  int pack =
+      (work->point_accesses + 1) * HELD_PACK > tile->spare_registers ? HELD_PACK / 2 : HELD_PACK;
   int at_once = (int)(channels > 1 ? divide_up(channels, 8) : max_i64(pack / (2 * places), 1));
   while (octets % at_once) at_once--;
   walk->depth = 2 * at_once;
@@ -230,7 +223,10 @@ static double deal_held(TileWalk *walk, const Step *step, const Work *work) {
   double at_row = work->at_row + 4 * work->row_accesses +
                   2 * work->reductions * __builtin_popcount((unsigned)walk->team_mask);
   double cost = sums * (at_point + at_row / own_points);
-  walk->unrolls = cost <= LONGEST_UNROLLED;
+  // An SM takes about 3 ns to fetch an instruction for the first time, which a few tiles do not
+  // repay.
+  walk->unrolls =
+      cost <= LONGEST_UNROLLED && product_of(step->shape, CONV_RANK) >= FEWEST_UNROLLED_POINTS;
   return (40 + 4 * places + cost + !walk->unrolls * sums) * tile->threads;
 }
 
@@ -238,7 +234,7 @@ static double deal_held(TileWalk *walk, const Step *step, const Work *work) {
 static double deal_out(TileWalk *walk, const Step *step, const Work *work, bool specialized) {
   if (walk->tile.held_pixels) return deal_held(walk, step, work);
   int pack = !specialized ? PACK / 4 : work->point_accesses > 2 ? PACK / 2 : PACK;
-  Dealing dealing = {*walk, walk, work, pack, .least = INFINITY};
+  Dealing dealing = {*walk, walk, work, specialized, pack, .least = INFINITY};
   // Narrower vectors give more threads a box.
   int *vector = &dealing.trial.vector;
   for (*vector = specialized ? widest_vector(walk, step) : 1; *vector;
@@ -246,8 +242,7 @@ static double deal_out(TileWalk *walk, const Step *step, const Work *work, bool 
     try_lanes(&dealing);
   // Staged channels start four banks apart, so neighbouring lanes had better be in different ones.
   bool interleaves = takes_whole_planes(&dealing) && walk->lanes <= 4 && walk->teams == 1;
-  walk->lane_step = interleaves ? WARP / walk->lanes : 1;
-  walk->team_mask = (walk->lanes - 1) * walk->lane_step;
+  walk->team_mask = (walk->lanes - 1) * (interleaves ? WARP / walk->lanes : 1);
   return dealing.least * walk->tile.threads;
 }
 
@@ -276,6 +271,16 @@ static int first_with_strides(const Step *step, int slot) {
   return first;
 }
 
+// The operands that are loaded for each point, in runs along the width.
+static int streamed_loads(const TileWalk *walk, const Step *step) {
+  int loads = 0;
+  for (const Instruction *at = step->program.code; at < step->program.code + step->program.length;
+       at++)
+    if (at->op == OP_LOAD && !at->per_row && step->operands[at->slot].stride[CONV_WIDTH] == 1)
+      loads |= 1 << at->slot;
+  return walk->loop == CONV_CHANNEL ? loads & walk->along_loop & walk->in_plane : 0;
+}
+
 void conv_epilogue_init(ConvEpilogue *epilogue, const Step *step, const StagedTile *tile,
                         bool specialized) {
   Work work = describe(epilogue, step, step_has_boxes(step) ? step->box : NULL, tile, specialized);
@@ -285,12 +290,12 @@ void conv_epilogue_init(ConvEpilogue *epilogue, const Step *step, const StagedTi
   if (!tile->held_pixels) note_idle_lanes(walk);
   for (int slot = 0; slot < step->program.operand_count; slot++)
     walk->strides_of[slot] = specialized ? first_with_strides(step, slot) : slot;
-  if (!specialized) walk->prefetched = 0;
+  walk->prefetched = specialized ? streamed_loads(walk, step) : 0;
   walk->streams = specialized && conv_epilogue_streams(step);
   for (const Instruction *at = step->program.code; at < step->program.code + step->program.length;
        at++)
     if ((at->op == OP_LOAD || at->op == OP_STORE) && (!at->per_row || walk->box[fast] == 1) &&
-        walk->vector > 1 && is_packed(&step->operands[at->slot], fast, walk->vector))
+        walk->vector > 1 && operand_is_packed(&step->operands[at->slot], fast, walk->vector))
       walk->packed |= 1 << at->slot;
 }
 
@@ -300,7 +305,9 @@ double conv_epilogue_cost(const Step *step, const StagedTile *tile) {
   ConvEpilogue epilogue;
   Work work = describe(&epilogue, step, step_has_boxes(step) ? parts.extent : NULL, tile, true);
   double points = 1, merge = 0;
-  for (int d = 0; d < CONV_RANK; d++) points *= tile->size[d];
+  for (int d = 0; d < CONV_RANK; d++)
+    points *= tile->held_pixels && d != CONV_CHANNEL ? tile->phases[d] : tile->size[d];
+  if (tile->held_pixels) points *= tile->held_pixels * tile->threads / 4.0;
   if (step_has_boxes(step) && !box_parts_are_whole(step, &parts)) {
     if (!program_can_split(&step->program)) return INFINITY;
     // A part saves about one value for each reduction, and the merge reads them.

@@ -81,9 +81,12 @@ static void describe(const Preparation *preparation, const State *state) {
   const ConvTiling *tiling = &state->plan.tiling;
   int64_t pixels[PIXEL_AXES];
   for (int axis = 0; axis < PIXEL_AXES; axis++) pixels[axis] = tiling_size(tiling, axis);
-  DESCRIBE(preparation, " (%s, %s pixels x %d, weights %s)",
-           state->conv.halves == 2 ? "f32 split in f16" : "16-bit",
-           sizes_text(PIXEL_AXES, pixels).text, tiling->columns,
+  DESCRIBE(preparation, " (%s, ", state->conv.halves == 2 ? "f32 split in f16" : "16-bit");
+  if (tiling->range_height)
+    DESCRIBE(preparation, "ranges of %d", tiling_rows(tiling));
+  else
+    DESCRIBE(preparation, "%s", sizes_text(PIXEL_AXES, pixels).text);
+  DESCRIBE(preparation, " pixels x %d, weights %s)", tiling->columns,
            tiling->weight_stages ? "streamed" : "resident");
 }
 
@@ -105,7 +108,7 @@ static Status prepare(Gpu *gpu, const Preparation *preparation) {
   BoxSplit split;
   const Step *part = conv_split_boxes(step, &piece, SCRATCH_STAND_IN, &split);
   conv_epilogue_init(&variant.epilogue, part, &piece, true);
-  variant.epilogue.walk.cached = conv_epilogue_cacheable(part, variant.tiling.cached);
+  variant.epilogue.walk.cached = conv_epilogue_cacheable(part, variant.tiling.cached_count);
   preparation->prepared->scratch_bytes =
       (size_t)(weights_offset(&split) + tile_plan_scratch_bytes(&state->conv, &state->plan));
   TRY(kernel_request(gpu, &(KernelKey){&PACK, NULL, &state->conv.halves, sizeof(int)},
@@ -130,13 +133,26 @@ static PackedWeights place_weights(const State *state, char *scratch) {
   packed.summaries = (LineSummary *)(scratch + plan->tiles[PIXEL_AXES] * plan->strip_bytes);
   packed.profiles = (unsigned *)(packed.summaries + lines);
   packed.peaks = packed.profiles + lines;
+  packed.likely_top = (float *)(packed.peaks + lines);
   return packed;
 }
 
-// A thread for each cell of the longest line, if a block can have so many.
-static unsigned pack_threads(const ConvTilePlan *plan) {
-  int64_t cells = 2L * plan->chunks * plan->chunk_steps;
-  return (unsigned)max_i64(min_i64(round_up(cells, 32), MOST_PACK_THREADS), MOST_DISPENSERS);
+// Blocks start on the first SMs that the last kernel leaves, and would all crowd there. So each
+// asks for an equal share of the shared memory. Its threads are as many as can run at once.
+static LaunchShape shape_packing(const GpuTraits *traits, const State *state,
+                                 PackArguments *arguments) {
+  enum { MOST_ON_SM = 8, THREADS_ON_SM = 2 * MOST_PACK_THREADS };
+  const ConvTilePlan *plan = &state->plan;
+  int64_t blocks = tile_plan_lines(&state->conv, plan) / PACK_LINES + 1;
+  int64_t on_sm = min_i64(divide_up(blocks, traits->sm_count), MOST_ON_SM);
+  int64_t room = min_i64(THREADS_ON_SM / on_sm / 32 * 32, MOST_PACK_THREADS) / PACK_LINES;
+  int64_t cells = min_i64(2L * plan->chunk_steps, room);
+  int64_t chunks = divide_up(plan->chunks, divide_up(plan->chunks, room / cells));
+  arguments->cell_threads = (int)cells, arguments->chunk_threads = (int)chunks;
+  int64_t threads = round_up(cells * chunks * PACK_LINES, 32);
+  return (LaunchShape){.grid = {(unsigned)blocks},
+                       .threads = (unsigned)threads,
+                       .shared_bytes = (unsigned)(traits->shared_per_block / (on_sm + 1) + 1024)};
 }
 
 static Status pack_weights(Gpu *gpu, const State *state, const Step *step,
@@ -154,8 +170,7 @@ static Status pack_weights(Gpu *gpu, const State *state, const Step *step,
       .multiply_adds = (uint64_t)((double)product_of(step->shape, CONV_RANK) * step_terms(step))};
   for (int set = 0; set < tiling->tap_sets; set++)
     arguments.sets[set] = state->plan.taps->sets[set], arguments.steps[set] = tiling->steps[set];
-  LaunchShape shape = {.grid = {(unsigned)tile_plan_lines(&state->conv, &state->plan)},
-                       .threads = pack_threads(&state->plan)};
+  LaunchShape shape = shape_packing(&gpu->traits, state, &arguments);
   return gpu_launch(gpu, state->pack, &shape, (void *[]){&arguments});
 }
 
@@ -191,7 +206,11 @@ static Status run(Gpu *gpu, const Dispatch *dispatch) {
       .guard_factor = (float)(0.5 / plan->tolerance),
       .repairs = gpu->device.monitor.repairs};
   arguments.factors.x = step->product.a.data, arguments.factors.w = step->product.b.data;
-  for (int d = 0; d < TILE_DIGITS; d++) arguments.tiles[d] = radix_of(plan->tiles[d]);
+  bool is_range = plan->tiling.range_height;
+  for (int d = 0; d < TILE_DIGITS; d++)
+    arguments.tiles[d] =
+        radix_of(is_range && d < PIXEL_AXES ? state->conv.pixels[d] : plan->tiles[d]);
+  arguments.range_pixels = is_range ? tiling_rows(&plan->tiling) : 1;
   arguments.dispensers = plan->tiling.weight_stages ? 1 : plan->tiles[PIXEL_AXES];
   for (int phase = 0; phase < state->conv.phase_count; phase++)
     arguments.most_terms =
