@@ -102,7 +102,7 @@ DEVICE DirectTile locate_tile(const DirectArguments &arguments) {
   constexpr DirectPlan PLAN = Direct::PLAN;
   constexpr StagedTile TILE = Epilogue::WALK.tile;
   int digits[DIGIT_COUNT];
-  u32 block = blockIdx.x;
+  u32 block = backward_block();
 #pragma unroll
   for (int i = 0; i < DIGIT_COUNT; i++)
     digits[i] = i + 1 < DIGIT_COUNT ? take_digit(block, arguments.tiles[i]) : block;

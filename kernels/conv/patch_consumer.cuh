@@ -111,17 +111,20 @@ template <class Layout, class Program, class Epilogue> struct PatchConsumer {
         guard.start_tile(tile);
         multiply(sums, &guard);
         ConsumerOrigin origin = locate(tile);
-        DoubtedSums<Layout> doubted{arguments, origin};
+        Doubts<Sums::COUNT> doubts = {};
         bool has_doubts = false;
         if (!guard.is_plain()) {
           DoubtLimit limit;
-          doubted.doubts = guard.test(sums, arguments, limit);
-          if (doubted.any())
-            doubted.review(limit, memory.notes.summaries, step.shape), has_doubts = doubted.any();
+          doubts = guard.test(sums, arguments, limit);
+          if (__any_sync(ALL_LANES, doubts.any())) {
+            DoubtedSums<Layout>{arguments, origin}.review(doubts, limit, memory.notes.summaries,
+                                                          step.shape);
+            has_doubts = __any_sync(ALL_LANES, doubts.any());
+          }
           guard.correct_coherent(sums);
         }
         guard.finish(sums);
-        if (has_doubts) doubted.repair(sums);
+        if (has_doubts) DoubtedSums<Layout>{arguments, origin}.repair(doubts, sums);
         finish(origin, sums);
       } while (tile.advance(arguments));
     } else {

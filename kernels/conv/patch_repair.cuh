@@ -102,35 +102,31 @@ DEVICE u32 repair_sums(bool wanted, const OutputSum &own, u32 peak, Find find, f
 // For a warp.
 template <class Layout> struct DoubtedSums {
   using Sums = TileSums<Layout>;
+  using SumDoubts = Doubts<Sums::COUNT>;
 
   const ConvTileArguments &arguments;
   const ConsumerOrigin &origin;
-  Doubts<Sums::COUNT> doubts;
   u32 thread = consumer_thread();
 
-  DEVICE bool any() const { return __any_sync(ALL_LANES, doubts.any()); }
-
   // Most sums are doubted only because their terms cancel. Others lie outside the output's `shape`.
-  DEVICE void review(DoubtLimit limit, const LineSummary *summaries, const i64 *shape) {
-    for_each_doubt([&](u32 i, bool is_doubted) {
+  DEVICE void review(SumDoubts &doubts, DoubtLimit limit, const LineSummary *summaries,
+                     const i64 *shape) const {
+    for_each_doubt(doubts, [&](u32 i, bool is_doubted) {
       OutputSum own = find(i, thread);
       LineSummary line = summaries[line_of(i)];
-      bool is_settled = is_doubted && (!exists(own, i, shape) ||
-                                       own.terms_reach((f64)limit.of(line) * line.unscale));
-      // Indexed at run time, the doubts would be kept in memory.
-#pragma unroll
-      for (int word = 0; word < doubts.WORDS; word++)
-        doubts.words[word] &= ~(u32(is_settled && i / 32 == word) << i % 32);
+      if (is_doubted &&
+          (!exists(own, i, shape) || own.terms_reach((f64)limit.of(line) * line.unscale)))
+        doubts.remove(i);
     });
   }
 
-  DEVICE void repair(Sums &sums) {
+  DEVICE void repair(const SumDoubts &doubts, Sums &sums) const {
     const u32 *peaks = arguments.packed.peaks + (i64)origin.strip * GuardNotes<Layout>::LINES;
     u64 terms = 0;
     f32 kept[Sums::COUNT]; // in local memory, which leaves the registers to the repairs
 #pragma unroll
     for (int i = 0; i < Sums::COUNT; i++) kept[i] = sums[i];
-    for_each_doubt([&](u32 i, bool is_doubted) {
+    for_each_doubt(doubts, [&](u32 i, bool is_doubted) {
       auto of_lane = [&](u32 lane) {
         return find(__shfl_sync(ALL_LANES, i, lane), thread / 32 * 32 + lane);
       };
@@ -143,7 +139,7 @@ template <class Layout> struct DoubtedSums {
 
 private:
   // All the lanes call body(i, is_doubted) together, until none has a doubt left.
-  template <class Body> DEVICE void for_each_doubt(Body body) {
+  template <class Body> static DEVICE void for_each_doubt(const SumDoubts &doubts, Body body) {
 #pragma unroll 1
     for (u32 start = 0; start < Sums::COUNT; start += 32) {
 #pragma unroll 1

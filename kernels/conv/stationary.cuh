@@ -132,7 +132,7 @@ DEVICE void convolve_stationary(const StationaryArguments &arguments,
   constexpr int LANES = Config::PLAN.group_lanes;
   extern __shared__ __align__(16) char shared[];
   __builtin_assume(threadIdx.x < STATIONARY_THREADS);
-  u32 block = blockIdx.x;
+  u32 block = backward_block();
   int first_group = take_digit(block, arguments.group_blocks) * LANES, lane = threadIdx.x % LANES;
   Value<T> *weights = (Value<T> *)shared + lane * arguments.group_pitch;
   await_previous_kernel();

@@ -3,6 +3,8 @@
 // Blocks draw tickets for them, so that neighbouring tiles are always in work at the same time.
 // With a fixed share each, blocks drift apart, and a sector of the output that two tiles share has
 // left the L2 cache before its other part comes. No result may depend on a block's earlier tiles.
+//
+// Boxes take the last images first: see backward_block.
 #pragma once
 #include "conv/tiling.h"
 #include "ring.cuh"
@@ -28,7 +30,8 @@ struct TicketQueue {
     number *= arguments.range_pixels;
 #pragma unroll
     for (int d = PIXEL_AXES - 1; d > 0; d--) to.digits[d] = take_digit(number, arguments.tiles[d]);
-    to.digits[0] = number;
+    u32 images = arguments.tiles[0].value;
+    to.digits[0] = arguments.range_pixels == 1 && number < images ? images - 1 - number : number;
     mbarrier_arrive(shared_address(&to.barrier));
   }
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Compares the ResNet example with the same network in PyTorch eager: logits and times.
 
-Both are called from Python, back to back, with the host's time included. PyTorch has TF32 in cuDNN
+Each call is made from Python to an idle GPU, and the host's time is included. PyTorch has TF32 in cuDNN
 and cudnn.benchmark on, and is also timed with its channels last. Errors are against PyTorch in f64.
 """
 

@@ -43,10 +43,13 @@ function ResNet:block(x, name)
   return (self:layer(hidden, name .. "conv2", name .. "bn2", 1) + shortcut):relu()
 end
 
----The logits, [batch, classes], of normalized images, [batch, 3, height, width].
 ---@type fun(self: ResNet, images: Tensor): Tensor
-ResNet.forward = lf.fuse(function(self, images)
-  local x = self:layer(images, "conv1", "bn1", 2):relu():max_pool(3, { stride = 2, padding = 1 })
+ResNet.stem = lf.fuse(function(self, images)
+  return self:layer(images, "conv1", "bn1", 2):relu():max_pool(3, { stride = 2, padding = 1 })
+end)
+
+---@type fun(self: ResNet, x: Tensor): Tensor
+ResNet.classify = lf.fuse(function(self, x)
   for stage = 1, 4 do
     local block = 0
     while self.weights[("layer%d.%d.conv1.weight"):format(stage, block)] do
@@ -55,5 +58,14 @@ ResNet.forward = lf.fuse(function(self, images)
   end
   return x:mean({ 3, 4 }):linear(self.weights["fc.weight"], self.weights["fc.bias"])
 end)
+
+---A fused function starts its kernels when it returns. With the stem in one of its own, the GPU is
+---at work while Lua goes through the other layers.
+---@param images Tensor normalized, [batch, 3, height, width]
+---@return Tensor logits [batch, classes]
+function ResNet:forward(images)
+  local features <close> = self:stem(images)
+  return self:classify(features)
+end
 
 return ResNet

@@ -55,7 +55,7 @@ static void small_images_share_a_tile(void **state) {
   (void)state;
   Step step = convolution((Layer){256, 1, 512, 512, 7, 3, 1, 1, 1, 2, false});
   ConvTilePlan plan = choose(&step);
-  assert_true(tiling_size(&plan.tiling, 0) > 1);
+  assert_true(tiling_size(&plan.tiling, 0) > 1 || plan.range_images > 1);
   assert_true(plan.tiling.weight_stages > 0);
 }
 

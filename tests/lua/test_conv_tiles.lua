@@ -77,6 +77,78 @@ for name, layer in pairs(LAYERS) do
   end)
 end
 
+-- The fused work must agree with the same work on the exact sums. Returns the kernel's description.
+local function check_fused(layer, dtype, epilogue)
+  local draw = reference.draw_quarters
+  local x, w = draw(layer.x, dtype), draw(layer.w, dtype)
+  local other = lf.randn(reference.output_shape(layer), { dtype = dtype })
+  if layer.channels_last then
+    x = reference.channels_last(x)
+  end
+  local function block()
+    return epilogue(run(layer, x, w), other)
+  end
+  local wanted = epilogue(exactly(layer, x, w), other:to "f64")
+  reference.expect_close(lf.fuse(block)(), wanted, reference.label(layer, dtype))
+  return lf.explain(block)[1].kernel
+end
+
+local EPILOGUES = {
+  function(v, other) return (v + other):relu() end,
+  function(v) return v:max(2) end,
+  function(v) return v + lf.arange(1, v:size(3)):reshape { -1, table.unpack({ 1, 1 }, 1, v:dim() - 3) } end,
+}
+
+-- Their sizes suit no box, so the model gives most of them ranges, which start anywhere in an image.
+add("many_small_images", function()
+  local layers = {
+    { x = { 301, 48, 9, 9 }, w = { 72, 48, 3, 3 }, padding = { 1, 1 } },
+    { x = { 65, 64, 34, 34 }, w = { 64, 64, 5, 3 }, padding = { 2, 1 }, channels_last = true },
+    { x = { 400, 96, 18, 21 }, w = { 128, 96, 3, 2 }, stride = { 2, 2 }, padding = { 1, 0 } },
+    { x = { 330, 80, 9, 10 }, w = { 128, 40, 2, 3 }, dilation = { 3, 1 }, padding = { 2, 1 }, groups = 2 },
+    { x = { 500, 128, 8, 8 }, w = { 128, 32, 4, 4 }, stride = { 2, 2 }, transposed = true },
+    { x = { 3001, 96, 9 }, w = { 128, 96, 5 }, padding = { 2 } },
+  }
+  for _, layer in ipairs(layers) do
+    local kernels = { check_fused(layer, "bf16", EPILOGUES[1]) }
+    for _, epilogue in ipairs(EPILOGUES) do
+      kernels[#kernels + 1] = check_fused(layer, "f32", epilogue)
+    end
+    lu.assertStrContains(table.concat(kernels), "ranges of", false, reference.label(layer))
+  end
+end)
+
+-- With all eight phases, a tile has room for only half of the channels.
+add("phases_of_the_depth_in_turn", function()
+  local layer = {
+    x = { 8, 32, 7, 16, 32 },
+    w = { 32, 64, 3, 3, 3 },
+    stride = { 2, 2, 2 },
+    padding = { 1, 1, 1 },
+    output_padding = { 0, 1, 1 },
+    transposed = true,
+  }
+  for _, along_depth in ipairs { { 3, 1 }, { 4, 3 } } do
+    layer.w[3], layer.dilation = along_depth[1], { along_depth[2], 1, 1 }
+    local kernel = check_fused(layer, "f32", function(v, other)
+      return EPILOGUES[3](v:softmax(2) + other)
+    end)
+    lu.assertStrContains(kernel, "for 2 phases in turn")
+  end
+end)
+
+-- One weight of each filter is lossy, and every sum is far smaller than its terms.
+add("sums_that_cancel_need_no_repairs", function()
+  local layer = { x = { 8, 64, 30, 30 }, w = { 64, 64, 3, 3 } }
+  local x, w = lf.randn(layer.x), lf.randn(layer.w)
+  x:narrow(2, 33, 32):copy(x:narrow(2, 1, 32))
+  w:narrow(2, 1, 1):fill(1.1e-9)
+  w:narrow(2, 33, 32):copy(-w:narrow(2, 1, 32))
+  check(layer, x, w, "cancelling")
+  local repaired = lf.bench(run, { args = { layer, x, w }, budget = 0 }).repaired
+  lu.assertTrue((repaired or 0) < 1e-3, repaired)
+end)
+
 add("channels_last", function()
   local layer = LAYERS.images_to_a_tile
   for _, dtype in ipairs { "f32", "f16" } do

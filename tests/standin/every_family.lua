@@ -72,6 +72,10 @@ for _, case in ipairs { { "f32", 56, 1 }, { "bf16", 7, 2 } } do
   end, empty(dtype, 64, 64, side, side), empty(dtype, 64, 64, 3, 3), empty(dtype, 64))
 end
 
+run(function(x, w)
+  return (lf.conv(x, w, { padding = 1, engine = "tiles" }) + x):relu()
+end, empty("f32", 64, 256, 14, 14), empty("f32", 256, 256, 3, 3))
+
 for _, dtype in ipairs { "f32", "bf16" } do
   local x, w = empty(dtype, 4096, 128), empty(dtype, 32768, 128)
   run(function()

@@ -59,9 +59,10 @@ const Step *conv_split_boxes(const Step *step, const StagedTile *tile, char *scr
 Status conv_prepare_merge(Gpu *gpu, const Preparation *preparation, const BoxSplit *split);
 Status conv_run_merge(Gpu *gpu, const BoxSplit *split, char *scratch);
 
-// Whether it moves too much to stay in the L2 cache.
+// Whether it moves too much to stay in the L2 cache. Rows of odd lengths had better stay, as they
+// share many sectors with those of other tiles.
 static inline bool conv_epilogue_streams(const Step *step) {
-  return conv_epilogue_bytes(step) > 48 << 20;
+  return conv_epilogue_bytes(step) > 48 << 20 && step->shape[CONV_WIDTH] % 2 == 0;
 }
 
 static inline bool is_access(const Instruction *at) {

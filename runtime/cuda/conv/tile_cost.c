@@ -5,25 +5,17 @@
 
 enum { WIDTH = PIXEL_AXES - 1 };
 
-// That an SM moves in a cycle, while all do.
-static const double MEMORY_BYTES = 18, L2_BYTES = 52, PREPASS_BYTES = 2.15;
+// The constants are a fit to 4000 timings of 190 layers on an H100 and an H200, with errors of 11%.
+// It also weighs how much slower than the best timed plan the chosen one is. So a constant tells
+// what its feature costs, but not why. Times are in cycles of an SM.
+static const double LAUNCH = 13000;
+// The bytes that an SM moves in a cycle while all do, and the share of that time that nothing
+// hides.
+static const double MEMORY_BYTES = 20, PREPASS_BYTES = 3.7, MEMORY_IN_TURN = 0.15;
 
-// A least-squares fit to 2700 timings of 190 layers on an H100 and an H200, with errors of 12%. The
-// memory's rate above is the H100's. In cycles of an SM:
-static const double LAUNCH = 15600;
-// A consumer's, for each wait on the tensor cores, streamed k-block, chunk, and k-step whose cells
-// are at different taps.
-static const double WAIT = 40, WAIT_FOR_RIVAL = 173, WAIT_FOR_COLUMN = 2.6;
-static const double STREAMED_BLOCK = 58, CHUNK = 460, UNPAIRED_STEP = 18;
-// And for each tile in its epilogue, by whether that holds the sums.
-static const double TILE[] = {173, 338};
-// A producer's, for each chunk, slab, and cell by its halves; and what loads without TMA add.
-static const double FILL = 430, SLAB = 440, CELL[] = {40, 253};
-static const double STRIDED_CELL = 34, LOAD_LATENCY = 550;
-
-// What one tile takes of each resource, in cycles.
+// What one tile takes of each resource.
 typedef struct {
-  double tensor, shared, l2, memory;
+  double tensor, shared, memory;
 } Demands;
 
 static double wgmma_cycles(const ConvTilePlan *plan) {
@@ -38,9 +30,8 @@ static double tile_count(const ConvTilePlan *plan) {
 static double tile_cells(const ConvTilePlan *plan) {
   return (double)plan->chunks * plan->tiling.planes * plan->patch_places;
 }
-static double tile_outputs(const TiledConv *conv, const ConvTiling *tiling) {
-  return (double)tiling->consumers * tiling->row_blocks * ROW_BLOCK * conv->phase_count *
-         tiling->columns;
+static double thread_outputs(const TiledConv *conv, const ConvTiling *tiling) {
+  return tiling->row_blocks * conv->phase_count * tiling->columns / 2.0;
 }
 
 // How many times their own bytes the runs of a patch cost, in whole sectors and separate requests.
@@ -60,130 +51,176 @@ static double misalignment(int64_t starts) {
 static int64_t held_run_bytes(const TiledConv *conv, const ConvTiling *tiling) {
   return 16L * conv->halves * tiling->finish.phases[CONV_WIDTH];
 }
-static double held_misalignment(const TiledConv *conv, const ConvTiling *tiling) {
-  const int64_t *shape = conv->step->shape;
-  int64_t points =
-      tiling->range_height && conv->phase_count == 1
-          ? shape[CONV_HEIGHT] * shape[CONV_WIDTH]
-          : shape[CONV_WIDTH] | (int64_t)tiling->box[WIDTH] * tiling->phases[TAP_AXES - 1];
-  return misalignment(2L * conv->halves * points | held_run_bytes(conv, tiling));
+
+// How many further stores those phases take, where one takes a vector that divides `points`.
+static double further_stores(int64_t phases, int64_t points) {
+  return (double)phases / (double)greatest_common_divisor(phases, points | 4) - 1;
 }
 
-// Writing part of a sector costs as much as moving a few whole ones.
+static double held_overhead(const TiledConv *conv, const ConvTiling *tiling) {
+  const double run_bytes = 3, partial_bytes = 37, further_store = 1.87;
+  const int64_t *shape = conv->step->shape;
+  int64_t phases = tiling->phases[TAP_AXES - 1], run = held_run_bytes(conv, tiling);
+  int64_t points = tiling->range_height && conv->phase_count == 1
+                       ? shape[CONV_HEIGHT] * shape[CONV_WIDTH]
+                       : shape[CONV_WIDTH] | tiling->box[WIDTH] * phases;
+  return (run_bytes + partial_bytes * misalignment(2L * conv->halves * points | run)) /
+             (double)run +
+         further_store * further_stores(phases, 0);
+}
+
+// Writing part of a sector costs as much as moving a few whole ones. It costs more in a kernel with
+// TMA or with many columns, and less where the next consumer writes the rest.
 static double store_overhead(const TiledConv *conv, const ConvTilePlan *plan) {
-  enum { RUN_BYTES = 24, PARTIAL_BYTES = 120, HELD_PARTIAL_BYTES = 18, LONGEST_RUN = 400 };
+  const double run_bytes = 32, longest_run = 500, partial_bytes = 140, next_consumer = 0.11;
+  const double with_tma = 0.05, partial_with_tma = 0.36, for_64_columns = 0.099;
   const ConvTiling *tiling = &plan->tiling;
-  int64_t element = 2L * conv->halves, phases = tiling->phases[TAP_AXES - 1];
-  int64_t row = conv->step->shape[CONV_WIDTH] * element,
-          run = element * tiling->box[WIDTH] * phases;
-  double overhead = 1;
-  if (plan->holds_sums && step_stores_points(conv->step)) {
-    // One store takes only a power of two of the phases.
-    overhead += HELD_PARTIAL_BYTES * held_misalignment(conv, tiling) /
-                    (double)held_run_bytes(conv, tiling) +
-                1.55 * ((double)phases / (double)greatest_common_divisor(phases, 4) - 1);
-  }
+  int64_t element = 2L * conv->halves, row = conv->step->shape[CONV_WIDTH] * element;
+  int64_t run = element * tiling->box[WIDTH] * tiling->phases[TAP_AXES - 1];
   if (conv_epilogue_lane_dimension(conv->step) == CONV_CHANNEL)
     run = element * tiling->piece, row = element * conv->step->shape[CONV_CHANNEL];
   else if (run >= row)
     run = row = row * tiling->box[WIDTH - 1] * tiling->phases[TAP_AXES - 2];
-  return overhead +
-         (RUN_BYTES + PARTIAL_BYTES * misalignment(row | run)) / fmin((double)run, LONGEST_RUN);
+  bool has_tma = plan->raw_bytes;
+  double joined = 1 + (tiling->stacked_axis == WIDTH) * next_consumer * (tiling->consumers - 1);
+  double partial = partial_bytes * misalignment(row | run) * (1 + has_tma * partial_with_tma) *
+                   (1 + for_64_columns * tiling->columns / 64);
+  bool stores_held = plan->holds_sums && step_stores_points(conv->step);
+  return 1 + has_tma * with_tma + (run_bytes + partial) / fmin((double)run * joined, longest_run) +
+         (stores_held ? held_overhead(conv, tiling) : 0);
 }
 
 // The eight rows of an ldmatrix conflict where a box's row ends among them.
 static double row_conflicts(const ConvTiling *tiling) {
+  const double conflict = 0.48;
   int width = tiling->box[WIDTH];
-  return width % 8 && tiling->patch[WIDTH].length != width ? 1 + 0.73 * fmin(1, 7.0 / width) : 1;
+  return width % 8 && tiling->patch[WIDTH].length != width ? 1 + conflict * fmin(1, 7.0 / width)
+                                                           : 1;
 }
 
 static Demands tile_demands(const TiledConv *conv, const GpuTraits *traits,
                             const ConvTilePlan *plan) {
+  // Turns of the shared memory and the L1 cache: for 128 bytes that are loaded, for as many that
+  // TMA brings, and for a cell whose lanes each load from a line of their own.
+  const double loaded = 2.1, by_tma = 1.1, scattered_cell = 3.43;
   const ConvTiling *tiling = &plan->tiling;
-  double row_blocks = tiling->consumers * tiling->row_blocks, element = 2.0 * conv->halves;
-  double patch = tile_cells(plan) * CELL_CHANNELS * element, loads = load_overhead(conv, plan);
+  double row_blocks = tiling->consumers * tiling->row_blocks;
+  double patch = tile_cells(plan) * CELL_BYTES * conv->halves;
+  double raw = (double)plan->raw_bytes * tiling->slabs * plan->chunks;
   double streamed = tiling->weight_stages ? (double)plan->strip_bytes : 0;
-  double outputs = tile_outputs(conv, tiling);
+  double filled = patch * (1 + loaded * load_overhead(conv, plan)) + by_tma * raw + streamed;
   double of_chunk = 16 * conv->halves * row_conflicts(tiling) * plan->chunk_steps +
                     (2 * conv->halves - 1) * tiling->columns / 4.0 * plan->phase_steps;
-  double bytes = conv->input_bytes + conv->output_bytes * store_overhead(conv, plan);
-  double raw = (double)plan->raw_bytes * tiling->slabs * plan->chunks;
-  double through_shared =
-      patch * (1 + 2.85 * loads) + 1.2 * raw + streamed + !plan->holds_sums * 2.8 * outputs;
-  // Each lane's load then takes the L1 cache a turn of its own.
   bool is_scattered =
       !tiling->has_vectors && conv->factors.x_channel_stride == 1 && conv->factors.channels > 1;
-  double stored = step_stores_points(conv->step) ? outputs * element : 0;
+  double bytes = conv->input_bytes + conv->output_bytes * store_overhead(conv, plan);
   return (Demands){.tensor = row_blocks * wgmma_cycles(plan),
-                   .shared = row_blocks * plan->chunks * of_chunk + through_shared / 128 +
-                             3 * is_scattered * tile_cells(plan),
-                   .l2 = (patch * loads + streamed + stored) / L2_BYTES,
+                   .shared = row_blocks * plan->chunks * of_chunk + filled / 128 +
+                             is_scattered * scattered_cell * tile_cells(plan),
                    .memory =
                        bytes / tile_count(plan) / MEMORY_BYTES * plan->grid / traits->sm_count};
 }
 
+// A producer's, for a chunk.
 static double filling_cycles(const TiledConv *conv, const ConvTilePlan *plan) {
+  const double chunk = 1100, slab = 430, cell[] = {57, 250};
+  const double further_consumer = 0.4, further_producer = 0.45;
+  const double raw_row = 0.9, strided_cell = 32, strided_batch = 430;
   const ConvTiling *tiling = &plan->tiling;
-  double crowding = 1 + 0.39 * (tiling->consumers + tiling->producers - 3);
+  double crowding =
+      1 + further_consumer * (tiling->consumers - 2) + further_producer * (tiling->producers - 1);
   double cycles =
-      FILL + (tiling->slabs - 1) * SLAB + plan->producer_cells * CELL[conv->halves - 1] * crowding;
-  if (plan->raw_bytes) return cycles;
-  return cycles + plan->producer_cells * STRIDED_CELL + plan->cell_batches * LOAD_LATENCY;
+      chunk + (tiling->slabs - 1) * slab + plan->producer_cells * cell[conv->halves - 1] * crowding;
+  if (!plan->raw_bytes)
+    return cycles + plan->producer_cells * strided_cell + plan->cell_batches * strided_batch;
+  return cycles +
+         raw_row * plan->raw_bytes * tiling->slabs / (2 * conv->halves * tiling->raw[WIDTH]);
 }
 
-// `epilogue` is the program's instructions for each output.
-static double finishing_cycles(const TiledConv *conv, const ConvTilePlan *plan, double epilogue) {
+// How often a consumer waits for the tensor cores in a tile.
+static double tile_waits(const TiledConv *conv, const ConvTilePlan *plan) {
+  return (double)plan->chunks * plan->waits * (conv->halves == 2 ? plan->tiling.row_blocks : 1);
+}
+
+// A consumer's, for a tile. The cells of an unpaired k-step are at different taps.
+static double multiplying_cycles(const TiledConv *conv, const ConvTilePlan *plan) {
+  const double chunk = 380, streamed_block = 32, unpaired_step = 45;
+  const double wait = 17, for_further_consumer = 100, for_split_column = 3.3;
   const ConvTiling *tiling = &plan->tiling;
-  // What else takes as long as so many instructions.
-  const double guard = 25, staged_store = 21.5, held_store = 10, held_phase = 3, misaligned = 40;
-  const double waits_of_reductions = 1.94;
-  double instructions = epilogue * (step_has_boxes(conv->step) ? waits_of_reductions : 1) +
-                        (conv->halves == 2) * guard;
-  if (step_stores_points(conv->step))
-    instructions += plan->holds_sums ? held_store + held_phase * conv->phase_count +
-                                           misaligned * held_misalignment(conv, tiling)
-                                     : staged_store;
-  double own_outputs = tile_outputs(conv, tiling) / tiling->consumers / WARPGROUP;
-  double crowding = 1 + 0.11 * (tiling->consumers - 2);
-  return TILE[plan->holds_sums] + own_outputs * instructions * crowding;
+  double of_chunk = chunk + (tiling->weight_stages ? plan->chunk_blocks * streamed_block : 0);
+  if (tiling->planes % 2) of_chunk += unpaired_step * plan->chunk_steps * tiling->row_blocks;
+  double of_wait = wait + (tiling->consumers - 2) * for_further_consumer +
+                   (conv->halves == 2) * tiling->panel * for_split_column;
+  return tiling->row_blocks * wgmma_cycles(plan) + plan->chunks * of_chunk +
+         tile_waits(conv, plan) * of_wait;
 }
 
-// A role that is short of registers spills some, or keeps fewer loads in flight.
-static double register_penalty(const TiledConv *conv, const ConvTilePlan *plan) {
+// A consumer's, for a tile. `epilogue` is the program's instructions for each output.
+static double finishing_cycles(const TiledConv *conv, const ConvTilePlan *plan, double epilogue) {
+  const double held_tile = 390, range = 150, with_reductions = 2.2, further_consumer = 0.083;
+  // For each output:
+  const double guard = 33, staged_store = 23, staged_reduction = 11;
+  const double held_store = 16, held_phase = 0.55, further_store = 88;
+  const ConvTiling *tiling = &plan->tiling;
+  const Step *step = conv->step;
+  double of_output =
+      epilogue * (step_has_boxes(step) ? with_reductions : 1) + (conv->halves == 2) * guard;
+  if (!plan->holds_sums)
+    of_output += step_stores_points(step) * staged_store + step_has_boxes(step) * staged_reduction;
+  else if (step_stores_points(step))
+    of_output +=
+        held_store + held_phase * conv->phase_count +
+        further_store * further_stores(tiling->finish.phases[CONV_WIDTH], step->shape[CONV_WIDTH]);
+  double crowding = 1 + further_consumer * (tiling->consumers - 2);
+  return plan->holds_sums * held_tile + (tiling->range_height ? range : 0) +
+         thread_outputs(conv, tiling) * of_output * crowding;
+}
+
+// Shares of a tile's time. Most are for consumers that are short of registers, and spill some.
+static double penalty(const TiledConv *conv, const ConvTilePlan *plan) {
+  const double few_registers = 0.088, plenty = 80, four_row_blocks = 0.014, plenty_for_four = 60;
+  const double narrow_panels = 0.011, held_with_tma = 0.0076, held_wide_stores = 0.028,
+               strips = 0.018;
   const ConvTiling *tiling = &plan->tiling;
   int spare = tiling->consumer_registers - plan->data_registers;
-  double consumers =
-      0.09 * fmax(0, 1 - spare / 80.0) + 0.04 * (tiling->row_blocks == 4 && spare < 48);
-  return 1 + consumers + 0.02 * (conv->halves == 2 && tiling->producer_registers <= 56);
+  double shares = few_registers * fmax(0, 1 - spare / plenty) +
+                  four_row_blocks * (tiling->row_blocks == 4 && spare < plenty_for_four) +
+                  narrow_panels * (tiling->panel < tiling->columns) * (tiling->consumers - 2);
+  if (plan->holds_sums && plan->raw_bytes) shares += held_with_tma;
+  if (plan->holds_sums && tiling->columns > 96 && step_stores_points(conv->step))
+    shares += held_wide_stores;
+  return shares + strips * (plan->tiles[PIXEL_AXES] > 1);
 }
 
 static double fourth_power(double x) { return x * x * x * x; }
 
 double tile_plan_microseconds(const TiledConv *conv, const GpuTraits *traits,
                               const ConvTilePlan *plan, double epilogue) {
+  const double issued_for_wait = 160, issued_for_instruction = 0.46;
+  const double hidden_by_loads = 0.64, hidden_by_others = 0.11;
+  const double cell[] = {0.0285, 0.095}, strided_cell = 0.3;
   const ConvTiling *tiling = &plan->tiling;
   Demands demands = tile_demands(conv, traits, plan);
-  bool splits = conv->halves == 2;
-  double waits = (double)plan->chunks * plan->waits * (splits ? tiling->row_blocks : 1);
-  double finishing = finishing_cycles(conv, plan, epilogue);
-  double of_chunk = CHUNK + (tiling->weight_stages ? plan->chunk_blocks * STREAMED_BLOCK : 0);
-  if (tiling->planes % 2) of_chunk += UNPAIRED_STEP * plan->chunk_steps * tiling->row_blocks;
-  double consumer = demands.tensor / tiling->consumers + plan->chunks * of_chunk +
-                    waits * (WAIT + (tiling->consumers - 2) * WAIT_FOR_RIVAL +
-                             splits * tiling->panel * WAIT_FOR_COLUMN);
   double filling = filling_cycles(conv, plan), producer = plan->chunks * filling;
-
-  double issue = tile_cells(plan) * (splits ? 0.3 : 0.1) + tiling->consumers * (125 * waits + 345);
+  double issue =
+      tiling->consumers * (issued_for_wait * tile_waits(conv, plan) +
+                           issued_for_instruction * thread_outputs(conv, tiling) * epilogue);
   double of_sm = fmax(demands.tensor, fmax(demands.shared, issue));
-  double of_memory = fmax(demands.l2, demands.memory);
   // The longest of these would decide if they overlapped perfectly.
-  double tile = sqrt(sqrt(fourth_power(of_sm) + fourth_power(of_memory) + fourth_power(consumer) +
-                          fourth_power(producer)));
-  // These were measured to overlap little of the rest.
-  tile += finishing + (plan->raw_bytes ? 0 : tile_cells(plan) * load_overhead(conv, plan) / 4.5);
+  double overlapped =
+      sqrt(sqrt(fourth_power(of_sm) + fourth_power(demands.memory) +
+                fourth_power(multiplying_cycles(conv, plan)) + fourth_power(producer)));
+  // The memory and the producers go on during an epilogue, and so may other consumers, unless they
+  // share a ring of weights.
+  double finishing = finishing_cycles(conv, plan, epilogue);
+  double hiding = hidden_by_loads * fmax(demands.memory, producer) +
+                  (tiling->weight_stages ? 0 : hidden_by_others * overlapped);
+  double tile = overlapped + finishing * (1 - hiding / (overlapped + finishing)) +
+                MEMORY_IN_TURN * demands.memory + cell[conv->halves - 1] * tile_cells(plan);
+  if (!plan->raw_bytes) tile += strided_cell * tile_cells(plan) * load_overhead(conv, plan);
+
   double prepass = (double)tile_plan_scratch_bytes(conv, plan) / traits->sm_count / PREPASS_BYTES;
-  if (plan->tiles[PIXEL_AXES] > 1) tile *= 1.025; // each strip brings the patch again
-  double all_tiles = ceil(tile_count(plan) / plan->grid) * tile * register_penalty(conv, plan);
+  double all_tiles = ceil(tile_count(plan) / plan->grid) * tile * (1 + penalty(conv, plan));
   return (LAUNCH + prepass + filling + all_tiles + finishing / 2) / CYCLES_PER_MICROSECOND;
 }
 
