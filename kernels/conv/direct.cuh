@@ -3,6 +3,7 @@
 //
 // A block takes one tile, and several share an SM, so one copies or stores while others multiply.
 #pragma once
+#include "conv/block_order.cuh"
 #include "conv/direct_copy.cuh"
 #include "conv/epilogue.cuh"
 

@@ -65,7 +65,7 @@ template <class T> struct WeightLine {
     if (first_cell < own_cells) move_to(first_cell);
   }
 
-  // Between them, the threads of a cell's taps cover its channels.
+  // Each thread takes one of its cell's channels. With 3 x 3 taps or more, that covers them all.
   DEVICE void prefetch() const {
     if (first_cell >= own_cells || !place.taps) return;
     const ConvFactors &factors = arguments.factors;

@@ -1,4 +1,4 @@
-// A warpgroup that multiplies its box of each tile, and runs the epilogue on it.
+// A warpgroup that multiplies its rows of each tile, and runs the epilogue on them.
 #pragma once
 #include "conv/patch_finish.cuh"
 #include "conv/patch_guard.cuh"
@@ -82,7 +82,7 @@ template <class Layout, class Program, class Epilogue> struct PatchConsumer {
   }
 
   DEVICE void finish(const ConsumerOrigin &origin, Sums &sums) const {
-    finish_box<Layout, Program, Epilogue>(step, sums, origin, memory.piece, memory.cache);
+    finish_sums<Layout, Program, Epilogue>(step, sums, origin, memory.piece, memory.cache);
   }
 
   // Returns false if the last tile had the same strip. Else the caller must sync the warpgroup.
@@ -110,22 +110,21 @@ template <class Layout, class Program, class Epilogue> struct PatchConsumer {
         Sums sums;
         guard.start_tile(tile);
         multiply(sums, &guard);
-        ConsumerOrigin origin = locate(tile);
         Doubts<Sums::COUNT> doubts = {};
         bool has_doubts = false;
         if (!guard.is_plain()) {
           DoubtLimit limit;
           doubts = guard.test(sums, arguments, limit);
           if (__any_sync(ALL_LANES, doubts.any())) {
-            DoubtedSums<Layout>{arguments, origin}.review(doubts, limit, memory.notes.summaries,
-                                                          step.shape);
+            DoubtedSums<Layout>{arguments, locate(tile)}.review(doubts, limit,
+                                                                memory.notes.summaries, step.shape);
             has_doubts = __any_sync(ALL_LANES, doubts.any());
           }
           guard.correct_coherent(sums);
         }
         guard.finish(sums);
-        if (has_doubts) DoubtedSums<Layout>{arguments, origin}.repair(doubts, sums);
-        finish(origin, sums);
+        if (has_doubts) DoubtedSums<Layout>{arguments, locate(tile)}.repair(doubts, sums);
+        finish(locate(tile), sums);
       } while (tile.advance(arguments));
     } else {
       do {

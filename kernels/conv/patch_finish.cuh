@@ -74,7 +74,7 @@ template <class Layout> DEVICE ConvPoint corner_of(Pixel pixel, int channel) {
 }
 
 // The epilogue waits for each pack's loads in turn. So what it loads for every point, such as a
-// residual, is brought to the L2 cache while the box is multiplied.
+// residual, is brought to the L2 cache while the tile is multiplied.
 template <class Layout, class Program, class Epilogue>
 DEVICE void prefetch_operands(const EpilogueArguments<Program> &step,
                               const ConsumerOrigin &origin) {
@@ -110,8 +110,8 @@ DEVICE void prefetch_operands(const EpilogueArguments<Program> &step,
 
 // For a warpgroup. `cache` is for all its columns.
 template <class Layout, class Program, class Epilogue>
-DEVICE void finish_box(const EpilogueArguments<Program> &step, TileSums<Layout> &sums,
-                       const ConsumerOrigin &origin, f32 *staged, const u32 *cache) {
+DEVICE void finish_sums(const EpilogueArguments<Program> &step, TileSums<Layout> &sums,
+                        const ConsumerOrigin &origin, f32 *staged, const u32 *cache) {
   ConvPoint corner = corner_of<Layout>(origin.pixel, origin.channel);
   if constexpr (Epilogue::WALK.tile.held_pixels) {
     HeldFinisher<Layout, Program, Epilogue> finisher{{step, nullptr, cache}};

@@ -20,7 +20,8 @@ template <class Layout> struct TileSums {
   static DEVICE constexpr u32 phase(u32 i) { return i / PER_PHASE % PHASES; }
   static DEVICE constexpr u32 row_block(u32 i) { return i / 4 % ROW_BLOCKS; }
   static DEVICE constexpr u32 own_row(u32 i) { return 2 * row_block(i) + fragment_half(i); }
-  // Of the consumer's box, and of the tile. `thread` counts from the start of the warpgroup.
+  // Among the consumer's rows, and the tile's columns. `thread` counts from the start of the
+  // warpgroup.
   static DEVICE u32 row(u32 i, u32 thread) {
     return row_block(i) * ROW_BLOCK +
            Layout::row_in_slot(thread / 32 * 16 + fragment_half(i) * 8 + thread % 32 / 4);

@@ -61,8 +61,8 @@ struct OutputSum {
     return sum;
   }
 
-  // Whether the sizes of a few terms reach the limit. They are at the middle tap, which is the
-  // least likely to meet padding, or else at any.
+  // Whether the sizes of a few terms reach the limit. They start at the middle tap, which is the
+  // least likely to meet padding, and stay there if it has enough channels.
   DEVICE bool terms_reach(f64 limit) const {
     constexpr int MOST_RUNS = 8;
     u32 taps = filter.taps(), step = runs() > MOST_RUNS * taps ? taps : 1;
@@ -105,10 +105,11 @@ template <class Layout> struct DoubtedSums {
   using SumDoubts = Doubts<Sums::COUNT>;
 
   const ConvTileArguments &arguments;
-  const ConsumerOrigin &origin;
+  ConsumerOrigin origin;
   u32 thread = consumer_thread();
 
-  // Most sums are doubted only because their terms cancel. Others lie outside the output's `shape`.
+  // Removes the doubts about sums whose terms only cancel, and about all that lie outside the
+  // output's `shape`, which must not be repaired.
   DEVICE void review(SumDoubts &doubts, DoubtLimit limit, const LineSummary *summaries,
                      const i64 *shape) const {
     for_each_doubt(doubts, [&](u32 i, bool is_doubted) {

@@ -3,6 +3,7 @@
 //   start_tile()          before a tile's first chunk
 //   start_chunk()         and end_chunk(), once all the producers have read it
 //   start_slab(slab, again)
+//   has_place(round)      whether the thread has one in that round
 //   find(round)           the thread's Place in that round
 //   load(place, plane)    the cell there, in that plane of the slab
 #pragma once

@@ -10,10 +10,6 @@ typedef struct {
 #ifdef __CUDACC__
 #include "values.cuh"
 
-// Other kernels go forward. A convolution that goes backward starts with the input that is still in
-// the L2 cache, and ends with the output that the next kernel reads first.
-DEVICE u32 backward_block() { return gridDim.x - 1 - blockIdx.x; }
-
 // Takes the next digit off a number.
 DEVICE u32 take_digit(u32 &number, u32 radix) {
   u32 digit = number % radix;

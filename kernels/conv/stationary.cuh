@@ -2,6 +2,7 @@
 // its registers. It loads that straight from global memory, and then goes through the output
 // channels, running the program on each band of sums. Only the weights are in shared memory.
 #pragma once
+#include "conv/block_order.cuh"
 #include "conv/direct_copy.cuh"
 #include "conv/stationary_io.cuh"
 

@@ -4,7 +4,8 @@
 // With a fixed share each, blocks drift apart, and a sector of the output that two tiles share has
 // left the L2 cache before its other part comes. No result may depend on a block's earlier tiles.
 //
-// Boxes take the last images first: see backward_block.
+// Boxes take the last images first, for the reason in conv/block_order.cuh. Ranges cross images,
+// and go forward.
 #pragma once
 #include "conv/tiling.h"
 #include "ring.cuh"

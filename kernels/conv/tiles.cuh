@@ -1,7 +1,7 @@
 // Hopper's convolution: a persistent grid with warp specialisation. conv/tiling.h has the words.
 //
 //   producers   bring each tile's patch, a chunk at a time; one of their warps brings the weights
-//   consumers   two to four warpgroups, each with a box of the tile
+//   consumers   two to four warpgroups, each with some rows of the tile
 //
 // Consumers wait for the rings and not for each other, so one multiplies while another runs its
 // epilogue.

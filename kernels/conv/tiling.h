@@ -50,7 +50,7 @@ typedef struct {
   int range_height, range_gap;
   int columns;       // of the tile,
   int panel, piece;  // of one wgmma at most, and of one call of the epilogue
-  StagedTile finish; // a piece, or if the sums are held, a consumer's whole box
+  StagedTile finish; // a piece, or if the sums are held, a consumer's box or a range's images
   int phases[TAP_AXES];
   int cached_count; // of the epilogue's operands, that may stay in shared memory
   int tap_sets, set_phases[MAX_TAP_SETS];
@@ -122,8 +122,9 @@ enum { TILE_DIGITS = PIXEL_AXES + 1 };
 typedef struct {
   ConvFactors factors;
   PackedWeights packed;
+  // A range has the digits of its first pixel, so for ranges these count pixels, and not tiles.
   Radix tiles[TILE_DIGITS];
-  int range_pixels; // or 1 for a box. The digits of a range are those of its first pixel.
+  int range_pixels; // 1 if the tiles are boxes
   int dispensers;   // of tickets: one, or one for each strip if a block keeps to its own
   float guard_factor, most_terms;
   RepairTotals *repairs;

@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Compares the ResNet example with the same network in PyTorch eager: logits and times.
 
-Each call is made from Python to an idle GPU, and the host's time is included. PyTorch has TF32 in cuDNN
-and cudnn.benchmark on, and is also timed with its channels last. Errors are against PyTorch in f64.
+Each call is made from Python to an idle GPU, and the host's time is included. PyTorch has TF32 in
+cuDNN and cudnn.benchmark on, and is also timed with its channels last. Errors are against PyTorch
+in f64.
 """
 
 import argparse

@@ -93,20 +93,31 @@ local function check_fused(layer, dtype, epilogue)
   return lf.explain(block)[1].kernel
 end
 
+local function add_position(v)
+  return v + lf.arange(1, v:size(3)):reshape { -1, table.unpack({ 1, 1 }, 1, v:dim() - 3) }
+end
+
 local EPILOGUES = {
   function(v, other) return (v + other):relu() end,
   function(v) return v:max(2) end,
-  function(v) return v + lf.arange(1, v:size(3)):reshape { -1, table.unpack({ 1, 1 }, 1, v:dim() - 3) } end,
+  add_position,
 }
 
--- Their sizes suit no box, so the model gives most of them ranges, which start anywhere in an image.
+-- Their sizes suit no box, so the model gives them ranges, which start anywhere in an image.
 add("many_small_images", function()
   local layers = {
     { x = { 301, 48, 9, 9 }, w = { 72, 48, 3, 3 }, padding = { 1, 1 } },
     { x = { 65, 64, 34, 34 }, w = { 64, 64, 5, 3 }, padding = { 2, 1 }, channels_last = true },
-    { x = { 400, 96, 18, 21 }, w = { 128, 96, 3, 2 }, stride = { 2, 2 }, padding = { 1, 0 } },
-    { x = { 330, 80, 9, 10 }, w = { 128, 40, 2, 3 }, dilation = { 3, 1 }, padding = { 2, 1 }, groups = 2 },
-    { x = { 500, 128, 8, 8 }, w = { 128, 32, 4, 4 }, stride = { 2, 2 }, transposed = true },
+    { x = { 200, 96, 18, 18 }, w = { 128, 96, 3, 3 }, stride = { 2, 2 }, padding = { 1, 1 } },
+    { x = { 600, 3, 11, 15 }, w = { 128, 3, 5, 5 } },
+    {
+      x = { 330, 80, 9, 10 },
+      w = { 128, 40, 2, 3 },
+      dilation = { 3, 1 },
+      padding = { 2, 1 },
+      groups = 2,
+    },
+    { x = { 24, 64, 32, 32 }, w = { 64, 128, 4, 4 }, stride = { 2, 2 }, transposed = true },
     { x = { 3001, 96, 9 }, w = { 128, 96, 5 }, padding = { 2 } },
   }
   for _, layer in ipairs(layers) do
@@ -131,7 +142,7 @@ add("phases_of_the_depth_in_turn", function()
   for _, along_depth in ipairs { { 3, 1 }, { 4, 3 } } do
     layer.w[3], layer.dilation = along_depth[1], { along_depth[2], 1, 1 }
     local kernel = check_fused(layer, "f32", function(v, other)
-      return EPILOGUES[3](v:softmax(2) + other)
+      return add_position(v:softmax(2) + other)
     end)
     lu.assertStrContains(kernel, "for 2 phases in turn")
   end

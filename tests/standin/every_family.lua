@@ -74,7 +74,7 @@ end
 
 run(function(x, w)
   return (lf.conv(x, w, { padding = 1, engine = "tiles" }) + x):relu()
-end, empty("f32", 64, 256, 14, 14), empty("f32", 256, 256, 3, 3))
+end, empty("f32", 64, 64, 56, 56), empty("f32", 64, 64, 3, 3))
 
 for _, dtype in ipairs { "f32", "bf16" } do
   local x, w = empty(dtype, 4096, 128), empty(dtype, 32768, 128)

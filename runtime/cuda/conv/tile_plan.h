@@ -34,7 +34,7 @@ typedef struct {
 
 typedef struct {
   ConvTiling tiling;
-  int tiles[TILE_DIGITS], grid;
+  int tiles[TILE_DIGITS], grid; // ranges are all counted along the images
   int chunks, strips_per_group;
   bool holds_sums; // for the epilogue, in registers
   const TapSets *taps;

@@ -210,12 +210,20 @@ bool tile_plan_add_range(const TiledConv *conv, ConvTilePlan *plan) {
   return true;
 }
 
-// Returns how far the images that a range touches reach in x.
-static double count_ranges(const TiledConv *conv, ConvTilePlan *plan) {
+static void count_tiles(const TiledConv *conv, ConvTilePlan *plan) {
+  const ConvTiling *tiling = &plan->tiling;
+  const int *pixels = conv->pixels;
+  for (int axis = 0; axis < PIXEL_AXES; axis++)
+    plan->tiles[axis] =
+        tiling->range_height ? 1 : (int)divide_up(pixels[axis], tiling_size(tiling, axis));
+  if (tiling->range_height)
+    plan->tiles[0] =
+        (int)divide_up((int64_t)pixels[0] * pixels[2] * pixels[3], tiling_rows(tiling));
+}
+
+// How much further than its box a range may reach in x.
+static double range_reach(const TiledConv *conv, const ConvTilePlan *plan) {
   const ConvFactors *factors = &conv->factors;
-  int64_t pixels = 1;
-  for (int axis = 0; axis < PIXEL_AXES; axis++) pixels *= conv->pixels[axis], plan->tiles[axis] = 1;
-  plan->tiles[0] = (int)divide_up(pixels, tiling_rows(&plan->tiling));
   return fabs((double)factors->x_stride[0]) * plan->range_images +
          fabs((double)factors->x_stride[2]) * conv->pixels[2] * factors->step[2];
 }
@@ -342,9 +350,9 @@ bool tile_plan_add_patch(const TiledConv *conv, const GpuTraits *traits, int raw
     places *= (double)along.runs * along.length;
     reach += fabs((double)factors->x_stride[axis]) *
              ((size - 1.0) * factors->step[axis] + conv->span[axis]);
-    plan->tiles[axis] = (int)divide_up(conv->pixels[axis], size);
   }
-  if (tiling->range_height) reach += count_ranges(conv, plan);
+  if (tiling->range_height) reach += range_reach(conv, plan);
+  count_tiles(conv, plan);
   for (int axis = 0; axis < PIXEL_AXES; axis++) tiles *= plan->tiles[axis];
   if (places * tiling->planes * CELL_BYTES > traits->shared_per_block ||
       reach > 4.0 * LONGEST_REACH || tiles > INT32_MAX)

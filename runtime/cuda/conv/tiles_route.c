@@ -152,7 +152,7 @@ static LaunchShape shape_packing(const GpuTraits *traits, const State *state,
   int64_t threads = round_up(cells * chunks * PACK_LINES, 32);
   return (LaunchShape){.grid = {(unsigned)blocks},
                        .threads = (unsigned)threads,
-                       .shared_bytes = (unsigned)(traits->shared_per_block / (on_sm + 1) + 1024)};
+                       .shared_bytes = (unsigned)(traits->shared_per_block / (on_sm + 1))};
 }
 
 static Status pack_weights(Gpu *gpu, const State *state, const Step *step,
