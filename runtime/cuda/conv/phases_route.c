@@ -27,9 +27,17 @@ static bool cut_phase(Step *piece, const Step *step, int64_t number) {
   return true;
 }
 
+static bool fits_one_tile(const Step *step) {
+  const Window *window = &step->product.window;
+  int64_t sums = step->shape[CONV_CHANNEL] / window->groups; // of a pixel
+  for (int axis = 0; axis < WINDOW_AXES; axis++)
+    sums *= min_i64(window_phases(window, axis), MAX_PHASES);
+  return sums * ROW_BLOCK <= (int64_t)MOST_SUMS * WARPGROUP;
+}
+
 static double estimate(const Step *step, const GpuTraits *traits) {
   if (phase_count(step) == 1 || phase_count(step) > MAX_AXIS_PHASES ||
-      product_of(step->shape, CONV_RANK) < FEWEST_OUTPUTS ||
+      product_of(step->shape, CONV_RANK) < FEWEST_OUTPUTS || fits_one_tile(step) ||
       (step_has_boxes(step) && step->box[CONV_DEPTH] > 1))
     return INFINITY;
   double total = 0;

@@ -8,10 +8,10 @@ enum { WIDTH = PIXEL_AXES - 1 };
 // The constants are a fit to 4000 timings of 190 layers on an H100 and an H200, with errors of 11%.
 // It also weighs how much slower than the best timed plan the chosen one is. So a constant tells
 // what its feature costs, but not why. Times are in cycles of an SM.
-static const double LAUNCH = 13000;
+static const double LAUNCH = 12000;
 // The bytes that an SM moves in a cycle while all do, and the share of that time that nothing
 // hides.
-static const double MEMORY_BYTES = 20, PREPASS_BYTES = 3.7, MEMORY_IN_TURN = 0.15;
+static const double MEMORY_BYTES = 19, PREPASS_BYTES = 3.7, MEMORY_IN_TURN = 0.12;
 
 // What one tile takes of each resource.
 typedef struct {
@@ -54,11 +54,12 @@ static int64_t held_run_bytes(const TiledConv *conv, const ConvTiling *tiling) {
 
 // How many further stores those phases take, where one takes a vector that divides `points`.
 static double further_stores(int64_t phases, int64_t points) {
-  return (double)phases / (double)greatest_common_divisor(phases, points | 4) - 1;
+  int64_t vector = greatest_common_divisor(greatest_common_divisor(phases, 4), points);
+  return (double)phases / (double)vector - 1;
 }
 
 static double held_overhead(const TiledConv *conv, const ConvTiling *tiling) {
-  const double run_bytes = 3, partial_bytes = 37, further_store = 1.87;
+  const double run_bytes = 2.8, partial_bytes = 63, further_store = 1.87;
   const int64_t *shape = conv->step->shape;
   int64_t phases = tiling->phases[TAP_AXES - 1], run = held_run_bytes(conv, tiling);
   int64_t points = tiling->range_height && conv->phase_count == 1
@@ -66,14 +67,14 @@ static double held_overhead(const TiledConv *conv, const ConvTiling *tiling) {
                        : shape[CONV_WIDTH] | tiling->box[WIDTH] * phases;
   return (run_bytes + partial_bytes * misalignment(2L * conv->halves * points | run)) /
              (double)run +
-         further_store * further_stores(phases, 0);
+         further_store * further_stores(phases, phases);
 }
 
 // Writing part of a sector costs as much as moving a few whole ones. It costs more in a kernel with
 // TMA or with many columns, and less where the next consumer writes the rest.
 static double store_overhead(const TiledConv *conv, const ConvTilePlan *plan) {
-  const double run_bytes = 32, longest_run = 500, partial_bytes = 140, next_consumer = 0.11;
-  const double with_tma = 0.05, partial_with_tma = 0.36, for_64_columns = 0.099;
+  const double run_bytes = 12, longest_run = 450, partial_bytes = 140, next_consumer = 0.076;
+  const double with_tma = 0.03, partial_with_tma = 0.35, for_64_columns = 0.074;
   const ConvTiling *tiling = &plan->tiling;
   int64_t element = 2L * conv->halves, row = conv->step->shape[CONV_WIDTH] * element;
   int64_t run = element * tiling->box[WIDTH] * tiling->phases[TAP_AXES - 1];
@@ -92,7 +93,7 @@ static double store_overhead(const TiledConv *conv, const ConvTilePlan *plan) {
 
 // The eight rows of an ldmatrix conflict where a box's row ends among them.
 static double row_conflicts(const ConvTiling *tiling) {
-  const double conflict = 0.48;
+  const double conflict = 0.4;
   int width = tiling->box[WIDTH];
   return width % 8 && tiling->patch[WIDTH].length != width ? 1 + conflict * fmin(1, 7.0 / width)
                                                            : 1;
@@ -102,7 +103,7 @@ static Demands tile_demands(const TiledConv *conv, const GpuTraits *traits,
                             const ConvTilePlan *plan) {
   // Turns of the shared memory and the L1 cache: for 128 bytes that are loaded, for as many that
   // TMA brings, and for a cell whose lanes each load from a line of their own.
-  const double loaded = 2.1, by_tma = 1.1, scattered_cell = 3.43;
+  const double loaded = 2.8, by_tma = 0.9, scattered_cell = 3.43;
   const ConvTiling *tiling = &plan->tiling;
   double row_blocks = tiling->consumers * tiling->row_blocks;
   double patch = tile_cells(plan) * CELL_BYTES * conv->halves;
@@ -123,9 +124,9 @@ static Demands tile_demands(const TiledConv *conv, const GpuTraits *traits,
 
 // A producer's, for a chunk.
 static double filling_cycles(const TiledConv *conv, const ConvTilePlan *plan) {
-  const double chunk = 1100, slab = 430, cell[] = {57, 250};
-  const double further_consumer = 0.4, further_producer = 0.45;
-  const double raw_row = 0.9, strided_cell = 32, strided_batch = 430;
+  const double chunk = 830, slab = 480, cell[] = {80, 280};
+  const double further_consumer = 0.15, further_producer = 0.19;
+  const double raw_row = 0.93, strided_cell = 15, strided_batch = 630;
   const ConvTiling *tiling = &plan->tiling;
   double crowding =
       1 + further_consumer * (tiling->consumers - 2) + further_producer * (tiling->producers - 1);
@@ -144,8 +145,8 @@ static double tile_waits(const TiledConv *conv, const ConvTilePlan *plan) {
 
 // A consumer's, for a tile. The cells of an unpaired k-step are at different taps.
 static double multiplying_cycles(const TiledConv *conv, const ConvTilePlan *plan) {
-  const double chunk = 380, streamed_block = 32, unpaired_step = 45;
-  const double wait = 17, for_further_consumer = 100, for_split_column = 3.3;
+  const double chunk = 790, streamed_block = 45, unpaired_step = 38;
+  const double wait = 13, for_further_consumer = 100, for_split_column = 3.1;
   const ConvTiling *tiling = &plan->tiling;
   double of_chunk = chunk + (tiling->weight_stages ? plan->chunk_blocks * streamed_block : 0);
   if (tiling->planes % 2) of_chunk += unpaired_step * plan->chunk_steps * tiling->row_blocks;
@@ -157,10 +158,10 @@ static double multiplying_cycles(const TiledConv *conv, const ConvTilePlan *plan
 
 // A consumer's, for a tile. `epilogue` is the program's instructions for each output.
 static double finishing_cycles(const TiledConv *conv, const ConvTilePlan *plan, double epilogue) {
-  const double held_tile = 390, range = 150, with_reductions = 2.2, further_consumer = 0.083;
+  const double held_tile = 150, range = 130, with_reductions = 2.5, further_consumer = 0.094;
   // For each output:
-  const double guard = 33, staged_store = 23, staged_reduction = 11;
-  const double held_store = 16, held_phase = 0.55, further_store = 88;
+  const double guard = 22, staged_store = 27, staged_reduction = 12;
+  const double held_store = 20, held_phase = 0.79, further_store = 87;
   const ConvTiling *tiling = &plan->tiling;
   const Step *step = conv->step;
   double of_output =
@@ -178,9 +179,9 @@ static double finishing_cycles(const TiledConv *conv, const ConvTilePlan *plan, 
 
 // Shares of a tile's time. Most are for consumers that are short of registers, and spill some.
 static double penalty(const TiledConv *conv, const ConvTilePlan *plan) {
-  const double few_registers = 0.088, plenty = 80, four_row_blocks = 0.014, plenty_for_four = 60;
-  const double narrow_panels = 0.011, held_with_tma = 0.0076, held_wide_stores = 0.028,
-               strips = 0.018;
+  const double few_registers = 0.13, plenty = 80, four_row_blocks = 0.018, plenty_for_four = 60;
+  const double narrow_panels = 0.024, held_with_tma = 0.011, held_wide_stores = 0.0099,
+               strips = 0.028;
   const ConvTiling *tiling = &plan->tiling;
   int spare = tiling->consumer_registers - plan->data_registers;
   double shares = few_registers * fmax(0, 1 - spare / plenty) +
@@ -196,9 +197,9 @@ static double fourth_power(double x) { return x * x * x * x; }
 
 double tile_plan_microseconds(const TiledConv *conv, const GpuTraits *traits,
                               const ConvTilePlan *plan, double epilogue) {
-  const double issued_for_wait = 160, issued_for_instruction = 0.46;
-  const double hidden_by_loads = 0.64, hidden_by_others = 0.11;
-  const double cell[] = {0.0285, 0.095}, strided_cell = 0.3;
+  const double issued_for_wait = 77, issued_for_instruction = 0.3;
+  const double hidden_by_loads = 0.5, hidden_by_others = 0.077;
+  const double cell[] = {0.018, 0.06}, strided_cell = 0.25;
   const ConvTiling *tiling = &plan->tiling;
   Demands demands = tile_demands(conv, traits, plan);
   double filling = filling_cycles(conv, plan), producer = plan->chunks * filling;

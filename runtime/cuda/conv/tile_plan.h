@@ -5,7 +5,7 @@
 #include "conv/tiling.h"
 #include "cuda/conv/epilogue.h"
 
-enum { WARPGROUP = 128 };
+enum { WARPGROUP = 128, MOST_SUMS = 128 }; // threads; and the sums of each
 
 static inline int tiling_rows(const ConvTiling *tiling) {
   return tiling->consumers * tiling->row_blocks * ROW_BLOCK;

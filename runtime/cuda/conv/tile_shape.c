@@ -5,7 +5,6 @@
 #include "cuda/matmul/choice.h"
 
 enum {
-  MOST_SUMS = 128, // of a thread
   MOST_PIECE_SUMS = 32,
   // Registers that a role needs beside those for its data.
   MULTIPLY_REGISTERS = 24,

@@ -72,9 +72,11 @@ static const KernelFamily TILES = {"conv_tiles", instantiate_tiles};
 static const KernelFamily PACK = {"conv_pack_weights", instantiate_pack};
 
 static double estimate(const Step *step, const GpuTraits *traits) {
+  // Of thousands of estimates the least is likely to be too low, so near ties go to other routes.
+  const double caution = 1.035;
   TiledConv conv;
   if (traits->arch != 90 || !tiled_conv_init(&conv, step)) return INFINITY;
-  return plan_conv_tiles(&conv, traits).microseconds;
+  return caution * plan_conv_tiles(&conv, traits).microseconds;
 }
 
 static void describe(const Preparation *preparation, const State *state) {
